@@ -1,0 +1,143 @@
+// Package lock gives a key one holder at a time, on any number of servers.
+//
+// In Redis a lock is a string at its key that holds a UUID and expires, so it
+// excludes any program that uses SET key id NX PX, and is excluded by it.
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/wait"
+	"github.com/ginonce/ginonce/redis"
+)
+
+const maxKeys = 1000
+
+// TryAcquire takes key if it is free. Otherwise the error is [ErrHeld],
+// [redis.ErrUnavailable] or ctx's. Once it has returned, ctx no longer matters.
+func TryAcquire(ctx context.Context, store *redis.Store, key string, opts ...Option) (*Lease, error) {
+	return acquire(ctx, store, []string{key}, opts, (*request).try)
+}
+
+// Acquire is [TryAcquire] that waits its turn. The callers of one store are served
+// in the order of their arrival. If ctx ends first, the error is ctx's.
+func Acquire(ctx context.Context, store *redis.Store, key string, opts ...Option) (*Lease, error) {
+	return acquire(ctx, store, []string{key}, opts, (*request).wait)
+}
+
+// TryAcquireAll is [TryAcquire] for up to 1,000 keys: it takes all or none.
+func TryAcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
+	return acquire(ctx, store, slices.Clone(keys), opts, (*request).try)
+}
+
+// AcquireAll is [Acquire] for up to 1,000 keys. It holds none while it waits, so
+// callers cannot deadlock, whatever the order of their keys.
+func AcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
+	return acquire(ctx, store, slices.Clone(keys), opts, (*request).wait)
+}
+
+// ForceRelease frees key, whoever holds it, and ends a cooldown too. The holder
+// learns of it at its next renewal, and may overlap with the next holder until then.
+func ForceRelease(ctx context.Context, store *redis.Store, key string) error {
+	h, err := newHolding((*engine.Store)(store), []string{key})
+	if err != nil {
+		return err
+	}
+	// Reading the owner first keeps a resent delete away from the next holder.
+	current, err := h.store.Do(ctx, lease.Read(h.keys[0], lease.Whole))
+	if err != nil || !lease.Found(current) {
+		return err
+	}
+	defer h.store.Waiters().Wake(h.keys[0])
+	_, err = h.store.Do(ctx, releaseCall(h.keys[0], current.Text, 0))
+	return err
+}
+
+// request is a wish for keys.
+type request struct {
+	holding
+	settings settings
+}
+
+func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Option,
+	obtain func(*request, context.Context) (*Lease, error),
+) (*Lease, error) {
+	settings, err := configure(opts)
+	if err != nil {
+		return nil, err
+	}
+	h, err := newHolding((*engine.Store)(store), keys)
+	if err != nil {
+		return nil, err
+	}
+	h.label = settings.label
+	began := time.Now()
+	l, err := obtain(&request{holding: h, settings: settings}, ctx)
+	h.reportTry(began, err)
+	return l, err
+}
+
+func (r *request) try(ctx context.Context) (*Lease, error) {
+	h, length := r.holding, r.settings.firstLease()
+	if err := h.claim(ctx, length); err != nil {
+		return nil, err
+	}
+	if took := time.Since(h.claimed); took >= lease.Trusted(length) {
+		_ = h.release(0, length) // retried in the background if it fails
+		return nil, fmt.Errorf("%w: its answer took %v, which used up the lease", redis.ErrUnavailable, took)
+	}
+	return newLease(ctx, h, r.settings), nil
+}
+
+func (r *request) wait(ctx context.Context) (*Lease, error) {
+	var (
+		l       *Lease
+		refusal error
+	)
+	giveUp := time.Now().Add(r.settings.wait)
+	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters, Outage: redis.ErrUnavailable}
+	err := r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
+		l, refusal = r.try(ctx)
+		held, ok := errors.AsType[*HeldError](refusal)
+		if !ok || held.CoolingDown && r.settings.wait > 0 && held.Left > time.Until(giveUp) {
+			return wait.Busy{}, refusal
+		}
+		return wait.Busy{Key: r.store.Key(held.Key), Left: held.Left}, nil
+	})
+	switch {
+	case errors.Is(err, wait.ErrCrowded):
+		return nil, fmt.Errorf("%w: %w", &HeldError{Key: r.name(r.keys[0])}, err)
+	case err != nil:
+		return nil, err
+	}
+	return l, refusal
+}
+
+// newHolding checks names, and turns them into sorted Redis keys in place.
+func newHolding(store *engine.Store, names []string) (holding, error) {
+	if store == nil {
+		return holding{}, errors.New("lock: the store is nil")
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if len(names) == 0 || len(names) > maxKeys {
+		return holding{}, fmt.Errorf("lock: got %d keys, want 1 to %d", len(names), maxKeys)
+	}
+	for i, name := range names {
+		if name == "" {
+			return holding{}, errors.New("lock: the key is empty")
+		}
+		if strings.HasPrefix(name, engine.RecordSpace) || name == engine.FenceKey {
+			return holding{}, fmt.Errorf("lock: the keys %s* and %s are reserved", engine.RecordSpace, engine.FenceKey)
+		}
+		names[i] = store.Key(name)
+	}
+	return holding{store: store, keys: names}, nil
+}

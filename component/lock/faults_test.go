@@ -1,0 +1,162 @@
+package lock_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+const brisk = 500 * time.Millisecond
+
+func TestALostReplyChangesNothing(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	proxy.LoseReply("the-key", nil)
+	lease := take(t, r.Store, "the-key")
+
+	successor := func() { r.Client.Set(t.Context(), "the-key", "successor", time.Minute) }
+	proxy.LoseReply("the-key", successor)
+	require.NoError(t, lease.Release(), "a resent release is no loss")
+	assert.Equal(t, "successor", r.Get("the-key"))
+
+	proxy.LoseReply("successor", func() { r.Client.Set(t.Context(), "the-key", "third", time.Minute) })
+	require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "the-key"))
+	assert.Equal(t, "third", r.Get("the-key"))
+
+	proxy.LoseReply("cooldown:", nil)
+	require.NoError(t, take(t, r.Store, "cooled").ReleaseAfter(time.Minute))
+	assert.Contains(t, r.Get("cooled"), "cooldown:")
+}
+
+func TestADelayedClaimIsUndone(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(brisk))
+	_, deliver := proxy.Detain("the-key")
+	_, err := lock.TryAcquire(t.Context(), r.Store.Store, "the-key", lock.WithLease(time.Hour))
+	require.ErrorIs(t, err, redis.ErrUnavailable)
+
+	r.AwaitEvent(t, redis.KindStore, "write_landed") // the first undo has found nothing
+	deliver()
+	redistest.Await(t, "the claim is undone", func() bool { return r.Get("the-key") == "" })
+	assert.NotEmpty(t, r.Server.Info("commandstats", "cmdstat_del"))
+}
+
+func TestACancelledAcquireLeavesNoOwnerlessLock(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	caught, deliver := proxy.Detain("the-key")
+	ctx, cancel := context.WithCancel(t.Context())
+	done := testkit.Go(func() error { return acquireAndRelease(ctx, r.Store, "the-key", lock.WithLease(time.Hour)) })
+	testkit.Receive(t, caught)
+	cancel()
+	require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
+	deliver()
+	require.NoError(t, r.Close())
+	assert.Empty(t, r.Keys())
+}
+
+func TestCancellingAtAnyMomentLeavesNothing(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		keys := numbered(300)
+		testkit.Crowd(len(keys), func(i int) error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*20*time.Microsecond)
+			defer cancel()
+			lease, err := lock.AcquireAll(ctx, r.Store.Store, keys[i:min(i+1+i%2, len(keys))], lock.WithLease(time.Hour))
+			if err != nil {
+				return err
+			}
+			return lease.Release()
+		})
+		require.NoError(t, r.Close())
+		assert.Empty(t, r.Keys())
+	})
+}
+
+func TestTheContextEndsWhileRedisIsSilent(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t, redis.WithTimeout(time.Hour))
+	lease := take(t, r.Store, "k", lock.WithLease(shortLease))
+	r.Server.Pause()
+	defer r.Server.Resume()
+	testkit.Receive(t, lease.Context().Done())
+	assert.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+}
+
+func TestTheContextEndsBeforeTheNextHolderBegins(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	held := take(t, r.Store, "k", lock.WithLease(shortLease)).Context()
+	proxy.Down()
+	_, err := lock.Acquire(t.Context(), testkit.Open(t, r.URL).Store, "k")
+	require.NoError(t, err)
+	assert.Error(t, held.Err())
+}
+
+func TestALeaseOutlastsAShortOutage(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	lease := take(t, r.Store, "k", lock.WithLease(4*time.Second))
+	proxy.Down()
+	r.AwaitEvent(t, redis.KindStore, "error")
+	proxy.Up()
+	awaitRenewals(t, r, "k", 2)
+	assert.NoError(t, lease.Release())
+}
+
+func TestAFailedReleaseLandsLater(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	lease := take(t, r.Store, "k", lock.WithLease(time.Hour))
+	proxy.Down()
+	require.ErrorIs(t, lease.Release(), redis.ErrUnavailable)
+	proxy.Up()
+	assert.NoError(t, try(t, r.Store, "k"), "this process's own debt goes first")
+}
+
+func TestAnEmptyScriptCacheIsNoError(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t)
+	for range 3 {
+		lease := take(t, r.Store, "k")
+		r.Server.Do("script", "flush")
+		r.Client.Del(t.Context(), "k")
+		require.ErrorIs(t, lease.Release(), lock.ErrLost, "NOSCRIPT is no resend that could excuse a loss")
+	}
+	for _, err := range testkit.Crowd(200, func(i int) error {
+		if i%20 == 0 {
+			r.Client.ScriptFlush(t.Context())
+		}
+		return acquireAndRelease(t.Context(), r.Store, numbered(200)[i])
+	}) {
+		assert.NoError(t, err)
+	}
+}
+
+func TestAFullRedisKeepsItsLocks(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t)
+	lease := take(t, r.Store, "k", lock.WithLease(shortLease))
+	r.Server.Do("config", "set", "maxmemory", "1")
+	require.ErrorIs(t, try(t, r.Store, "new"), redis.ErrUnavailable)
+	require.ErrorIs(t, try(t, r.Store, "k"), lock.ErrHeld)
+	awaitRenewals(t, r, "k", 2)
+	assert.NoError(t, lease.Release())
+}
+
+func TestClosingTheStoreEndsItsLeases(t *testing.T) {
+	t.Parallel()
+	r := testkit.Embedded(t)
+	lease := take(t, r.Store, "k", lock.WithLease(shortLease))
+	require.NoError(t, r.Close())
+	testkit.Receive(t, lease.Context().Done())
+	require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+	assert.ErrorIs(t, try(t, r.Store, "other"), redis.ErrUnavailable)
+}

@@ -1,0 +1,148 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/lease"
+)
+
+// Lease is the holding of one or more keys. It is renewed until it is released or
+// lost, and is safe for concurrent use.
+type Lease struct {
+	holding holding
+	length  time.Duration
+	renewal lease.Lease
+	fence   atomic.Int64
+
+	releaseOnce sync.Once
+	releaseErr  error
+
+	mu     sync.Mutex
+	ctx    context.Context // the acquirer's, for its values, until cancel is set
+	cancel context.CancelCauseFunc
+	ended  error
+}
+
+func newLease(ctx context.Context, h holding, s settings) *Lease {
+	l := &Lease{holding: h, length: s.lease, ctx: ctx}
+	terms := lease.Terms{Keys: h.keys, Owner: h.owner, Length: s.lease, MaxHold: s.maxHold}
+	l.renewal.Start(h.store, terms, h.claimed, (*holder)(l))
+	return l
+}
+
+// Context ends when the lease is released, or with the cause [ErrLost]. It ends by
+// the local clock before Redis can give the key to another, even if Redis is
+// silent. It has the values of the context given to acquire.
+func (l *Lease) Context() context.Context {
+	_ = l.renewal.Err() // reads the clock
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cancel == nil {
+		l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(l.ctx))
+		l.ctx = l.renewal.Clocked(l.ctx)
+		if l.ended != nil {
+			l.cancel(l.ended)
+		}
+	}
+	return l.ctx
+}
+
+// Fence returns a number greater than that of every earlier holder of these keys,
+// and the same number each time. A database that refuses a lower fence than it
+// has seen is safe from a holder that paused past its lease. The error is
+// [ErrLost] once the holding has ended.
+func (l *Lease) Fence(ctx context.Context) (int64, error) {
+	store := l.holding.store
+	fence := l.fence.Load()
+	if fence == 0 {
+		drawn, err := store.Do(ctx, fenceCall(store))
+		if err != nil {
+			return 0, err
+		}
+		fence = drawn.Number
+	}
+	// To hold the keys now is to have held them when the number was drawn.
+	reads := make([]engine.Call, len(l.holding.keys))
+	for i, key := range l.holding.keys {
+		reads[i] = lease.Read(key, lease.Whole)
+	}
+	for _, current := range store.DoAll(ctx, reads) {
+		if current.Err != nil {
+			return 0, current.Err
+		}
+		if current.Text != l.holding.owner {
+			l.renewal.Lose(lease.ErrTaken)
+			return 0, lease.ErrTaken
+		}
+	}
+	if err := l.renewal.Err(); err != nil {
+		return 0, err
+	}
+	l.fence.CompareAndSwap(0, fence)
+	return l.fence.Load(), nil
+}
+
+// Release frees the keys, on a context of its own. It returns [ErrLost] if the
+// lease was lost meanwhile. If Redis is away it says so, and goes on trying in the
+// background. Later calls return the first one's result.
+func (l *Lease) Release() error { return l.ReleaseAfter(0) }
+
+// ReleaseAfter is [Lease.Release], but others are refused for cooldown more. It
+// does not wait for that.
+func (l *Lease) ReleaseAfter(cooldown time.Duration) error {
+	l.releaseOnce.Do(func() { l.releaseErr = l.release(cooldown) })
+	return l.releaseErr
+}
+
+func (l *Lease) release(cooldown time.Duration) error {
+	if lost := l.renewal.Stop(); lost != nil {
+		l.end(lost)
+		_ = l.holding.release(cooldown, l.length) // some keys may still be ours
+		return lost
+	}
+	l.end(context.Canceled)
+	err := l.holding.release(cooldown, l.length)
+	if errors.Is(err, ErrLost) {
+		l.reportLoss(err)
+	} else {
+		l.holding.reportEnd(engine.OutcomeReleased)
+	}
+	return err
+}
+
+func (l *Lease) end(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended == nil {
+		l.ended = cause
+	}
+	if l.cancel != nil {
+		l.cancel(l.ended)
+	}
+}
+
+func (l *Lease) reportLoss(cause error) {
+	h := &l.holding
+	h.reportEnd(engine.OutcomeLost)
+	attrs := []any{"label", h.label, "cause", cause}
+	if name := h.name(h.keys[0]); strings.HasPrefix(name, engine.GuardSpace) {
+		attrs = append(attrs, "id", name) // a digest, unlike other keys
+	}
+	h.store.Log(engine.Each, slog.LevelWarn, "a lock was lost while it was held", attrs...)
+}
+
+// holder keeps LeaseLost out of Lease's public methods.
+type holder Lease
+
+func (h *holder) LeaseLost(cause error) {
+	l := (*Lease)(h)
+	l.end(cause)
+	l.reportLoss(cause)
+}

@@ -1,0 +1,304 @@
+package lock_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	uuid "github.com/satori/go.uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// shortLease is as short as a loaded machine can renew.
+const shortLease = 800 * time.Millisecond
+
+func take(t *testing.T, store *testkit.Store, key string, opts ...lock.Option) *lock.Lease {
+	t.Helper()
+	lease, err := lock.TryAcquire(t.Context(), store.Store, key, opts...)
+	require.NoError(t, err)
+	return lease
+}
+
+func try(t *testing.T, store *testkit.Store, key string) error {
+	_, err := lock.TryAcquire(t.Context(), store.Store, key)
+	return err
+}
+
+// awaitRenewals waits until key's time to live has gone up n times.
+func awaitRenewals(t *testing.T, r *testkit.Redis, key string, n int) (highest time.Duration) {
+	t.Helper()
+	last := r.TTL(key)
+	redistest.Await(t, "the lease is renewed", func() bool {
+		ttl := r.TTL(key)
+		require.Positive(t, ttl, "the key is gone")
+		if ttl > last {
+			n, highest = n-1, max(highest, ttl)
+		}
+		last = ttl
+		return n == 0
+	})
+	return highest
+}
+
+func TestALockIsAUUIDWithATTLAtItsKey(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		lease := take(t, r.Store, "k")
+		id, err := uuid.FromString(r.Get("k"))
+		require.NoError(t, err)
+		assert.Equal(t, uuid.V4, id.Version())
+		assert.InDelta(t, 10, r.TTL("k").Seconds(), 2.6)
+		assert.False(t, r.Client.SetNX(t.Context(), "k", "theirs", time.Minute).Val())
+
+		require.NoError(t, lease.Release())
+		require.NoError(t, lease.Release())
+		assert.Equal(t, context.Canceled, context.Cause(lease.Context()))
+		assert.Empty(t, r.Keys())
+		assert.Empty(t, r.Log())
+		assert.Equal(t, []string{"acquired", "released"}, r.Outcomes(redis.KindLock))
+	})
+}
+
+func TestAForeignKeyExcludes(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		r.Client.Set(t.Context(), "plain", "theirs", time.Minute)
+		var held *lock.HeldError
+		require.ErrorAs(t, try(t, r.Store, "plain"), &held)
+		assert.False(t, held.CoolingDown)
+		assert.InDelta(t, 60, held.Left.Seconds(), 10)
+
+		r.Client.HSet(t.Context(), "hash", "field", "value")
+		assert.ErrorIs(t, try(t, r.Store, "hash"), lock.ErrHeld)
+	})
+}
+
+func TestOneOfACrowdWins(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+		winners := 0
+		for _, err := range testkit.Crowd(200, func(i int) error { return try(t, stores[i%2], "k") }) {
+			if err == nil {
+				winners++
+			} else {
+				require.ErrorIs(t, err, lock.ErrHeld)
+			}
+		}
+		assert.Equal(t, 1, winners)
+	})
+}
+
+func TestKeysStayText(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		prefixed := testkit.Open(t, r.URL, redis.WithPrefix("app:"))
+		for _, key := range []string{"a b\r\nDEL x", "{tag}'\"]]", "ключ\x00\xff", "*"} {
+			lease := take(t, prefixed, key)
+			assert.NotEmpty(t, r.Get("app:"+key))
+			require.NoError(t, take(t, r.Store, key).Release(), "another prefix, another lock")
+			require.NoError(t, lease.Release())
+		}
+	})
+}
+
+func TestNonsenseIsAnError(t *testing.T) {
+	r := testkit.Embedded(t)
+	for complaint, option := range map[string]lock.Option{
+		"WithLease":      lock.WithLease(49 * time.Millisecond),
+		"WithMaxHold":    lock.WithMaxHold(-1),
+		"WithMaxWaiters": lock.WithMaxWaiters(0),
+		"WithWait":       lock.WithWait(-1),
+	} {
+		_, err := lock.Acquire(t.Context(), r.Store.Store, "k", option)
+		require.ErrorContains(t, err, complaint)
+	}
+	require.ErrorContains(t, try(t, r.Store, ""), "empty")
+	require.ErrorContains(t, try(t, &testkit.Store{}, "k"), "nil")
+	require.ErrorContains(t, lock.ForceRelease(t.Context(), r.Store.Store, "ginonce:record:x"), "reserved")
+	for _, keys := range [][]string{nil, numbered(1001)} {
+		_, err := lock.TryAcquireAll(t.Context(), r.Store.Store, keys)
+		require.ErrorContains(t, err, "want 1 to 1000")
+	}
+	assert.Empty(t, r.Keys())
+}
+
+func numbered(n int) []string {
+	keys := make([]string, n)
+	for i := range keys {
+		keys[i] = fmt.Sprint("key", i)
+	}
+	return keys
+}
+
+func TestEachRenewalGrantsAFullLease(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		ctx, cancel := context.WithCancel(t.Context())
+		lease, err := lock.Acquire(ctx, r.Store.Store, "k", lock.WithLease(shortLease))
+		require.NoError(t, err)
+		cancel() // bounds the acquiring only
+
+		awaitRenewals(t, r, "k", 5)
+		assert.Greater(t, awaitRenewals(t, r, "k", 4), shortLease*3/4)
+		require.NoError(t, lease.Context().Err())
+		require.NoError(t, lease.Release())
+	})
+}
+
+func TestMillisecondsAreNotRounded(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		take(t, r.Store, "k", lock.WithLease(60_500*time.Millisecond))
+		assert.LessOrEqual(t, r.TTL("k"), 60_500*time.Millisecond)
+		assert.Greater(t, r.TTL("k"), 60_000*time.Millisecond)
+	})
+}
+
+func TestMaxHoldEndsTheHolding(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		lease := take(t, r.Store, "k", lock.WithLease(shortLease), lock.WithMaxHold(2*shortLease))
+		testkit.Receive(t, lease.Context().Done())
+		require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+		require.ErrorContains(t, context.Cause(lease.Context()), "maximum hold")
+		redistest.Await(t, "the key expires", func() bool { return r.Get("k") == "" })
+		assert.ErrorIs(t, lease.Release(), lock.ErrLost)
+	})
+}
+
+func TestALostLockLeavesItsSuccessorAlone(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		first := take(t, r.Store, "k", lock.WithLease(shortLease), lock.WithLabel("job"))
+		require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "k"))
+		take(t, r.Store, "k")
+		successor := r.Get("k")
+
+		testkit.Receive(t, first.Context().Done())
+		require.ErrorIs(t, context.Cause(first.Context()), lock.ErrLost)
+		require.ErrorIs(t, first.ReleaseAfter(time.Minute), lock.ErrLost)
+		assert.Equal(t, successor, r.Get("k"))
+		assert.Greater(t, r.TTL("k"), shortLease)
+		redistest.Await(t, "the loss is logged once", func() bool { return r.Logged("a lock was lost") == 1 })
+	})
+}
+
+func TestReleaseNoticesALossThatRenewalHasNot(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		lease := take(t, r.Store, "k")
+		r.Client.Del(t.Context(), "k")
+		require.ErrorIs(t, lease.Release(), lock.ErrLost)
+		assert.Equal(t, []string{"acquired", "lost"}, r.Outcomes(redis.KindLock))
+	})
+}
+
+func TestCooldown(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		require.NoError(t, take(t, r.Store, "k").ReleaseAfter(time.Hour))
+		_, err := lock.Acquire(t.Context(), r.Store.Store, "k", lock.WithWait(50*time.Minute))
+		var held *lock.HeldError
+		require.ErrorAs(t, err, &held, "a wait that cannot outlast the cooldown is not begun")
+		assert.True(t, held.CoolingDown)
+		assert.InDelta(t, 60, held.Left.Minutes(), 1)
+
+		require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "k"))
+		require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "k"))
+		assert.NoError(t, try(t, r.Store, "k"))
+	})
+}
+
+func TestFencesRise(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		var last int64
+		for i := range 100 {
+			lease := take(t, r.Store, "k")
+			fence, err := lease.Fence(t.Context())
+			require.NoError(t, err)
+			require.Greater(t, fence, last)
+			last, err = lease.Fence(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, fence, last)
+			require.NoError(t, lease.Release())
+
+			_, err = lease.Fence(t.Context())
+			require.ErrorIs(t, err, lock.ErrLost)
+			if i%10 == 0 {
+				r.Client.FlushAll(t.Context())
+			}
+		}
+	})
+}
+
+func TestAFenceSurvivesASlowerClockAndLeavesNothingForGood(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		ahead := time.Now().Add(time.Hour).UnixMicro()
+		r.Client.Set(t.Context(), "ginonce:fence", ahead, time.Minute)
+		for i, key := range numbered(20) {
+			lease := take(t, r.Store, key)
+			fence, err := lease.Fence(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, ahead+int64(i)+1, fence, "no digit is rounded away")
+			require.NoError(t, lease.Release())
+		}
+		assert.Equal(t, []string{"ginonce:fence"}, r.Keys())
+		assert.Positive(t, r.TTL("ginonce:fence"))
+	})
+}
+
+func TestAFormerHolderGetsNoFence(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		lease := take(t, r.Store, "k")
+		r.Client.Set(t.Context(), "k", "theirs", time.Minute)
+		_, err := lease.Fence(t.Context())
+		require.ErrorIs(t, err, lock.ErrLost)
+		assert.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+	})
+}
+
+func TestAllOrNone(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		middle := take(t, r.Store, "b")
+		keys := []string{"c", "b", "a", "c"}
+		_, err := lock.TryAcquireAll(t.Context(), r.Store.Store, keys)
+		var held *lock.HeldError
+		require.ErrorAs(t, err, &held)
+		assert.Equal(t, "b", held.Key)
+		assert.Equal(t, []string{"b"}, r.Keys())
+		assert.Equal(t, "cbac", strings.Join(keys, ""), "the caller's slice is untouched")
+
+		require.NoError(t, middle.Release())
+		all, err := lock.TryAcquireAll(t.Context(), r.Store.Store, keys, lock.WithLease(shortLease))
+		require.NoError(t, err)
+		assert.Len(t, r.Keys(), 3)
+
+		r.Client.Del(t.Context(), "c")
+		testkit.Receive(t, all.Context().Done())
+		require.ErrorIs(t, all.Release(), lock.ErrLost)
+		assert.Empty(t, r.Keys())
+	})
+}
+
+func TestOneOptionServesManyCalls(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		opts := []lock.Option{lock.WithLease(time.Minute), lock.WithWait(redistest.Patience), lock.WithMaxHold(time.Hour)}
+		for _, err := range testkit.Crowd(50, func(i int) error {
+			lease, err := lock.Acquire(t.Context(), r.Store.Store, fmt.Sprint(i%5), opts...)
+			if err != nil {
+				return err
+			}
+			return lease.Release()
+		}) {
+			assert.NoError(t, err)
+		}
+	})
+}
+
+func TestTheContextKeepsTheAcquirersValues(t *testing.T) {
+	type key struct{}
+	lease, err := lock.TryAcquire(context.WithValue(t.Context(), key{}, "trace"), testkit.Embedded(t).Store.Store, "k")
+	require.NoError(t, err)
+	assert.Equal(t, "trace", lease.Context().Value(key{}))
+}

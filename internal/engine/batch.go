@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxBatchCalls = 512
+	maxBatchBytes = 256 << 10
+	// bulkyBytes is the size from which a call travels alone. claim.lua has it for replies.
+	bulkyBytes = 64 << 10
+	// deadlineSlack lets calls that began in one moment share a batch in any order.
+	deadlineSlack = 5 * time.Millisecond
+)
+
+// entry is a call in a batch.
+type entry struct {
+	Call
+	asking   bool // the key's slot is moving to this node
+	unmerged bool // it must not share a script run
+}
+
+// answer is what came of an entry.
+type answer struct {
+	reply    Reply
+	err      error
+	received bool // it comes from Redis, not from a broken connection
+	applied  bool // err is set, yet the call may have taken effect
+	merged   bool // err is Redis's answer to a script run that others shared
+}
+
+// batch is the calls of one pipeline. They share one deadline, and so one timer,
+// which holds whatever the client's own timeouts are.
+type batch struct {
+	node     *node
+	deadline time.Time
+	ctx      context.Context // ends when the batch is answered or out of time
+	end      context.CancelFunc
+
+	entries []entry // guarded by the lane's mutex until the batch leaves the queue
+	bytes   int
+
+	copies   atomic.Int32 // how often the pipeline began to go out
+	answers  []answer
+	answered atomic.Bool // answers may be read
+}
+
+func newBatch(n *node, deadline time.Time, expected int) *batch {
+	b := &batch{node: n, deadline: deadline, entries: make([]entry, 0, max(expected, 1))}
+	b.ctx, b.end = context.WithDeadline(context.Background(), deadline)
+	return b
+}
+
+// takes reports whether there is room for t, and the batch's deadline is fair to it.
+func (b *batch) takes(t *ticket, maxCalls int) bool {
+	cut := t.deadline.Sub(b.deadline)
+	return len(b.entries) < maxCalls && b.bytes < maxBatchBytes &&
+		cut > -deadlineSlack && cut < b.node.store.config.Timeout/10
+}
+
+func (b *batch) add(e entry) (index int) {
+	b.entries = append(b.entries, e)
+	b.bytes += e.size()
+	return len(b.entries) - 1
+}
+
+// wait reports whether the batch ended before ctx did.
+func (b *batch) wait(ctx context.Context) bool {
+	if ctx.Done() == nil {
+		<-b.ctx.Done()
+		return true
+	}
+	select {
+	case <-b.ctx.Done():
+		return true
+	case <-ctx.Done():
+		return b.answered.Load()
+	}
+}
+
+// answer returns an entry's answer once the batch has ended, and how many copies
+// of the entry went out without one.
+func (b *batch) answer(index int) (a answer, unanswered int32) {
+	if !b.answered.Load() {
+		return answer{err: fmt.Errorf("no answer within %v", b.node.store.config.Timeout)}, b.copies.Load()
+	}
+	a, unanswered = b.answers[index], b.copies.Load()
+	if a.received {
+		unanswered--
+	}
+	return a, unanswered
+}
+
+func (b *batch) send() {
+	defer b.end()
+	if b.ctx.Err() == nil {
+		b.answers = b.exchange()
+		b.answered.Store(true)
+	}
+}
+
+// departure is the last argument of a batch's first command. go-redis encodes it
+// each time it writes the pipeline to a connection, which is the only way to learn
+// whether a failed call ever left, and whether a successful one left twice.
+type departure batch
+
+func (d *departure) MarshalBinary() ([]byte, error) {
+	// Counting comes first: whoever saw the batch end and no copy must be right for good.
+	d.copies.Add(1)
+	return []byte(d.String()), d.ctx.Err()
+}
+
+// String is the argument that batch.lua reads.
+func (d *departure) String() string {
+	if len(d.entries) > 1 {
+		return "1"
+	}
+	return "0"
+}

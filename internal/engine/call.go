@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// maxTries bounds how often a call follows Redis's directions.
+const maxTries = 8
+
+// ticket follows one call through the batches that carry it.
+type ticket struct {
+	entry
+	deadline time.Time
+	bulky    bool
+	tries    int
+
+	batch *batch // nil once reply and err are final
+	index int
+
+	stray   bool // a copy went out and got no answer, so it may yet arrive
+	applied bool // an answered copy may have taken effect
+	reply   Reply
+	err     error
+}
+
+// Do runs a call. It ends within the store's timeout, or with ctx.
+func (s *Store) Do(ctx context.Context, call Call) (Reply, error) {
+	if err := ctx.Err(); err != nil {
+		return Reply{}, err
+	}
+	t := s.newTicket(call)
+	s.submit(&t, nil, ctx.Done() == nil)
+	return s.await(ctx, &t)
+}
+
+// Result is the end of one call among several.
+type Result struct {
+	Reply
+	Err error
+}
+
+// DoAll runs calls side by side, under one timeout.
+func (s *Store) DoAll(ctx context.Context, calls []Call) []Result {
+	results := make([]Result, len(calls))
+	for i, t := range s.submitAll(ctx, calls) {
+		results[i].Reply, results[i].Err = s.await(ctx, t)
+	}
+	return results
+}
+
+// Go runs a call without a waiting goroutine, and hands its end to done.
+func (s *Store) Go(call Call, done func(Reply, error)) {
+	t := s.newTicket(call)
+	s.submit(&t, nil, false)
+	s.follow(&t, func() { done(t.reply, t.err) })
+}
+
+func (s *Store) newTicket(call Call) ticket {
+	return ticket{
+		entry:    entry{Call: call},
+		deadline: time.Now().Add(s.config.Timeout),
+		bulky:    call.size() > bulkyBytes,
+	}
+}
+
+func (s *Store) submitAll(ctx context.Context, calls []Call) []*ticket {
+	tickets := make([]*ticket, len(calls))
+	for i, call := range calls {
+		t := s.newTicket(call)
+		if t.err = ctx.Err(); t.err == nil {
+			s.submit(&t, nil, false)
+		}
+		tickets[i] = &t
+	}
+	return tickets
+}
+
+// submit queues t on n, or on its key's primary if n is nil. A patient caller,
+// whom nothing can interrupt, may do the sending itself.
+func (s *Store) submit(t *ticket, n *node, patient bool) {
+	var err error
+	t.batch = nil
+	if s.life.Err() != nil {
+		t.err = ErrClosed
+		return
+	}
+	if n == nil {
+		n, err = s.nodeFor(t.Key)
+	}
+	if err == nil {
+		t.tries++
+		err = n.laneFor(t).add(t, patient && n.keepsDeadlines)
+	}
+	if err != nil {
+		s.fail(t, err)
+	}
+}
+
+func (s *Store) await(ctx context.Context, t *ticket) (Reply, error) {
+	for t.batch != nil {
+		if !t.batch.wait(ctx) {
+			return Reply{}, interrupted(ctx)
+		}
+		s.advance(t)
+	}
+	return t.reply, t.err
+}
+
+// follow calls done, on another goroutine, once t is final.
+func (s *Store) follow(t *ticket, done func()) {
+	if t.batch == nil {
+		go done()
+		return
+	}
+	context.AfterFunc(t.batch.ctx, func() {
+		if s.advance(t); t.batch != nil {
+			s.follow(t, done)
+			return
+		}
+		done()
+	})
+}
+
+// advance reads t's answer from its ended batch, and either makes it final or sends t again.
+func (s *Store) advance(t *ticket) {
+	from := t.batch.node
+	answer, unanswered := t.batch.answer(t.index)
+	t.batch = nil
+	t.stray = t.stray || unanswered > 0
+	if answer.err == nil && answer.reply.Code != codeBulky {
+		t.reply = answer.reply
+		t.reply.Resent = t.stray || t.applied
+		from.noteSuccess()
+		return
+	}
+	t.applied = t.applied || answer.applied
+	to, again := s.redirect(t, from, answer)
+	if !again || t.tries >= maxTries {
+		from.noteFailure()
+		s.fail(t, answer.err)
+		return
+	}
+	s.submit(t, to, false)
+}
+
+// redirect decides whether a call is worth sending again, how, and where to.
+func (s *Store) redirect(t *ticket, from *node, answer answer) (to *node, again bool) {
+	if answer.err == nil {
+		t.bulky = true
+		return from, true
+	}
+	if goredis.HasErrorPrefix(answer.err, "NOSCRIPT") {
+		from.scripts.Clear()
+		return from, true
+	}
+	if s.cluster == nil {
+		// One call's error, such as a key outside the ACL, must not be its neighbours' too.
+		t.unmerged = true
+		return from, answer.merged
+	}
+	if addr, ok := goredis.IsAskError(answer.err); ok {
+		t.asking = true
+		return s.nodeAt(addr, from), true
+	}
+	t.asking = false
+	s.cluster.ReloadState(s.life)
+	if addr, ok := goredis.IsMovedError(answer.err); ok {
+		return s.nodeAt(addr, from), true
+	}
+	// go-redis resends after a broken connection, but not on a Cluster node's own client.
+	return nil, t.stray && t.tries == 1 && time.Now().Before(t.deadline)
+}
+
+func (s *Store) fail(t *ticket, cause error) {
+	if cause == nil {
+		cause = errors.New("redirected too often")
+	}
+	t.err = unavailable(cause)
+	s.Emit(Event{Kind: KindStore, Outcome: OutcomeError})
+	s.Log(Rarely, slog.LevelError, "a Redis call failed", "error", t.err)
+}

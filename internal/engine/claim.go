@@ -1,0 +1,72 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+// Claim is Do for a call that takes a key. If the caller is told anything but
+// that it has the key, whatever the call did or may yet do is undone.
+//
+// A refusal's Text must be the value in the way. If this process still owes Redis
+// a write to that value, the write goes first and the claim is made again.
+func (s *Store) Claim(ctx context.Context, call Call, undo func() Call) (Reply, error) {
+	if err := ctx.Err(); err != nil {
+		return Reply{}, err
+	}
+	t := s.newTicket(call)
+	s.submit(&t, nil, ctx.Done() == nil)
+	return s.awaitClaim(ctx, &t, undo)
+}
+
+// ClaimAll makes claims side by side. The caller frees those that succeeded.
+func (s *Store) ClaimAll(ctx context.Context, calls []Call, undo func(Call) Call) []Result {
+	results := make([]Result, len(calls))
+	for i, t := range s.submitAll(ctx, calls) {
+		results[i].Reply, results[i].Err = s.awaitClaim(ctx, t, func() Call { return undo(calls[i]) })
+	}
+	return results
+}
+
+func (s *Store) awaitClaim(ctx context.Context, t *ticket, undo func() Call) (Reply, error) {
+	reply, err := s.await(ctx, t)
+	if err == nil && !reply.Wrote() && s.payDebt(ctx, t.Key, reply.Text, t.deadline) {
+		s.submit(t, nil, false)
+		reply, err = s.await(ctx, t)
+	}
+	switch {
+	case t.batch != nil:
+		s.abandon(*t, undo())
+	case !reply.Wrote() && (t.stray || t.applied):
+		s.Undo(undo())
+	}
+	return reply, err
+}
+
+// abandon sees a claim to its end after its caller has left, and then undoes it.
+func (s *Store) abandon(t ticket, undo Call) {
+	t.tries = maxTries // nobody wants it sent again
+	s.pending.promise()
+	s.follow(&t, func() {
+		defer s.pending.fulfil()
+		switch {
+		case t.stray || t.applied:
+			s.Undo(undo)
+		case t.err == nil && t.reply.Wrote():
+			s.postpone(&write{Write: Write{Call: undo, Patience: undoPatience}})
+		}
+	})
+}
+
+// payDebt runs the pending write that would replace value, if there is one.
+func (s *Store) payDebt(ctx context.Context, key, value string, deadline time.Time) bool {
+	call, ok := s.pending.replacing(key, value)
+	if !ok {
+		return false
+	}
+	t := s.newTicket(call)
+	t.deadline = deadline
+	s.submit(&t, nil, false)
+	_, err := s.await(ctx, &t)
+	return err == nil
+}

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// replicaGrace is how long a replica counts after it was last heard from. One that
+// vanished gets the same time as one that froze: to the primary, a cut link looks
+// like a death, and the replica behind it can still be promoted.
+const replicaGrace = 5 * time.Second
+
+// replicaSet tracks the replicas that must confirm a primary's writes.
+type replicaSet struct {
+	count  atomic.Int32
+	known  atomic.Bool // count has been set
+	hidden atomic.Bool // the server will not say
+
+	mu      sync.Mutex
+	asOf    time.Time
+	history string // the primary's replication id, which a failover changes
+	heard   map[string]time.Time
+}
+
+func (n *node) requiredReplicas(ctx context.Context) (int, error) {
+	if fixed := n.store.config.Replicas; fixed != AllReplicas {
+		return fixed, nil
+	}
+	if !n.replicas.known.Load() {
+		if err := n.countReplicas(ctx); err != nil && !errors.Is(err, errInfoHidden) {
+			return 0, err
+		}
+	}
+	return int(n.replicas.count.Load()), nil
+}
+
+// replicaTimeout stays under the client's read timeout, which would resend the pipeline.
+func (n *node) replicaTimeout() time.Duration {
+	timeout := min(time.Second, n.store.config.Timeout/2)
+	if read := n.client.Options().ReadTimeout; read > 0 {
+		timeout = min(timeout, read/2)
+	}
+	return timeout
+}
+
+// judgeAcks accepts a shortfall only if the missing replicas have stopped counting.
+func (n *node) judgeAcks(ctx context.Context, acks, required int) error {
+	if acks < required && n.store.config.Replicas == AllReplicas && n.countReplicas(ctx) == nil {
+		required = int(n.replicas.count.Load())
+	}
+	if acks < required {
+		return fmt.Errorf("%d of %d replicas confirmed the write", acks, required)
+	}
+	return nil
+}
+
+func (n *node) countReplicas(ctx context.Context) error {
+	if n.replicas.hidden.Load() {
+		return errInfoHidden
+	}
+	asOf := time.Now()
+	replication, err := n.info(ctx, "replication")
+	if errors.Is(err, errInfoHidden) && !n.replicas.known.Swap(true) {
+		n.replicas.hidden.Store(true)
+	}
+	if err != nil {
+		return err
+	}
+	dropped, replaced := n.replicas.update(replication, asOf)
+	if n.store.config.Replicas == AllReplicas {
+		for _, replica := range dropped {
+			n.store.Log(Each, slog.LevelWarn, "a replica is gone or silent, and no longer confirms writes",
+				"replica", replica, "remaining", n.replicas.count.Load())
+		}
+	}
+	if replaced {
+		if err := n.checkEviction(ctx); err != nil && !errors.Is(err, ErrUnavailable) && !errors.Is(err, errInfoHidden) {
+			n.store.Log(Rarely, slog.LevelError, "the new primary is unsafe", "error", err)
+		}
+	}
+	return nil
+}
+
+func (r *replicaSet) update(replication info, asOf time.Time) (dropped []string, replaced bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if asOf.Before(r.asOf) {
+		return nil, false
+	}
+	if history := replication["master_replid"]; r.heard == nil || history != r.history {
+		replaced = r.heard != nil
+		r.history, r.heard = history, map[string]time.Time{}
+	}
+	r.asOf = asOf
+	for i := 0; replication["slave"+strconv.Itoa(i)] != ""; i++ {
+		addr, lag, online := parseReplica(replication["slave"+strconv.Itoa(i)])
+		if _, counted := r.heard[addr]; online && (counted || lag < replicaGrace) {
+			r.heard[addr] = asOf.Add(-lag)
+		}
+	}
+	for addr, heard := range r.heard {
+		if asOf.Sub(heard) >= replicaGrace {
+			delete(r.heard, addr)
+			dropped = append(dropped, addr)
+		}
+	}
+	r.count.Store(int32(len(r.heard)))
+	r.known.Store(true)
+	return dropped, replaced
+}
+
+// parseReplica reads "ip=10.0.0.2,port=6379,state=online,offset=84,lag=0".
+func parseReplica(line string) (addr string, lag time.Duration, online bool) {
+	fields := info{}
+	for field := range strings.SplitSeq(line, ",") {
+		name, value, _ := strings.Cut(field, "=")
+		fields[name] = value
+	}
+	seconds, _ := strconv.Atoi(fields["lag"])
+	return fields["ip"] + ":" + fields["port"], time.Duration(seconds) * time.Second, fields["state"] == "online"
+}

@@ -1,0 +1,52 @@
+package engine
+
+import (
+	"context"
+	"strings"
+	"sync"
+)
+
+const scanPage = 1000
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
+
+// Scan visits, a page at a time, the keys that start with prefix. A key may come
+// twice. The timeout applies to each page.
+func (s *Store) Scan(ctx context.Context, prefix string, visit func(keys []string) error) error {
+	var (
+		mu    sync.Mutex
+		nodes []*node
+	)
+	err := s.eachPrimary(ctx, func(_ context.Context, n *node) error {
+		mu.Lock()
+		defer mu.Unlock()
+		nodes = append(nodes, n)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, n := range nodes {
+		if err := n.scan(ctx, globEscaper.Replace(prefix)+"*", visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *node) scan(ctx context.Context, pattern string, visit func(keys []string) error) error {
+	var cursor uint64
+	for {
+		var keys []string
+		err := n.store.bounded(ctx, func(ctx context.Context) (err error) {
+			keys, cursor, err = n.client.Scan(ctx, cursor, pattern, scanPage).Result()
+			return unavailable(err)
+		})
+		if err != nil {
+			return err
+		}
+		if err := visit(keys); err != nil || cursor == 0 {
+			return err
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package engine
+
+import (
+	_ "embed"
+	"strconv"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+var (
+	//go:embed batch.lua
+	batchLua string
+	//go:embed wake.lua
+	wakeLua string
+)
+
+// Traits tell the engine how to carry a script's calls.
+type Traits uint8
+
+const (
+	// Confirmed means that a positive Reply.Code counts only once replicas have the write.
+	Confirmed Traits = 1 << iota
+	// Urgent calls have a lane of their own and never queue behind others.
+	Urgent
+	// Wakes gives the script wake(key), which tells the key's waiters to try again.
+	Wakes
+)
+
+// Script is an operation on one key. One key is all that Cluster serves without
+// fail while a slot moves. An operation must be safe to run twice, and a second
+// run must write again if the first did, or WAIT would confirm nothing.
+type Script struct {
+	source, sha string
+	arity       int
+	traits      Traits
+}
+
+// NewScript prepares Lua that defines "local function op(key, ...)" with arity
+// further arguments. It returns a code, or {code, number, text}. The code is
+// positive if the operation wrote.
+func NewScript(lua string, arity int, traits Traits) *Script {
+	source := lua + batchLua
+	if traits&Wakes != 0 {
+		source = wakeLua + source
+	}
+	return &Script{source: source, sha: goredis.NewScript(source).Hash(), arity: arity, traits: traits}
+}
+
+// Call is one run of a script.
+type Call struct {
+	Script *Script
+	Key    string
+	Args   [4]string
+}
+
+func (c *Call) size() int {
+	size := len(c.Key)
+	for _, arg := range c.Args {
+		size += len(arg)
+	}
+	return size
+}
+
+// Reply is what a script returned.
+type Reply struct {
+	Code   int64
+	Number int64
+	Text   string
+	Resent bool // an earlier copy of the call may have run too
+}
+
+// codeBulky is a script's request to run again in a pipeline of its own,
+// because its reply would hold up the others.
+const codeBulky = -100
+
+// Wrote reports whether the operation took effect.
+func (r Reply) Wrote() bool { return r.Code > 0 }
+
+// TTL reads Number as a key's time to live. It is negative if the key has none.
+func (r Reply) TTL() time.Duration { return time.Duration(r.Number) * time.Millisecond }
+
+func parseReply(raw any) (reply Reply, ok bool) {
+	if reply.Code, ok = raw.(int64); ok {
+		return reply, true
+	}
+	fields, _ := raw.([]any)
+	if len(fields) != 3 {
+		return reply, false
+	}
+	reply.Code, ok = fields[0].(int64)
+	reply.Number, _ = fields[1].(int64)
+	reply.Text, _ = fields[2].(string)
+	return reply, ok
+}
+
+// Millis renders a TTL for a script, rounded up so that a key never ends early.
+func Millis(d time.Duration) string {
+	return strconv.FormatInt(max(d-1, 0).Milliseconds()+1, 10)
+}

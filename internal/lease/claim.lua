@@ -1,0 +1,24 @@
+-- Takes a free key, or returns its time to live and its value.
+local function op(key, value, ttl)
+  local set = redis.pcall('set', key, value, 'NX', 'PX', ttl)
+  if set and not set.err then
+    return 1
+  end
+  -- A full Redis can still say who has the key. Any other error is raised, so that
+  -- the client sees it.
+  if set and not (string.find(set.err, 'OOM', 1, true) and redis.call('exists', key) == 1) then
+    redis.call('set', key, value, 'NX', 'PX', ttl)
+  end
+  local size = redis.pcall('strlen', key)
+  if type(size) ~= 'number' then
+    return {0, redis.call('pttl', key), ''}
+  end
+  if size > 65536 and ARGV[#ARGV] == '1' then
+    return -100
+  end
+  local current = redis.call('get', key)
+  if current == value then
+    return redis.call('pexpire', key, ttl)
+  end
+  return {0, redis.call('pttl', key), current}
+end

@@ -1,0 +1,243 @@
+// Package lease claims keys in Redis and keeps them alive, for locks and records alike.
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/engine"
+)
+
+// The default and the shortest length of a lease.
+const (
+	Default  = 10 * time.Second
+	Shortest = 50 * time.Millisecond
+)
+
+// renewalsPerLease leaves time to outlast a silent replica between two renewals.
+const renewalsPerLease = 4
+
+var (
+	// ErrLost is the cause of a holding that ended against its holder's will.
+	ErrLost = errors.New("the lease was lost")
+	// ErrTaken is the ErrLost that Redis reports.
+	ErrTaken = fmt.Errorf("%w: the key expired, or was freed or taken", ErrLost)
+
+	errLapsed  = fmt.Errorf("%w: it could not be renewed in time", ErrLost)
+	errMaxHold = fmt.Errorf("%w: it reached its maximum hold", ErrLost)
+)
+
+// CheckTerms names the option that makes no sense, if one does not.
+func CheckTerms(length, maxHold time.Duration, maxWaiters int) error {
+	switch {
+	case length < Shortest:
+		return fmt.Errorf("WithLease: %v is under the minimum of %v", length, Shortest)
+	case maxHold != 0 && maxHold < Shortest:
+		return fmt.Errorf("WithMaxHold: %v is under the minimum of %v", maxHold, Shortest)
+	case maxWaiters < 1:
+		return fmt.Errorf("WithMaxWaiters: %d is not positive", maxWaiters)
+	}
+	return nil
+}
+
+// Holder hears, once, that its lease is lost.
+type Holder interface{ LeaseLost(cause error) }
+
+// Terms describe what was claimed.
+type Terms struct {
+	Keys    []string
+	Owner   string // what the keys' values start with
+	Length  time.Duration
+	MaxHold time.Duration // zero means no limit
+	// Afterlife is how long the keys outlive the lease. Since they are still there,
+	// renewal goes on after a lapse and may win them back.
+	Afterlife time.Duration
+}
+
+// Lease renews keys. It costs one timer and no goroutine.
+type Lease struct {
+	store   *engine.Store
+	terms   Terms
+	holder  Holder
+	claimed time.Time
+
+	mu       sync.Mutex
+	timer    *time.Timer
+	expires  time.Time // a little before Redis could expire the keys
+	awaited  int       // replies still to come in this round of renewals
+	failure  error     // of this round
+	lost     error
+	finished bool // no more renewals
+}
+
+// Start begins renewing keys whose claim was sent at claimed.
+func (l *Lease) Start(store *engine.Store, terms Terms, claimed time.Time, holder Holder) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.store, l.terms, l.holder, l.claimed = store, terms, holder, claimed
+	l.expires = claimed.Add(Trusted(l.lengthAt(claimed)))
+	l.timer = time.AfterFunc(l.until(claimed.Add(terms.Length/renewalsPerLease)), l.tick)
+}
+
+// Trusted is the part of a lease that its holder may rely on. The rest allows for
+// clocks that drift and timers that fire late.
+func Trusted(length time.Duration) time.Duration { return length - length/20 - 5*time.Millisecond }
+
+// Err returns why the lease is lost, if it is. It reads the clock, because after a
+// pause of the process a caller can be ahead of the timer.
+func (l *Lease) Err() error {
+	l.mu.Lock()
+	defer l.unlock(l.lost)
+	l.checkClock()
+	return l.lost
+}
+
+// Clocked returns ctx, which the holder must end on a loss, with an Err that first
+// reads the lease's clock.
+func (l *Lease) Clocked(ctx context.Context) context.Context { return &clocked{ctx, l} }
+
+type clocked struct {
+	context.Context
+	lease *Lease
+}
+
+func (c *clocked) Err() error {
+	if err := c.Context.Err(); err != nil || c.lease.Err() == nil {
+		return err
+	}
+	<-c.Done() // the holder is being told, perhaps on another goroutine
+	return c.Context.Err()
+}
+
+// Lose ends the lease on the word of a call other than its renewal.
+func (l *Lease) Lose(cause error) {
+	l.mu.Lock()
+	defer l.unlock(l.lost)
+	if !l.finished {
+		l.lose(cause)
+		l.finish()
+	}
+}
+
+// Stop ends renewal, and returns why the lease was lost before, if it was.
+func (l *Lease) Stop() error {
+	l.mu.Lock()
+	defer l.unlock(l.lost)
+	l.checkClock()
+	l.finish()
+	return l.lost
+}
+
+func (l *Lease) tick() {
+	sent := time.Now()
+	length, due := l.beginRound(sent)
+	if !due {
+		return
+	}
+	for _, key := range l.terms.Keys {
+		l.store.Go(renewal(key, l.terms.Owner, length+l.terms.Afterlife), func(reply engine.Reply, err error) {
+			if err == nil && !reply.Wrote() {
+				err = ErrTaken
+			}
+			l.renewed(sent, length, err)
+		})
+	}
+}
+
+func (l *Lease) beginRound(now time.Time) (length time.Duration, due bool) {
+	l.mu.Lock()
+	defer l.unlock(l.lost)
+	if l.checkClock(); l.finished {
+		return 0, false
+	}
+	if l.lost == nil {
+		l.timer.Reset(time.Until(l.expires)) // Redis may never answer
+	}
+	if l.awaited > 0 {
+		return 0, false
+	}
+	l.awaited, l.failure = len(l.terms.Keys), nil
+	return l.lengthAt(now), true
+}
+
+func (l *Lease) renewed(sent time.Time, length time.Duration, err error) {
+	l.mu.Lock()
+	defer l.unlock(l.lost)
+	l.awaited--
+	if l.checkClock(); l.finished {
+		return
+	}
+	switch {
+	case errors.Is(err, ErrTaken):
+		l.lose(err)
+		l.finish()
+		return
+	case errors.Is(err, engine.ErrClosed):
+		l.lose(fmt.Errorf("%w: %w", ErrLost, err))
+		l.finish()
+		return
+	case err != nil:
+		l.failure = err
+	}
+	switch {
+	case l.awaited > 0:
+	case l.failure != nil:
+		l.timer.Reset(l.until(time.Now().Add(min(l.terms.Length/20, 100*time.Millisecond))))
+	default:
+		l.expires = sent.Add(Trusted(length))
+		l.timer.Reset(l.until(sent.Add(l.terms.Length / renewalsPerLease)))
+	}
+}
+
+// lengthAt is the lease to ask for at a given time.
+func (l *Lease) lengthAt(now time.Time) time.Duration {
+	if l.terms.MaxHold == 0 {
+		return l.terms.Length
+	}
+	return min(l.terms.Length, l.terms.MaxHold-now.Sub(l.claimed))
+}
+
+// until is the time to the next renewal, or to the lease's end if that is sooner.
+func (l *Lease) until(renewal time.Time) time.Duration {
+	if l.lost == nil && l.expires.Before(renewal) {
+		return time.Until(l.expires)
+	}
+	return time.Until(renewal)
+}
+
+func (l *Lease) checkClock() {
+	if l.finished || l.lost != nil || time.Until(l.expires) > 0 {
+		return
+	}
+	if l.failure == nil && l.lengthAt(l.expires) < l.terms.Length/2 {
+		l.lose(errMaxHold)
+	} else {
+		l.lose(errLapsed)
+	}
+	if l.terms.Afterlife == 0 {
+		l.finish()
+	}
+}
+
+func (l *Lease) lose(cause error) {
+	if l.lost == nil {
+		l.lost = cause
+	}
+}
+
+func (l *Lease) finish() {
+	l.finished = true
+	l.timer.Stop()
+}
+
+// unlock tells the holder of a loss that happened under the mutex, outside it.
+func (l *Lease) unlock(lostBefore error) {
+	lost := l.lost
+	l.mu.Unlock()
+	if lost != nil && lostBefore == nil {
+		l.holder.LeaseLost(lost)
+	}
+}

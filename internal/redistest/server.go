@@ -1,0 +1,188 @@
+// Package redistest starts real Redis servers on loopback, and breaks them on request.
+package redistest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+)
+
+// Patience is how long anything is awaited before a test fails.
+const Patience = 30 * time.Second
+
+// T is the part of testing.TB that benchmarks outside "go test" can offer too.
+type T interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+func init() { logging.Disable() } // broken connections are the point here
+
+// Server is a redis-server process.
+type Server struct {
+	Addr   string
+	Port   int
+	Client *goredis.Client
+
+	t       T
+	dir     string
+	args    []string
+	process *exec.Cmd
+	exited  chan struct{}
+}
+
+// Start runs the server named by REDIS_SERVER, or else redis-server, with the given
+// lines of configuration. Without one the test is skipped, except in CI.
+func Start(t T, config ...string) *Server {
+	t.Helper()
+	return start(t, nil, config)
+}
+
+func start(t T, flags, config []string) *Server {
+	t.Helper()
+	name := cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server")
+	binary, err := exec.LookPath(name)
+	if err != nil && os.Getenv("CI") == "" && os.Getenv("REDIS_SERVER") == "" {
+		t.Skipf("skipped: this needs a real Redis, and redis-server is not on PATH")
+	} else if err != nil {
+		t.Fatalf("%v", err)
+	}
+	for range 5 { // another process may take the port first
+		s := &Server{t: t, dir: t.TempDir(), Port: FreePort()}
+		s.Addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(s.Port))
+		file := filepath.Join(s.dir, "redis.conf")
+		s.args = append([]string{binary, file}, flags...)
+		lines := append([]string{
+			"bind 127.0.0.1", fmt.Sprint("port ", s.Port), `save ""`, "dir " + strconv.Quote(s.dir), "logfile redis.log",
+		}, config...)
+		if err = os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
+			break
+		}
+		s.Client = goredis.NewClient(&goredis.Options{Addr: s.Addr, Protocol: 2, MaxRetries: -1, DialerRetries: 1, ReadTimeout: Patience})
+		t.Cleanup(func() {
+			s.Kill()
+			_ = s.Client.Close()
+		})
+		if err = s.launch(); err == nil {
+			return s
+		}
+	}
+	t.Fatalf("starting %s: %v", binary, err)
+	return nil
+}
+
+// FreePort returns a port that is free along with its Cluster bus port. Both lie
+// under the ephemeral range, so no client takes them while a server restarts.
+func FreePort() int {
+	for {
+		port := 10_000 + rand.IntN(10_000)
+		if isFree(port) && isFree(port+10_000) {
+			return port
+		}
+	}
+}
+
+func isFree(port int) bool {
+	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+	return err == nil && listener.Close() == nil
+}
+
+func (s *Server) launch() error {
+	process, exited := exec.Command(s.args[0], s.args[1:]...), make(chan struct{})
+	if err := process.Start(); err != nil {
+		return err
+	}
+	s.process, s.exited = process, exited
+	go func() {
+		_ = process.Wait() // it ends by a kill
+		close(exited)
+	}()
+	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); {
+		select {
+		case <-exited:
+			log, _ := os.ReadFile(filepath.Join(s.dir, "redis.log"))
+			return fmt.Errorf("it exited: %s", log)
+		case <-time.After(5 * time.Millisecond):
+		}
+		if s.ready() {
+			return nil
+		}
+	}
+	return fmt.Errorf("no answer within %v", Patience)
+}
+
+func (s *Server) ready() bool {
+	probe := goredis.NewClient(&goredis.Options{Addr: s.Addr, Protocol: 2, MaxRetries: -1, DialerRetries: 1})
+	defer func() { _ = probe.Close() }()
+	info, err := probe.Info(context.Background()).Result()
+	return err == nil && strings.Contains(info, fmt.Sprintf("process_id:%d\r", s.process.Process.Pid)) &&
+		!strings.Contains(info, "\nloading:1")
+}
+
+// URL is the server's address for redis.Open.
+func (s *Server) URL() string { return "redis://" + s.Addr }
+
+// Do runs a command that must succeed.
+func (s *Server) Do(args ...any) any {
+	s.t.Helper()
+	reply, err := s.Client.Do(context.Background(), args...).Result()
+	if err != nil {
+		s.t.Fatalf("%v on %s: %v", args, s.Addr, err)
+	}
+	return reply
+}
+
+// Info returns a field of INFO, or "" if the server does not give it.
+func (s *Server) Info(section, field string) string {
+	text := s.Client.Info(context.Background(), section).Val()
+	_, rest, _ := strings.Cut(text, "\n"+field+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
+}
+
+// Kill ends the process at once, as a power cut would.
+func (s *Server) Kill() {
+	if s.process != nil {
+		_ = s.process.Process.Kill() // it may be dead already
+		<-s.exited
+	}
+}
+
+// Restart kills the process if it lives, and runs it again on its port and files.
+func (s *Server) Restart() {
+	s.t.Helper()
+	s.Kill()
+	if err := s.launch(); err != nil {
+		s.t.Fatalf("restarting %s: %v", s.Addr, err)
+	}
+}
+
+// Pause freezes the process until Resume.
+func (s *Server) Pause() { Pause(s.t, s.process.Process) }
+
+// Resume ends a Pause.
+func (s *Server) Resume() { Resume(s.t, s.process.Process) }
+
+// Await polls until a state that announces itself in no other way has come.
+func Await(t T, what string, reached func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !reached(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

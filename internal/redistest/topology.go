@@ -1,0 +1,200 @@
+package redistest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// QuickSync is configuration that spares a test Redis's wait for further replicas.
+var QuickSync = []string{"repl-diskless-sync no"}
+
+// StartReplica runs a replica of the primary at addr, and waits until it is in step.
+func StartReplica(t T, primary *Server, addr string, config ...string) *Server {
+	t.Helper()
+	primary.Do("config", "set", "repl-diskless-sync", "no")
+	replica := Start(t, slices.Concat(QuickSync, config, []string{"replicaof " + strings.Replace(addr, ":", " ", 1)})...)
+	AwaitSync(t, primary, replica)
+	return replica
+}
+
+// AwaitSync waits until primary counts replica as online.
+func AwaitSync(t T, primary, replica *Server) {
+	t.Helper()
+	Await(t, "the replica is online", func() bool {
+		return replica.Info("replication", "master_link_status") == "up" && strings.Contains(
+			primary.Client.Info(context.Background(), "replication").Val(), fmt.Sprintf("port=%d,state=online", replica.Port))
+	})
+}
+
+// IsPrimary reports whether the server answers, and as a primary.
+func (s *Server) IsPrimary() bool { return s.Info("replication", "role") == "master" }
+
+// Sentinel is a primary and one replica, watched by three Sentinels.
+type Sentinel struct {
+	Servers   []*Server // the first starts as the primary
+	Sentinels []*Server
+}
+
+// StartSentinel runs a Sentinel deployment that fails over within about two seconds.
+func StartSentinel(t T, config ...string) *Sentinel {
+	t.Helper()
+	primary := Start(t, slices.Concat(QuickSync, config)...)
+	d := &Sentinel{Servers: []*Server{primary, StartReplica(t, primary, primary.Addr, config...)}}
+	for range 3 {
+		d.Sentinels = append(d.Sentinels, start(t, []string{"--sentinel"}, []string{
+			fmt.Sprintf("sentinel monitor main 127.0.0.1 %d 2", primary.Port),
+			"sentinel down-after-milliseconds main 1000", "sentinel failover-timeout main 2000",
+		}))
+	}
+	for _, sentinel := range d.Sentinels {
+		Await(t, "the Sentinels know the deployment", func() bool {
+			return strings.HasSuffix(sentinel.Info("sentinel", "master0"), "slaves=1,sentinels=3")
+		})
+	}
+	return d
+}
+
+// URL is the deployment's address for redis.Open.
+func (d *Sentinel) URL() string {
+	return fmt.Sprintf("%s?addr=%s&addr=%s&master_name=main", d.Sentinels[0].URL(), d.Sentinels[1].Addr, d.Sentinels[2].Addr)
+}
+
+// Slots is how many a Cluster has.
+const Slots = 16384
+
+// Cluster is three primaries, and perhaps a replica of each.
+type Cluster struct {
+	Servers []*Server // the first three start as primaries; server i+3 replicates server i
+	t       T
+	config  []string
+}
+
+// StartCluster runs a Cluster that fails over within about three seconds.
+func StartCluster(t T, withReplicas bool, config ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t, config: slices.Concat(QuickSync, config, []string{
+		"cluster-enabled yes", "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
+		"repl-ping-replica-period 1",
+	})}
+	for i := range 3 {
+		primary := Start(t, c.config...)
+		slots := []any{"cluster", "addslots"}
+		for slot := i * Slots / 3; slot < (i+1)*Slots/3; slot++ {
+			slots = append(slots, slot)
+		}
+		primary.Do(slots...)
+		primary.Do("cluster", "set-config-epoch", i+1)
+		c.meet(primary)
+	}
+	if withReplicas {
+		for range 3 {
+			c.meet(Start(t, c.config...))
+		}
+	}
+	c.AwaitAgreement()
+	for i, replica := range c.Servers[3:] {
+		replica.Do("cluster", "replicate", c.Servers[i].ID())
+	}
+	for i, replica := range c.Servers[3:] {
+		AwaitSync(t, c.Servers[i], replica)
+	}
+	for _, s := range c.Servers {
+		Await(t, "all nodes know the replicas", func() bool { return strings.Count(s.nodes(), "slave") == len(c.Servers)-3 })
+	}
+	return c
+}
+
+// AddPrimary adds a primary that has no slots.
+func (c *Cluster) AddPrimary() *Server {
+	c.t.Helper()
+	s := Start(c.t, c.config...)
+	c.meet(s)
+	c.AwaitAgreement()
+	return s
+}
+
+func (c *Cluster) meet(s *Server) {
+	for _, known := range c.Servers {
+		s.Do("cluster", "meet", "127.0.0.1", known.Port)
+	}
+	c.Servers = append(c.Servers, s)
+}
+
+// AwaitAgreement waits until every node knows every other, and takes none for failed.
+func (c *Cluster) AwaitAgreement() {
+	c.t.Helper()
+	for _, s := range c.Servers {
+		Await(c.t, "the Cluster is whole", func() bool {
+			nodes := s.nodes()
+			return strings.Count(nodes, " connected") == len(c.Servers) &&
+				!strings.Contains(nodes, "handshake") && !strings.Contains(nodes, "fail") &&
+				strings.Contains(s.Client.ClusterInfo(context.Background()).Val(), "cluster_state:ok")
+		})
+	}
+}
+
+// URL is the deployment's address for redis.Open.
+func (c *Cluster) URL() string {
+	return fmt.Sprintf("%s?addr=%s&addr=%s", c.Servers[0].URL(), c.Servers[1].Addr, c.Servers[2].Addr)
+}
+
+// ID returns a Cluster node's id.
+func (s *Server) ID() string { return fmt.Sprint(s.Do("cluster", "myid")) }
+
+func (s *Server) nodes() string { return s.Client.ClusterNodes(context.Background()).Val() }
+
+// SlotOf returns a key's slot.
+func (c *Cluster) SlotOf(key string) int {
+	slot, _ := strconv.Atoi(fmt.Sprint(c.Servers[0].Do("cluster", "keyslot", key)))
+	return slot
+}
+
+// OwnerOf returns the primary that takes a slot for its own.
+func (c *Cluster) OwnerOf(slot int) *Server {
+	c.t.Helper()
+	for _, s := range c.Servers {
+		for _, r := range s.Client.ClusterSlots(context.Background()).Val() {
+			if r.Start <= slot && slot <= r.End && strings.HasSuffix(r.Nodes[0].Addr, fmt.Sprint(":", s.Port)) {
+				return s
+			}
+		}
+	}
+	c.t.Fatalf("no node owns slot %d", slot)
+	return nil
+}
+
+// BeginMove moves a slot's keys to another primary, and leaves clients to follow ASK
+// redirects until finish is called.
+func (c *Cluster) BeginMove(slot int, to *Server) (finish func()) {
+	c.t.Helper()
+	from := c.OwnerOf(slot)
+	to.Do("cluster", "setslot", slot, "importing", from.ID())
+	from.Do("cluster", "setslot", slot, "migrating", to.ID())
+	moveKeys := func() {
+		for {
+			keys := from.Client.ClusterGetKeysInSlot(context.Background(), slot, 100).Val()
+			if len(keys) == 0 {
+				return
+			}
+			args := []any{"migrate", "127.0.0.1", to.Port, "", 0, 5000, "keys"}
+			for _, key := range keys {
+				args = append(args, key)
+			}
+			from.Do(args...)
+		}
+	}
+	moveKeys()
+	return func() {
+		moveKeys()
+		owner := to.ID()
+		to.Do("cluster", "setslot", slot, "node", owner)
+		for _, s := range c.Servers {
+			if s != to && s.IsPrimary() {
+				s.Do("cluster", "setslot", slot, "node", owner)
+			}
+		}
+	}
+}

@@ -1,0 +1,159 @@
+// Package testkit has what the tests of several packages share.
+package testkit
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/redis/embedded"
+)
+
+// Main runs a package's tests, and fails if they leave a goroutine behind.
+func Main(m *testing.M) {
+	gin.SetMode(gin.TestMode)
+	goleak.VerifyTestMain(m,
+		// go-redis sleeps for up to a second before these notice that their client is closed.
+		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
+		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*clusterStateHolder).LazyReload.func1"))
+}
+
+// Store is a store that remembers its log and its events.
+type Store struct {
+	*redis.Store
+
+	mu     sync.Mutex
+	log    bytes.Buffer
+	events []redis.Event
+}
+
+// Open opens a store that is closed when the test ends.
+func Open(t testing.TB, url string, opts ...redis.Option) *Store {
+	t.Helper()
+	s := &Store{}
+	var err error
+	s.Store, err = redis.Open(context.Background(), url, append(s.Options(), opts...)...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = s.Close() }) // tests that break Redis leave writes pending
+	return s
+}
+
+// Options makes a store report to s.
+func (s *Store) Options() []redis.Option {
+	return []redis.Option{
+		redis.WithLogger(slog.New(slog.NewTextHandler((*logWriter)(s), nil))),
+		redis.WithObserver(func(e redis.Event) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.events = append(s.events, e)
+		}),
+	}
+}
+
+type logWriter Store
+
+func (w *logWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.Write(p)
+}
+
+// Log returns all that the store has logged.
+func (s *Store) Log() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.log.String()
+}
+
+// Logged counts the occurrences of text in the log.
+func (s *Store) Logged(text string) int { return strings.Count(s.Log(), text) }
+
+// Events returns the events of one kind.
+func (s *Store) Events(kind redis.Kind) []redis.Event {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(s.events), func(e redis.Event) bool { return e.Kind != kind })
+}
+
+// Outcomes returns the outcomes of the events of one kind.
+func (s *Store) Outcomes(kind redis.Kind) (outcomes []string) {
+	for _, e := range s.Events(kind) {
+		outcomes = append(outcomes, e.Outcome)
+	}
+	return outcomes
+}
+
+// AwaitEvent waits until the store has reported an outcome.
+func (s *Store) AwaitEvent(t testing.TB, kind redis.Kind, outcome string) {
+	t.Helper()
+	redistest.Await(t, "the store reports "+outcome, func() bool { return slices.Contains(s.Outcomes(kind), outcome) })
+}
+
+// AwaitWaiters waits until n callers of the store wait for keys.
+func (s *Store) AwaitWaiters(t testing.TB, n int) {
+	t.Helper()
+	redistest.Await(t, "the callers wait", func() bool { return (*engine.Store)(s.Store).Waiters().Len() == n })
+}
+
+// Redis is a server with a store on it.
+type Redis struct {
+	*Store
+	URL    string
+	Client *goredis.Client
+	Server *redistest.Server // nil if embedded
+}
+
+// Real starts a real server.
+func Real(t testing.TB, opts ...redis.Option) *Redis {
+	t.Helper()
+	server := redistest.Start(t)
+	return &Redis{Store: Open(t, server.URL(), opts...), URL: server.URL(), Client: server.Client, Server: server}
+}
+
+// Embedded starts an embedded server.
+func Embedded(t testing.TB, opts ...redis.Option) *Redis {
+	t.Helper()
+	url := embedded.New(t).URL()
+	client := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(url, "redis://"), Protocol: 2})
+	t.Cleanup(func() { _ = client.Close() })
+	return &Redis{Store: Open(t, url, opts...), URL: url, Client: client}
+}
+
+// Proxied starts a real server whose store reaches it through a proxy. URL and
+// Client go to the server directly.
+func Proxied(t testing.TB, opts ...redis.Option) (*Redis, *redistest.Proxy) {
+	t.Helper()
+	server := redistest.Start(t)
+	proxy := redistest.NewProxy(t, server.Addr)
+	return &Redis{Store: Open(t, proxy.URL(), opts...), URL: server.URL(), Client: server.Client, Server: server}, proxy
+}
+
+// Both runs a test on the embedded server and on a real one.
+func Both(t *testing.T, test func(t *testing.T, r *Redis)) {
+	t.Helper()
+	t.Parallel()
+	t.Run("embedded", func(t *testing.T) { test(t, Embedded(t)) })
+	t.Run("real", func(t *testing.T) { test(t, Real(t)) })
+}
+
+// Keys lists all that the server holds.
+func (r *Redis) Keys() []string { return r.Client.Keys(context.Background(), "*").Val() }
+
+// TTL returns a key's time to live.
+func (r *Redis) TTL(key string) time.Duration { return r.Client.PTTL(context.Background(), key).Val() }
+
+// Get returns a key's value, or "".
+func (r *Redis) Get(key string) string { return r.Client.Get(context.Background(), key).Val() }

@@ -1,0 +1,98 @@
+// Package wait queues the callers of one process that want a busy key. Only the
+// first in a queue asks Redis, so a crowd costs no more traffic than one caller.
+package wait
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// DefaultMax is how many may wait for one key unless the user says otherwise.
+const DefaultMax = 10_000
+
+// pollInterval covers a wake-up that was missed, or never sent by a foreign holder.
+const pollInterval = 500 * time.Millisecond
+
+// ErrCrowded means that a key's queue is full.
+var ErrCrowded = errors.New("too many callers wait for it")
+
+// Busy is a try's report that a key is in the way. The zero value means that none is.
+type Busy struct {
+	Key  string
+	Left time.Duration // until it expires; negative if it does not
+}
+
+// Try is one attempt at what a caller waits for. An error ends the wait.
+type Try func() (Busy, error)
+
+// Terms are the conditions of one wait.
+type Terms struct {
+	Patience time.Duration // zero means until the context ends
+	Max      int
+	// Shared means that all waiters can be served at once, as by a job's result.
+	Shared bool
+	// Outage is the error that, met by one waiter, ends the wait of the whole queue.
+	Outage error
+}
+
+// Wait calls try on the caller's turn at key, and again whenever the key in the
+// way may have become free. When patience runs out it tries one last time, so that
+// the caller's answer is Redis's and not a guess, and returns that try's error.
+func (r *Room) Wait(ctx context.Context, key string, terms Terms, try Try) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	w := r.newWaiter(terms)
+	if err := r.join(w, key); err != nil {
+		return err
+	}
+	defer r.leave(w)
+
+	var giveUp, poll <-chan time.Time
+	if terms.Patience > 0 {
+		giveUp = time.After(terms.Patience)
+	}
+	for {
+		last := false
+		select {
+		case <-w.turn:
+		case <-poll:
+		case <-giveUp:
+			last = true
+		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) && !r.foundBusy(w) {
+				return fmt.Errorf("%w: %w", terms.Outage, ctx.Err()) // those ahead are still waiting for Redis
+			}
+			return ctx.Err()
+		}
+		if err := r.outageOf(w); err != nil {
+			return err
+		}
+		busy, err := try()
+		switch {
+		case err != nil && ctx.Err() != nil && r.foundBusy(w):
+			return ctx.Err() // the key was the obstacle, though the end came in mid-call
+		case errors.Is(err, terms.Outage) && ctx.Err() == nil:
+			r.failQueue(w, err)
+			return err
+		case err != nil, busy.Key == "", last:
+			return err
+		}
+		first, err := r.stayFor(w, busy.Key)
+		if err != nil {
+			return err
+		}
+		if poll = nil; first {
+			poll = time.After(busy.retryIn())
+		}
+	}
+}
+
+func (b Busy) retryIn() time.Duration {
+	if b.Left < 0 {
+		return pollInterval
+	}
+	return min(b.Left+time.Millisecond, pollInterval)
+}

@@ -1,0 +1,103 @@
+// Package metrics exports a store's events to Prometheus. No label grows with
+// traffic: they hold kinds, outcomes, and the scopes and labels set in code.
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/redis"
+)
+
+// Collector is a [prometheus.Collector]. Pass its Observe to [redis.WithObserver].
+type Collector struct {
+	outcomes, lostLeases, doubts *prometheus.CounterVec
+	waits, holds                 *prometheus.HistogramVec
+	errors, dropped              prometheus.Counter
+	pending                      prometheus.Gauge
+	all                          []prometheus.Collector
+}
+
+// New returns a collector that is not yet registered.
+func New() *Collector {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "ginonce", Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string) *prometheus.HistogramVec {
+		return prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Namespace: "ginonce", Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.00025, 4, 10),
+		}, []string{"kind", "label"})
+	}
+	c := &Collector{
+		outcomes:   counter("outcomes_total", "Guarded requests, jobs and locks, by how they ended.", "kind", "label", "outcome"),
+		lostLeases: counter("leases_lost_total", "Locks and running records whose lease was lost.", "kind", "label"),
+		doubts:     counter("records_in_doubt_total", "Records that fell into doubt.", "label"),
+		waits:      histogram("wait_seconds", "Time to get a key or a refusal."),
+		holds:      histogram("hold_seconds", "Time that a key was held."),
+		errors:     counter("redis_errors_total", "Redis calls that failed.").WithLabelValues(),
+		dropped:    counter("writes_dropped_total", "Pending writes that were given up.").WithLabelValues(),
+		pending: prometheus.NewGauge(prometheus.GaugeOpts{
+			Namespace: "ginonce", Name: "writes_pending", Help: "Writes that wait for Redis to come back.",
+		}),
+	}
+	c.all = []prometheus.Collector{c.outcomes, c.lostLeases, c.doubts, c.waits, c.holds, c.errors, c.dropped, c.pending}
+	return c
+}
+
+// Observe counts an event.
+func (c *Collector) Observe(e redis.Event) {
+	kind, label := string(e.Kind), strings.ToValidUTF8(e.Label, "?") // Prometheus panics on anything else
+	if e.Outcome == engine.OutcomeLost {
+		c.lostLeases.WithLabelValues(kind, label).Inc()
+	}
+	switch e.Kind {
+	case redis.KindStore:
+		c.observeStore(e.Outcome)
+	case redis.KindRecord:
+		if e.Outcome == engine.OutcomeInDoubt {
+			c.doubts.WithLabelValues(label).Inc()
+		}
+	default:
+		c.outcomes.WithLabelValues(kind, label, e.Outcome).Inc()
+		if e.Waited > 0 {
+			c.waits.WithLabelValues(kind, label).Observe(e.Waited.Seconds())
+		}
+		if held := e.Duration - e.Waited; held > 0 {
+			c.holds.WithLabelValues(kind, label).Observe(held.Seconds())
+		}
+		// rate() cannot see a counter's first step, and the first doubt is the one to alert on.
+		if e.Kind == redis.KindJob || e.Kind == redis.KindIdempotency {
+			c.doubts.WithLabelValues(label)
+		}
+	}
+}
+
+func (c *Collector) observeStore(outcome string) {
+	switch outcome {
+	case engine.OutcomeError:
+		c.errors.Inc()
+	case engine.OutcomeWriteDeferred:
+		c.pending.Inc()
+	case engine.OutcomeWriteLanded:
+		c.pending.Dec()
+	case engine.OutcomeWriteDropped:
+		c.pending.Dec()
+		c.dropped.Inc()
+	}
+}
+
+// Describe implements [prometheus.Collector].
+func (c *Collector) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, collector := range c.all {
+		collector.Describe(descriptions)
+	}
+}
+
+// Collect implements [prometheus.Collector].
+func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
+	for _, collector := range c.all {
+		collector.Collect(metrics)
+	}
+}

@@ -1,0 +1,64 @@
+// Package redis connects ginonce to Redis 6.2 or later, or Valkey: a single
+// server, Sentinel or Cluster. Open one [Store] and share it.
+package redis
+
+import (
+	"context"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/ginonce/ginonce/internal/engine"
+)
+
+// ErrUnavailable is in the chain of every error that comes from Redis being down,
+// slow, full, short of replicas or out of reach.
+var ErrUnavailable = engine.ErrUnavailable
+
+// Store carries the Redis calls of locks, jobs and guards. It is safe for
+// concurrent use, and concurrent calls share pipelines.
+type Store engine.Store
+
+// Open connects to the Redis at url:
+//
+//	redis://user:password@host:6379/0
+//	rediss://host:6380                                      with TLS
+//	redis://node1:6379?addr=node2:6379                      Cluster
+//	redis://s1:26379?addr=s2:26379&master_name=m&password=p Sentinel
+//
+// It fails with [ErrUnavailable] if Redis does not answer, and refuses a server
+// that may evict keys. No error shows a password.
+func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
+	config, err := configure(opts)
+	if err != nil {
+		return nil, err
+	}
+	store, err := engine.Open(ctx, url, config)
+	return (*Store)(store), err
+}
+
+// Wrap is [Open] for a go-redis Client, failover Client or ClusterClient that the
+// caller keeps and closes. It refuses a Ring.
+func Wrap(ctx context.Context, client goredis.UniversalClient, opts ...Option) (*Store, error) {
+	config, err := configure(opts)
+	if err != nil {
+		return nil, err
+	}
+	store, err := engine.Wrap(ctx, client, config)
+	return (*Store)(store), err
+}
+
+// Ping checks that Redis answers; on Cluster, that every primary does.
+func (s *Store) Ping(ctx context.Context) error { return (*engine.Store)(s).Ping(ctx) }
+
+// Close finishes pending writes, or reports how many it could not within the
+// timeout. It closes the client only if [Open] made it. Leases are no longer
+// renewed, so stop the server and the workers first.
+func (s *Store) Close() error { return (*engine.Store)(s).Close() }
+
+// SetDefault sets the store behind [Client] and lock.NewLock. Without it, one is
+// opened on first use from the variable REDIS_URL, or else on localhost:6379.
+func SetDefault(store *Store) { engine.SetDefault((*engine.Store)(store)) }
+
+// Client returns the default store's client. If that store cannot be opened, it
+// returns a client whose commands report why Redis is out of reach.
+func Client() goredis.UniversalClient { return engine.DefaultClient() }

@@ -1,0 +1,74 @@
+package once
+
+import (
+	"errors"
+
+	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+var (
+	// ErrInProgress means that the job is running elsewhere. Try again later.
+	ErrInProgress = record.ErrInProgress
+	// ErrOutcomeUnknown means that the job failed, panicked or lost its process,
+	// and may have had its effect. The error has the first failure's text.
+	ErrOutcomeUnknown = errors.New("the outcome of an earlier run is unknown")
+	// ErrMismatch means that the key was used with another [WithFingerprint].
+	ErrMismatch = record.ErrMismatch
+	// ErrNotFound means that an operator's call found no record.
+	ErrNotFound = record.ErrNotFound
+	// ErrSettled means that an operator tried to settle a record that has a result.
+	ErrSettled = record.ErrSettled
+
+	errNotKept = errors.New("once: the job is done, but its result could not be stored as JSON")
+)
+
+// Retryable marks err as the job's word that nothing happened. It is the only kind
+// of error that frees the key. Retryable(nil) is nil.
+func Retryable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &marked{error: err, retryable: true}
+}
+
+type marked struct {
+	error
+	retryable bool
+}
+
+func (m *marked) Unwrap() error { return m.error }
+
+// isRetryable does not look into joined errors: one harmless failure says nothing of the others.
+func isRetryable(err error) bool {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if m, ok := err.(*marked); ok { //nolint:errorlint // errors.As would enter joined errors
+			return m.retryable
+		}
+	}
+	return false
+}
+
+// spend takes the mark off, so that a job which calls Do and returns its error
+// does not free its own key by accident.
+func spend(err error) error {
+	if isRetryable(err) {
+		return &marked{error: err}
+	}
+	return err
+}
+
+// outcomeOf names the end of a call that did not run the job.
+func outcomeOf(err error) string {
+	switch {
+	case err == nil:
+		return "replayed"
+	case errors.Is(err, ErrOutcomeUnknown):
+		return "outcome_unknown"
+	case errors.Is(err, ErrInProgress):
+		return "in_progress"
+	case errors.Is(err, ErrMismatch):
+		return "key_reused"
+	}
+	return engine.FailureOutcome(err)
+}

@@ -1,0 +1,117 @@
+package guard
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/ginonce/ginonce/middleware"
+)
+
+// Ending is how a handler ended.
+type Ending struct {
+	Verdict middleware.Verdict
+	Answer  *Answer // nil if there is none to trust, or none was recorded
+	Failure string  // why, if the verdict is InDoubt
+}
+
+// Serve runs the rest of the chain under ctx. It calls finish even after a panic,
+// and before the client can have the whole answer. Without a recording, the
+// verdict is always InDoubt.
+func (v *Visit) Serve(ctx context.Context, recording *Recording, finish func(Ending)) {
+	c := v.C
+	if !v.Current() {
+		finish(Ending{Verdict: middleware.NotStarted})
+		return
+	}
+	v.Note(middleware.Ran)
+	request, writer := c.Request, c.Writer
+	held := &holdback{layer: layer{writer}, bodiless: request.Method == http.MethodHead}
+	inner := request.WithContext(ctx)
+	var recorded *recorder
+	if c.Request, c.Writer = inner, held; recording != nil {
+		recorded = newRecorder(ctx, held, *recording)
+		c.Writer = recorded
+	}
+
+	ending := Ending{Failure: "the handler panicked"}
+	defer func() {
+		if v.Current() {
+			inner = c.Request
+			c.Request, c.Writer = request, writer
+		}
+		request.Body = inner.Body
+		copyForm(request, inner)
+		finish(ending)
+		held.release()
+	}()
+	if c.IsAborted() { // outer middleware gave up while we claimed
+		ending.Verdict = middleware.NotStarted
+		return
+	}
+	before := marksOf(c)
+	c.Next()
+	switch {
+	case recorded == nil:
+	case v.Current():
+		ending = v.judge(c, recorded, before)
+	default:
+		ending.Failure = "outer middleware returned while the handler ran"
+	}
+}
+
+// copyForm hands back a form that was parsed on a copy of the request. The body is
+// gone, and net/http removes an upload's files only through the request it made.
+func copyForm(to, from *http.Request) {
+	if from.PostForm != nil {
+		to.Form, to.PostForm, to.MultipartForm = from.Form, from.PostForm, from.MultipartForm
+	}
+}
+
+// marks are the traces that a handler leaves for outer middleware to answer from.
+type marks struct{ errors, keys int }
+
+func marksOf(c *gin.Context) marks { return marks{errors: len(c.Errors), keys: len(c.Keys)} }
+
+func (v *Visit) judge(c *gin.Context, recorded *recorder, before marks) Ending {
+	if v.AllowRetry || v.outcome.Action == middleware.Refused {
+		return Ending{Verdict: middleware.NotStarted}
+	}
+	answer, stated, sent := recorded.result(c.Request.Method)
+	if answer.flaw != "" {
+		return Ending{Failure: answer.flaw}
+	}
+	// A handler that sent nothing looks like an empty 200, whatever the client gets.
+	failed := !sent && len(c.Errors) > before.errors
+	delegated := !sent && !stated && (len(c.Keys) > before.keys || c.IsAborted())
+	answer.Unseen = answer.Unseen || failed || delegated
+
+	ending := Ending{Answer: &answer, Verdict: v.verdictOn(c, &answer, recorded.MaxBody)}
+	if failed && ending.Verdict == middleware.Done {
+		ending.Verdict = middleware.InDoubt
+	}
+	switch {
+	case ending.Verdict != middleware.InDoubt:
+	case failed:
+		ending.Failure = "the handler left an error to outer middleware"
+	default:
+		ending.Failure = "the handler answered " + strconv.Itoa(answer.Status)
+	}
+	return ending
+}
+
+func (v *Visit) verdictOn(c *gin.Context, answer *Answer, limit int) middleware.Verdict {
+	if v.guard.verdict == nil {
+		return middleware.ByStatus(answer.Status)
+	}
+	body, whole := answer.plainBody(limit)
+	switch verdict := v.guard.verdict(c, answer.Status, body); {
+	case verdict == middleware.Done:
+		return verdict
+	case whole && (verdict == middleware.Rejected || verdict == middleware.NotStarted):
+		return verdict // half a body is no ground for running again
+	}
+	return middleware.InDoubt
+}

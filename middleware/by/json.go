@@ -1,0 +1,233 @@
+package by
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ginonce/ginonce/internal/keys"
+	"github.com/ginonce/ginonce/internal/refusal"
+)
+
+const (
+	every = "*"
+	// maxDepth is where jsontext stops, as Gin's decoder does.
+	maxDepth = 10_000
+)
+
+// JSON reads a field of a JSON body by its dotted path, such as "order.id" or
+// "items.0.sku". A * stands for every element of an array and gives up to 1,000
+// values, which only dedup takes.
+//
+// Like Gin's binding, it ignores the Content-Type and the case of names. 42, 42.0
+// and "42" are one value, and no number is rounded. An object or array goes by its
+// meaning, as in [Body].
+func JSON(path string) Key {
+	steps := strings.Split(path, ".")
+	if slices.Contains(steps, "") {
+		return Key(keys.Flawed("by.JSON(%q): the path has an empty step", path))
+	}
+	subject := describe("JSON field", path)
+	return Key(keys.NewList(subject, slices.Contains(steps, every), func(r *keys.Request) ([]string, error) {
+		body, err := r.Body()
+		if err != nil {
+			return nil, err
+		}
+		values, err := find(body, steps, subject)
+		if syntax, ok := errors.AsType[syntaxError](err); ok {
+			return nil, refusal.Invalid(subject, syntax.Error()+hint(r))
+		}
+		if err != nil || len(values) != 1 || !bindsAsForm(r) {
+			return values, err
+		}
+		// ShouldBind would take this request for a form, and must find no other value.
+		form, err := parseForm(r)
+		if form == nil {
+			return nil, err
+		}
+		name := steps[len(steps)-1]
+		_, err = agreed(subject, slices.Concat(values, form.PostForm[name], r.HTTP.URL.Query()[name]))
+		return values, err
+	}))
+}
+
+// hint repeats the headers that most often explain why a body is not JSON.
+func hint(r *keys.Request) string {
+	var text string
+	for _, name := range []string{"Content-Type", "Content-Encoding"} {
+		if value := r.C.GetHeader(name); value != "" && value != "application/json" {
+			text += fmt.Sprintf(" (%s is %.80q)", name, value)
+		}
+	}
+	return text
+}
+
+// syntaxError says why a body is not JSON.
+type syntaxError struct {
+	cause   string
+	tooDeep bool
+}
+
+func (e syntaxError) Error() string { return e.cause }
+
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+
+// scan has read consume the one JSON value in body. It is as lenient as Gin's decoder.
+func scan(body []byte, read func(*jsontext.Decoder) error) error {
+	d, _ := decoders.Get().(*jsontext.Decoder)
+	d.Reset(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	defer func() {
+		d.Reset(bytes.NewBuffer(nil)) // lets go of body
+		decoders.Put(d)
+	}()
+	err := read(d)
+	if err == nil {
+		if len(bytes.Trim(body[d.InputOffset():], " \t\r\n")) > 0 {
+			return syntaxError{cause: fmt.Sprintf("the body goes on after its JSON value, at byte %d", d.InputOffset())}
+		}
+		return nil
+	}
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
+	case !ok:
+		return err
+	case d.StackDepth() >= maxDepth:
+		return syntaxError{cause: fmt.Sprintf("the body is nested more than %d deep", maxDepth), tooDeep: true}
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return syntaxError{cause: "the body's JSON is cut short"}
+	}
+	return syntaxError{cause: fmt.Sprintf("the body is not JSON in UTF-8: %v at byte %d", syntax.Err, syntax.ByteOffset)}
+}
+
+// finder collects the values at a path. It reads to the end, because a later member may contradict an earlier one.
+type finder struct {
+	*jsontext.Decoder
+	subject string
+	values  []string
+	name    []byte
+}
+
+func find(body []byte, steps []string, subject string) ([]string, error) {
+	if len(bytes.TrimSpace(body)) == 0 {
+		return nil, nil
+	}
+	f := finder{subject: subject}
+	err := scan(body, func(d *jsontext.Decoder) error {
+		f.Decoder = d
+		return f.walk(steps)
+	})
+	return f.values, err
+}
+
+func (f *finder) walk(steps []string) error {
+	switch kind := f.PeekKind(); {
+	case len(steps) == 0:
+		value, err := f.leaf()
+		if err != nil {
+			return err
+		}
+		return f.add(value)
+	case kind == '{':
+		return f.walkObject(steps)
+	case kind == '[':
+		return f.walkArray(steps)
+	}
+	if err := f.SkipValue(); err != nil {
+		return err
+	}
+	return f.add("")
+}
+
+// add takes a value, or "" for one that is missing.
+func (f *finder) add(value string) error {
+	if f.values = append(f.values, value); len(f.values) > keys.MaxValues {
+		return keys.TooMany(f.subject)
+	}
+	return nil
+}
+
+func (f *finder) walkObject(steps []string) error {
+	found := false
+	err := eachItem(f.Decoder, func() error {
+		quoted, err := f.ReadValue()
+		if err != nil {
+			return err
+		}
+		f.name, _ = jsontext.AppendUnquote(f.name[:0], quoted) // mangles bad UTF-8 as Gin does
+		if steps[0] == every || !strings.EqualFold(string(f.name), steps[0]) {
+			return f.SkipValue()
+		}
+		if found {
+			return refusal.Invalid(f.subject, fmt.Sprintf("it is ambiguous, since an object has %q more than once, whatever the case", steps[0]))
+		}
+		found = true
+		return f.walk(steps[1:])
+	})
+	if err != nil || found {
+		return err
+	}
+	return f.add("")
+}
+
+func (f *finder) walkArray(steps []string) error {
+	wanted, err := strconv.Atoi(steps[0])
+	if err != nil {
+		wanted = -1
+	}
+	index := -1
+	err = eachItem(f.Decoder, func() error {
+		if index++; steps[0] == every || index == wanted {
+			return f.walk(steps[1:])
+		}
+		return f.SkipValue()
+	})
+	if err != nil || steps[0] == every || 0 <= wanted && wanted <= index {
+		return err
+	}
+	return f.add("")
+}
+
+func (f *finder) leaf() (string, error) {
+	if kind := f.PeekKind(); kind == '{' || kind == '[' {
+		c := canonical{Decoder: f.Decoder}
+		if err := c.value(); err != nil || len(c.out) == len("{}") {
+			return "", err
+		}
+		return digestOf("json", c.out), nil
+	}
+	raw, err := f.ReadValue()
+	switch {
+	case err != nil, raw.Kind() == 'n':
+		return "", err
+	case raw.Kind() == '0':
+		return plainNumber(string(raw)), nil
+	case raw.Kind() != '"':
+		return string(raw), nil
+	}
+	text, err := jsontext.AppendUnquote(f.name[:0], raw)
+	if err != nil {
+		return "", refusal.Invalid(f.subject, "it is not valid UTF-8, so different values would be taken for one")
+	}
+	return string(text), nil
+}
+
+// eachItem calls item until the object or array that starts at d has ended.
+func eachItem(d *jsontext.Decoder, item func() error) error {
+	if _, err := d.ReadToken(); err != nil {
+		return err
+	}
+	for kind := d.PeekKind(); kind != '}' && kind != ']'; kind = d.PeekKind() {
+		if err := item(); err != nil {
+			return err
+		}
+	}
+	_, err := d.ReadToken()
+	return err
+}

@@ -1,0 +1,150 @@
+package by
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"maps"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/gin-gonic/gin/binding"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/keys"
+	"github.com/ginonce/ginonce/internal/refusal"
+)
+
+const bodySubject = "the body"
+
+// Body reads the whole body by its meaning. JSON's member order, spacing and
+// escapes do not count, nor do a form's encoding, boundary and order of names.
+// Anything else is compared as bytes.
+func Body() Key { return Key(keys.New(bodySubject, bodyDigest)) }
+
+// Request reads the path, the query and the body, which may be empty. The order of
+// query names does not count, and the body goes as in [Body].
+func Request() Key {
+	return Key(keys.New("the request", func(r *keys.Request) (string, error) {
+		body, err := bodyDigest(r)
+		target := r.HTTP.URL
+		return digest.Hex(plainPath(target), plainQuery(target), body), err
+	}))
+}
+
+// plainPath spells escapes one way, and keeps an escaped slash apart from a real one.
+func plainPath(target *url.URL) string {
+	if !strings.Contains(target.EscapedPath(), "%") {
+		return target.Path
+	}
+	segments := strings.Split(target.EscapedPath(), "/")
+	for i, segment := range segments {
+		plain, _ := url.PathUnescape(segment) // EscapedPath is always valid
+		segments[i] = pathEscaper.Replace(plain)
+	}
+	return strings.Join(segments, "/")
+}
+
+var pathEscaper = strings.NewReplacer("%", "%25", "/", "%2F")
+
+func plainQuery(target *url.URL) string {
+	if target.RawQuery == "" {
+		return ""
+	}
+	query, err := url.ParseQuery(target.RawQuery)
+	if err != nil {
+		return target.RawQuery
+	}
+	return query.Encode()
+}
+
+// bodyDigest returns "" for an empty body.
+func bodyDigest(r *keys.Request) (string, error) {
+	request := r.HTTP
+	if formWasParsed(request) {
+		return formDigest(request)
+	}
+	body, err := r.Body()
+	if err != nil || len(body) == 0 {
+		return "", err
+	}
+	if sum, err := jsonDigest(body); sum != "" || err != nil {
+		return sum, err
+	}
+	if formType(request) == "" {
+		return digestOf("bytes", body), nil
+	}
+	form, err := parseForm(r)
+	switch {
+	case err == nil:
+		return formDigest(form)
+	case formType(request) == binding.MIMEMultipartPOSTForm:
+		return "", refusal.Invalid(bodySubject, "the form is malformed: "+err.Error())
+	}
+	return digestOf("bytes", body), nil
+}
+
+// jsonDigest returns "" unless body is a JSON object or array. Like Gin's JSON
+// binding, it does not ask the Content-Type.
+func jsonDigest(body []byte) (string, error) {
+	if start := bytes.TrimLeft(body, " \t\r\n"); len(start) == 0 || start[0] != '{' && start[0] != '[' {
+		return "", nil
+	}
+	c := canonical{out: make([]byte, 0, len(body)+32)}
+	err := scan(body, func(d *jsontext.Decoder) error {
+		c.Decoder = d
+		return c.value()
+	})
+	if err == nil {
+		return digestOf("json", c.out), nil
+	}
+	if syntax, _ := errors.AsType[syntaxError](err); syntax.tooDeep {
+		return "", refusal.Invalid(bodySubject, syntax.cause)
+	}
+	return "", nil
+}
+
+func formDigest(form *http.Request) (string, error) {
+	var files map[string][]*multipart.FileHeader
+	if form.MultipartForm != nil {
+		files = form.MultipartForm.File
+	}
+	if len(form.PostForm) == 0 && len(files) == 0 {
+		return "", nil
+	}
+	out := digest.Append(nil, form.PostForm.Encode())
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		for _, file := range files[name] {
+			sum, err := fileDigest(file)
+			if err != nil {
+				return "", err
+			}
+			for _, part := range []string{name, file.Filename, file.Header.Get("Content-Type"), sum} {
+				out = digest.Append(out, part)
+			}
+		}
+	}
+	return digestOf("form", out), nil
+}
+
+func fileDigest(header *multipart.FileHeader) (string, error) {
+	file, err := header.Open()
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+func digestOf(kind string, data []byte) string {
+	sum := sha256.Sum256(data)
+	return kind + ":" + hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,83 @@
+package dedup
+
+import (
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/guard"
+	"github.com/ginonce/ginonce/internal/keys"
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/wait"
+	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/redis"
+)
+
+// Option configures a guard.
+type Option func(*settings)
+
+type settings struct {
+	guard.Guard
+	key                            keys.Key
+	lease, wait, maxHold, cooldown time.Duration
+	maxWaiters                     int
+	failOpen                       bool
+}
+
+// WithCooldown goes on refusing duplicates for d after a [middleware.Done] answer.
+func WithCooldown(d time.Duration) Option { return func(s *settings) { s.cooldown = d } }
+
+// FailOpen runs the handler unguarded when Redis is away, instead of answering 503.
+// Duplicates then run too.
+func FailOpen() Option { return func(s *settings) { s.failOpen = true } }
+
+// WithMaxHold takes the lock from a handler that runs for longer than d, and
+// cancels its context. By default there is no limit.
+func WithMaxHold(d time.Duration) Option { return func(s *settings) { s.maxHold = d } }
+
+// WithMaxWaiters sets how many requests may wait for one key in this process;
+// further ones get 409 at once. The default is 10,000.
+func WithMaxWaiters(n int) Option { return func(s *settings) { s.maxWaiters = n } }
+
+// WithLease sets how soon a dead server's lock is free. The default is 10 seconds.
+// The lease is renewed while the handler runs.
+func WithLease(d time.Duration) Option { return func(s *settings) { s.lease = d } }
+
+// WithWait has a duplicate wait its turn for up to d, and then run.
+func WithWait(d time.Duration) Option { return func(s *settings) { s.wait = d } }
+
+// WithScope names the keys' namespace, which routes may share. The default is the
+// method and the route's path.
+func WithScope(name string) Option { return func(s *settings) { s.SetScope(name) } }
+
+// WithMaxBody sets the size above which a body that the key needs gets 413. The
+// default is 10 MiB.
+func WithMaxBody(n int64) Option { return func(s *settings) { s.SetMaxBody(n) } }
+
+// WithVerdict judges answers for [WithCooldown], in place of [middleware.ByStatus].
+// It sees up to 1 MiB of the body.
+func WithVerdict(fn func(c *gin.Context, status int, body []byte) middleware.Verdict) Option {
+	return func(s *settings) { s.SetVerdict(fn) }
+}
+
+// WithErrorHandler writes refusals in the application's own form.
+func WithErrorHandler(fn func(*gin.Context, *middleware.Problem)) Option {
+	return func(s *settings) { s.SetErrorHandler(fn) }
+}
+
+// WithSkip lets a request through unguarded if fn says so.
+func WithSkip(fn func(*gin.Context) bool) Option { return func(s *settings) { s.SetSkip(fn) } }
+
+func configure(store *redis.Store, key by.Key, opts []Option) *settings {
+	s := &settings{Guard: guard.New((*engine.Store)(store), engine.KindDedup), lease: lease.Default, maxWaiters: wait.DefaultMax}
+	s.key = s.Key("key", keys.Key(key), true)
+	for _, opt := range opts {
+		opt(s)
+	}
+	s.Must(lease.CheckTerms(s.lease, s.maxHold, s.maxWaiters))
+	s.Require(s.wait >= 0, "WithWait: the duration is negative")
+	s.Require(s.cooldown >= 0, "WithCooldown: the duration is negative")
+	return s
+}

@@ -1,0 +1,57 @@
+package idempotency
+
+import (
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ginonce/ginonce/internal/refusal"
+)
+
+const (
+	keyHeader    = "Idempotency-Key"
+	keySubject   = `the header "` + keyHeader + `"`
+	maxKeyLength = 255
+)
+
+// headerKey reads the key quoted, as the draft has it, or bare, as most clients send it.
+func headerKey(header http.Header) (string, error) {
+	var key string
+	for i, line := range header[keyHeader] {
+		value, ok := unquote(strings.Trim(line, " \t"))
+		if !ok {
+			return "", refusal.Invalid(keySubject, `its quotes are malformed: send "key" or key, and escape only " and \`)
+		}
+		if i > 0 && value != key {
+			return "", refusal.Invalid(keySubject, "it is ambiguous, being given more than once with different values")
+		}
+		key = value
+	}
+	switch {
+	case key == "":
+		return "", refusal.Missing(keySubject)
+	case utf8.RuneCountInString(key) > maxKeyLength:
+		return "", refusal.Invalid(keySubject, "it is longer than 255 characters")
+	}
+	return key, nil
+}
+
+// unquote undoes the quoting of an RFC 9651 string, if text has it.
+func unquote(text string) (string, bool) {
+	if !strings.HasPrefix(text, `"`) {
+		return text, true
+	}
+	var plain strings.Builder
+	for i := 1; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			return plain.String(), i == len(text)-1
+		case '\\':
+			if i++; i == len(text) || text[i] != '"' && text[i] != '\\' {
+				return "", false
+			}
+		}
+		plain.WriteByte(text[i])
+	}
+	return "", false
+}

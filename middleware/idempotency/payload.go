@@ -1,0 +1,82 @@
+package idempotency
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/ginonce/ginonce/internal/guard"
+)
+
+// A record's payload is one of these two, or a status, header lines, an empty line
+// and a body. docs/format.md is the reference.
+const (
+	noAnswer = ""
+	notKept  = "-"
+)
+
+const replayedHeader = "Idempotent-Replayed"
+
+// unstored are the headers that belong to one client, one connection or one sending.
+var unstored = []string{
+	"Set-Cookie", "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
+	"Te", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length", replayedHeader,
+}
+
+// lineBreaks are sent as spaces by net/http too.
+var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
+
+func encode(answer *guard.Answer) string {
+	switch {
+	case answer == nil:
+		return noAnswer
+	case answer.Unseen, answer.Truncated:
+		return notKept
+	}
+	var hopByHop []string
+	for _, line := range answer.Header {
+		if strings.EqualFold(line.Name, "Connection") {
+			hopByHop = append(hopByHop, line.Value)
+		}
+	}
+	var b strings.Builder
+	b.Grow(len(answer.Body) + 64*len(answer.Header) + 8)
+	b.WriteString(strconv.Itoa(answer.Status))
+	for _, line := range answer.Header {
+		if slices.Contains(unstored, http.CanonicalHeaderKey(line.Name)) || !httpguts.ValidHeaderFieldName(line.Name) ||
+			httpguts.HeaderValuesContainsToken(hopByHop, line.Name) {
+			continue
+		}
+		if b.WriteByte('\n'); line.Added {
+			b.WriteByte(' ')
+		}
+		b.WriteString(line.Name)
+		b.WriteByte(':')
+		b.WriteString(lineBreaks.Replace(line.Value))
+	}
+	b.WriteString("\n\n")
+	b.Write(answer.Body)
+	return b.String()
+}
+
+func decode(payload string) (answer *guard.Answer, ok bool) {
+	head, body, ok := strings.Cut(payload, "\n\n")
+	lines := strings.Split(head, "\n")
+	status, err := strconv.Atoi(lines[0])
+	if !ok || err != nil || status < 100 || status > 999 {
+		return nil, false
+	}
+	answer = &guard.Answer{Status: status, Body: []byte(body)}
+	for _, line := range lines[1:] {
+		line, added := strings.CutPrefix(line, " ")
+		name, value, ok := strings.Cut(line, ":")
+		if !ok {
+			return nil, false
+		}
+		answer.Header = append(answer.Header, guard.HeaderLine{Name: name, Value: value, Added: added})
+	}
+	return answer, true
+}

@@ -12,6 +12,7 @@ import (
 )
 
 // RESP3 makes go-redis look for push messages around every call, which costs system calls.
+// Our clients also skip CLIENT SETINFO, which no ACL rule can allow on every version.
 const resp2 = 2
 
 var errSecretURL = errors.New("redis: invalid URL (details withheld, as it holds a password): " +
@@ -63,7 +64,7 @@ func newClient(rawURL string, cluster bool) (goredis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.ContextTimeoutEnabled, options.Protocol = true, cmp.Or(options.Protocol, resp2)
+	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
 	return goredis.NewClient(options), nil
 }
 
@@ -78,7 +79,7 @@ func newSentinelClient(rawURL string) (goredis.UniversalClient, error) {
 	if options.TLSConfig != nil {
 		options.TLSConfig.ServerName = "" // each server shows its own name, not the first Sentinel's
 	}
-	options.ContextTimeoutEnabled, options.Protocol = true, cmp.Or(options.Protocol, resp2)
+	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
 	return goredis.NewFailoverClient(options), nil
 }
 
@@ -87,6 +88,6 @@ func newClusterClient(rawURL string) (goredis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.ContextTimeoutEnabled, options.Protocol = true, cmp.Or(options.Protocol, resp2)
+	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
 	return goredis.NewClusterClient(options), nil
 }

@@ -42,7 +42,6 @@ func (v *Visit) Serve(ctx context.Context, recording *Recording, finish func(End
 			inner = c.Request
 			c.Request, c.Writer = request, writer
 		}
-		request.Body = inner.Body
 		copyForm(request, inner)
 		finish(ending)
 		held.release()

@@ -24,8 +24,9 @@ const (
 
 	// maxHead bounds the first line, and is what replace.lua reads.
 	maxHead    = 256
-	maxHost    = 63
+	maxHost    = 48
 	maxFailure = 1024
+	maxCount   = 1 << 43 // as milliseconds, it fits a time.Duration
 )
 
 var (
@@ -143,7 +144,7 @@ func decode(value string, ttl time.Duration) (*Record, error) {
 	var numbers [4]int64
 	for i := range numbers {
 		n, err := strconv.ParseInt(fields[4+i], 10, 64)
-		if err != nil || n < 0 {
+		if err != nil || n < 0 || n > maxCount {
 			return nil, fmt.Errorf("%w: field %d is no count", ErrCorrupt, 5+i)
 		}
 		numbers[i] = n

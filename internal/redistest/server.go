@@ -4,12 +4,14 @@ package redistest
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,6 +41,7 @@ type Server struct {
 	Client *goredis.Client
 
 	t       T
+	tls     *tls.Config // nil without TLS
 	dir     string
 	args    []string
 	process *exec.Cmd
@@ -66,13 +69,15 @@ func start(t T, flags, config []string) *Server {
 		s.Addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(s.Port))
 		file := filepath.Join(s.dir, "redis.conf")
 		s.args = append([]string{binary, file}, flags...)
-		lines := append([]string{
-			"bind 127.0.0.1", fmt.Sprint("port ", s.Port), `save ""`, "dir " + strconv.Quote(s.dir), "logfile redis.log",
-		}, config...)
+		lines := []string{"bind 127.0.0.1", fmt.Sprint("port ", s.Port), `save ""`, "dir " + strconv.Quote(s.dir), "logfile redis.log"}
+		if slices.Contains(config, TLS) {
+			lines = append(lines, s.useTLS(slices.Contains(config, clusterEnabled))...)
+		}
+		lines = append(lines, config...)
 		if err = os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
 			break
 		}
-		s.Client = goredis.NewClient(&goredis.Options{Addr: s.Addr, Protocol: 2, MaxRetries: -1, DialerRetries: 1, ReadTimeout: Patience})
+		s.Client = s.newClient()
 		t.Cleanup(func() {
 			s.Kill()
 			_ = s.Client.Close()
@@ -101,6 +106,10 @@ func isFree(port int) bool {
 	return err == nil && listener.Close() == nil
 }
 
+func (s *Server) newClient() *goredis.Client {
+	return goredis.NewClient(&goredis.Options{Addr: s.Addr, TLSConfig: s.tls, Protocol: 2, MaxRetries: -1, DialerRetries: 1, PoolSize: 1000})
+}
+
 func (s *Server) launch() error {
 	process, exited := exec.Command(s.args[0], s.args[1:]...), make(chan struct{})
 	if err := process.Start(); err != nil {
@@ -126,7 +135,7 @@ func (s *Server) launch() error {
 }
 
 func (s *Server) ready() bool {
-	probe := goredis.NewClient(&goredis.Options{Addr: s.Addr, Protocol: 2, MaxRetries: -1, DialerRetries: 1})
+	probe := s.newClient()
 	defer func() { _ = probe.Close() }()
 	info, err := probe.Info(context.Background()).Result()
 	return err == nil && strings.Contains(info, fmt.Sprintf("process_id:%d\r", s.process.Process.Pid)) &&
@@ -134,7 +143,12 @@ func (s *Server) ready() bool {
 }
 
 // URL is the server's address for redis.Open.
-func (s *Server) URL() string { return "redis://" + s.Addr }
+func (s *Server) URL() string {
+	if s.tls != nil {
+		return "rediss://" + s.Addr
+	}
+	return "redis://" + s.Addr
+}
 
 // Do runs a command that must succeed.
 func (s *Server) Do(args ...any) any {

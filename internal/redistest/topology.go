@@ -8,14 +8,16 @@ import (
 	"strings"
 )
 
-// QuickSync is configuration that spares a test Redis's wait for further replicas.
-var QuickSync = []string{"repl-diskless-sync no"}
+const clusterEnabled = "cluster-enabled yes"
+
+// quickSync spares a test Redis's wait for further replicas.
+var quickSync = []string{"repl-diskless-sync no"}
 
 // StartReplica runs a replica of the primary at addr, and waits until it is in step.
 func StartReplica(t T, primary *Server, addr string, config ...string) *Server {
 	t.Helper()
 	primary.Do("config", "set", "repl-diskless-sync", "no")
-	replica := Start(t, slices.Concat(QuickSync, config, []string{"replicaof " + strings.Replace(addr, ":", " ", 1)})...)
+	replica := Start(t, slices.Concat(quickSync, config, []string{"replicaof " + strings.Replace(addr, ":", " ", 1)})...)
 	AwaitSync(t, primary, replica)
 	return replica
 }
@@ -41,13 +43,17 @@ type Sentinel struct {
 // StartSentinel runs a Sentinel deployment that fails over within about two seconds.
 func StartSentinel(t T, config ...string) *Sentinel {
 	t.Helper()
-	primary := Start(t, slices.Concat(QuickSync, config)...)
+	primary := Start(t, slices.Concat(quickSync, config)...)
 	d := &Sentinel{Servers: []*Server{primary, StartReplica(t, primary, primary.Addr, config...)}}
+	watch := []string{
+		fmt.Sprintf("sentinel monitor main 127.0.0.1 %d 2", primary.Port),
+		"sentinel down-after-milliseconds main 1000", "sentinel failover-timeout main 2000",
+	}
+	if slices.Contains(config, TLS) {
+		watch = append(watch, TLS)
+	}
 	for range 3 {
-		d.Sentinels = append(d.Sentinels, start(t, []string{"--sentinel"}, []string{
-			fmt.Sprintf("sentinel monitor main 127.0.0.1 %d 2", primary.Port),
-			"sentinel down-after-milliseconds main 1000", "sentinel failover-timeout main 2000",
-		}))
+		d.Sentinels = append(d.Sentinels, start(t, []string{"--sentinel"}, watch))
 	}
 	for _, sentinel := range d.Sentinels {
 		Await(t, "the Sentinels know the deployment", func() bool {
@@ -75,8 +81,8 @@ type Cluster struct {
 // StartCluster runs a Cluster that fails over within about three seconds.
 func StartCluster(t T, withReplicas bool, config ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, config: slices.Concat(QuickSync, config, []string{
-		"cluster-enabled yes", "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
+	c := &Cluster{t: t, config: slices.Concat(quickSync, config, []string{
+		clusterEnabled, "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
 		"repl-ping-replica-period 1",
 	})}
 	for i := range 3 {

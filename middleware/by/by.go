@@ -69,11 +69,13 @@ func render(v reflect.Value) (string, error) {
 	case v.CanFloat():
 		return strconv.FormatFloat(v.Float(), 'f', -1, v.Type().Bits()), nil
 	}
+	if v.Kind() == reflect.Pointer {
+		if text, err := render(v.Elem()); err == nil {
+			return text, nil
+		}
+	}
 	if stringer, ok := reflect.TypeAssert[fmt.Stringer](v); ok {
 		return stringer.String(), nil
-	}
-	if v.Kind() == reflect.Pointer {
-		return render(v.Elem())
 	}
 	return "", fmt.Errorf("want a string, a number or a fmt.Stringer, got %v", v.Type())
 }

@@ -91,6 +91,9 @@ func (c *canonical) member() error {
 	m.name, m.value = len(c.out)-size, len(c.out)
 	err = c.value()
 	m.end = len(c.out)
+	if len(c.members) == cap(c.members) {
+		c.members = slices.Grow(c.members, len(c.members)+8) // append's small steps would cost a wide object dear
+	}
 	c.members = append(c.members, m)
 	return err
 }

@@ -1,0 +1,124 @@
+package once_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+func TestAnOperatorSettlesDoubt(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		ctx, store := t.Context(), r.Store.Store
+		_, err := once.Inspect(ctx, store, "k")
+		require.ErrorIs(t, err, once.ErrNotFound)
+		require.ErrorIs(t, once.Settle(ctx, store, "k", "x"), once.ErrNotFound)
+		require.NoError(t, once.Forget(ctx, store, "k"))
+
+		for range 2 {
+			_, _ = do(t, r.Store, fails(errDeclined), once.RerunOnFailure(), once.WithFingerprint("input"))
+		}
+		found, err := once.Inspect(ctx, store, "k")
+		require.NoError(t, err)
+		host, _ := os.Hostname()
+		assert.Equal(t, once.Record{
+			Key: "k", State: once.InDoubt, Attempts: 2, Host: host[:min(len(host), 48)], Failure: errDeclined.Error(),
+			Started: found.Started, Age: found.Age, Expires: found.Expires,
+		}, found)
+		assert.WithinDuration(t, time.Now().Add(-found.Age), found.Started, time.Minute)
+		assert.WithinDuration(t, time.Now().Add(30*24*time.Hour), found.Expires, time.Minute)
+
+		require.NoError(t, once.Settle(ctx, store, "k", "by hand"))
+		require.NoError(t, once.Settle(ctx, store, "k", "by hand"))
+		require.ErrorIs(t, once.Settle(ctx, store, "k", "otherwise"), once.ErrSettled)
+		assert.Equal(t, "by hand", outcome(do(t, r.Store, never(t), once.WithFingerprint("input"))))
+
+		require.NoError(t, once.Forget(ctx, store, "k"))
+		assert.Equal(t, "afresh", outcome(do(t, r.Store, returns("afresh"))))
+	})
+}
+
+func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		ctx, store := t.Context(), r.Store.Store
+		gate, done := begin(t, r.Store)
+		found, err := once.Inspect(ctx, store, "k")
+		require.NoError(t, err)
+		assert.Equal(t, once.Running, found.State)
+		require.ErrorIs(t, once.Settle(ctx, store, "k", "x"), once.ErrInProgress)
+		require.ErrorIs(t, once.Forget(ctx, store, "k"), once.ErrInProgress)
+		doubts, err := once.ListInDoubt(ctx, store)
+		require.NoError(t, err)
+		assert.Empty(t, doubts)
+		gate.Open()
+		testkit.Receive(t, done)
+		assert.Equal(t, "late", outcome(do(t, r.Store, never(t))))
+	})
+}
+
+func TestALateOwnerDoesNotOverruleTheOperator(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		gate, done := stall(t, r)
+		doubts, err := once.ListInDoubt(t.Context(), r.Store.Store)
+		require.NoError(t, err)
+		require.Len(t, doubts, 1)
+		assert.Contains(t, doubts[0].Failure, "lease ran out")
+		require.NoError(t, once.Settle(t.Context(), r.Store.Store, doubts[0].Key, "by hand"))
+		gate.Open()
+		testkit.Receive(t, done)
+		assert.Equal(t, "by hand", outcome(do(t, r.Store, never(t))))
+	})
+}
+
+func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		ctx, store := t.Context(), r.Store.Store
+		_, _ = do(t, r.Store, returns("first"))
+		sound := r.Get(recordKey)
+		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "2" + sound[1:]} {
+			r.Client.Set(ctx, recordKey, damaged, time.Hour)
+			assert.Contains(t, outcome(do(t, r.Store, never(t), once.RerunOnFailure())), "unreadable")
+			doubts, err := once.ListInDoubt(ctx, store)
+			require.NoError(t, err)
+			if !strings.HasPrefix(damaged, sound[:27]) { // the list reads no further than "done"
+				assert.Equal(t, []once.Record{{Key: "k", State: once.Unreadable}}, doubts, damaged)
+			}
+			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '2' {
+				require.ErrorContains(t, err, "unknown format version")
+			} else {
+				require.NoError(t, err)
+				assert.Empty(t, r.Keys())
+			}
+		}
+		r.Client.Del(ctx, recordKey)
+		r.Client.HSet(ctx, recordKey, "not", "a string")
+		assert.Contains(t, outcome(do(t, r.Store, never(t))), "unreadable")
+	})
+}
+
+func TestListInDoubtOnCluster(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, false)
+	store, neighbour := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:")), testkit.Open(t, cluster.URL(), redis.WithPrefix("a*:"))
+	_, _ = do(t, neighbour, fails(errDeclined))
+	testkit.Crowd(4000, func(i int) string {
+		if i%100 == 0 {
+			return outcome(once.Do(t.Context(), store.Store, fmt.Sprint(i), fails(errDeclined)))
+		}
+		return outcome(once.Do(t.Context(), store.Store, fmt.Sprint(i), returns("done")))
+	})
+	doubts, err := once.ListInDoubt(t.Context(), store.Store)
+	require.NoError(t, err)
+	assert.Len(t, doubts, 40)
+	assert.True(t, slices.IsSortedFunc(doubts, func(a, b once.Record) int { return a.Started.Compare(b.Started) }))
+}

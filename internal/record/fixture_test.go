@@ -1,0 +1,96 @@
+package record_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/dedup"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/redis"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+// entry is what a release stored, the call that leads to it, and what that call must get.
+// The fixtures are frozen: a change that breaks one breaks users' data.
+type entry struct {
+	About string `json:"about"`
+	Key   string `json:"key"`
+	Value string `json:"value"`
+	TTL   int64  `json:"ttl_ms"`
+
+	Job         string `json:"job,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+
+	Target string   `json:"target,omitempty"`
+	Header []string `json:"header,omitempty"`
+	Body   string   `json:"body,omitempty"`
+
+	Want string `json:"want"`
+}
+
+// application is the program whose data the fixtures are.
+func application(store *redis.Store, handler gin.HandlerFunc) http.Handler {
+	router, user := gin.New(), by.Header("X-User")
+	router.Use(gin.RecoveryWithWriter(nil), func(c *gin.Context) { c.Header("Vary", "Outer") })
+	router.POST("/transfers/:account", idempotency.New(store, user), handler)
+	router.POST("/payments", idempotency.New(store, user, idempotency.WithScope("payments"),
+		idempotency.WithKey(by.JSON("shop"), by.JSON("order.id")), idempotency.WithFingerprint(by.JSON("amount"), by.JSON("order")),
+		idempotency.WithRecover(func(c *gin.Context) { c.String(http.StatusOK, idempotency.ProviderKey(c)) })), handler)
+	router.POST("/hooks", idempotency.Webhook(store, by.Form("event")), handler)
+	router.POST("/emails", dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Hour)), handler)
+	return router
+}
+
+func (e entry) call(t *testing.T, store *redis.Store, site testkit.Site, job func(context.Context) (map[string]int64, error)) string {
+	if e.Job != "" {
+		var opts []once.Option
+		if e.Fingerprint != "" {
+			opts = append(opts, once.WithFingerprint(e.Fingerprint))
+		}
+		result, err := once.Do(t.Context(), store, e.Job, job, opts...)
+		switch {
+		case errors.Is(err, once.ErrInProgress):
+			return "in progress"
+		case errors.Is(err, once.ErrOutcomeUnknown):
+			found, err := once.Inspect(t.Context(), store, e.Job)
+			return fmt.Sprint("unknown after ", found.Attempts, " on ", found.Host, ": ", found.Failure, err)
+		}
+		return fmt.Sprint(result, err)
+	}
+	answer := site.Post(e.Target, e.Body, append([]string{"X-User", "ann"}, e.Header...)...)
+	if code := answer.Problem().Code; code != "" {
+		return fmt.Sprint(answer.Status, " ", code)
+	}
+	return fmt.Sprint(answer.Status, " ", answer.Header["Location"], answer.Header["Vary"], " ", answer.Body)
+}
+
+func TestVersion1StillOpens(t *testing.T) {
+	data, err := os.ReadFile("testdata/v1.json")
+	require.NoError(t, err)
+	var entries []entry
+	require.NoError(t, json.Unmarshal(data, &entries))
+	require.NotEmpty(t, entries)
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		site := testkit.Serve(t, application(r.Store.Store, func(c *gin.Context) { c.String(http.StatusTeapot, "it ran") }))
+		for _, e := range entries {
+			r.Client.FlushAll(t.Context())
+			r.Client.Set(t.Context(), e.Key, e.Value, time.Duration(e.TTL)*time.Millisecond)
+			got := e.call(t, r.Store.Store, site, func(context.Context) (map[string]int64, error) { return nil, once.Retryable(errors.New("it ran")) })
+			assert.Equal(t, e.Want, got, e.About)
+		}
+	})
+}

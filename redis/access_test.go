@@ -1,0 +1,126 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+// documentedUser returns the ACL rule of docs/redis.md as a line of configuration.
+func documentedUser(t *testing.T) string {
+	manual, err := os.ReadFile("../docs/redis.md")
+	require.NoError(t, err)
+	rule := regexp.MustCompile("(?s)ACL SETUSER (.*?)\n```").FindSubmatch(manual)
+	require.NotNil(t, rule)
+	return "user " + strings.Join(strings.Fields(string(rule[1])), " ")
+}
+
+// useEveryCommand leads the library through all that it ever asks of Redis.
+func useEveryCommand(t *testing.T, url string, servers []*redistest.Server) {
+	ctx := t.Context()
+	store, other := testkit.Open(t, url, redis.WithPrefix("shop:")), testkit.Open(t, url, redis.WithPrefix("shop:"))
+	require.NoError(t, store.Ping(ctx))
+	lease, err := lock.TryAcquire(ctx, store.Store, "k")
+	require.NoError(t, err)
+	_, err = lease.Fence(ctx)
+	require.NoError(t, err)
+	waiter := testkit.Go(func() error {
+		lease, err := lock.Acquire(ctx, other.Store, "k")
+		if err != nil {
+			return err
+		}
+		return lease.ReleaseAfter(time.Minute)
+	})
+	redistest.Await(t, "the waiter listens", func() bool {
+		return slices.ContainsFunc(servers, func(s *redistest.Server) bool { return len(s.Client.PubSubChannels(ctx, "*:k").Val()) > 0 })
+	})
+	require.NoError(t, lease.Release())
+	require.NoError(t, testkit.Receive(t, waiter))
+	require.NoError(t, lock.ForceRelease(ctx, store.Store, "k"))
+
+	for i := range 10 {
+		_, err = once.Do(ctx, store.Store, fmt.Sprint(i), func(context.Context) (int, error) { return 0, errors.New("failed") })
+		require.EqualError(t, err, "failed")
+	}
+	doubts, err := once.ListInDoubt(ctx, store.Store)
+	require.NoError(t, err)
+	assert.Len(t, doubts, 10)
+	require.NoError(t, once.Settle(ctx, store.Store, "0", 7))
+	require.NoError(t, once.Forget(ctx, store.Store, "1"))
+
+	assert.Empty(t, store.Outcomes(redis.KindStore))
+	for _, server := range servers {
+		assert.Empty(t, server.Do("acl", "log"), "Redis denied something")
+		assert.Empty(t, server.Info("commandstats", "cmdstat_keys"))
+	}
+}
+
+func TestEveryFormWithTLSAndTheDocumentedUser(t *testing.T) {
+	t.Parallel()
+	user := documentedUser(t)
+	login := func(url string) string { return strings.Replace(url, "://", "://ginonce:secret@", 1) }
+
+	t.Run("single", func(t *testing.T) {
+		server := redistest.Start(t, redistest.TLS, user)
+		useEveryCommand(t, login(server.URL())+"/3?skip_verify=true", []*redistest.Server{server})
+
+		_, err := redis.Open(t.Context(), login(server.URL()))
+		assert.ErrorContains(t, err, "certificate", "verification is on by default")
+	})
+	t.Run("Sentinel", func(t *testing.T) {
+		deployment := redistest.StartSentinel(t, redistest.TLS, user)
+		useEveryCommand(t, deployment.URL()+"&username=ginonce&password=secret&skip_verify=true", deployment.Servers)
+		assert.NotEmpty(t, deployment.Servers[0].Info("commandstats", "cmdstat_wait"))
+	})
+	t.Run("Cluster", func(t *testing.T) {
+		cluster := redistest.StartCluster(t, true, redistest.TLS, user)
+		useEveryCommand(t, login(cluster.URL())+"&skip_verify=true", cluster.Servers)
+	})
+}
+
+func TestAUserWithoutChannelsStillWaits(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, documentedUser(t))
+	server.Do("acl", "setuser", "ginonce", "resetchannels", "-pubsub")
+	url := "redis://ginonce:secret@" + server.Addr
+	store, other := testkit.Open(t, url), testkit.Open(t, url)
+	lease, err := lock.TryAcquire(t.Context(), store.Store, "shop:k", lock.WithLease(time.Hour))
+	require.NoError(t, err)
+	waiter := testkit.Go(func() error {
+		_, err := lock.Acquire(t.Context(), other.Store, "shop:k")
+		return err
+	})
+	redistest.Await(t, "the waiter is denied its channel", func() bool { return fmt.Sprint(server.Do("acl", "log")) != "[]" })
+	require.NoError(t, lease.Release())
+	assert.NoError(t, testkit.Receive(t, waiter))
+}
+
+func TestOneCallsErrorIsNotItsNeighbours(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, documentedUser(t))
+	store := testkit.Open(t, "redis://ginonce:secret@"+server.Addr, redis.WithTimeout(time.Second))
+	for i, err := range testkit.Crowd(300, func(i int) error {
+		return cycle(t.Context(), store.Store, fmt.Sprint([]string{"shop:", "forbidden:"}[i%2], i))
+	}) {
+		if i%2 == 0 {
+			assert.NoError(t, err)
+		} else {
+			assert.ErrorContains(t, err, "NOPERM")
+		}
+	}
+}

@@ -32,7 +32,8 @@ func Acquire(ctx context.Context, store *redis.Store, key string, opts ...Option
 	return acquire(ctx, store, []string{key}, opts, (*request).wait)
 }
 
-// TryAcquireAll is [TryAcquire] for up to 1,000 keys: it takes all or none.
+// TryAcquireAll is [TryAcquire] for up to 1,000 keys: it takes all or none. Of
+// callers with the same keys one wins; with keys that only overlap, all may be refused.
 func TryAcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, slices.Clone(keys), opts, (*request).try)
 }
@@ -85,15 +86,11 @@ func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Opti
 }
 
 func (r *request) try(ctx context.Context) (*Lease, error) {
-	h, length := r.holding, r.settings.firstLease()
-	if err := h.claim(ctx, length); err != nil {
+	length := r.settings.firstLease()
+	if err := r.claim(ctx, length, lease.Trusted(length)); err != nil {
 		return nil, err
 	}
-	if took := time.Since(h.claimed); took >= lease.Trusted(length) {
-		_ = h.release(0, length) // retried in the background if it fails
-		return nil, fmt.Errorf("%w: its answer took %v, which used up the lease", redis.ErrUnavailable, took)
-	}
-	return newLease(ctx, h, r.settings), nil
+	return newLease(ctx, r.holding, r.settings), nil
 }
 
 func (r *request) wait(ctx context.Context) (*Lease, error) {
@@ -105,6 +102,9 @@ func (r *request) wait(ctx context.Context) (*Lease, error) {
 	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters, Outage: redis.ErrUnavailable}
 	err := r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
 		l, refusal = r.try(ctx)
+		if r.failed {
+			return wait.Busy{Key: r.keys[0]}, refusal
+		}
 		held, ok := errors.AsType[*HeldError](refusal)
 		if !ok || held.CoolingDown && r.settings.wait > 0 && held.Left > time.Until(giveUp) {
 			return wait.Busy{}, refusal

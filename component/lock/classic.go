@@ -36,7 +36,7 @@ func (l *Lock) Get() bool {
 		return false
 	}
 	began := time.Now()
-	l.err = h.claim(context.Background(), l.expiration)
+	l.err = h.claim(context.Background(), l.expiration, l.expiration)
 	h.reportTry(began, l.err)
 	if l.err == nil {
 		l.held = &h
@@ -77,7 +77,7 @@ func (l *Lock) Release() error {
 		return nil
 	}
 	l.held = nil
-	err := h.release(0, l.expiration)
+	err := h.release(context.Background(), 0, l.expiration)
 	if errors.Is(err, ErrLost) {
 		h.reportEnd(engine.OutcomeLost)
 	} else {

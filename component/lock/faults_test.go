@@ -160,3 +160,66 @@ func TestClosingTheStoreEndsItsLeases(t *testing.T) {
 	require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
 	assert.ErrorIs(t, try(t, r.Store, "other"), redis.ErrUnavailable)
 }
+
+func TestAnAnswerThatOutlastsTheLeaseGrantsNothing(t *testing.T) {
+	r, proxy := testkit.Proxied(t)
+	redis.SetDefault(r.Store.Store)
+	defer redis.SetDefault(nil)
+	expiry := func() { redistest.Await(t, "the key expires", func() bool { return r.Get("the-key") == "" }) }
+
+	proxy.DelayReply("the-key", expiry)
+	classic := lock.NewLock("the-key", 100*time.Millisecond)
+	require.False(t, classic.Get())
+	require.ErrorIs(t, classic.Err(), redis.ErrUnavailable)
+
+	r.AwaitEvent(t, redis.KindStore, "write_landed")
+	claimed := make(chan struct{})
+	proxy.DelayReply("the-key", func() { close(claimed); r.AwaitWaiters(t, 2); expiry() })
+	hasty := testkit.Go(func() error {
+		return acquireAndRelease(t.Context(), r.Store, "the-key", lock.WithLease(100*time.Millisecond))
+	})
+	testkit.Receive(t, claimed)
+	require.NoError(t, acquireAndRelease(t.Context(), r.Store, "the-key"), "the failure is not the next waiter's")
+	assert.ErrorIs(t, testkit.Receive(t, hasty), redis.ErrUnavailable)
+}
+
+func TestTheFirstCopyOfAResentClaimLeavesNoGhost(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	store := testkit.Open(t, proxy.URL()+"?read_timeout=200ms")
+	_, deliver := proxy.Detain("the-key")
+	require.NoError(t, take(t, store, "the-key", lock.WithLease(time.Hour)).Release())
+	deliver()
+	redistest.Await(t, "the late copy is undone", func() bool { return r.Get("the-key") == "" })
+}
+
+func TestAFailedHandshakeIsNoAnswerToAClaim(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	r.Server.Do("acl", "setuser", "app", "on", ">pw", "~*", "+@all")
+	store := testkit.Open(t, "redis://app:pw@"+proxy.Addr)
+	proxy.LoseReply("the-key", func() {
+		r.Server.Do("acl", "setuser", "app", "off")
+		r.Server.Do("client", "kill", "user", "app")
+	})
+	_, err := lock.TryAcquire(t.Context(), store.Store, "the-key", lock.WithLease(time.Hour))
+	require.ErrorContains(t, err, "WRONGPASS")
+	r.Server.Do("acl", "setuser", "app", "on")
+	redistest.Await(t, "the claim is undone", func() bool { return r.Get("the-key") == "" })
+}
+
+func TestRollingBackEndsWithTheContext(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	take(t, r.Store, "b")
+	caught, deliver := proxy.Detain("redis.call('del'") // the release script's first use
+	defer deliver()
+	ctx, cancel := context.WithCancel(t.Context())
+	done := testkit.Go(func() error {
+		_, err := lock.TryAcquireAll(ctx, r.Store.Store, []string{"a", "b"})
+		return err
+	})
+	testkit.Receive(t, caught)
+	cancel()
+	assert.ErrorIs(t, testkit.Receive(t, done), lock.ErrHeld)
+}

@@ -3,6 +3,7 @@ package lock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -17,56 +18,67 @@ type holding struct {
 	label   string
 	owner   string
 	claimed time.Time // when the claim was sent
+	resent  bool      // a copy of the claim may still be on its way
+	failed  bool      // Redis failed on the first key
 }
 
 func (h *holding) name(key string) string { return strings.TrimPrefix(key, h.store.Key("")) }
 
-// claim takes all the keys or none. Each try has a new owner, so that the undoing
-// of one cannot touch the next.
-func (h *holding) claim(ctx context.Context, ttl time.Duration) error {
+// claim takes all the keys or none, unless that takes longer than trusted. Each try
+// has a new owner, so that the undoing of one cannot touch the next.
+func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) error {
 	h.owner, h.claimed = lease.NewOwner().String(), time.Now()
-	rest := h.keys
-	// One server runs our claims in a row. On Cluster two callers could each get a
-	// part and both fail, so the first key decides between them.
-	if len(h.keys) == 1 || h.store.Sharded() {
-		first := h.keys[0]
-		reply, err := h.store.Claim(ctx, lease.Claim(first, h.owner, ttl), func() engine.Call {
-			return releaseCall(first, h.owner, 0)
-		})
-		if err = h.refusal(first, reply, err); err != nil || len(h.keys) == 1 {
-			return err
-		}
-		rest = h.keys[1:]
+	// Duplicates that claimed all at once could each get a part, and all fail. So the first key decides.
+	first := h.keys[0]
+	reply, err := h.store.Claim(ctx, lease.Claim(first, h.owner, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
+	h.resent, h.failed = reply.Resent, err != nil
+	if err = h.refusal(first, reply, err); err != nil {
+		return err
 	}
-	return h.claimRest(ctx, rest, ttl)
+	won := h.keys
+	if len(h.keys) > 1 {
+		won, err = h.claimRest(ctx, ttl)
+	}
+	if err == nil && time.Since(h.claimed) >= trusted {
+		err = lease.ErrSlow
+	}
+	if err != nil {
+		h.rollBack(ctx, won, ttl, err)
+	}
+	return err
 }
 
-func (h *holding) claimRest(ctx context.Context, rest []string, ttl time.Duration) error {
-	calls := make([]engine.Call, len(rest))
-	for i, key := range rest {
+func (h *holding) claimRest(ctx context.Context, ttl time.Duration) (won []string, err error) {
+	calls := make([]engine.Call, len(h.keys)-1)
+	for i, key := range h.keys[1:] {
 		calls[i] = lease.Claim(key, h.owner, ttl)
 	}
-	undo := func(claim engine.Call) engine.Call { return releaseCall(claim.Key, h.owner, 0) }
+	owner := h.owner
+	undo := func(claim engine.Call) engine.Call { return releaseCall(claim.Key, owner, 0) }
 
+	won = []string{h.keys[0]}
 	var outage, held error
-	part := *h
-	part.keys = append([]string(nil), h.keys[:len(h.keys)-len(rest)]...)
 	for i, result := range h.store.ClaimAll(ctx, calls, undo) {
 		if outage = cmp.Or(outage, result.Err); result.Wrote() {
-			part.keys = append(part.keys, rest[i])
+			won, h.resent = append(won, calls[i].Key), h.resent || result.Resent
 		} else if result.Err == nil && held == nil {
-			held = h.refusal(rest[i], result.Reply, nil)
+			held = h.refusal(calls[i].Key, result.Reply, nil)
 		}
 	}
-	switch {
-	case outage != nil: // the caller's time is up
-		for _, key := range part.keys {
-			h.store.Postpone(engine.Write{Call: releaseCall(key, h.owner, 0), Patience: ttl})
-		}
-	case held != nil:
-		_ = part.release(0, ttl) // retried in the background if it fails
+	return won, cmp.Or(outage, held)
+}
+
+// rollBack frees the keys of a claim that failed; in the background if the caller's time is up.
+func (h *holding) rollBack(ctx context.Context, won []string, ttl time.Duration, cause error) {
+	if errors.Is(cause, ErrHeld) {
+		part := *h
+		part.keys = won
+		_ = part.release(ctx, 0, ttl)
+		return
 	}
-	return cmp.Or(outage, held)
+	for _, key := range won {
+		h.store.Postpone(engine.Write{Call: releaseCall(key, h.owner, 0), Patience: ttl})
+	}
 }
 
 func (h *holding) refusal(key string, reply engine.Reply, err error) error {
@@ -77,10 +89,10 @@ func (h *holding) refusal(key string, reply engine.Reply, err error) error {
 }
 
 // release frees the keys, retrying in the background while they could outlive ttl.
-func (h *holding) release(cooldown, ttl time.Duration) error {
+func (h *holding) release(ctx context.Context, cooldown, ttl time.Duration) error {
 	if len(h.keys) == 1 {
 		call := releaseCall(h.keys[0], h.owner, cooldown)
-		reply, err := h.store.Do(context.Background(), call)
+		reply, err := h.store.Do(ctx, call)
 		return h.released(call, reply, err, ttl)
 	}
 	calls := make([]engine.Call, len(h.keys))
@@ -88,7 +100,7 @@ func (h *holding) release(cooldown, ttl time.Duration) error {
 		calls[i] = releaseCall(key, h.owner, cooldown)
 	}
 	var failure error
-	for i, result := range h.store.DoAll(context.Background(), calls) {
+	for i, result := range h.store.DoAll(ctx, calls) {
 		failure = cmp.Or(failure, h.released(calls[i], result.Reply, result.Err, ttl))
 	}
 	return failure
@@ -100,6 +112,9 @@ func (h *holding) released(call engine.Call, reply engine.Reply, err error, ttl 
 		return err
 	}
 	h.store.Waiters().Wake(call.Key)
+	if h.resent {
+		h.store.Undo(releaseCall(call.Key, h.owner, 0))
+	}
 	if !reply.Wrote() && !reply.Resent {
 		return lease.ErrTaken
 	}

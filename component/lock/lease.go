@@ -104,11 +104,11 @@ func (l *Lease) ReleaseAfter(cooldown time.Duration) error {
 func (l *Lease) release(cooldown time.Duration) error {
 	if lost := l.renewal.Stop(); lost != nil {
 		l.end(lost)
-		_ = l.holding.release(cooldown, l.length) // some keys may still be ours
+		_ = l.holding.release(context.Background(), cooldown, l.length) // some keys may still be ours
 		return lost
 	}
 	l.end(context.Canceled)
-	err := l.holding.release(cooldown, l.length)
+	err := l.holding.release(context.Background(), cooldown, l.length)
 	if errors.Is(err, ErrLost) {
 		l.reportLoss(err)
 	} else {

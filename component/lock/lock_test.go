@@ -3,6 +3,7 @@ package lock_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -279,6 +280,24 @@ func TestAllOrNone(t *testing.T) {
 		require.ErrorIs(t, all.Release(), lock.ErrLost)
 		assert.Empty(t, r.Keys())
 	})
+}
+
+func TestOneOfManyEqualSetsWins(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+	for range 10 {
+		oneSetWins(t, numbered(1000), stores...)
+	}
+}
+
+func oneSetWins(t *testing.T, keys []string, stores ...*testkit.Store) {
+	leases := slices.DeleteFunc(testkit.Crowd(10, func(i int) *lock.Lease {
+		lease, _ := lock.TryAcquireAll(t.Context(), stores[i%len(stores)].Store, keys)
+		return lease
+	}), func(lease *lock.Lease) bool { return lease == nil })
+	require.Len(t, leases, 1)
+	require.NoError(t, leases[0].Release())
 }
 
 func TestOneOptionServesManyCalls(t *testing.T) {

@@ -144,14 +144,7 @@ func TestCluster(t *testing.T) {
 		overlappingSets(t, store, testkit.Open(t, cluster.URL()))
 	})
 
-	t.Run("one of many identical sets wins", func(t *testing.T) {
-		leases := slices.DeleteFunc(testkit.Crowd(50, func(int) *lock.Lease {
-			lease, _ := lock.TryAcquireAll(t.Context(), store.Store, numbered(20))
-			return lease
-		}), func(lease *lock.Lease) bool { return lease == nil })
-		require.Len(t, leases, 1)
-		assert.NoError(t, leases[0].Release())
-	})
+	t.Run("one of many equal sets wins", func(t *testing.T) { oneSetWins(t, numbered(20), store) })
 
 	t.Run("a slot moves under held locks", func(t *testing.T) {
 		newcomer := cluster.AddPrimary()

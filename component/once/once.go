@@ -111,9 +111,10 @@ func recoverResult[T any](ctx context.Context, attempt *record.Attempt,
 		var zero T
 		return zero, false, fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, attempt.Doubt(), spend(err))
 	}
-	if conclusive = true; found {
+	if found {
 		err = keep(attempt, result)
 	}
+	conclusive = true
 	return result, found, err
 }
 

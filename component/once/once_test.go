@@ -325,6 +325,46 @@ func TestCloseFinishesPendingWritesOrCountsThem(t *testing.T) {
 	}
 }
 
+func TestCloseWaitsForAResultOnItsWay(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Second))
+	caught, deliver := proxy.Detain("the-result")
+	defer deliver()
+	go func() { _, _ = do(t, r.Store, returns("the-result")) }()
+	testkit.Receive(t, caught)
+	if err := r.Close(); err == nil {
+		assert.Contains(t, r.Get(recordKey), "the-result")
+	} else {
+		assert.ErrorContains(t, err, "1 pending write")
+	}
+}
+
+func TestAnAnswerThatOutlastsTheLeaseStartsNothing(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	successor := testkit.Open(t, r.URL)
+	proxy.DelayReply(recordKey, func() { _, _ = do(t, successor, returns("successor"), once.RerunOnFailure(), once.WithWait(time.Hour)) })
+	_, err := do(t, r.Store, never(t), once.WithLease(100*time.Millisecond))
+	require.ErrorIs(t, err, redis.ErrUnavailable)
+	assert.Equal(t, "successor", outcome(do(t, r.Store, never(t))))
+}
+
+type explosive struct{}
+
+func (explosive) MarshalJSON() ([]byte, error) { panic("no") }
+
+func TestAPanicInEncodingLeavesNothingRunning(t *testing.T) {
+	r := testkit.Embedded(t)
+	for range 2 { // as the job's result, then as the look-up's
+		assert.Panics(t, func() {
+			_, _ = once.DoOrRecover(t.Context(), r.Store.Store, "k", func(context.Context) (explosive, error) { return explosive{}, nil },
+				func(context.Context) (explosive, bool, error) { return explosive{}, true, nil })
+		})
+		_, err := do(t, r.Store, never(t))
+		require.ErrorIs(t, err, once.ErrOutcomeUnknown)
+	}
+}
+
 func TestAResultSurvivesItsPrimary(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t)

@@ -141,7 +141,7 @@ func (s *Store) advance(t *ticket) {
 	t.applied = t.applied || answer.applied
 	to, again := s.redirect(t, from, answer)
 	if !again || t.tries >= maxTries {
-		from.noteFailure()
+		from.noteFailure(answer.err)
 		s.fail(t, answer.err)
 		return
 	}

@@ -53,7 +53,7 @@ func (s *Store) abandon(t ticket, undo Call) {
 		case t.stray || t.applied:
 			s.Undo(undo)
 		case t.err == nil && t.reply.Wrote():
-			s.postpone(&write{Write: Write{Call: undo, Patience: undoPatience}})
+			s.Postpone(Write{Call: undo, Patience: undoPatience})
 		}
 	})
 }

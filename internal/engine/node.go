@@ -169,9 +169,7 @@ func (n *node) watch() {
 			idle = 0
 			continue
 		}
-		if errors.Is(err, ErrClosed) {
-			return
-		}
+		n.dropIfClosed(err)
 		if n.used.Swap(false) || !n.guest && !errors.Is(err, ErrUnavailable) {
 			idle = 0
 		}
@@ -188,7 +186,17 @@ func (n *node) drop() {
 	}
 }
 
-func (n *node) noteFailure() { n.failing.Store(true) }
+// dropIfClosed lets go of a Cluster node whose client go-redis has closed.
+func (n *node) dropIfClosed(err error) {
+	if n.store.Sharded() && errors.Is(err, goredis.ErrClosed) {
+		n.end()
+	}
+}
+
+func (n *node) noteFailure(err error) {
+	n.failing.Store(true)
+	n.dropIfClosed(err)
+}
 
 func (n *node) noteSuccess() {
 	if n.failing.Load() && n.failing.Swap(false) {

@@ -19,7 +19,9 @@ const (
 	undoPatience = 24 * time.Hour
 
 	maxPendingWrites = 100_000
-	maxPendingBytes  = 256 << 20
+	// maxPendingCleanUps leaves room for results, however many claims fail.
+	maxPendingCleanUps = maxPendingWrites / 2
+	maxPendingBytes    = 256 << 20
 )
 
 // Write is a call that must reach Redis sooner or later. Its first argument is
@@ -27,12 +29,13 @@ const (
 type Write struct {
 	Call
 	Patience time.Duration      // how long it is worth retrying
-	Done     func(Reply, error) // optional; hears how the retrying ended
+	Done     func(Reply, error) // hears how it ended; optional for Postpone
 }
 
 // write is a Write that is pending. Its fields are guarded by pendingWrites.mu.
 type write struct {
 	Write
+	limit int  // of pending writes, past which this one is dropped
 	sweep bool // keep sending it for sweepTime after it has landed
 	owed  bool // it has yet to land
 	until time.Time
@@ -50,20 +53,31 @@ type pendingWrites struct {
 	closed  bool
 }
 
-// Postpone runs a write in the background until it lands.
-func (s *Store) Postpone(w Write) { s.postpone(&write{Write: w}) }
+// Persist runs a write now, and in the background if that fails.
+func (s *Store) Persist(w Write) {
+	s.pending.promise()
+	defer s.pending.fulfil()
+	if reply, err := s.Do(context.Background(), w.Call); err == nil {
+		w.Done(reply, nil)
+	} else {
+		s.postpone(&write{Write: w, limit: maxPendingWrites})
+	}
+}
+
+// Postpone runs a clean-up in the background until it lands.
+func (s *Store) Postpone(w Write) { s.postpone(&write{Write: w, limit: maxPendingCleanUps}) }
 
 // Undo runs call in the background, and goes on repeating it for a while, because
 // what it undoes may still be on its way to Redis.
 func (s *Store) Undo(call Call) {
-	s.postpone(&write{Write: Write{Call: call, Patience: undoPatience}, sweep: true})
+	s.postpone(&write{Write: Write{Call: call, Patience: undoPatience}, limit: maxPendingCleanUps, sweep: true})
 }
 
 func (s *Store) postpone(w *write) {
 	s.Emit(Event{Kind: KindStore, Outcome: OutcomeWriteDeferred})
 	p := &s.pending
 	p.mu.Lock()
-	if p.closed || p.count >= maxPendingWrites || p.bytes+w.size() > maxPendingBytes {
+	if p.closed || p.count >= w.limit || p.bytes+w.size() > maxPendingBytes {
 		p.mu.Unlock()
 		s.conclude(w, Reply{}, fmt.Errorf("%w: the store is closed or holds too many pending writes", ErrUnavailable))
 		return
@@ -72,6 +86,7 @@ func (s *Store) postpone(w *write) {
 	if p.byKey == nil {
 		p.byKey = map[string][]*write{}
 	}
+	w.sweep = w.sweep && p.count < w.limit/2 // one pass for each beats many for some
 	p.byKey[w.Key] = append(p.byKey[w.Key], w)
 	p.count, p.bytes, p.owed = p.count+1, p.bytes+w.size(), p.owed+1
 	w.owed, w.until = true, time.Now().Add(w.Patience)
@@ -172,12 +187,12 @@ func (s *Store) drainPending() error {
 	case <-settled:
 	case <-ctx.Done():
 	}
-	lost := s.pending.close()
+	lost, unfinished := s.pending.close()
 	for _, w := range lost {
 		s.conclude(w, Reply{}, ErrClosed)
 	}
-	if len(lost) > 0 {
-		return fmt.Errorf("%w: %d pending write(s) could not be finished", ErrUnavailable, len(lost))
+	if unfinished > 0 {
+		return fmt.Errorf("%w: %d pending write(s) could not be finished", ErrUnavailable, unfinished)
 	}
 	return nil
 }
@@ -203,7 +218,7 @@ func (p *pendingWrites) hurry() (settled chan struct{}, sweeps []Call) {
 	return settled, sweeps
 }
 
-func (p *pendingWrites) close() (lost []*write) {
+func (p *pendingWrites) close() (lost []*write, unfinished int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, writes := range p.byKey {
@@ -214,5 +229,5 @@ func (p *pendingWrites) close() (lost []*write) {
 		}
 	}
 	p.closed, p.byKey = true, nil
-	return lost
+	return lost, p.owed
 }

@@ -3,10 +3,15 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	goredis "github.com/redis/go-redis/v9"
 )
+
+// refusals are the errors that surely answer our command. Any other may come from
+// the handshake of a new connection, while the command's first copy is unanswered.
+var refusals = regexp.MustCompile(`^(MOVED|ASK|NOSCRIPT|CLUSTERDOWN|TRYAGAIN) |^NOPERM .*key|\b(OOM|READONLY|NOREPLICAS|MISCONF|WRONGTYPE) `)
 
 // run is one script command, and the entries that it serves.
 type run struct {
@@ -20,9 +25,9 @@ type run struct {
 func (b *batch) exchange() []answer {
 	answers := make([]answer, len(b.entries))
 	runs := b.plan()
-	replicas, err := 0, error(nil)
+	required, err := quorum{}, error(nil)
 	if slices.ContainsFunc(runs, func(r run) bool { return r.script.traits&Confirmed != 0 }) {
-		replicas, err = b.node.requiredReplicas(b.ctx)
+		required, err = b.node.quorum(b.ctx)
 	}
 	if err != nil {
 		for i := range answers {
@@ -33,7 +38,7 @@ func (b *batch) exchange() []answer {
 	for i := range runs {
 		runs[i].cmd = b.command(&runs[i], i == 0)
 	}
-	unconfirmed := b.transmit(runs, replicas)
+	unconfirmed := b.transmit(runs, required)
 	for i := range runs {
 		b.distribute(&runs[i], unconfirmed, answers)
 	}
@@ -86,8 +91,8 @@ func (b *batch) command(r *run, first bool) *goredis.SliceCmd {
 
 // transmit leaves each run's outcome in its command, and returns why the writes
 // are not confirmed, if they are not.
-func (b *batch) transmit(runs []run, replicas int) (unconfirmed error) {
-	if len(runs) == 1 && replicas == 0 && !b.entries[0].asking {
+func (b *batch) transmit(runs []run, required quorum) (unconfirmed error) {
+	if len(runs) == 1 && required.replicas == 0 && !b.entries[0].asking {
 		_ = b.node.client.Process(b.ctx, runs[0].cmd)
 		return nil
 	}
@@ -98,18 +103,18 @@ func (b *batch) transmit(runs []run, replicas int) (unconfirmed error) {
 		}
 		_ = pipe.Process(b.ctx, r.cmd)
 	}
-	if replicas == 0 {
+	if required.replicas == 0 {
 		_, _ = pipe.Exec(b.ctx)
 		return nil
 	}
 	// WAIT covers only the writes of its own connection.
-	wait := pipe.Do(b.ctx, "wait", replicas, Millis(b.node.replicaTimeout()))
+	wait := pipe.Do(b.ctx, "wait", required.replicas, Millis(b.node.replicaTimeout()))
 	_, _ = pipe.Exec(b.ctx)
 	acks, err := wait.Int()
 	if err != nil {
 		return fmt.Errorf("WAIT for replicas: %s", err.Error())
 	}
-	return b.node.judgeAcks(b.ctx, acks, replicas)
+	return b.node.judgeAcks(b.ctx, acks, required)
 }
 
 func (b *batch) distribute(r *run, unconfirmed error, answers []answer) {
@@ -118,10 +123,9 @@ func (b *batch) distribute(r *run, unconfirmed error, answers []answer) {
 		err = fmt.Errorf("got %d replies to %d calls", len(replies), len(r.entries))
 	}
 	if err != nil {
-		failure := answer{err: err}
-		_, failure.received = errors.AsType[goredis.Error](err)
+		_, fromRedis := errors.AsType[goredis.Error](err)
 		// Scripts do not roll back, so a shared run may have failed half-way.
-		failure.merged = failure.received && len(r.entries) > 1
+		failure := answer{err: err, received: fromRedis && refusals.MatchString(err.Error()), merged: fromRedis && len(r.entries) > 1}
 		failure.applied = failure.merged && !goredis.HasErrorPrefix(err, "NOSCRIPT")
 		for _, i := range r.entries {
 			answers[i] = failure

@@ -17,28 +17,32 @@ import (
 // like a death, and the replica behind it can still be promoted.
 const replicaGrace = 5 * time.Second
 
-// replicaSet tracks the replicas that must confirm a primary's writes.
-type replicaSet struct {
-	count  atomic.Int32
-	known  atomic.Bool // count has been set
-	hidden atomic.Bool // the server will not say
-
-	mu      sync.Mutex
-	asOf    time.Time
-	history string // the primary's replication id, which a failover changes
-	heard   map[string]time.Time
+// quorum is how many replicas must confirm the writes of one primary.
+type quorum struct {
+	replicas int
+	history  string // the primary's replication id, which a failover changes
 }
 
-func (n *node) requiredReplicas(ctx context.Context) (int, error) {
+// replicaSet tracks a node's replicas.
+type replicaSet struct {
+	quorum atomic.Pointer[quorum] // nil until the first count
+	hidden atomic.Bool            // the server will not say
+
+	mu    sync.Mutex
+	asOf  time.Time
+	heard map[string]time.Time
+}
+
+func (n *node) quorum(ctx context.Context) (quorum, error) {
 	if fixed := n.store.config.Replicas; fixed != AllReplicas {
-		return fixed, nil
+		return quorum{replicas: fixed}, nil
 	}
-	if !n.replicas.known.Load() {
+	if n.replicas.quorum.Load() == nil {
 		if err := n.countReplicas(ctx); err != nil && !errors.Is(err, errInfoHidden) {
-			return 0, err
+			return quorum{}, err
 		}
 	}
-	return int(n.replicas.count.Load()), nil
+	return *n.replicas.quorum.Load(), nil
 }
 
 // replicaTimeout stays under the client's read timeout, which would resend the pipeline.
@@ -50,13 +54,15 @@ func (n *node) replicaTimeout() time.Duration {
 	return timeout
 }
 
-// judgeAcks accepts a shortfall only if the missing replicas have stopped counting.
-func (n *node) judgeAcks(ctx context.Context, acks, required int) error {
-	if acks < required && n.store.config.Replicas == AllReplicas && n.countReplicas(ctx) == nil {
-		required = int(n.replicas.count.Load())
+// judgeAcks accepts a shortfall only if the same primary's missing replicas have stopped counting.
+func (n *node) judgeAcks(ctx context.Context, acks int, required quorum) error {
+	if acks < required.replicas && n.store.config.Replicas == AllReplicas && n.countReplicas(ctx) == nil {
+		if now := n.replicas.quorum.Load(); now.history == required.history {
+			required = *now
+		}
 	}
-	if acks < required {
-		return fmt.Errorf("%d of %d replicas confirmed the write", acks, required)
+	if acks < required.replicas {
+		return fmt.Errorf("%d of %d replicas confirmed the write", acks, required.replicas)
 	}
 	return nil
 }
@@ -67,7 +73,7 @@ func (n *node) countReplicas(ctx context.Context) error {
 	}
 	asOf := time.Now()
 	replication, err := n.info(ctx, "replication")
-	if errors.Is(err, errInfoHidden) && !n.replicas.known.Swap(true) {
+	if errors.Is(err, errInfoHidden) && n.replicas.quorum.CompareAndSwap(nil, &quorum{}) {
 		n.replicas.hidden.Store(true)
 	}
 	if err != nil {
@@ -77,7 +83,7 @@ func (n *node) countReplicas(ctx context.Context) error {
 	if n.store.config.Replicas == AllReplicas {
 		for _, replica := range dropped {
 			n.store.Log(Each, slog.LevelWarn, "a replica is gone or silent, and no longer confirms writes",
-				"replica", replica, "remaining", n.replicas.count.Load())
+				"replica", replica, "remaining", n.replicas.quorum.Load().replicas)
 		}
 	}
 	if replaced {
@@ -94,9 +100,10 @@ func (r *replicaSet) update(replication info, asOf time.Time) (dropped []string,
 	if asOf.Before(r.asOf) {
 		return nil, false
 	}
-	if history := replication["master_replid"]; r.heard == nil || history != r.history {
+	history := replication["master_replid"]
+	if r.heard == nil || history != r.quorum.Load().history {
 		replaced = r.heard != nil
-		r.history, r.heard = history, map[string]time.Time{}
+		r.heard = map[string]time.Time{}
 	}
 	r.asOf = asOf
 	for i := 0; replication["slave"+strconv.Itoa(i)] != ""; i++ {
@@ -111,8 +118,7 @@ func (r *replicaSet) update(replication info, asOf time.Time) (dropped []string,
 			dropped = append(dropped, addr)
 		}
 	}
-	r.count.Store(int32(len(r.heard)))
-	r.known.Store(true)
+	r.quorum.Store(&quorum{replicas: len(r.heard), history: history})
 	return dropped, replaced
 }
 

@@ -140,7 +140,7 @@ func unavailable(err error) error {
 	case err == nil, errors.Is(err, ErrUnavailable):
 		return err
 	case errors.Is(err, goredis.ErrClosed):
-		return ErrClosed
+		return fmt.Errorf("%w: %w", ErrUnavailable, err) // not ErrClosed: a failover closes connections too
 	}
 	// The cause goes in as text, or our own timeout would pass for the end of the caller's context.
 	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())

@@ -15,16 +15,18 @@ import (
 func (v *Visit) Aside(ctx context.Context, handler gin.HandlerFunc) (ending Ending, silent bool) {
 	c := v.C.Copy()
 	c.Request = v.HTTP.WithContext(ctx)
-	recorded := newRecorder(ctx, &draft{header: http.Header{}, status: http.StatusOK, size: -1},
+	recorded := newRecorder(ctx, c, &draft{header: http.Header{}, status: http.StatusOK, size: -1},
 		Recording{MaxBody: math.MaxInt - 1, Detach: true})
 	c.Writer = recorded
-	before := marksOf(c)
 	defer func() { copyForm(v.HTTP, c.Request) }()
 	handler(c)
-	if _, stated, sent := recorded.result(c.Request.Method); !stated && !sent {
-		return Ending{}, len(c.Errors) == before.errors && !v.AllowRetry
+	if _, conduct := recorded.result(); !conduct.stated && !conduct.sent {
+		return Ending{}, !conduct.failed && !v.AllowRetry
 	}
-	return v.judge(c, recorded, before), false
+	if ending = v.judge(c, recorded); ending.Answer != nil {
+		ending.Answer.Unseen = false // no outer middleware can add to it
+	}
+	return ending, false
 }
 
 // draft is a writer with no client behind it.

@@ -6,76 +6,93 @@ import (
 	"sync"
 )
 
-// maxHeld bounds the copy that holding back costs.
-const maxHeld = 64 << 10
+const (
+	// maxHeld bounds the copy that holding back costs.
+	maxHeld = 64 << 10
+	// buffered is how much net/http holds back by itself, until a flush.
+	buffered = 2 << 10
+)
 
 // holdback keeps the end of an answer from the client until the guard has let go
 // of the key. Otherwise a client could read it all, retry, and be refused as its
-// own duplicate. Only an answer of known length needs this: net/http ends any other
-// after the chain has returned.
+// own duplicate. Any write may be the last, so it waits for the next one or a flush;
+// one that completes a declared length waits for release.
 type holdback struct {
 	layer
 	bodiless bool // the request is a HEAD
 
-	mu      sync.Mutex // timeout middleware writes from a second goroutine
-	started bool
-	missing int64 // bytes to the declared length; negative if there is none
-	holding bool
-	held    []byte
-	flushed bool
+	mu       sync.Mutex // timeout middleware writes from a second goroutine
+	started  bool
+	declared int64 // negative if no length is
+	size     int64
+	holding  bool // the answer counts as written, though it may not have left
+	held     []byte
+	flushed  bool
 }
 
 func (h *holdback) Write(p []byte) (int, error) {
-	now := h.split(p)
-	if len(now) == 0 && len(p) > 0 {
-		return len(p), nil
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.start()
+	switch {
+	case len(p) == 0 && h.holding:
+		return 0, nil
+	case len(p) == 0:
+		return h.ResponseWriter.Write(p)
+	case h.complete():
+		return 0, http.ErrContentLength
 	}
-	n, err := h.ResponseWriter.Write(now)
-	if n == len(now) {
-		n = len(p)
+	if err := h.pass(); err != nil {
+		return 0, err
 	}
-	return n, err
+	if h.size += int64(len(p)); !h.complete() && (h.declared >= 0 || h.size <= buffered) {
+		return h.ResponseWriter.Write(p)
+	}
+	now := p[:max(len(p)-maxHeld, 0)]
+	if len(now) > 0 {
+		if n, err := h.ResponseWriter.Write(now); err != nil {
+			return n, err
+		}
+	}
+	h.holding, h.held = true, append(h.held, p[len(now):]...)
+	return len(p), nil
 }
 
 func (h *holdback) WriteString(s string) (int, error) { return h.Write([]byte(s)) }
 
-// split holds what it must of p, and returns the rest.
-func (h *holdback) split(p []byte) (now []byte) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.start(); h.missing < 0 || len(p) == 0 {
-		return p
-	}
-	if h.missing = max(h.missing-int64(len(p)), 0); h.missing > 0 {
-		return p
-	}
-	if len(h.held) == 0 {
-		now = p[:max(len(p)-maxHeld, 0)]
-	}
-	if len(h.held) < maxHeld { // past that it is all excess, which net/http would refuse
-		h.holding, h.held = true, append(h.held, p[len(now):]...)
-	}
-	return now
-}
-
 func (h *holdback) start() {
 	if !h.started {
-		h.started, h.missing = true, declaredLength(h.Header())
+		h.started, h.declared = true, declaredLength(h.Header())
 	}
+}
+
+func (h *holdback) complete() bool { return h.declared >= 0 && h.size >= h.declared }
+
+// pass writes what is held.
+func (h *holdback) pass() (err error) {
+	if len(h.held) > 0 {
+		_, err = h.ResponseWriter.Write(h.held)
+		h.held = h.held[:0]
+	}
+	return err
 }
 
 func (h *holdback) Flush() {
 	h.mu.Lock()
-	h.start()
-	complete := h.missing == 0 || h.bodiless || !allowsBody(h.Status())
-	h.holding, h.flushed = h.holding || complete, complete
-	h.mu.Unlock()
-	if !complete {
-		h.ResponseWriter.Flush()
+	defer h.mu.Unlock()
+	if h.start(); h.complete() || h.bodiless || !allowsBody(h.Status()) {
+		h.holding, h.flushed = true, true
+		return
 	}
+	_ = h.pass() // the next write fails too
+	h.ResponseWriter.Flush()
 }
 
-// While the end is held, the answer counts as written.
+func (h *holdback) WriteHeaderNow() {
+	if holding, _ := h.state(); !holding {
+		h.ResponseWriter.WriteHeaderNow()
+	}
+}
 
 func (h *holdback) WriteHeader(code int) {
 	if holding, _ := h.state(); !holding {
@@ -103,12 +120,9 @@ func (h *holdback) state() (holding bool, size int) {
 
 func (h *holdback) release() {
 	h.mu.Lock()
-	held, flushed := h.held, h.flushed
-	h.mu.Unlock()
-	if len(held) > 0 {
-		_, _ = h.ResponseWriter.Write(held) // only a client that has left fails this
-	}
-	if flushed {
+	defer h.mu.Unlock()
+	_ = h.pass() // only a client that has left fails this
+	if h.flushed {
 		h.ResponseWriter.Flush()
 	}
 }

@@ -24,13 +24,16 @@ type Recording struct {
 type recorder struct {
 	layer
 	Recording
-	ctx   context.Context // the handler's
-	outer http.Header     // as outer middleware left it
+	ctx    context.Context // the handler's
+	c      *gin.Context
+	errors int         // of c, when the handler began
+	outer  http.Header // as outer middleware left it
 
 	mu        sync.Mutex // timeout middleware writes from a second goroutine
 	answer    Answer
 	size      int64
 	declared  int64
+	keys      int  // of c, when the handler began or last chose a status
 	stated    bool // the handler chose a status
 	committed bool // the status and headers can no longer change
 	sent      bool // and the handler meant that
@@ -38,8 +41,8 @@ type recorder struct {
 	cut       bool // a stream was told to stop
 }
 
-func newRecorder(ctx context.Context, w gin.ResponseWriter, recording Recording) *recorder {
-	r := &recorder{layer: layer{w}, Recording: recording, ctx: ctx, answer: Answer{Status: w.Status()}}
+func newRecorder(ctx context.Context, c *gin.Context, w gin.ResponseWriter, recording Recording) *recorder {
+	r := &recorder{layer: layer{w}, Recording: recording, ctx: ctx, c: c, errors: len(c.Errors), keys: countKeys(c), answer: Answer{Status: w.Status()}}
 	if header := w.Header(); len(header) > 0 {
 		r.outer = maps.Clone(header)
 	}
@@ -52,8 +55,13 @@ func (r *recorder) WriteHeader(code int) {
 	case code <= 0:
 	case !r.committed:
 		r.answer.Status, r.stated, r.timedOut = code, true, false
+		if code < http.StatusBadRequest { // so not timeout middleware, which must leave c alone
+			r.keys = countKeys(r.c)
+		}
 	case code >= http.StatusInternalServerError && r.answer.Status < http.StatusInternalServerError:
 		r.answer.flaw = "the handler failed after it had begun its answer"
+	case code < http.StatusBadRequest && r.answer.Status >= http.StatusBadRequest:
+		r.answer.flaw = "the handler succeeded after a failure had been sent; is an Abort missing?"
 	}
 	r.mu.Unlock()
 	r.ResponseWriter.WriteHeader(code)
@@ -81,10 +89,20 @@ func (r *recorder) Write(p []byte) (int, error) {
 	r.mu.Unlock()
 
 	n, err := r.ResponseWriter.Write(p)
-	if r.Detach && r.ctx.Err() == nil {
-		return len(p), nil
+	if !r.Detach {
+		return n, err
 	}
-	return n, err
+	if err != nil && r.ctx.Err() != nil {
+		r.noteCut()
+		return n, err
+	}
+	return len(p), nil
+}
+
+func (r *recorder) noteCut() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cut = true
 }
 
 func (r *recorder) WriteString(s string) (int, error) { return r.Write([]byte(s)) }
@@ -111,9 +129,7 @@ func (r *recorder) CloseNotify() <-chan bool {
 	}
 	closed := make(chan bool, 1)
 	context.AfterFunc(r.ctx, func() {
-		r.mu.Lock()
-		r.cut = true
-		r.mu.Unlock()
+		r.noteCut()
 		closed <- true
 	})
 	return closed
@@ -128,18 +144,41 @@ func (r *recorder) commit(meant bool) {
 	r.answer.Header = changes(r.outer, r.Header())
 }
 
-// result is the answer once the handler has returned.
-func (r *recorder) result(method string) (a Answer, stated, sent bool) {
+// conduct is how a handler went about its answer. One that sent nothing looks like
+// an empty 200, whatever outer middleware then tells the client.
+type conduct struct {
+	stated, sent bool
+	failed       bool // it sent nothing, and left an error
+	delegated    bool // it sent nothing, and its last act was to leave a key or to abort
+}
+
+// result is for after the handler has returned.
+func (r *recorder) result() (Answer, conduct) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.commit(false)
-	a = r.answer
+	a := r.answer
 	a.Truncated = r.size > int64(len(a.Body))
-	if r.declared >= 0 && r.size != r.declared && allowsBody(a.Status) && method != http.MethodHead {
+	if r.declared >= 0 && r.size != r.declared && allowsBody(a.Status) && r.c.Request.Method != http.MethodHead {
 		a.flaw = "the answer does not have the length that it declared"
 	}
 	if r.cut {
 		a.flaw = "the handler's context ended during its stream"
 	}
-	return a, r.stated, r.sent || r.timedOut
+	if r.sent || r.timedOut {
+		return a, conduct{stated: r.stated, sent: true}
+	}
+	return a, conduct{
+		stated:    r.stated,
+		failed:    len(r.c.Errors) > r.errors,
+		delegated: a.Status < http.StatusBadRequest && (countKeys(r.c) > r.keys || !r.stated && r.c.IsAborted()),
+	}
+}
+
+// countKeys leaves out the one that Gin's own binding sets.
+func countKeys(c *gin.Context) int {
+	if _, bound := c.Get(gin.BodyBytesKey); bound {
+		return len(c.Keys) - 1
+	}
+	return len(c.Keys)
 }

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
-	"net/http"
 	"strconv"
-
-	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/refusal"
@@ -26,8 +23,7 @@ func (v *Visit) Refuse(problem *middleware.Problem) {
 		c.Header("Retry-After", strconv.Itoa(int(math.Ceil(problem.RetryAfter.Seconds()))))
 	}
 	if v.guard.NeverSucceed {
-		// It stays in place, since outer middleware may be the one to write.
-		c.Writer = &failingWriter{layer: layer{c.Writer}, status: problem.Status}
+		v.leaveWriter(&failingWriter{status: problem.Status}) // outer middleware may be the one to write
 	}
 	if v.guard.onError == nil {
 		c.Header("Content-Type", "application/problem+json")
@@ -70,8 +66,3 @@ func (w *failingWriter) WriteHeader(code int) {
 	}
 	w.ResponseWriter.WriteHeader(code)
 }
-
-// layer is the base of our writers. Unwrap lets http.ResponseController through.
-type layer struct{ gin.ResponseWriter }
-
-func (l layer) Unwrap() http.ResponseWriter { return l.ResponseWriter }

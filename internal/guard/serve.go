@@ -32,15 +32,15 @@ func (v *Visit) Serve(ctx context.Context, recording *Recording, finish func(End
 	inner := request.WithContext(ctx)
 	var recorded *recorder
 	if c.Request, c.Writer = inner, held; recording != nil {
-		recorded = newRecorder(ctx, held, *recording)
+		recorded = newRecorder(ctx, c, held, *recording)
 		c.Writer = recorded
 	}
 
 	ending := Ending{Failure: "the handler panicked"}
 	defer func() {
 		if v.Current() {
-			inner = c.Request
-			c.Request, c.Writer = request, writer
+			inner, c.Request = c.Request, request
+			v.restoreWriter(writer)
 		}
 		copyForm(request, inner)
 		finish(ending)
@@ -50,12 +50,11 @@ func (v *Visit) Serve(ctx context.Context, recording *Recording, finish func(End
 		ending.Verdict = middleware.NotStarted
 		return
 	}
-	before := marksOf(c)
 	c.Next()
 	switch {
 	case recorded == nil:
 	case v.Current():
-		ending = v.judge(c, recorded, before)
+		ending = v.judge(c, recorded)
 	default:
 		ending.Failure = "outer middleware returned while the handler ran"
 	}
@@ -69,39 +68,31 @@ func copyForm(to, from *http.Request) {
 	}
 }
 
-// marks are the traces that a handler leaves for outer middleware to answer from.
-type marks struct{ errors, keys int }
-
-func marksOf(c *gin.Context) marks { return marks{errors: len(c.Errors), keys: len(c.Keys)} }
-
-func (v *Visit) judge(c *gin.Context, recorded *recorder, before marks) Ending {
+func (v *Visit) judge(c *gin.Context, recorded *recorder) Ending {
 	if v.AllowRetry || v.outcome.Action == middleware.Refused {
 		return Ending{Verdict: middleware.NotStarted}
 	}
-	answer, stated, sent := recorded.result(c.Request.Method)
+	answer, conduct := recorded.result()
 	if answer.flaw != "" {
 		return Ending{Failure: answer.flaw}
 	}
-	// A handler that sent nothing looks like an empty 200, whatever the client gets.
-	failed := !sent && len(c.Errors) > before.errors
-	delegated := !sent && !stated && (len(c.Keys) > before.keys || c.IsAborted())
-	answer.Unseen = answer.Unseen || failed || delegated
+	answer.Unseen = answer.Unseen || conduct.failed || conduct.delegated
+	// An empty 2xx that was never sent may be only the start of what outer middleware writes.
+	complete := conduct.sent || conduct.failed || middleware.ByStatus(answer.Status) != middleware.Done
 
-	ending := Ending{Answer: &answer, Verdict: v.verdictOn(c, &answer, recorded.MaxBody)}
-	if failed && ending.Verdict == middleware.Done {
-		ending.Verdict = middleware.InDoubt
-	}
+	ending := Ending{Answer: &answer, Verdict: v.verdictOn(c, &answer, recorded.MaxBody, complete)}
 	switch {
-	case ending.Verdict != middleware.InDoubt:
-	case failed:
-		ending.Failure = "the handler left an error to outer middleware"
-	default:
+	case conduct.failed && (ending.Verdict == middleware.Done || ending.Verdict == middleware.InDoubt):
+		ending.Verdict, ending.Failure = middleware.InDoubt, "the handler left an error to outer middleware"
+	case ending.Verdict == middleware.InDoubt:
 		ending.Failure = "the handler answered " + strconv.Itoa(answer.Status)
+	case ending.Verdict == middleware.Rejected && v.HTTP.Context().Err() != nil && v.MayBeCutShort():
+		ending.Verdict = middleware.NotStarted // what was rejected may be half an upload
 	}
 	return ending
 }
 
-func (v *Visit) verdictOn(c *gin.Context, answer *Answer, limit int) middleware.Verdict {
+func (v *Visit) verdictOn(c *gin.Context, answer *Answer, limit int, complete bool) middleware.Verdict {
 	if v.guard.verdict == nil {
 		return middleware.ByStatus(answer.Status)
 	}
@@ -109,8 +100,8 @@ func (v *Visit) verdictOn(c *gin.Context, answer *Answer, limit int) middleware.
 	switch verdict := v.guard.verdict(c, answer.Status, body); {
 	case verdict == middleware.Done:
 		return verdict
-	case whole && (verdict == middleware.Rejected || verdict == middleware.NotStarted):
-		return verdict // half a body is no ground for running again
+	case complete && whole && (verdict == middleware.Rejected || verdict == middleware.NotStarted):
+		return verdict // part of an answer is no ground for running again
 	}
 	return middleware.InDoubt
 }

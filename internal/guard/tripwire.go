@@ -7,7 +7,7 @@ import "github.com/ginonce/ginonce/middleware"
 // not the answer, and tripped hears the verdict on it before the client sees a byte.
 func (v *Visit) WatchOutside(status int, tripped func(middleware.Verdict)) {
 	if v.Current() {
-		v.C.Writer = &tripwire{layer: layer{v.C.Writer}, visit: v, status: status, tripped: tripped}
+		v.leaveWriter(&tripwire{visit: v, status: status, tripped: tripped})
 	}
 }
 
@@ -30,7 +30,7 @@ func (t *tripwire) WriteHeader(code int) {
 func (t *tripwire) Write(p []byte) (int, error) {
 	if len(p) > 0 && !t.hasBody {
 		t.hasBody = true
-		t.tripped(t.visit.verdictOn(t.visit.C, &Answer{Status: t.status, Body: p}, len(p)))
+		t.tripped(t.visit.verdictOn(t.visit.C, &Answer{Status: t.status, Body: p}, len(p), true))
 	}
 	return t.ResponseWriter.Write(p)
 }

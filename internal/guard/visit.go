@@ -25,6 +25,7 @@ type Shared struct {
 	RunAgain    bool
 
 	outcome middleware.Outcome
+	lasting []lastingWriter
 }
 
 // SharedOf returns nil if no guard has seen the request.

@@ -50,13 +50,26 @@ func (r *Request) setBody(data []byte) {
 	r.HTTP.Body = kept
 }
 
+// MayBeCutShort reports whether the body has not been read to its end for a key.
+func (r *Request) MayBeCutShort() bool {
+	_, kept := r.HTTP.Body.(*keptBody)
+	return !kept && r.HTTP.ContentLength != 0
+}
+
+// load prefers the live body to ShouldBindBodyWith's copy: middleware may have replaced it.
 func (r *Request) load() ([]byte, error) {
-	request := r.HTTP
-	if bound, ok := r.C.Get(gin.BodyBytesKey); ok {
+	data, err := r.read()
+	if len(data) == 0 && (err == nil || errors.Is(err, errDrained)) {
+		bound, _ := r.C.Get(gin.BodyBytesKey)
 		if data, ok := bound.([]byte); ok {
 			return data, nil
 		}
 	}
+	return data, err
+}
+
+func (r *Request) read() ([]byte, error) {
+	request := r.HTTP
 	if kept, ok := request.Body.(*keptBody); ok {
 		return kept.data, nil
 	}

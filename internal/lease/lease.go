@@ -26,6 +26,9 @@ var (
 	// ErrTaken is the ErrLost that Redis reports.
 	ErrTaken = fmt.Errorf("%w: the key expired, or was freed or taken", ErrLost)
 
+	// ErrSlow refuses a claim that another may have outlived by the time it was answered.
+	ErrSlow = fmt.Errorf("%w: its answer took so long that the lease was used up", engine.ErrUnavailable)
+
 	errLapsed  = fmt.Errorf("%w: it could not be renewed in time", ErrLost)
 	errMaxHold = fmt.Errorf("%w: it reached its maximum hold", ErrLost)
 )

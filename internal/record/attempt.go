@@ -43,6 +43,10 @@ func (w Work) newAttempt(previous *Record) *Attempt {
 func (a *Attempt) claim(ctx context.Context, call engine.Call) (engine.Reply, error) {
 	sent := time.Now()
 	reply, err := a.work.Store.Claim(ctx, call, a.undo)
+	if reply.Wrote() && time.Since(sent) >= lease.Trusted(a.work.Lease) {
+		a.work.Store.Undo(a.undo())
+		return engine.Reply{}, lease.ErrSlow
+	}
 	if reply.Wrote() {
 		a.resent = reply.Resent
 		terms := lease.Terms{Keys: []string{a.key}, Owner: a.running, Length: a.work.Lease, Afterlife: a.record.Afterlife}
@@ -112,10 +116,7 @@ func (a *Attempt) Amend(state State, payload, failure string) {
 
 // Free deletes the record, on the application's word that nothing happened.
 func (a *Attempt) Free() {
-	call := replace(a.key, a.running, "", 0, "")
-	if a.end(call, false); a.resent {
-		a.work.Store.Undo(call)
-	}
+	a.end(replace(a.key, a.running, "", 0, ""), false)
 }
 
 // GiveBack leaves the record as it was before the attempt.
@@ -125,9 +126,7 @@ func (a *Attempt) GiveBack() {
 		reported.Reported = true
 		a.previous = &reported
 	}
-	if a.end(a.undo(), false); a.resent {
-		a.work.Store.Undo(a.undo())
-	}
+	a.end(a.undo(), false)
 	if a.Recovering() {
 		a.work.Store.Log(engine.Each, slog.LevelWarn, "recovery left a record in doubt", "id", a.work.ID, "label", a.work.Label)
 	}
@@ -154,17 +153,18 @@ func (a *Attempt) end(call engine.Call, isResult bool) {
 	a.ending = true
 	a.mu.Unlock()
 	store := a.work.Store
-	landed := func(reply engine.Reply, err error) {
+	store.Persist(engine.Write{Call: call, Patience: a.work.DoubtRetention, Done: func(reply engine.Reply, err error) {
 		_ = a.renewal.Stop()
 		store.Waiters().Wake(a.key)
-		if isResult && err == nil && !reply.Wrote() && !reply.Resent {
+		if err != nil {
+			return
+		}
+		if a.resent {
+			store.Undo(a.undo())
+		}
+		if isResult && !reply.Wrote() && !reply.Resent {
 			store.Log(engine.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice",
 				"id", a.work.ID, "label", a.work.Label)
 		}
-	}
-	if reply, err := store.Do(context.Background(), call); err == nil {
-		landed(reply, nil)
-	} else {
-		store.Postpone(engine.Write{Call: call, Patience: a.work.DoubtRetention, Done: landed})
-	}
+	}})
 }

@@ -87,7 +87,10 @@ func (w Work) Begin(ctx context.Context) (attempt *Attempt, ended *Record, err e
 	key := keyOf(w.Store, w.ID)
 	terms := wait.Terms{Patience: w.Wait, Max: wait.DefaultMax, Shared: true, Outage: engine.ErrUnavailable}
 	waitErr := w.Store.Waiters().Wait(ctx, key, terms, func() (wait.Busy, error) {
-		if attempt, found, err = w.claim(ctx); !errors.Is(err, ErrInProgress) {
+		switch attempt, found, err = w.claim(ctx); {
+		case errors.Is(err, engine.ErrUnavailable) && !errors.Is(err, lease.ErrSlow):
+			return wait.Busy{Key: key}, err
+		case !errors.Is(err, ErrInProgress):
 			return wait.Busy{}, err
 		}
 		return wait.Busy{Key: key, Left: max(found.TTL-found.Afterlife, 0)}, nil

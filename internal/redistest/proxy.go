@@ -24,7 +24,7 @@ type Proxy struct {
 
 type trap struct {
 	match  string
-	spring func(request []byte, server net.Conn)
+	spring func(request []byte, client, server net.Conn)
 }
 
 // NewProxy starts a proxy to the server at target.
@@ -74,7 +74,7 @@ func (p *Proxy) Up() {
 // LoseReply lets the next request that holds match reach the server, calls then, and
 // breaks the connection in place of the reply.
 func (p *Proxy) LoseReply(match string, then func()) {
-	p.setTrap(match, func(request []byte, server net.Conn) {
+	p.setTrap(match, func(request []byte, _, server net.Conn) {
 		deliver(request, server)
 		if then != nil {
 			then()
@@ -86,7 +86,7 @@ func (p *Proxy) LoseReply(match string, then func()) {
 // closes when it has one. release delivers it, whether or not its sender still waits.
 func (p *Proxy) Detain(match string) (caught <-chan struct{}, release func()) {
 	has, released, delivered := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	p.setTrap(match, func(request []byte, server net.Conn) {
+	p.setTrap(match, func(request []byte, _, server net.Conn) {
 		close(has)
 		<-released
 		deliver(request, server)
@@ -95,6 +95,16 @@ func (p *Proxy) Detain(match string) (caught <-chan struct{}, release func()) {
 	return has, sync.OnceFunc(func() {
 		close(released)
 		<-delivered
+	})
+}
+
+// DelayReply runs the next request that holds match at once, and calls meanwhile
+// before it passes the reply on.
+func (p *Proxy) DelayReply(match string, meanwhile func()) {
+	p.setTrap(match, func(request []byte, client, server net.Conn) {
+		reply := deliver(request, server)
+		meanwhile()
+		_, _ = client.Write(reply)
 	})
 }
 
@@ -110,15 +120,17 @@ func (p *Proxy) Count(match string) (count func() int) {
 	}
 }
 
-func (p *Proxy) setTrap(match string, spring func([]byte, net.Conn)) {
+func (p *Proxy) setTrap(match string, spring func([]byte, net.Conn, net.Conn)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.trap = &trap{match: match, spring: spring}
 }
 
-func deliver(request []byte, server net.Conn) {
+func deliver(request []byte, server net.Conn) (reply []byte) {
 	_, _ = server.Write(request)
-	_, _ = server.Read(make([]byte, 1)) // the server has run it
+	reply = make([]byte, 4096)
+	n, _ := server.Read(reply)
+	return reply[:n]
 }
 
 func (p *Proxy) serve(client net.Conn) {
@@ -148,7 +160,7 @@ func (p *Proxy) serve(client net.Conn) {
 			_ = server.SetReadDeadline(time.Unix(1, 0)) // takes the replies away from the relay
 			<-relayed
 			_ = server.SetReadDeadline(time.Time{})
-			trap.spring(buffer[:n], server)
+			trap.spring(buffer[:n], client, server)
 			return
 		}
 		if _, err := server.Write(buffer[:n]); err != nil {

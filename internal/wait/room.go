@@ -29,6 +29,7 @@ type waiter struct {
 	queue   *queue
 	place   *list.Element
 	outage  error
+	alarmed bool // an outage has been spread to it since it last found its key busy
 }
 
 // NewRoom returns a room that calls listen for each key found busy. Listen must
@@ -87,7 +88,7 @@ func (r *Room) leave(w *waiter) {
 func (r *Room) stayFor(w *waiter, key string) (first bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w.queue.key != key {
+	if w.alarmed = false; w.queue.key != key {
 		r.dequeue(w)
 		if err := r.enqueue(w, key); err != nil {
 			return false, err
@@ -105,15 +106,19 @@ func (r *Room) foundBusy(w *waiter) bool {
 	return w.queue.stopListening != nil
 }
 
-func (r *Room) failQueue(w *waiter, err error) {
+// spread passes on an outage that w met. If it was not on the queue's own key, the
+// others may be spared, and find out for themselves.
+func (r *Room) spread(w *waiter, key string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if w.alarmed {
+		return // the queue knows
+	}
 	for place := w.queue.waiters.Front(); place != nil; place = place.Next() {
 		other := waiterAt(place)
-		if other.outage != nil && other != w {
-			return // somebody was quicker
+		if other.alarmed = true; key == w.queue.key {
+			other.outage = err
 		}
-		other.outage = err
 		other.signal()
 	}
 }

@@ -24,7 +24,8 @@ type Busy struct {
 	Left time.Duration // until it expires; negative if it does not
 }
 
-// Try is one attempt at what a caller waits for. An error ends the wait.
+// Try is one attempt at what a caller waits for. An error ends the wait. With an
+// outage, Busy.Key is the key that Redis failed on, if the failure is everybody's.
 type Try func() (Busy, error)
 
 // Terms are the conditions of one wait.
@@ -33,7 +34,7 @@ type Terms struct {
 	Max      int
 	// Shared means that all waiters can be served at once, as by a job's result.
 	Shared bool
-	// Outage is the error that, met by one waiter, ends the wait of the whole queue.
+	// Outage is the error that the rest of a queue must not wait in turn to meet.
 	Outage error
 }
 
@@ -75,7 +76,7 @@ func (r *Room) Wait(ctx context.Context, key string, terms Terms, try Try) error
 		case err != nil && ctx.Err() != nil && r.foundBusy(w):
 			return ctx.Err() // the key was the obstacle, though the end came in mid-call
 		case errors.Is(err, terms.Outage) && ctx.Err() == nil:
-			r.failQueue(w, err)
+			r.spread(w, busy.Key, err)
 			return err
 		case err != nil, busy.Key == "", last:
 			return err

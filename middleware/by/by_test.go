@@ -167,6 +167,8 @@ func TestInvalidRequestsNameTheCause(t *testing.T) {
 		"parent twice":       {by.JSON("a.id"), sample{body: `{"a":{"id":1},"A":{"id":2}}`}, "ambiguous"},
 		"JSON and form":      {id, form(`{"id":1,"x":"&id=2&"}`), "ambiguous"},
 		"JSON and query":     {id, sample{method: "GET", target: "/?id=2", body: `{"id":1}`}, "ambiguous"},
+		"JSON and a Go name": {by.JSON("order_id"), sample{target: "/?OrderID=2", contentType: "text/plain", body: `{"order_id":1}`}, "ambiguous"},
+		"JSON and XML":       {id, sample{contentType: "application/xml", body: `{"id":1,"x":"<a><ID>2</ID></a>"}`}, "ambiguous"},
 		"headers":            {by.Header("X"), sample{header: []string{"X", "1", "X", "2"}}, "ambiguous"},
 		"queries":            {by.Query("q"), sample{target: "/?q=1&q=2"}, "ambiguous"},
 		"body beats query":   {by.Query("q"), sample{target: "/?q=1", contentType: formType, body: "q=2"}, "ambiguous"},
@@ -321,9 +323,16 @@ func TestEarlierMiddlewareMayHaveReadTheBody(t *testing.T) {
 			assert.Equal(t, value(t, key, tc.in), got[0])
 		})
 	}
-	c := sample{body: `{"id":1}`}.context()
+	c := sample{body: `{"sealed":"..."}`}.context()
+	require.NoError(t, c.ShouldBindBodyWithJSON(&struct{}{}))
+	c.Request.Body = io.NopCloser(strings.NewReader(`{"id":"unsealed"}`))
+	got, err := read(by.JSON("id"), c)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"unsealed"}, got)
+
+	c = sample{body: `{"id":1}`}.context()
 	_, _ = c.GetRawData()
-	_, err := read(by.Request(), c)
+	_, err = read(by.Request(), c)
 	assert.ErrorContains(t, err, "did not put it back", "or all requests would look alike")
 }
 

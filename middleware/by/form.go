@@ -16,14 +16,15 @@ import (
 )
 
 // Query reads a query parameter. A form body that gives the name another value is
-// refused, since Gin's binding would prefer the body's.
+// refused, since Gin's binding would prefer the body's. So a form body is read, and
+// must be within WithMaxBody.
 func Query(name string) Key {
 	return named("Query", "query parameter", name, func(r *keys.Request, subject string) (string, error) {
 		query, err := url.ParseQuery(r.HTTP.URL.RawQuery)
 		if err != nil && !query.Has(name) {
 			return "", refusal.Invalid(subject, "the query is malformed: "+err.Error())
 		}
-		if !query.Has(name) || formType(r.HTTP) != binding.MIMEPOSTForm {
+		if !query.Has(name) || formType(r.HTTP) == "" {
 			return agreed(subject, query[name])
 		}
 		form, err := parseForm(r)
@@ -46,16 +47,16 @@ func Form(name string) Key {
 		if err != nil && inBody == nil {
 			return "", refusal.Invalid(subject, "the form is malformed: "+err.Error())
 		}
-		if inBody == nil && !bindsAsForm(r) {
+		if inBody == nil && defaultBinding(r) != binding.Form {
 			return "", nil
 		}
 		return agreed(subject, slices.Concat(inBody, r.HTTP.URL.Query()[name]))
 	})
 }
 
-// bindsAsForm reports whether ShouldBind would read the query and a URL-encoded body.
-func bindsAsForm(r *keys.Request) bool {
-	return binding.Default(r.HTTP.Method, r.C.ContentType()) == binding.Form
+// defaultBinding is how ShouldBind would read the request.
+func defaultBinding(r *keys.Request) binding.Binding {
+	return binding.Default(r.HTTP.Method, r.C.ContentType())
 }
 
 // formType returns the body's media type if net/http takes it for a form.

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
+	"github.com/gin-gonic/gin/binding"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ginonce/ginonce/internal/keys"
@@ -44,18 +46,35 @@ func JSON(path string) Key {
 		if syntax, ok := errors.AsType[syntaxError](err); ok {
 			return nil, refusal.Invalid(subject, syntax.Error()+hint(r))
 		}
-		if err != nil || len(values) != 1 || !bindsAsForm(r) {
-			return values, err
+		if err == nil && len(values) > 0 && defaultBinding(r) != binding.JSON {
+			err = checkOtherBinding(r, subject, steps[len(steps)-1], values)
 		}
-		// ShouldBind would take this request for a form, and must find no other value.
-		form, err := parseForm(r)
-		if form == nil {
-			return nil, err
-		}
-		name := steps[len(steps)-1]
-		_, err = agreed(subject, slices.Concat(values, form.PostForm[name], r.HTTP.URL.Query()[name]))
 		return values, err
 	}))
+}
+
+var separators = strings.NewReplacer("_", "", "-", "")
+
+// checkOtherBinding refuses JSON in which ShouldBind, going by the Content-Type, could find another value.
+func checkOtherBinding(r *keys.Request, subject, name string, values []string) error {
+	if defaultBinding(r) != binding.Form {
+		return refusal.Invalid(subject, "it is ambiguous, since the body is JSON but declared as something else"+hint(r))
+	}
+	form, err := parseForm(r)
+	if form == nil {
+		return err
+	}
+	for _, fields := range []url.Values{form.PostForm, r.HTTP.URL.Query()} {
+		for field, others := range fields {
+			// Without a form tag, order_id is bound from OrderID.
+			if strings.EqualFold(separators.Replace(field), separators.Replace(name)) {
+				if _, err := agreed(subject, slices.Concat(values, others)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // hint repeats the headers that most often explain why a body is not JSON.

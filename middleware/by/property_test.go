@@ -104,8 +104,8 @@ func agreesWithFormBinding(t *testing.T, in sample) (taken bool) {
 		if name == "Query" {
 			require.Equal(t, c.Query("id"), got[0], in)
 		}
-		// A Query is the query's even where binding would look only at a multipart body.
-		if c.ShouldBind(&bound) == nil && (name == "Form" || !strings.HasPrefix(in.contentType, "multipart")) {
+		// Binding finds no query parameter beside a multipart body; c.Query does.
+		if c.ShouldBind(&bound) == nil && (name == "Form" || bound.ID != "") {
 			require.Equal(t, bound.ID, got[0], in)
 		}
 		taken = true

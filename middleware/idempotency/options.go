@@ -93,8 +93,9 @@ func WithScope(name string) Option { return func(s *settings) { s.SetScope(name)
 func WithMaxBody(n int64) Option { return func(s *settings) { s.SetMaxBody(n) } }
 
 // WithVerdict judges answers in place of [middleware.ByStatus], for an API that
-// reports failure in a 200. The body is empty if outer middleware writes it, and is
-// cut at [WithMaxResponse].
+// reports failure in a 200. The body is cut at [WithMaxResponse], and is empty if
+// outer middleware writes it. On such part of an answer, Rejected and NotStarted
+// count as InDoubt, unless the handler left a c.Error.
 func WithVerdict(fn func(c *gin.Context, status int, body []byte) middleware.Verdict) Option {
 	return func(s *settings) { s.SetVerdict(fn) }
 }

@@ -37,11 +37,12 @@ func send(v *guard.Visit, answer *guard.Answer) {
 	}
 	c := v.C
 	c.Abort()
-	body, lines := io.Reader(bytes.NewReader(answer.Body)), answer.Header
-	if answer.Gzipped() && !strings.Contains(c.GetHeader("Accept-Encoding"), "gzip") {
-		if plain, err := gzip.NewReader(bytes.NewReader(answer.Body)); err == nil {
-			body = plain
-			lines = slices.DeleteFunc(lines, func(line guard.HeaderLine) bool { return strings.EqualFold(line.Name, "Content-Encoding") })
+	body, lines := io.Reader(bytes.NewReader(answer.Body)), without(answer.Header, "Content-Length")
+	if answer.Gzipped() {
+		if plain, err := gzip.NewReader(bytes.NewReader(answer.Body)); err != nil {
+			lines = without(lines, "Content-Encoding") // inner middleware announced gzip, and then thought the body too short
+		} else if !strings.Contains(c.GetHeader("Accept-Encoding"), "gzip") {
+			body, lines = plain, without(lines, "Content-Encoding")
 		}
 	}
 	header := c.Writer.Header()
@@ -58,4 +59,8 @@ func send(v *guard.Visit, answer *guard.Answer) {
 		return
 	}
 	_, _ = io.Copy(c.Writer, body) // only a client that has left fails this
+}
+
+func without(lines []guard.HeaderLine, name string) []guard.HeaderLine {
+	return slices.DeleteFunc(lines, func(line guard.HeaderLine) bool { return strings.EqualFold(line.Name, name) })
 }

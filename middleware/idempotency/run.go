@@ -131,7 +131,7 @@ func (s *settings) finish(v *guard.Visit, attempt *record.Attempt, ending guard.
 	}
 }
 
-const whyUnseen = "the handler left it to outer middleware; mount that inside the guard, or call c.Status for an empty answer"
+const whyUnseen = "the handler left it to outer middleware; mount that inside the guard, or end with c.Status for an empty answer"
 
 // watchOutside takes back a bodiless answer if outer middleware writes the real
 // one. The verdict can only turn to doubt: the handler has run.

@@ -4,9 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"mime/multipart"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -57,20 +61,25 @@ func TestEveryNeighbourOnEitherSide(t *testing.T) {
 		gin.HandlerFunc
 		plainSuccess bool
 	}{
-		"JSON":        {func(c *gin.Context) { c.JSON(http.StatusCreated, gin.H{"id": 7}) }, true},
-		"long data":   {func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", []byte(long)) }, true},
-		"status only": {func(c *gin.Context) { c.Status(http.StatusAccepted) }, true},
-		"no content":  {func(c *gin.Context) { c.AbortWithStatus(http.StatusNoContent) }, true},
-		"silence":     {func(*gin.Context) {}, true},
-		"redirect":    {func(c *gin.Context) { c.Redirect(http.StatusSeeOther, "/receipts/7") }, true},
-		"400":         {func(c *gin.Context) { c.String(http.StatusBadRequest, long) }, false},
-		"data":        {func(c *gin.Context) { c.Set("data", 7) }, false},
-		"201 data":    {func(c *gin.Context) { c.Status(http.StatusCreated); c.Set("data", 7) }, false},
-		"failure":     {func(c *gin.Context) { c.Set("failure", "declined") }, false},
-		"error":       {func(c *gin.Context) { _ = c.Error(assert.AnError) }, false},
-		"bad render":  {func(c *gin.Context) { c.JSON(http.StatusOK, make(chan int)) }, false},
-		"panic":       {panics, false},
-		"half, panic": {func(c *gin.Context) { c.String(http.StatusOK, "half"); panic("no") }, false},
+		"JSON":           {func(c *gin.Context) { c.JSON(http.StatusCreated, gin.H{"id": 7}) }, true},
+		"long data":      {func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", []byte(long)) }, true},
+		"status only":    {func(c *gin.Context) { c.Status(http.StatusAccepted) }, true},
+		"no content":     {func(c *gin.Context) { c.AbortWithStatus(http.StatusNoContent) }, true},
+		"silence":        {func(*gin.Context) {}, true},
+		"redirect":       {func(c *gin.Context) { c.Redirect(http.StatusSeeOther, "/receipts/7") }, true},
+		"short data":     {func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", []byte("ok")) }, true},
+		"long JSON":      {func(c *gin.Context) { c.JSON(http.StatusOK, long) }, true},
+		"bound, silence": {func(c *gin.Context) { _ = c.ShouldBindBodyWithJSON(&struct{}{}) }, true},
+		"key, status":    {func(c *gin.Context) { c.Set("audit", 1); c.Status(http.StatusAccepted) }, true},
+		"201, failure":   {func(c *gin.Context) { c.Status(http.StatusCreated); c.Set("failure", "declined") }, false},
+		"400":            {func(c *gin.Context) { c.String(http.StatusBadRequest, long) }, false},
+		"data":           {func(c *gin.Context) { c.Set("data", 7) }, false},
+		"201 data":       {func(c *gin.Context) { c.Status(http.StatusCreated); c.Set("data", 7) }, false},
+		"failure":        {func(c *gin.Context) { c.Set("failure", "declined") }, false},
+		"error":          {func(c *gin.Context) { _ = c.Error(assert.AnError) }, false},
+		"bad render":     {func(c *gin.Context) { c.JSON(http.StatusOK, make(chan int)) }, false},
+		"panic":          {panics, false},
+		"half, panic":    {func(c *gin.Context) { c.String(http.StatusOK, "half"); panic("no") }, false},
 	}
 	r := testkit.Real(t)
 	for neighbour, other := range map[string]gin.HandlerFunc{
@@ -81,6 +90,9 @@ func TestEveryNeighbourOnEitherSide(t *testing.T) {
 	} {
 		for name, handler := range handlers {
 			for _, side := range []string{"outside", "inside"} {
+				if neighbour == "gzip from 1k" && side == "outside" && name == "short data" {
+					continue // gzip spoils that answer with no guard at all
+				}
 				t.Run(neighbour+" "+side+", "+name, func(t *testing.T) {
 					pair := []gin.HandlerFunc{other, idempotency.New(r.Store.Store, user, idempotency.WithScope(t.Name()))}
 					if side == "inside" {
@@ -122,7 +134,7 @@ func TestAnAnswerWrittenOutsideIsNotKept(t *testing.T) {
 	for status, wantRecoveries := range map[int]int{http.StatusOK: 0, http.StatusBadGateway: 1} {
 		r, recoveries := testkit.Real(t), 0
 		handler := func(c *gin.Context) { c.MustGet("slot").(*slot).status = status }
-		site := chain(t, hidden, idempotency.New(r.Store.Store, user), handler)
+		site := chain(t, hidden, dedup.New(r.Store.Store, user), idempotency.New(r.Store.Store, user), handler)
 		assert.Equal(t, "from outside", site.pay().Body)
 		site.pay().Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
 		assert.Equal(t, 1, r.Logged("an answer was not kept"))
@@ -195,6 +207,56 @@ func TestAnAPIThatAnswers200ForErrors(t *testing.T) {
 	}
 }
 
+func TestWhatTheGuardCannotTrustFreesNoKey(t *testing.T) {
+	r := testkit.Embedded(t)
+	guard := func(opts ...idempotency.Option) gin.HandlerFunc {
+		return idempotency.New(r.Store.Store, user, append(opts, idempotency.WithScope(rand.Text()))...)
+	}
+	unlessOK := idempotency.WithVerdict(func(_ *gin.Context, _ int, body []byte) middleware.Verdict {
+		if bytes.Contains(body, []byte("ok")) {
+			return middleware.Done
+		}
+		return middleware.NotStarted
+	})
+	for name, site := range map[string]*route{
+		"a limiter that forgets to abort": chain(t, guard(), answers(http.StatusTooManyRequests), answers(http.StatusCreated)),
+		"a verdict on an unseen body":     chain(t, rendersEnvelope, guard(unlessOK), func(c *gin.Context) { c.Set("data", "ok") }),
+		"a verdict on half a body":        chain(t, guard(unlessOK, idempotency.WithMaxResponse(3)), func(c *gin.Context) { c.JSON(http.StatusOK, "all ok") }),
+	} {
+		site.pay()
+		assert.Equal(t, http.StatusInternalServerError, site.pay().Status, name)
+		site.ran(t, 1)
+	}
+}
+
+func TestAWaiterGetsNoSuccessThatOuterMiddlewareHasYetToDeny(t *testing.T) {
+	r, gate := testkit.Embedded(t), testkit.NewGate(t)
+	site := chain(t, rendersEnvelope, func(c *gin.Context) { c.Next(); gate.Pass() }, idempotency.New(r.Store.Store, user),
+		func(c *gin.Context) { c.Status(http.StatusCreated); c.Set("failure", "declined") })
+	first := testkit.Go(site.pay)
+	gate.Await(t)
+	serve(t, r.Store, panics).pay().Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+	gate.Open()
+	assert.Equal(t, http.StatusBadGateway, testkit.Receive(t, first).Status)
+}
+
+func TestHalfAnUploadDoesNotSpoilItsKey(t *testing.T) {
+	r := testkit.Embedded(t)
+	site := serve(t, r.Store, func(c *gin.Context) {
+		if c.BindJSON(&struct{}{}) == nil {
+			c.Status(http.StatusCreated)
+		}
+	}, idempotency.WithFingerprint(user))
+	conn, err := net.Dial("tcp", site.Listener.Addr().String())
+	require.NoError(t, err)
+	_, err = io.WriteString(conn, "POST /pay HTTP/1.1\r\nHost: shop\r\nX-User: ann\r\nIdempotency-Key: K\r\nContent-Length: 99\r\n\r\n{")
+	require.NoError(t, err)
+	redistest.Await(t, "the handler reads", func() bool { return site.runs.Load() == 1 })
+	require.NoError(t, conn.Close())
+	r.AwaitEvent(t, redis.KindIdempotency, "ran")
+	assert.Equal(t, http.StatusCreated, site.pay().Status)
+}
+
 func TestWithDedupInEitherOrder(t *testing.T) {
 	t.Parallel()
 	for _, order := range [][2]int{{0, 1}, {1, 0}} {
@@ -234,6 +296,7 @@ func TestAClientWithTheWholeAnswerIsNeverItsOwnDuplicate(t *testing.T) {
 	for kind, guard := range map[string]gin.HandlerFunc{"dedup": dedup.New(r.Store.Store, by.Body()), "idempotency": idempotency.New(r.Store.Store, by.Body())} {
 		for name, handler := range map[string]gin.HandlerFunc{
 			"large":   func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", make([]byte, 500_000)) },
+			"chunked": func(c *gin.Context) { c.JSON(http.StatusOK, strings.Repeat("x", 20_000)) },
 			"flushed": func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", []byte("ok")); c.Writer.Flush() },
 			"empty":   func(c *gin.Context) { c.Status(http.StatusNoContent); c.Writer.Flush() },
 		} {
@@ -250,8 +313,15 @@ func TestAClientWithTheWholeAnswerIsNeverItsOwnDuplicate(t *testing.T) {
 				}()
 				handler(c)
 			})
-			require.NoError(t, site.send(kind+name).Err)
+			response, err := site.Client().Do(request(site.URL, kind+name))
+			require.NoError(t, err)
+			if name == "chunked" { // a decoder does not wait for the end of the stream
+				err = json.NewDecoder(response.Body).Decode(new(string))
+			} else {
+				_, err = io.ReadAll(response.Body)
+			}
 			assert.True(t, letGo.Load(), "%s, %s", kind, name)
+			require.NoError(t, errors.Join(err, response.Body.Close()))
 			site.Close()
 		}
 	}

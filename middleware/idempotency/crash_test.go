@@ -1,14 +1,12 @@
 package idempotency_test
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"sync/atomic"
 	"testing"
 
@@ -49,25 +47,12 @@ func serveAsChild(url string) {
 
 // chargeInChild returns once a child process has charged and not yet answered.
 func chargeInChild(t *testing.T, r *testkit.Redis) (process *os.Process, answer func() testkit.Response) {
-	child := exec.Command(os.Args[0])
-	child.Env = append(os.Environ(), childRedis+"="+r.URL)
-	stdin, err := child.StdinPipe()
-	require.NoError(t, err)
-	stdout, err := child.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, child.Start())
-	t.Cleanup(func() {
-		_ = child.Process.Kill()
-		_ = child.Wait()
-	})
-	lines := bufio.NewScanner(stdout)
-	require.True(t, lines.Scan())
-	first := request("http://"+lines.Text(), payment)
+	child := redistest.StartChild(t, childRedis+"="+r.URL)
+	first := request("http://"+child.Hear(), payment)
 	done := testkit.Go(func() testkit.Response { return testkit.Send(http.DefaultClient, first) })
-	require.True(t, lines.Scan())
-	require.Equal(t, "charged", lines.Text())
+	require.Equal(t, "charged", child.Hear())
 	return child.Process, func() testkit.Response {
-		_, _ = fmt.Fprintln(stdin)
+		child.Say("")
 		return testkit.Receive(t, done)
 	}
 }

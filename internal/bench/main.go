@@ -1,0 +1,78 @@
+// Bench measures ginonce beside its peers on a real Redis, on loopback.
+// docs/performance.md has the method and the figures.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/redis"
+)
+
+const crowd = 256
+
+type bench struct {
+	*redistest.Program
+	rounds  int
+	span    time.Duration
+	profile string
+}
+
+func main() {
+	if url := os.Getenv(waiterVariable); url != "" {
+		beWaiter(url)
+		return
+	}
+	b := &bench{Program: redistest.NewProgram()}
+	flag.IntVar(&b.rounds, "rounds", 7, "how often each contender runs")
+	flag.DurationVar(&b.span, "time", time.Second, "how long each run takes")
+	flag.StringVar(&b.profile, "cpuprofile", "", "profile ginonce's last run into this `file`")
+	only := flag.String("only", "", "run only the sections whose name matches this `pattern`")
+	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	b.Check(err)
+	if b.rounds < 1 || b.span <= 0 {
+		b.Fatalf("-rounds and -time must be positive")
+	}
+	gin.SetMode(gin.ReleaseMode)
+
+	fmt.Printf("%s, %d cores, Redis %s; medians of %d interleaved runs of %v\n",
+		runtime.Version(), runtime.NumCPU(), redistest.Start(b).Info("server", "redis_version"), b.rounds, b.span)
+	for _, section := range []struct {
+		name string
+		run  func()
+	}{
+		{"lock-256", func() { b.locks(redistest.Start(b), crowd) }},
+		{"lock-1", func() { b.locks(redistest.Start(b), 1) }},
+		{"router", b.router},
+		{"http", b.overHTTP},
+		{"replica", b.locksWithReplica},
+		{"cluster", b.locksOnCluster},
+		{"delay", b.locksWithDelay},
+		{"trips", b.tripsAndSize},
+		{"hand-off", b.handOff},
+		{"held", b.manyHeld},
+	} {
+		if b.Close(); wanted.MatchString(section.name) {
+			fmt.Printf("\n== %s\n", section.name)
+			section.run()
+		}
+	}
+	b.Close()
+}
+
+// open returns a store at its default settings.
+func (b *bench) open(url string) *redis.Store {
+	store, err := redis.Open(context.Background(), url)
+	b.Check(err)
+	b.Cleanup(func() { _ = store.Close() })
+	return store
+}

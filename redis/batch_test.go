@@ -90,7 +90,7 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
 	defer cancel()
 	filler := lease.Read(strings.Repeat("k", 60_000), 1)
-	for range 256 * 5 { // five fill a batch
+	for range 1024 * 5 { // five fill a batch
 		store.Go(filler, ignore)
 	}
 	require.ErrorContains(t, cycle(ctx, r.Store.Store, "k"), "too many calls are queued")

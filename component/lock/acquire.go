@@ -23,25 +23,25 @@ const maxKeys = 1000
 // TryAcquire takes key if it is free. Otherwise the error is [ErrHeld],
 // [redis.ErrUnavailable] or ctx's. Once it has returned, ctx no longer matters.
 func TryAcquire(ctx context.Context, store *redis.Store, key string, opts ...Option) (*Lease, error) {
-	return acquire(ctx, store, []string{key}, opts, (*request).try)
+	return acquire(ctx, store, []string{key}, opts, false)
 }
 
 // Acquire is [TryAcquire] that waits its turn. The callers of one store are served
 // in the order of their arrival. If ctx ends first, the error is ctx's.
 func Acquire(ctx context.Context, store *redis.Store, key string, opts ...Option) (*Lease, error) {
-	return acquire(ctx, store, []string{key}, opts, (*request).wait)
+	return acquire(ctx, store, []string{key}, opts, true)
 }
 
 // TryAcquireAll is [TryAcquire] for up to 1,000 keys: it takes all or none. Of
 // callers with the same keys one wins; with keys that only overlap, all may be refused.
 func TryAcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
-	return acquire(ctx, store, slices.Clone(keys), opts, (*request).try)
+	return acquire(ctx, store, slices.Clone(keys), opts, false)
 }
 
 // AcquireAll is [Acquire] for up to 1,000 keys. It holds none while it waits, so
 // callers cannot deadlock, whatever the order of their keys.
 func AcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
-	return acquire(ctx, store, slices.Clone(keys), opts, (*request).wait)
+	return acquire(ctx, store, slices.Clone(keys), opts, true)
 }
 
 // ForceRelease frees key, whoever holds it, and ends a cooldown too. The holder
@@ -67,9 +67,7 @@ type request struct {
 	settings settings
 }
 
-func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Option,
-	obtain func(*request, context.Context) (*Lease, error),
-) (*Lease, error) {
+func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Option, waits bool) (l *Lease, err error) {
 	settings, err := configure(opts)
 	if err != nil {
 		return nil, err
@@ -79,8 +77,12 @@ func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Opti
 		return nil, err
 	}
 	h.label = settings.label
-	began := time.Now()
-	l, err := obtain(&request{holding: h, settings: settings}, ctx)
+	began := h.now()
+	if r := (request{holding: h, settings: settings}); waits {
+		l, err = r.wait(ctx)
+	} else {
+		l, err = r.try(ctx)
+	}
 	h.reportTry(began, err)
 	return l, err
 }

@@ -35,7 +35,7 @@ func (l *Lock) Get() bool {
 	if h, l.err = l.prepare(); l.err != nil {
 		return false
 	}
-	began := time.Now()
+	began := h.now()
 	l.err = h.claim(context.Background(), l.expiration, l.expiration)
 	h.reportTry(began, l.err)
 	if l.err == nil {

@@ -27,7 +27,7 @@ func (h *holding) name(key string) string { return strings.TrimPrefix(key, h.sto
 // claim takes all the keys or none, unless that takes longer than trusted. Each try
 // has a new owner, so that the undoing of one cannot touch the next.
 func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) error {
-	h.owner, h.claimed = lease.NewOwner().String(), time.Now()
+	h.owner, h.claimed = lease.NewOwner().String(), engine.Now()
 	// Duplicates that claimed all at once could each get a part, and all fail. So the first key decides.
 	first := h.keys[0]
 	reply, err := h.store.Claim(ctx, lease.Claim(first, h.owner, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
@@ -119,6 +119,14 @@ func (h *holding) released(call engine.Call, reply engine.Reply, err error, ttl 
 		return lease.ErrTaken
 	}
 	return nil
+}
+
+// now is the time for reportTry, which costs nothing if nobody observes.
+func (h *holding) now() (now time.Time) {
+	if h.store.Observed() {
+		now = engine.Now()
+	}
+	return now
 }
 
 func (h *holding) reportTry(began time.Time, err error) {

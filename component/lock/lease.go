@@ -41,7 +41,9 @@ func newLease(ctx context.Context, h holding, s settings) *Lease {
 // the local clock before Redis can give the key to another, even if Redis is
 // silent. It has the values of the context given to acquire.
 func (l *Lease) Context() context.Context {
-	_ = l.renewal.Err() // reads the clock
+	if lost := l.renewal.Err(); lost != nil {
+		l.end(lost)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.cancel == nil {

@@ -27,5 +27,5 @@ func Of(parts ...string) [16]byte {
 // Hex is Of as 32 hex digits.
 func Hex(parts ...string) string {
 	sum := Of(parts...)
-	return hex.EncodeToString(sum[:])
+	return string(hex.AppendEncode(make([]byte, 0, 2*len(sum)), sum[:]))
 }

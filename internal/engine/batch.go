@@ -3,12 +3,15 @@ package engine
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	goredis "github.com/redis/go-redis/v9"
 )
 
 const (
-	maxBatchCalls = 512
+	maxBatchCalls = 128
 	maxBatchBytes = 256 << 10
 	// bulkyBytes is the size from which a call travels alone. claim.lua has it for replies.
 	bulkyBytes = 64 << 10
@@ -42,14 +45,19 @@ type batch struct {
 
 	entries []entry // guarded by the lane's mutex until the batch leaves the queue
 	bytes   int
+	solo    bool
 
-	copies   atomic.Int32 // how often the pipeline began to go out
-	answers  []answer
-	answered atomic.Bool // answers may be read
+	mu        sync.Mutex
+	followers []func()
+
+	copies      atomic.Int32 // how often the pipeline began to go out
+	answers     []answer
+	answered    atomic.Bool // answers may be read
+	interrupted atomic.Bool // its only caller has left
 }
 
 func newBatch(n *node, deadline time.Time, expected int) *batch {
-	b := &batch{node: n, deadline: deadline, entries: make([]entry, 0, max(expected, 1))}
+	b := &batch{node: n, deadline: deadline, entries: make([]entry, 0, expected)}
 	b.ctx, b.end = context.WithDeadline(context.Background(), deadline)
 	return b
 }
@@ -75,10 +83,28 @@ func (b *batch) wait(ctx context.Context) bool {
 	}
 	select {
 	case <-b.ctx.Done():
-		return true
+		return !b.interrupted.Load()
 	case <-ctx.Done():
-		return b.answered.Load()
+		return b.answered.Load() && !b.interrupted.Load()
 	}
+}
+
+// then calls fn once the batch has ended. One goroutine serves all such calls.
+func (b *batch) then(fn func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.followers = append(b.followers, fn); len(b.followers) > 1 {
+		return
+	}
+	context.AfterFunc(b.ctx, func() {
+		b.mu.Lock()
+		followers := b.followers
+		b.followers = nil
+		b.mu.Unlock()
+		for _, fn := range followers {
+			fn()
+		}
+	})
 }
 
 // answer returns an entry's answer once the batch has ended, and how many copies
@@ -94,10 +120,10 @@ func (b *batch) answer(index int) (a answer, unanswered int32) {
 	return a, unanswered
 }
 
-func (b *batch) send() {
+func (b *batch) send(client *goredis.Client) {
 	defer b.end()
 	if b.ctx.Err() == nil {
-		b.answers = b.exchange()
+		b.answers = b.exchange(client)
 		b.answered.Store(true)
 	}
 }

@@ -34,7 +34,7 @@ func (s *Store) Do(ctx context.Context, call Call) (Reply, error) {
 		return Reply{}, err
 	}
 	t := s.newTicket(call)
-	s.submit(&t, nil, ctx.Done() == nil)
+	s.submit(&t, nil, ctx)
 	return s.await(ctx, &t)
 }
 
@@ -56,14 +56,14 @@ func (s *Store) DoAll(ctx context.Context, calls []Call) []Result {
 // Go runs a call without a waiting goroutine, and hands its end to done.
 func (s *Store) Go(call Call, done func(Reply, error)) {
 	t := s.newTicket(call)
-	s.submit(&t, nil, false)
+	s.submit(&t, nil, nil)
 	s.follow(&t, func() { done(t.reply, t.err) })
 }
 
 func (s *Store) newTicket(call Call) ticket {
 	return ticket{
 		entry:    entry{Call: call},
-		deadline: time.Now().Add(s.config.Timeout),
+		deadline: Now().Add(s.config.Timeout),
 		bulky:    call.size() > bulkyBytes,
 	}
 }
@@ -73,16 +73,16 @@ func (s *Store) submitAll(ctx context.Context, calls []Call) []*ticket {
 	for i, call := range calls {
 		t := s.newTicket(call)
 		if t.err = ctx.Err(); t.err == nil {
-			s.submit(&t, nil, false)
+			s.submit(&t, nil, nil)
 		}
 		tickets[i] = &t
 	}
 	return tickets
 }
 
-// submit queues t on n, or on its key's primary if n is nil. A patient caller,
-// whom nothing can interrupt, may do the sending itself.
-func (s *Store) submit(t *ticket, n *node, patient bool) {
+// submit queues t on n, or on its key's primary if n is nil. A caller that gives its
+// context has nothing else to do, and may do the sending itself.
+func (s *Store) submit(t *ticket, n *node, caller context.Context) { //nolint:revive // the context is optional
 	var err error
 	t.batch = nil
 	if s.life.Err() != nil {
@@ -94,7 +94,7 @@ func (s *Store) submit(t *ticket, n *node, patient bool) {
 	}
 	if err == nil {
 		t.tries++
-		err = n.laneFor(t).add(t, patient && n.keepsDeadlines)
+		err = n.laneFor(t).add(t, caller)
 	}
 	if err != nil {
 		s.fail(t, err)
@@ -117,7 +117,7 @@ func (s *Store) follow(t *ticket, done func()) {
 		go done()
 		return
 	}
-	context.AfterFunc(t.batch.ctx, func() {
+	t.batch.then(func() {
 		if s.advance(t); t.batch != nil {
 			s.follow(t, done)
 			return
@@ -128,7 +128,7 @@ func (s *Store) follow(t *ticket, done func()) {
 
 // advance reads t's answer from its ended batch, and either makes it final or sends t again.
 func (s *Store) advance(t *ticket) {
-	from := t.batch.node
+	from, solo, interrupted := t.batch.node, t.batch.solo, t.batch.interrupted.Load()
 	answer, unanswered := t.batch.answer(t.index)
 	t.batch = nil
 	t.stray = t.stray || unanswered > 0
@@ -139,13 +139,20 @@ func (s *Store) advance(t *ticket) {
 		return
 	}
 	t.applied = t.applied || answer.applied
+	if interrupted {
+		t.err = context.Canceled // no failure of Redis's
+		return
+	}
 	to, again := s.redirect(t, from, answer)
+	if solo && !again && !answer.received && Now().Before(t.deadline) {
+		to, again = nil, true
+	}
 	if !again || t.tries >= maxTries {
 		from.noteFailure(answer.err)
 		s.fail(t, answer.err)
 		return
 	}
-	s.submit(t, to, false)
+	s.submit(t, to, nil)
 }
 
 // redirect decides whether a call is worth sending again, how, and where to.
@@ -173,7 +180,7 @@ func (s *Store) redirect(t *ticket, from *node, answer answer) (to *node, again 
 		return s.nodeAt(addr, from), true
 	}
 	// go-redis resends after a broken connection, but not on a Cluster node's own client.
-	return nil, t.stray && t.tries == 1 && time.Now().Before(t.deadline)
+	return nil, t.stray && t.tries == 1 && Now().Before(t.deadline)
 }
 
 func (s *Store) fail(t *ticket, cause error) {

@@ -15,7 +15,7 @@ func (s *Store) Claim(ctx context.Context, call Call, undo func() Call) (Reply, 
 		return Reply{}, err
 	}
 	t := s.newTicket(call)
-	s.submit(&t, nil, ctx.Done() == nil)
+	s.submit(&t, nil, ctx)
 	return s.awaitClaim(ctx, &t, undo)
 }
 
@@ -31,7 +31,7 @@ func (s *Store) ClaimAll(ctx context.Context, calls []Call, undo func(Call) Call
 func (s *Store) awaitClaim(ctx context.Context, t *ticket, undo func() Call) (Reply, error) {
 	reply, err := s.await(ctx, t)
 	if err == nil && !reply.Wrote() && s.payDebt(ctx, t.Key, reply.Text, t.deadline) {
-		s.submit(t, nil, false)
+		s.submit(t, nil, nil)
 		reply, err = s.await(ctx, t)
 	}
 	switch {
@@ -66,7 +66,7 @@ func (s *Store) payDebt(ctx context.Context, key, value string, deadline time.Ti
 	}
 	t := s.newTicket(call)
 	t.deadline = deadline
-	s.submit(&t, nil, false)
+	s.submit(&t, nil, nil)
 	_, err := s.await(ctx, &t)
 	return err == nil
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"sync"
@@ -13,9 +14,9 @@ const (
 	steadySenders = 2
 	// slowBatch is how long the newest batch may be under way before another
 	// sender joins, so that a far or stuck connection does not hold the queue.
-	slowBatch = 2 * time.Millisecond
+	slowBatch = 500 * time.Microsecond
 
-	maxQueuedBatches = 256
+	maxQueuedBatches = 1024
 )
 
 var errQueueFull = errors.New("too many calls are queued")
@@ -28,6 +29,7 @@ type lane struct {
 	maxCalls   int // in a batch
 	maxQueue   int // in batches
 	work       chan struct{}
+	solo       *solo // may be nil
 
 	mu        sync.Mutex
 	queue     []*batch
@@ -40,9 +42,8 @@ func newLane(n *node, maxSenders, maxCalls, maxQueue int) *lane {
 	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, maxQueue: maxQueue, work: make(chan struct{})}
 }
 
-// add puts t in a batch. If inline is set and the lane is idle, it also sends the
-// batch, which saves a lone caller two goroutine switches.
-func (l *lane) add(t *ticket, inline bool) error {
+// add puts t in a batch. If the caller is given and is alone, it sends the batch too.
+func (l *lane) add(t *ticket, caller context.Context) error { //nolint:revive // the context is optional
 	l.mu.Lock()
 	b := l.openBatch(t)
 	if b == nil {
@@ -50,15 +51,15 @@ func (l *lane) add(t *ticket, inline bool) error {
 		return errQueueFull
 	}
 	t.batch, t.index = b, b.add(t.entry)
-	inline = inline && l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1
-	hired := l.hire()
-	if inline {
+	alone := caller != nil && l.solo != nil && l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1 && t.index == 0
+	hired := l.hire(t.deadline.Add(-l.node.store.config.Timeout))
+	if alone {
 		l.pop()
 	}
 	l.mu.Unlock()
 
-	if inline {
-		b.send()
+	if alone {
+		l.solo.send(caller, b)
 		hired = !l.retire()
 	}
 	if hired {
@@ -77,25 +78,29 @@ func (l *lane) openBatch(t *ticket) *batch {
 	if len(l.queue) >= l.maxQueue {
 		return nil
 	}
-	b := newBatch(l.node, t.deadline, l.lastSize)
+	expected := 1
+	if l.lastSize > 8 || len(l.queue) > 0 {
+		expected = l.maxCalls // cheaper than growing there
+	}
+	b := newBatch(l.node, t.deadline, expected)
 	l.queue = append(l.queue, b)
 	return b
 }
 
 // hire reports whether the queue needs another sender, and counts that sender in.
-func (l *lane) hire() bool {
-	if l.senders >= l.maxSenders || l.senders >= steadySenders && time.Since(l.lastStart) < slowBatch {
+func (l *lane) hire(now time.Time) bool {
+	if l.senders >= l.maxSenders || l.senders >= steadySenders && now.Sub(l.lastStart) < slowBatch {
 		return false
 	}
 	l.senders++
-	l.lastStart = time.Now()
+	l.lastStart = now
 	return true
 }
 
 // nudge helps calls that queued behind stuck batches and were followed by no others.
 func (l *lane) nudge() {
 	l.mu.Lock()
-	hired := len(l.queue) > 0 && l.hire()
+	hired := len(l.queue) > 0 && l.hire(Now())
 	l.mu.Unlock()
 	if hired {
 		l.dispatch()
@@ -114,7 +119,7 @@ func (l *lane) dispatch() {
 func (l *lane) sender() {
 	for {
 		for b := l.next(); b != nil; b = l.next() {
-			b.send()
+			b.send(l.node.client)
 			if len(b.entries) > 1 {
 				runtime.Gosched() // the callers just answered are about to fill the next batch
 			}
@@ -151,7 +156,7 @@ func (l *lane) retire() bool {
 
 func (l *lane) pop() *batch {
 	b := l.shift()
-	l.lastSize, l.lastStart = len(b.entries), time.Now()
+	l.lastSize, l.lastStart = len(b.entries), Now()
 	return b
 }
 

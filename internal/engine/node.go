@@ -20,12 +20,11 @@ const (
 
 // node is one primary. Under Sentinel it is whichever server is the primary now.
 type node struct {
-	store          *Store
-	client         *goredis.Client
-	guest          bool // known from a redirect only; the client is ours to close
-	keepsDeadlines bool // the client itself returns at a context's deadline
-	life           context.Context
-	end            context.CancelFunc
+	store  *Store
+	client *goredis.Client
+	guest  bool // known from a redirect only; the client is ours to close
+	life   context.Context
+	end    context.CancelFunc
 
 	ordinary, urgent, bulky *lane
 
@@ -38,11 +37,12 @@ type node struct {
 
 // addNode needs s.mu.
 func (s *Store) addNode(client *goredis.Client, guest bool) *node {
-	n := &node{store: s, client: client, guest: guest, keepsDeadlines: s.ownsClient}
+	n := &node{store: s, client: client, guest: guest}
 	n.life, n.end = context.WithCancel(s.life)
 	// Together the senders fit go-redis's smallest default pool, so renewals always find a connection.
 	n.ordinary = newLane(n, 5, maxBatchCalls, maxQueuedBatches)
-	n.bulky = newLane(n, 2, 1, 4*maxQueuedBatches)
+	n.ordinary.solo = newSolo(s, client)
+	n.bulky = newLane(n, 2, 1, maxQueuedBatches)
 	n.urgent = newLane(n, 3, maxBatchCalls, math.MaxInt) // at most one call for each key held
 	s.nodes[client] = n
 	go n.watch()
@@ -97,9 +97,9 @@ func (s *Store) nodeAt(addr string, sibling *node) *node {
 			return n
 		}
 	}
-	options := *sibling.client.Options()
-	options.Addr, options.PushNotificationProcessor = addr, nil
-	return s.addNode(goredis.NewClient(&options), true)
+	options := optionsLike(sibling.client)
+	options.Addr = addr
+	return s.addNode(goredis.NewClient(options), true)
 }
 
 func (n *node) markUsed() {
@@ -183,6 +183,9 @@ func (n *node) drop() {
 	n.end()
 	if n.guest {
 		_ = n.client.Close()
+	}
+	if n.ordinary.solo != nil {
+		_ = n.ordinary.solo.client.Close()
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/alarm"
 )
 
 const (
@@ -40,10 +42,12 @@ type write struct {
 	owed  bool // it has yet to land
 	until time.Time
 	delay time.Duration
-	timer *time.Timer
+	alarm alarm.Alarm
 }
 
 type pendingWrites struct {
+	retries alarm.Clock
+
 	mu      sync.Mutex
 	byKey   map[string][]*write
 	count   int
@@ -90,7 +94,8 @@ func (s *Store) postpone(w *write) {
 	p.byKey[w.Key] = append(p.byKey[w.Key], w)
 	p.count, p.bytes, p.owed = p.count+1, p.bytes+w.size(), p.owed+1
 	w.owed, w.until = true, time.Now().Add(w.Patience)
-	w.timer = time.AfterFunc(0, func() { s.retry(w) })
+	w.alarm.Ring = func() { s.retry(w) }
+	p.retries.Set(&w.alarm, time.Now())
 }
 
 func (s *Store) retry(w *write) {
@@ -124,7 +129,7 @@ func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 	if p.settled != nil {
 		w.delay = min(w.delay, 4*firstRetry) // Close is waiting
 	}
-	w.timer.Reset(w.delay)
+	p.retries.Set(&w.alarm, now.Add(w.delay))
 	return concluded
 }
 
@@ -204,8 +209,8 @@ func (p *pendingWrites) hurry() (settled chan struct{}, sweeps []Call) {
 		for _, w := range writes {
 			if !w.owed {
 				sweeps = append(sweeps, w.Call)
-			} else if w.timer.Stop() {
-				w.timer.Reset(0)
+			} else if p.retries.Cancel(&w.alarm) {
+				p.retries.Set(&w.alarm, time.Now())
 			}
 		}
 	}
@@ -223,7 +228,7 @@ func (p *pendingWrites) close() (lost []*write, unfinished int) {
 	defer p.mu.Unlock()
 	for _, writes := range p.byKey {
 		for _, w := range writes {
-			if w.timer.Stop(); w.owed {
+			if p.retries.Cancel(&w.alarm); w.owed {
 				lost = append(lost, w)
 			}
 		}

@@ -18,11 +18,11 @@ type run struct {
 	script   *Script
 	entries  []int
 	unmerged bool
-	cmd      *goredis.SliceCmd
+	cmd      *goredis.Cmd
 }
 
 // exchange sends the batch as one pipeline, with one WAIT at its end.
-func (b *batch) exchange() []answer {
+func (b *batch) exchange(client *goredis.Client) []answer {
 	answers := make([]answer, len(b.entries))
 	runs := b.plan()
 	required, err := quorum{}, error(nil)
@@ -38,7 +38,7 @@ func (b *batch) exchange() []answer {
 	for i := range runs {
 		runs[i].cmd = b.command(&runs[i], i == 0)
 	}
-	unconfirmed := b.transmit(runs, required)
+	unconfirmed := b.transmit(client, runs, required)
 	for i := range runs {
 		b.distribute(&runs[i], unconfirmed, answers)
 	}
@@ -67,7 +67,7 @@ func (b *batch) plan() []run {
 }
 
 // command passes pointers, which go into an interface without an allocation.
-func (b *batch) command(r *run, first bool) *goredis.SliceCmd {
+func (b *batch) command(r *run, first bool) *goredis.Cmd {
 	args := make([]any, 0, 4+len(r.entries)*(1+r.script.arity))
 	if _, cached := b.node.scripts.Load(r.script); cached {
 		args = append(args, "evalsha", &r.script.sha, len(r.entries))
@@ -84,19 +84,19 @@ func (b *batch) command(r *run, first bool) *goredis.SliceCmd {
 		}
 	}
 	if first {
-		return goredis.NewSliceCmd(b.ctx, append(args, (*departure)(b))...)
+		return goredis.NewCmd(b.ctx, append(args, (*departure)(b))...)
 	}
-	return goredis.NewSliceCmd(b.ctx, append(args, "1")...)
+	return goredis.NewCmd(b.ctx, append(args, "1")...)
 }
 
 // transmit leaves each run's outcome in its command, and returns why the writes
 // are not confirmed, if they are not.
-func (b *batch) transmit(runs []run, required quorum) (unconfirmed error) {
+func (b *batch) transmit(client *goredis.Client, runs []run, required quorum) (unconfirmed error) {
 	if len(runs) == 1 && required.replicas == 0 && !b.entries[0].asking {
-		_ = b.node.client.Process(b.ctx, runs[0].cmd)
+		_ = client.Process(b.ctx, runs[0].cmd)
 		return nil
 	}
-	pipe := b.node.client.Pipeline()
+	pipe := client.Pipeline()
 	for _, r := range runs {
 		if b.entries[r.entries[0]].asking {
 			pipe.Do(b.ctx, "asking")
@@ -118,7 +118,11 @@ func (b *batch) transmit(runs []run, required quorum) (unconfirmed error) {
 }
 
 func (b *batch) distribute(r *run, unconfirmed error, answers []answer) {
-	replies, err := r.cmd.Result()
+	raw, err := r.cmd.Result()
+	replies := []any{raw}
+	if len(r.entries) > 1 {
+		replies, _ = raw.([]any)
+	}
 	if err == nil && len(replies) != len(r.entries) {
 		err = fmt.Errorf("got %d replies to %d calls", len(replies), len(r.entries))
 	}

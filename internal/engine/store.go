@@ -13,6 +13,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/ginonce/ginonce/internal/alarm"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -56,6 +57,7 @@ type Store struct {
 	cluster    *goredis.ClusterClient // nil unless client is one
 	single     *node                  // nil on Cluster
 	waiters    *wait.Room
+	renewals   alarm.Clock
 	pending    pendingWrites
 	logs       logBudget
 
@@ -115,6 +117,9 @@ func (s *Store) Key(name string) string { return s.config.Prefix + name }
 
 // Waiters returns the room where this store's callers wait for keys.
 func (s *Store) Waiters() *wait.Room { return s.waiters }
+
+// Renewals returns the clock of this store's leases.
+func (s *Store) Renewals() *alarm.Clock { return &s.renewals }
 
 // Ping checks that every primary answers.
 func (s *Store) Ping(ctx context.Context) error {

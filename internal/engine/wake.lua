@@ -2,16 +2,12 @@
 -- hears. A process with waiters also listens on the bare channel, which lets one
 -- question settle a whole batch. pcall, because an ACL may forbid all of this,
 -- and waiters then poll.
-local function heard(channel)
-  return redis.pcall('pubsub', 'numsub', channel)[2] ~= 0
-end
-
 local anyWaiter
 local function wake(key)
   if anyWaiter == nil then
-    anyWaiter = heard('ginonce:wake')
+    anyWaiter = redis.pcall('pubsub', 'numsub', 'ginonce:wake')[2] ~= 0
   end
-  if anyWaiter and heard('ginonce:wake:' .. key) then
+  if anyWaiter and redis.pcall('pubsub', 'numsub', 'ginonce:wake:' .. key)[2] ~= 0 then
     redis.pcall('publish', 'ginonce:wake:' .. key, '')
   end
 end

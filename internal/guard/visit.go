@@ -44,6 +44,7 @@ type Visit struct {
 	ID    string // of the lock or record, once known
 
 	guard   *Guard
+	first   Shared // what Shared points to, in the outermost guard
 	began   time.Time
 	waited  time.Duration
 	skipped bool
@@ -51,13 +52,12 @@ type Visit struct {
 
 // Enter begins a visit. The caller defers Leave.
 func (g *Guard) Enter(c *gin.Context) *Visit {
-	shared := SharedOf(c)
-	if shared == nil {
-		shared = &Shared{}
-		c.Set(sharedKey{}, shared)
-		c.Set(middleware.OutcomeKey, &shared.outcome)
+	v := &Visit{Request: keys.Request{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: SharedOf(c), Scope: g.scope, Label: g.scope, guard: g}
+	if v.Shared == nil {
+		v.Shared = &v.first
+		c.Set(sharedKey{}, v.Shared)
+		c.Set(middleware.OutcomeKey, &v.outcome)
 	}
-	v := &Visit{Request: keys.Request{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: shared, Scope: g.scope, Label: g.scope, guard: g}
 	if g.scope == "" {
 		v.Scope = c.Request.Method + " " + c.FullPath()
 		if v.Label = v.Scope; c.FullPath() == "" {
@@ -65,7 +65,7 @@ func (g *Guard) Enter(c *gin.Context) *Visit {
 		}
 	}
 	if g.Store.Observed() {
-		v.began = time.Now()
+		v.began = engine.Now()
 	}
 	return v
 }
@@ -113,6 +113,9 @@ func (v *Visit) Current() bool { return SharedOf(v.C) == v.Shared }
 
 // EndOnLoss calls cancel with the cause when one of leases is lost, until stop is called.
 func EndOnLoss(leases []*lock.Lease, cancel context.CancelCauseFunc) (stop func()) {
+	if len(leases) == 0 {
+		return func() {}
+	}
 	stops := make([]func() bool, len(leases))
 	for i, lease := range leases {
 		held := lease.Context()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/alarm"
 	"github.com/ginonce/ginonce/internal/engine"
 )
 
@@ -60,7 +61,7 @@ type Terms struct {
 	Afterlife time.Duration
 }
 
-// Lease renews keys. It costs one timer and no goroutine.
+// Lease renews keys. It has no goroutine of its own.
 type Lease struct {
 	store   *engine.Store
 	terms   Terms
@@ -68,7 +69,7 @@ type Lease struct {
 	claimed time.Time
 
 	mu       sync.Mutex
-	timer    *time.Timer
+	alarm    alarm.Alarm
 	expires  time.Time // a little before Redis could expire the keys
 	awaited  int       // replies still to come in this round of renewals
 	failure  error     // of this round
@@ -82,7 +83,8 @@ func (l *Lease) Start(store *engine.Store, terms Terms, claimed time.Time, holde
 	defer l.mu.Unlock()
 	l.store, l.terms, l.holder, l.claimed = store, terms, holder, claimed
 	l.expires = claimed.Add(Trusted(l.lengthAt(claimed)))
-	l.timer = time.AfterFunc(l.until(claimed.Add(terms.Length/renewalsPerLease)), l.tick)
+	l.alarm.Ring = l.tick
+	l.wakeAt(claimed.Add(terms.Length / renewalsPerLease))
 }
 
 // Trusted is the part of a lease that its holder may rely on. The rest allows for
@@ -90,7 +92,7 @@ func (l *Lease) Start(store *engine.Store, terms Terms, claimed time.Time, holde
 func Trusted(length time.Duration) time.Duration { return length - length/20 - 5*time.Millisecond }
 
 // Err returns why the lease is lost, if it is. It reads the clock, because after a
-// pause of the process a caller can be ahead of the timer.
+// pause of the process a caller can be ahead of the alarm.
 func (l *Lease) Err() error {
 	l.mu.Lock()
 	defer l.unlock(l.lost)
@@ -152,12 +154,12 @@ func (l *Lease) tick() {
 
 func (l *Lease) beginRound(now time.Time) (length time.Duration, due bool) {
 	l.mu.Lock()
-	defer l.unlock(l.lost)
+	defer l.unlockInBackground(l.lost)
 	if l.checkClock(); l.finished {
 		return 0, false
 	}
 	if l.lost == nil {
-		l.timer.Reset(time.Until(l.expires)) // Redis may never answer
+		l.wakeAt(l.expires) // Redis may never answer
 	}
 	if l.awaited > 0 {
 		return 0, false
@@ -168,7 +170,7 @@ func (l *Lease) beginRound(now time.Time) (length time.Duration, due bool) {
 
 func (l *Lease) renewed(sent time.Time, length time.Duration, err error) {
 	l.mu.Lock()
-	defer l.unlock(l.lost)
+	defer l.unlockInBackground(l.lost)
 	l.awaited--
 	if l.checkClock(); l.finished {
 		return
@@ -188,10 +190,10 @@ func (l *Lease) renewed(sent time.Time, length time.Duration, err error) {
 	switch {
 	case l.awaited > 0:
 	case l.failure != nil:
-		l.timer.Reset(l.until(time.Now().Add(min(l.terms.Length/20, 100*time.Millisecond))))
+		l.wakeAt(time.Now().Add(min(l.terms.Length/20, 100*time.Millisecond)))
 	default:
 		l.expires = sent.Add(Trusted(length))
-		l.timer.Reset(l.until(sent.Add(l.terms.Length / renewalsPerLease)))
+		l.wakeAt(sent.Add(l.terms.Length / renewalsPerLease))
 	}
 }
 
@@ -203,12 +205,12 @@ func (l *Lease) lengthAt(now time.Time) time.Duration {
 	return min(l.terms.Length, l.terms.MaxHold-now.Sub(l.claimed))
 }
 
-// until is the time to the next renewal, or to the lease's end if that is sooner.
-func (l *Lease) until(renewal time.Time) time.Duration {
+// wakeAt sets the next tick to a renewal's time, or to the lease's end if that is sooner.
+func (l *Lease) wakeAt(renewal time.Time) {
 	if l.lost == nil && l.expires.Before(renewal) {
-		return time.Until(l.expires)
+		renewal = l.expires
 	}
-	return time.Until(renewal)
+	l.store.Renewals().Set(&l.alarm, renewal)
 }
 
 func (l *Lease) checkClock() {
@@ -233,7 +235,7 @@ func (l *Lease) lose(cause error) {
 
 func (l *Lease) finish() {
 	l.finished = true
-	l.timer.Stop()
+	l.store.Renewals().Cancel(&l.alarm)
 }
 
 // unlock tells the holder of a loss that happened under the mutex, outside it.
@@ -242,5 +244,14 @@ func (l *Lease) unlock(lostBefore error) {
 	l.mu.Unlock()
 	if lost != nil && lostBefore == nil {
 		l.holder.LeaseLost(lost)
+	}
+}
+
+// unlockInBackground is unlock for goroutines that other leases share: the holder's
+// logging and observers must not make those late.
+func (l *Lease) unlockInBackground(lostBefore error) {
+	defer l.mu.Unlock()
+	if l.lost != nil && lostBefore == nil {
+		go l.holder.LeaseLost(l.lost)
 	}
 }

@@ -15,7 +15,7 @@ import (
 // Finish, Free and GiveBack. None of them fails: a write that Redis cannot take
 // is retried in the background, and the lease is renewed until it lands.
 type Attempt struct {
-	work     Work
+	work     *Work
 	key      string
 	running  string // how the value starts while the attempt lasts
 	record   Record
@@ -28,7 +28,7 @@ type Attempt struct {
 	ending bool
 }
 
-func (w Work) newAttempt(previous *Record) *Attempt {
+func (w *Work) newAttempt(previous *Record) *Attempt {
 	a := &Attempt{work: w, key: keyOf(w.Store, w.ID), previous: previous, record: Record{
 		Owner: newOwner(), State: Running, Kind: w.Kind, Fingerprint: w.Fingerprint,
 		Started: time.Now(), Attempts: 1, Afterlife: w.DoubtRetention.Truncate(time.Millisecond), Host: thisHost,
@@ -41,7 +41,7 @@ func (w Work) newAttempt(previous *Record) *Attempt {
 }
 
 func (a *Attempt) claim(ctx context.Context, call engine.Call) (engine.Reply, error) {
-	sent := time.Now()
+	sent := engine.Now()
 	reply, err := a.work.Store.Claim(ctx, call, a.undo)
 	if reply.Wrote() && time.Since(sent) >= lease.Trusted(a.work.Lease) {
 		a.work.Store.Undo(a.undo())

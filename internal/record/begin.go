@@ -79,7 +79,7 @@ type Work struct {
 
 // Begin returns an attempt, if the work is the caller's to do. Otherwise it
 // returns the record of how the work ended, or an error.
-func (w Work) Begin(ctx context.Context) (attempt *Attempt, ended *Record, err error) {
+func (w *Work) Begin(ctx context.Context) (attempt *Attempt, ended *Record, err error) {
 	attempt, found, err := w.claim(ctx)
 	if w.Wait == 0 || !errors.Is(err, ErrInProgress) {
 		return attempt, found, err
@@ -102,7 +102,7 @@ func (w Work) Begin(ctx context.Context) (attempt *Attempt, ended *Record, err e
 }
 
 // claim returns the record in the way along with ErrInProgress.
-func (w Work) claim(ctx context.Context) (*Attempt, *Record, error) {
+func (w *Work) claim(ctx context.Context) (*Attempt, *Record, error) {
 	for tries := 1; ; tries++ {
 		a := w.newAttempt(nil)
 		reply, err := a.claim(ctx, lease.Claim(a.key, a.record.encode(), w.Lease+a.record.Afterlife))
@@ -136,7 +136,7 @@ func (w Work) claim(ctx context.Context) (*Attempt, *Record, error) {
 	}
 }
 
-func (w Work) read(reply engine.Reply) (*Record, error) {
+func (w *Work) read(reply engine.Reply) (*Record, error) {
 	found, err := decode(reply.Text, reply.TTL())
 	if err == nil {
 		err = found.expect(w.Kind)
@@ -149,7 +149,7 @@ func (w Work) read(reply engine.Reply) (*Record, error) {
 }
 
 // judge decides what a record that is already there means for this work.
-func (w Work) judge(ctx context.Context, found *Record) (takeOver bool, err error) {
+func (w *Work) judge(ctx context.Context, found *Record) (takeOver bool, err error) {
 	switch {
 	case found.Fingerprint != w.Fingerprint && found.State == Rejected:
 		return true, nil
@@ -166,7 +166,7 @@ func (w Work) judge(ctx context.Context, found *Record) (takeOver bool, err erro
 }
 
 // noteLapse reports a dead owner once, however many callers come across it.
-func (w Work) noteLapse(ctx context.Context, found *Record) {
+func (w *Work) noteLapse(ctx context.Context, found *Record) {
 	if found.Reported {
 		return
 	}
@@ -178,7 +178,7 @@ func (w Work) noteLapse(ctx context.Context, found *Record) {
 	}
 }
 
-func (w Work) reportDoubt(r *Record) {
+func (w *Work) reportDoubt(r *Record) {
 	w.Store.Emit(engine.Event{Kind: engine.KindRecord, Outcome: engine.OutcomeInDoubt, Label: w.Label})
 	if !w.TakeOver { // otherwise the next caller sees to it
 		w.Store.Log(engine.Each, slog.LevelError, "a record is in doubt",
@@ -221,4 +221,4 @@ func replace(key, expected, value string, ttl time.Duration, condition string) e
 	return engine.Call{Script: replaceScript, Key: key, Args: [4]string{expected, value, engine.Millis(ttl), condition}}
 }
 
-func keyOf(store *engine.Store, id string) string { return store.Key(engine.RecordSpace) + id }
+func keyOf(store *engine.Store, id string) string { return store.Key(engine.RecordSpace + id) }

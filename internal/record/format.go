@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -104,9 +105,13 @@ func ownerPrefix(owner string) string { return version + " " + owner + " " }
 // runningPrefix is how the value starts while owner is at work.
 func runningPrefix(owner string) string { return version + " " + owner + " " + string(Running) }
 
+// buffers hold all but large records, which outgrow them and leave them as they were.
+var buffers = sync.Pool{New: func() any { return new(make([]byte, 4<<10)) }}
+
 func (r *Record) encode() string {
-	b := make([]byte, 0, 128+len(r.Host)+len(r.Failure)+len(r.Payload))
-	b = append(b, version+" "...)
+	buffer, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	b := append((*buffer)[:0], version+" "...)
 	b = append(append(b, r.Owner...), ' ', byte(r.State), byte(r.Kind))
 	if r.Reported {
 		b = append(b, '!')

@@ -2,7 +2,7 @@
 -- The condition '*' also accepts a missing record. A number is the most time that
 -- the record may have left to live, which is how a lapsed lease is told.
 local function op(key, expected, value, ttl, condition)
-  local head = redis.call('getrange', key, 0, 255)
+  local head = redis.call('getrange', key, '0', '255')
   if string.sub(head, 1, #expected) ~= expected and not (head == '' and condition == '*') then
     if value ~= '' and head == string.sub(value, 1, 256) then
       redis.call('pexpire', key, string.format('%.0f', math.max(redis.call('pttl', key), 1)))
@@ -10,8 +10,7 @@ local function op(key, expected, value, ttl, condition)
     end
     return 0
   end
-  local limit = tonumber(condition)
-  if limit and redis.call('pttl', key) > limit then
+  if condition ~= '' and condition ~= '*' and redis.call('pttl', key) > tonumber(condition) then
     return 0
   end
   if value == '' then

@@ -28,6 +28,14 @@ type canonical struct {
 // member is a span of out.
 type member struct{ start, name, value, end int }
 
+// canonicalValue reads the next value. Its result is good until the scanner is used again.
+func (s *scanner) canonicalValue() ([]byte, error) {
+	c := &s.canonical
+	c.Decoder, c.out, c.members = &s.Decoder, c.out[:0], c.members[:0]
+	err := c.value()
+	return c.out, err
+}
+
 func (c *canonical) value() error {
 	switch c.PeekKind() {
 	case '{':

@@ -96,16 +96,26 @@ type syntaxError struct {
 
 func (e syntaxError) Error() string { return e.cause }
 
-var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+// scanner is a decoder and the buffers that go with it.
+type scanner struct {
+	jsontext.Decoder
+	source    bytes.Buffer
+	canonical canonical
+}
+
+var scanners = sync.Pool{New: func() any { return new(scanner) }}
+
+// maxPooledBody keeps one large request's buffers from staying for good.
+const maxPooledBody = 64 << 10
 
 // scan has read consume the one JSON value in body. It is as lenient as Gin's decoder.
-func scan(body []byte, read func(*jsontext.Decoder) error) error {
-	d, _ := decoders.Get().(*jsontext.Decoder)
-	d.Reset(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	defer func() {
-		d.Reset(bytes.NewBuffer(nil)) // lets go of body
-		decoders.Put(d)
-	}()
+func scan(body []byte, read func(*scanner) error) error {
+	d, _ := scanners.Get().(*scanner)
+	if len(body) <= maxPooledBody {
+		defer scanners.Put(d)
+	}
+	d.source = *bytes.NewBuffer(body)
+	d.Reset(&d.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	err := read(d)
 	if err == nil {
 		if len(bytes.Trim(body[d.InputOffset():], " \t\r\n")) > 0 {
@@ -127,7 +137,7 @@ func scan(body []byte, read func(*jsontext.Decoder) error) error {
 
 // finder collects the values at a path. It reads to the end, because a later member may contradict an earlier one.
 type finder struct {
-	*jsontext.Decoder
+	*scanner
 	subject string
 	values  []string
 	name    []byte
@@ -138,8 +148,8 @@ func find(body []byte, steps []string, subject string) ([]string, error) {
 		return nil, nil
 	}
 	f := finder{subject: subject}
-	err := scan(body, func(d *jsontext.Decoder) error {
-		f.Decoder = d
+	err := scan(body, func(d *scanner) error {
+		f.scanner = d
 		return f.walk(steps)
 	})
 	return f.values, err
@@ -174,7 +184,7 @@ func (f *finder) add(value string) error {
 
 func (f *finder) walkObject(steps []string) error {
 	found := false
-	err := eachItem(f.Decoder, func() error {
+	err := eachItem(&f.Decoder, func() error {
 		quoted, err := f.ReadValue()
 		if err != nil {
 			return err
@@ -201,7 +211,7 @@ func (f *finder) walkArray(steps []string) error {
 		wanted = -1
 	}
 	index := -1
-	err = eachItem(f.Decoder, func() error {
+	err = eachItem(&f.Decoder, func() error {
 		if index++; steps[0] == every || index == wanted {
 			return f.walk(steps[1:])
 		}
@@ -215,11 +225,11 @@ func (f *finder) walkArray(steps []string) error {
 
 func (f *finder) leaf() (string, error) {
 	if kind := f.PeekKind(); kind == '{' || kind == '[' {
-		c := canonical{Decoder: f.Decoder}
-		if err := c.value(); err != nil || len(c.out) == len("{}") {
+		form, err := f.canonicalValue()
+		if err != nil || len(form) == len("{}") {
 			return "", err
 		}
-		return digestOf("json", c.out), nil
+		return digestOf("json", form), nil
 	}
 	raw, err := f.ReadValue()
 	switch {

@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/gin-gonic/gin/binding"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/keys"
@@ -96,13 +95,15 @@ func jsonDigest(body []byte) (string, error) {
 	if start := bytes.TrimLeft(body, " \t\r\n"); len(start) == 0 || start[0] != '{' && start[0] != '[' {
 		return "", nil
 	}
-	c := canonical{out: make([]byte, 0, len(body)+32)}
-	err := scan(body, func(d *jsontext.Decoder) error {
-		c.Decoder = d
-		return c.value()
+	var sum string
+	err := scan(body, func(s *scanner) error {
+		s.canonical.out = slices.Grow(s.canonical.out[:0], len(body))
+		form, err := s.canonicalValue()
+		sum = digestOf("json", form)
+		return err
 	})
 	if err == nil {
-		return digestOf("json", c.out), nil
+		return sum, nil
 	}
 	if syntax, _ := errors.AsType[syntaxError](err); syntax.tooDeep {
 		return "", refusal.Invalid(bodySubject, syntax.cause)
@@ -146,5 +147,5 @@ func fileDigest(header *multipart.FileHeader) (string, error) {
 
 func digestOf(kind string, data []byte) string {
 	sum := sha256.Sum256(data)
-	return kind + ":" + hex.EncodeToString(sum[:])
+	return string(hex.AppendEncode(append(append(make([]byte, 0, 72), kind...), ':'), sum[:]))
 }

@@ -32,8 +32,8 @@ func main() {
 		return
 	}
 	b := &bench{Program: redistest.NewProgram()}
-	flag.IntVar(&b.rounds, "rounds", 7, "how often each contender runs")
-	flag.DurationVar(&b.span, "time", time.Second, "how long each run takes")
+	flag.IntVar(&b.rounds, "rounds", 21, "how often each contender runs")
+	flag.DurationVar(&b.span, "time", 400*time.Millisecond, "how long each run takes")
 	flag.StringVar(&b.profile, "cpuprofile", "", "profile ginonce's last run into this `file`")
 	only := flag.String("only", "", "run only the sections whose name matches this `pattern`")
 	flag.Parse()

@@ -155,7 +155,7 @@ func decode(value string, ttl time.Duration) (*Record, error) {
 		numbers[i] = n
 	}
 	flags, reported := strings.CutSuffix(fields[2], "!")
-	if len(flags) != 2 || !strings.Contains("rdxu", flags[:1]) || !strings.Contains("jh", flags[1:]) || numbers[3] > int64(len(rest)) {
+	if len(flags) != 2 || !strings.ContainsAny(flags[:1], "rdxu") || !strings.ContainsAny(flags[1:], "jh") || numbers[3] > int64(len(rest)) {
 		return nil, fmt.Errorf("%w: its state, kind or length is unknown", ErrCorrupt)
 	}
 	return &Record{

@@ -18,7 +18,7 @@ type Program struct {
 // NewProgram returns a program that also cleans up when it is interrupted.
 func NewProgram() *Program {
 	p, interrupts := &Program{}, make(chan os.Signal, 1)
-	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
 	go func() { p.Fatalf("%v", <-interrupts) }()
 	return p
 }

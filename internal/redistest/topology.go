@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	goredis "github.com/redis/go-redis/v9"
 )
 
 const clusterEnabled = "cluster-enabled yes"
@@ -152,6 +154,11 @@ func (s *Server) ID() string { return fmt.Sprint(s.Do("cluster", "myid")) }
 
 func (s *Server) nodes() string { return s.Client.ClusterNodes(context.Background()).Val() }
 
+// SlotMap returns a Cluster node's view of who owns what.
+func (s *Server) SlotMap() []goredis.ClusterSlot {
+	return s.Client.ClusterSlots(context.Background()).Val() //nolint:staticcheck // 6.2 has no CLUSTER SHARDS
+}
+
 // SlotOf returns a key's slot.
 func (c *Cluster) SlotOf(key string) int {
 	slot, _ := strconv.Atoi(fmt.Sprint(c.Servers[0].Do("cluster", "keyslot", key)))
@@ -162,7 +169,7 @@ func (c *Cluster) SlotOf(key string) int {
 func (c *Cluster) OwnerOf(slot int) *Server {
 	c.t.Helper()
 	for _, s := range c.Servers {
-		for _, r := range s.Client.ClusterSlots(context.Background()).Val() {
+		for _, r := range s.SlotMap() {
 			if r.Start <= slot && slot <= r.End && strings.HasSuffix(r.Nodes[0].Addr, fmt.Sprint(":", s.Port)) {
 				return s
 			}

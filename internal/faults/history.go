@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+)
+
+// history is the ledger of effects, and what the clients heard.
+type history struct {
+	mu       sync.Mutex
+	jobs     map[string]*job
+	receipts map[string]string              // by provider key
+	holdings map[string]map[string]*holding // by key and holder
+	serial   int
+}
+
+// job is one key of an idempotent route.
+type job struct {
+	route   string
+	effects int
+	bodies  []string // of its successes, each once
+	last    int      // the status once the faults had stopped
+}
+
+// holding is a span in which a holder surely had its lock.
+type holding struct{ from, to, fence int64 }
+
+func newHistory() *history {
+	return &history{jobs: map[string]*job{}, receipts: map[string]string{}, holdings: map[string]map[string]*holding{}}
+}
+
+// ServeHTTP is the ledger.
+func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	facts := r.URL.Query()
+	key, provider := facts.Get("key"), facts.Get("provider")
+	switch r.URL.Path {
+	case "/start":
+		_, _ = io.WriteString(w, h.effect(key))
+	case "/charge":
+		if h.receipts[provider] == "" {
+			h.receipts[provider] = h.effect(key)
+		}
+		_, _ = io.WriteString(w, h.receipts[provider])
+	case "/find":
+		_, _ = io.WriteString(w, h.receipts[provider])
+	case "/held":
+		at, _ := strconv.ParseInt(facts.Get("at"), 10, 64)
+		fence, _ := strconv.ParseInt(facts.Get("fence"), 10, 64)
+		h.held(key, facts.Get("holder"), at, fence)
+	}
+}
+
+func (h *history) effect(key string) (receipt string) {
+	h.jobs[key].effects++
+	h.serial++
+	return fmt.Sprint("receipt ", h.serial)
+}
+
+func (h *history) held(key, holder string, at, fence int64) {
+	if h.holdings[key] == nil {
+		h.holdings[key] = map[string]*holding{}
+	}
+	if h.holdings[key][holder] == nil {
+		h.holdings[key][holder] = &holding{from: at, fence: fence}
+	}
+	h.holdings[key][holder].to = at
+}
+
+func (h *history) begin(route, key string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.jobs[key] = &job{route: route}
+}
+
+func (h *history) heard(key string, status int, body string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	j := h.jobs[key]
+	if j.last = status; succeeded(status) && !slices.Contains(j.bodies, body) {
+		j.bodies = append(j.bodies, body)
+	}
+}
+
+func succeeded(status int) bool { return status/100 == 2 }
+
+// undecided reports whether a client should ask again.
+func undecided(route string, status int) bool {
+	return status == 0 || status == http.StatusConflict || status == http.StatusServiceUnavailable ||
+		route == "/recovered" && !succeeded(status)
+}
+
+// check returns the keys that break each rule, and counts of what happened.
+func (h *history) check() (violations map[string][]string, counts map[string]int) {
+	violations, counts = map[string][]string{}, map[string]int{}
+	note := func(broken bool, rule, key string) {
+		if broken {
+			violations[rule] = append(violations[rule], key)
+		}
+	}
+	for key, j := range h.jobs {
+		note(undecided(j.route, j.last), "a key stayed in progress or unrecovered", key)
+		if j.route == "/locked" {
+			continue
+		}
+		counts["keys on "+j.route]++
+		if succeeded(j.last) {
+			counts["keys on "+j.route+" that ended in success"]++
+		}
+		note(len(j.bodies) > 1, "successes had different bodies", key)
+		note(len(j.bodies) > 0 && j.effects == 0, "a success had no effect", key)
+		note(j.route == "/once" && j.effects > 1, "a handler started twice", key)
+		note(j.route == "/recovered" && j.effects != 1, "a recovered key had not exactly one effect", key)
+	}
+	for key, byHolder := range h.holdings {
+		spans := slices.SortedFunc(maps.Values(byHolder), func(a, b *holding) int { return cmp.Compare(a.from, b.from) })
+		counts["holdings of locks"] += len(spans)
+		var before holding
+		for _, span := range spans {
+			note(span.from <= before.to, "holdings overlapped", key)
+			note(span.fence <= before.fence, "a fence did not rise", key)
+			before = holding{to: max(before.to, span.to), fence: span.fence}
+		}
+	}
+	served := counts["keys on /once that ended in success"]
+	note(served*10 <= counts["keys on /once"]*9 || counts["holdings of locks"] == 0, "the guard refused too much", "all")
+	return violations, counts
+}
+
+func (h *history) report(out io.Writer) (total int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	violations, counts := h.check()
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		fmt.Fprintf(out, "%s: %d\n", name, counts[name])
+	}
+	for _, rule := range slices.Sorted(maps.Keys(violations)) {
+		total += len(violations[rule])
+		fmt.Fprintf(out, "VIOLATION: %s, %d times, as on %s\n", rule, len(violations[rule]), violations[rule][0])
+	}
+	fmt.Fprintf(out, "violations: %d\n\n", total)
+	return total
+}

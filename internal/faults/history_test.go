@@ -1,0 +1,43 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func soundHistory() *history {
+	h := newHistory()
+	for i := range 20 {
+		key := fmt.Sprint(i)
+		h.begin([]string{"/once", "/recovered"}[i%2], key)
+		h.heard(key, 201, h.effect(key))
+	}
+	h.held("lock", "a", 10, 1)
+	h.held("lock", "a", 20, 1)
+	h.held("lock", "b", 30, 2)
+	return h
+}
+
+func TestTheCheckerCatchesEachViolation(t *testing.T) {
+	violations, _ := soundHistory().check()
+	assert.Empty(t, violations)
+	for rule, spoil := range map[string]func(*history){
+		"a handler started twice":                    func(h *history) { h.effect("0") },
+		"a recovered key had not exactly one effect": func(h *history) { h.effect("1") },
+		"successes had different bodies":             func(h *history) { h.heard("0", 201, "another") },
+		"a success had no effect":                    func(h *history) { h.jobs["0"].effects = 0 },
+		"a key stayed in progress or unrecovered":    func(h *history) { h.heard("1", 409, "") },
+		"holdings overlapped":                        func(h *history) { h.held("lock", "a", 35, 1) },
+		"a fence did not rise":                       func(h *history) { h.held("lock", "c", 40, 2) },
+		"the guard refused too much":                 func(h *history) { h.heard("0", 500, "") },
+	} {
+		h := soundHistory()
+		spoil(h)
+		violations, _ := h.check()
+		assert.Equal(t, []string{rule}, slices.Collect(maps.Keys(violations)))
+	}
+}

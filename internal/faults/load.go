@@ -1,0 +1,154 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/redistest"
+)
+
+const (
+	clients  = 32
+	lockKeys = 8
+	// longWork outlasts a lease, so that it must be renewed.
+	longWork = lease + 500*time.Millisecond
+	// maxTries lets a client move on during an outage. askAgain comes back to its key.
+	maxTries = 10
+)
+
+// load is clients that double-click and retry.
+type load struct {
+	rig     *rig
+	history *history
+	client  *http.Client
+
+	requests, served atomic.Int64
+	stopping         atomic.Bool
+	running          sync.WaitGroup
+}
+
+func startLoad(r *rig, h *history, seed uint64) *load {
+	l := &load{rig: r, history: h, client: newHTTPClient(longWork + time.Second)}
+	for i := range lockKeys {
+		h.begin("/locked", fmt.Sprint("lock-", i))
+	}
+	for client := range clients {
+		l.running.Go(func() {
+			random := rand.New(rand.NewPCG(seed, uint64(1+client)))
+			for n := 0; !l.stopping.Load(); n++ {
+				l.visit(random, fmt.Sprint(client, "-", n))
+				time.Sleep(10 * time.Millisecond) // leaves Redis's failure detectors some of the machine
+			}
+		})
+	}
+	return l
+}
+
+func (l *load) visit(random *rand.Rand, key string) {
+	route := []string{"/once", "/recovered", "/locked"}[random.IntN(3)]
+	take := time.Duration(random.IntN(20)) * time.Millisecond
+	if random.IntN(300) == 0 {
+		take = longWork
+	}
+	header := []string{"X-Take", take.String(), "X-Fail", map[int]string{0: "panic", 1: "502", 2: "early"}[random.IntN(150)]}
+	if route == "/locked" {
+		l.send(route, fmt.Sprint("lock-", random.IntN(lockKeys)), header...)
+		return
+	}
+	l.history.begin(route, key)
+	var copies sync.WaitGroup
+	for range 1 + random.IntN(2) {
+		copies.Go(func() {
+			if status := l.send(route, key, header...); undecided(route, status) {
+				l.persist(route, key, maxTries)
+			}
+		})
+	}
+	copies.Wait()
+}
+
+func (l *load) persist(route, key string, tries int) {
+	for range tries {
+		time.Sleep(25 * time.Millisecond)
+		if !undecided(route, l.send(route, key)) {
+			return
+		}
+	}
+}
+
+func (l *load) send(route, key string, header ...string) (status int) {
+	status, body := post(l.client, l.rig.anyServer()+route+"?key="+key, header...)
+	l.requests.Add(1)
+	if succeeded(status) {
+		l.served.Add(1)
+	}
+	l.history.heard(key, status, body)
+	return status
+}
+
+// awaitService lets traffic flow again between two faults.
+func (l *load) awaitService() {
+	want := l.served.Load() + 300
+	redistest.Await(l.rig.program, "requests succeed again", func() bool { return l.served.Load() >= want })
+}
+
+func (l *load) stop(requests int) {
+	for l.awaitService(); l.requests.Load() < int64(requests); {
+		l.awaitService()
+	}
+	l.stopping.Store(true)
+	l.running.Wait()
+}
+
+// askAgain sends every key once more, and on until it is decided. A record that
+// was lost now runs twice.
+func (l *load) askAgain() {
+	keys := make(chan [2]string)
+	for range clients {
+		l.running.Go(func() {
+			for k := range keys {
+				if undecided(k[0], l.send(k[0], k[1])) {
+					l.persist(k[0], k[1], int(5*lease/(25*time.Millisecond)))
+				}
+			}
+		})
+	}
+	l.history.mu.Lock()
+	jobs := maps.Clone(l.history.jobs)
+	l.history.mu.Unlock()
+	for key, j := range jobs {
+		keys <- [2]string{j.route, key}
+	}
+	close(keys)
+	l.running.Wait()
+}
+
+func newHTTPClient(timeout time.Duration) *http.Client {
+	return &http.Client{Timeout: timeout, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}
+}
+
+// post returns the status 0 if there was no answer.
+func post(client *http.Client, url string, header ...string) (status int, body string) {
+	request, err := http.NewRequest(http.MethodPost, url, nil)
+	must(err)
+	for i := 0; i < len(header); i += 2 {
+		request.Header.Set(header[i], header[i+1])
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, ""
+	}
+	defer func() { _ = response.Body.Close() }()
+	var text strings.Builder
+	if _, err := io.Copy(&text, response.Body); err != nil {
+		return 0, ""
+	}
+	return response.StatusCode, text.String()
+}

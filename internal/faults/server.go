@@ -1,0 +1,184 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/dedup"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/redis"
+)
+
+const serverVariable = "FAULTS_SERVER"
+
+// serverSettings is what a server process is told.
+type serverSettings struct {
+	Ledger     string
+	Addrs      []string
+	MasterName string
+	Replicas   int
+	Proxies    map[string]string // by the address of the Redis behind each
+	Plain      bool
+}
+
+// guards is the code under test.
+type guards struct {
+	once, recovered, locked gin.HandlerFunc
+	providerKey             func(*gin.Context) string
+	// holding returns the lock's fence, and the context that says how long it is held.
+	holding func(*gin.Context) (int64, context.Context, error)
+}
+
+// serve prints its address, and serves until its standard input ends.
+func serve(encoded string) {
+	var s serverSettings
+	must(json.Unmarshal([]byte(encoded), &s))
+	client := goredis.NewUniversalClient(&goredis.UniversalOptions{
+		Addrs: s.Addrs, MasterName: s.MasterName,
+		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, cmp.Or(s.Proxies[addr], addr))
+		},
+	})
+	gin.SetMode(gin.ReleaseMode)
+	app := &application{ledger: s.Ledger, client: newHTTPClient(0)}
+	if s.Plain {
+		app.guards = plainGuards(client)
+	} else {
+		app.guards = app.ginonceGuards(client, s)
+	}
+
+	router := gin.New()
+	router.Use(gin.RecoveryWithWriter(nil))
+	router.POST("/once", app.once, app.act)
+	router.POST("/recovered", app.recovered, app.charge)
+	router.POST("/locked", app.locked, app.hold)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(err)
+	go func() { must(router.RunListener(listener)) }()
+	fmt.Println(listener.Addr())
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (a *application) ginonceGuards(client goredis.UniversalClient, s serverSettings) guards {
+	opts := []redis.Option{redis.WithReplicas(s.Replicas), redis.WithTimeout(storeTimeout), redis.WithLogger(slog.New(slog.DiscardHandler))}
+	connect := func() (*redis.Store, error) { return redis.Wrap(context.Background(), client, opts...) }
+	if s.MasterName == "" && len(s.Addrs) == 1 { // a lone caller's path is only for clients of the store's own
+		connect = func() (*redis.Store, error) {
+			return redis.Open(context.Background(), "redis://"+s.Proxies[s.Addrs[0]], opts...)
+		}
+	}
+	store, err := connect()
+	for tries := 0; err != nil && tries < 20; tries++ {
+		time.Sleep(250 * time.Millisecond)
+		store, err = connect()
+	}
+	must(err)
+	caller, key := by.Const("tester"), by.Query("key")
+	return guards{
+		once:        idempotency.New(store, caller, idempotency.WithKey(key), idempotency.WithLease(lease)),
+		recovered:   idempotency.New(store, caller, idempotency.WithKey(key), idempotency.WithLease(lease), idempotency.WithRecover(a.lookUp)),
+		locked:      dedup.New(store, key, dedup.WithLease(lease), dedup.WithWait(100*time.Millisecond)),
+		providerKey: idempotency.ProviderKey,
+		holding: func(c *gin.Context) (int64, context.Context, error) {
+			fence, err := dedup.Lease(c).Fence(c.Request.Context())
+			return fence, dedup.Lease(c).Context(), err
+		},
+	}
+}
+
+// application's effects go to the ledger, which is outside the Redis under test.
+type application struct {
+	guards
+	ledger string
+	client *http.Client
+}
+
+func (a *application) tell(c *gin.Context, what string, facts url.Values) string {
+	facts.Set("key", c.Query("key"))
+	status, body := post(a.client, a.ledger+what+"?"+facts.Encode())
+	if status != http.StatusOK {
+		panic("the ledger is out of reach")
+	}
+	return body
+}
+
+// work takes as long as the client says, and fails when it says.
+func work(c *gin.Context, result string) {
+	time.Sleep(requested(c))
+	switch c.GetHeader("X-Fail") {
+	case "panic":
+		panic("as asked")
+	case "502":
+		c.Status(http.StatusBadGateway)
+	default:
+		c.String(http.StatusCreated, "%s", result)
+	}
+}
+
+func requested(c *gin.Context) time.Duration {
+	d, _ := time.ParseDuration(c.GetHeader("X-Take"))
+	return d
+}
+
+func (a *application) act(c *gin.Context) { work(c, a.tell(c, "/start", url.Values{})) }
+
+func (a *application) charge(c *gin.Context) {
+	time.Sleep(requested(c)) // so that some attempts die before their effect
+	if c.GetHeader("X-Fail") == "early" {
+		panic("as asked")
+	}
+	work(c, a.tell(c, "/charge", url.Values{"provider": {a.providerKey(c)}}))
+}
+
+func (a *application) lookUp(c *gin.Context) {
+	if receipt := a.tell(c, "/find", url.Values{"provider": {a.providerKey(c)}}); receipt != "" {
+		c.String(http.StatusCreated, "%s", receipt)
+	} else {
+		idempotency.RunAgain(c)
+	}
+}
+
+// hold reports the moments at which it surely held the lock: it reads the clock
+// first, and then sees that the holding has not ended.
+func (a *application) hold(c *gin.Context) {
+	fence, held, err := a.holding(c)
+	if err != nil {
+		c.Status(http.StatusServiceUnavailable)
+		return
+	}
+	holder, end := rand.Text(), time.Now().Add(requested(c))
+	for {
+		now := time.Now()
+		if held.Err() != nil {
+			c.Status(http.StatusServiceUnavailable)
+			return
+		}
+		a.tell(c, "/held", url.Values{"holder": {holder}, "fence": {strconv.FormatInt(fence, 10)}, "at": {strconv.FormatInt(now.UnixNano(), 10)}})
+		if now.After(end) {
+			return
+		}
+		time.Sleep(min(time.Until(end), 20*time.Millisecond))
+	}
+}

@@ -77,7 +77,11 @@ func (h *holding) rollBack(ctx context.Context, won []string, ttl time.Duration,
 		return
 	}
 	for _, key := range won {
-		h.store.Postpone(engine.Write{Call: releaseCall(key, h.owner, 0), Patience: ttl})
+		if call := releaseCall(key, h.owner, 0); h.resent {
+			h.store.Undo(call)
+		} else {
+			h.store.Postpone(engine.Write{Call: call, Patience: ttl})
+		}
 	}
 }
 

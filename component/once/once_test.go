@@ -251,6 +251,21 @@ func TestALateOwnerLeavesItsSuccessorAlone(t *testing.T) {
 	})
 }
 
+func TestARefusedResultLeavesTheDoubtThatIsGivenBack(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	proxy.LoseReply(recordKey, nil) // so the first owner has a stray claim to look out for
+	gate, done := stall(t, r)
+	_, err := once.DoOrRecover(t.Context(), testkit.Open(t, r.URL).Store, "k", never(t), func(context.Context) (string, bool, error) {
+		gate.Open()
+		return testkit.Receive(t, done), false, assert.AnError
+	})
+	require.ErrorIs(t, err, once.ErrOutcomeUnknown)
+	require.NoError(t, r.Close(), "runs any sweep once more")
+	_, err = do(t, testkit.Open(t, r.URL), never(t))
+	assert.ErrorIs(t, err, once.ErrOutcomeUnknown)
+}
+
 func TestALostLeaseCancelsOnlyAJobThatCanBeTakenOver(t *testing.T) {
 	t.Parallel()
 	for want, opts := range map[error][]once.Option{nil: nil, lock.ErrLost: {once.RerunOnFailure()}} {

@@ -163,7 +163,7 @@ func (n *node) watch() {
 			l.nudge()
 		}
 		ctx, cancel := context.WithTimeout(n.life, watchInterval)
-		err := n.countReplicas(ctx)
+		err := n.countReplicas(ctx, n.client)
 		cancel()
 		if !n.store.Sharded() {
 			idle = 0

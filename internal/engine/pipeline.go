@@ -27,7 +27,7 @@ func (b *batch) exchange(client *goredis.Client) []answer {
 	runs := b.plan()
 	required, err := quorum{}, error(nil)
 	if slices.ContainsFunc(runs, func(r run) bool { return r.script.traits&Confirmed != 0 }) {
-		required, err = b.node.quorum(b.ctx)
+		required, err = b.node.quorum(b.ctx, client)
 	}
 	if err != nil {
 		for i := range answers {
@@ -114,7 +114,7 @@ func (b *batch) transmit(client *goredis.Client, runs []run, required quorum) (u
 	if err != nil {
 		return fmt.Errorf("WAIT for replicas: %s", err.Error())
 	}
-	return b.node.judgeAcks(b.ctx, acks, required)
+	return b.node.judgeAcks(b.ctx, client, acks, required)
 }
 
 func (b *batch) distribute(r *run, unconfirmed error, answers []answer) {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	goredis "github.com/redis/go-redis/v9"
 )
 
 // replicaGrace is how long a replica counts after it was last heard from. One that
@@ -33,12 +35,12 @@ type replicaSet struct {
 	heard map[string]time.Time
 }
 
-func (n *node) quorum(ctx context.Context) (quorum, error) {
+func (n *node) quorum(ctx context.Context, client *goredis.Client) (quorum, error) {
 	if fixed := n.store.config.Replicas; fixed != AllReplicas {
 		return quorum{replicas: fixed}, nil
 	}
 	if n.replicas.quorum.Load() == nil {
-		if err := n.countReplicas(ctx); err != nil && !errors.Is(err, errInfoHidden) {
+		if err := n.countReplicas(ctx, client); err != nil && !errors.Is(err, errInfoHidden) {
 			return quorum{}, err
 		}
 	}
@@ -55,8 +57,8 @@ func (n *node) replicaTimeout() time.Duration {
 }
 
 // judgeAcks accepts a shortfall only if the same primary's missing replicas have stopped counting.
-func (n *node) judgeAcks(ctx context.Context, acks int, required quorum) error {
-	if acks < required.replicas && n.store.config.Replicas == AllReplicas && n.countReplicas(ctx) == nil {
+func (n *node) judgeAcks(ctx context.Context, client *goredis.Client, acks int, required quorum) error {
+	if acks < required.replicas && n.store.config.Replicas == AllReplicas && n.countReplicas(ctx, client) == nil {
 		if now := n.replicas.quorum.Load(); now.history == required.history {
 			required = *now
 		}
@@ -67,12 +69,13 @@ func (n *node) judgeAcks(ctx context.Context, acks int, required quorum) error {
 	return nil
 }
 
-func (n *node) countReplicas(ctx context.Context) error {
+// countReplicas asks through client, which for a lone caller is the one that it can interrupt.
+func (n *node) countReplicas(ctx context.Context, client *goredis.Client) error {
 	if n.replicas.hidden.Load() {
 		return errInfoHidden
 	}
 	asOf := time.Now()
-	replication, err := n.info(ctx, "replication")
+	replication, err := askInfo(ctx, client, "replication")
 	if errors.Is(err, errInfoHidden) && n.replicas.quorum.CompareAndSwap(nil, &quorum{}) {
 		n.replicas.hidden.Store(true)
 	}
@@ -87,7 +90,7 @@ func (n *node) countReplicas(ctx context.Context) error {
 		}
 	}
 	if replaced {
-		if err := n.checkEviction(ctx); err != nil && !errors.Is(err, ErrUnavailable) && !errors.Is(err, errInfoHidden) {
+		if err := n.checkEviction(ctx, client); err != nil && !errors.Is(err, ErrUnavailable) && !errors.Is(err, errInfoHidden) {
 			n.store.Log(Rarely, slog.LevelError, "the new primary is unsafe", "error", err)
 		}
 	}

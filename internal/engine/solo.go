@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"net"
+	"sync"
 	"sync/atomic"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -15,6 +16,9 @@ import (
 type solo struct {
 	client *goredis.Client
 	conn   atomic.Pointer[net.Conn]
+
+	mu      sync.Mutex
+	current *batch
 }
 
 // newSolo returns nil where a second client will not do: a wrapped one has its
@@ -52,15 +56,31 @@ func optionsLike(model *goredis.Client) *goredis.Options {
 
 // send carries a batch of one call on the caller's goroutine, until ctx ends.
 func (s *solo) send(ctx context.Context, b *batch) {
-	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, func() {
-			b.interrupted.Store(true)
-			b.end()
-			if conn := s.conn.Load(); conn != nil {
-				_ = (*conn).Close()
-			}
-		})()
-	}
 	b.solo = true
+	s.setCurrent(b)
+	defer s.setCurrent(nil)
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, func() { s.interrupt(b) })()
+	}
 	b.send(s.client)
+}
+
+func (s *solo) setCurrent(b *batch) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current = b
+}
+
+// interrupt does nothing once b is through, when the connection may be the next caller's.
+func (s *solo) interrupt(b *batch) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current != b {
+		return
+	}
+	b.interrupted.Store(true)
+	b.end()
+	if conn := s.conn.Load(); conn != nil {
+		_ = (*conn).Close()
+	}
 }

@@ -18,8 +18,8 @@ var (
 // info is one section of INFO's answer.
 type info map[string]string
 
-func (n *node) info(ctx context.Context, section string) (info, error) {
-	text, err := n.client.Info(ctx, section).Result()
+func askInfo(ctx context.Context, client *goredis.Client, section string) (info, error) {
+	text, err := client.Info(ctx, section).Result()
 	if goredis.IsPermissionError(err) || goredis.HasErrorPrefix(err, "unknown command") || goredis.HasErrorPrefix(err, "section") {
 		return nil, errInfoHidden
 	}
@@ -43,13 +43,13 @@ func (n *node) vet(ctx context.Context) error {
 	var unchecked []string
 	for _, check := range []struct {
 		subject string
-		run     func(context.Context) error
+		run     func(context.Context, *goredis.Client) error
 	}{
 		{"version", n.checkServer},
 		{"eviction policy", n.checkEviction},
 		{"replicas", n.countReplicas},
 	} {
-		if err := check.run(ctx); errors.Is(err, errInfoHidden) {
+		if err := check.run(ctx, n.client); errors.Is(err, errInfoHidden) {
 			unchecked = append(unchecked, check.subject)
 		} else if err != nil {
 			return err
@@ -62,8 +62,8 @@ func (n *node) vet(ctx context.Context) error {
 	return nil
 }
 
-func (n *node) checkServer(ctx context.Context) error {
-	server, err := n.info(ctx, "server")
+func (n *node) checkServer(ctx context.Context, client *goredis.Client) error {
+	server, err := askInfo(ctx, client, "server")
 	if err != nil {
 		return err
 	}
@@ -83,11 +83,11 @@ func (n *node) checkServer(ctx context.Context) error {
 	return nil
 }
 
-func (n *node) checkEviction(ctx context.Context) error {
+func (n *node) checkEviction(ctx context.Context, client *goredis.Client) error {
 	if n.store.config.AllowEviction {
 		return nil
 	}
-	memory, err := n.info(ctx, "memory")
+	memory, err := askInfo(ctx, client, "memory")
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -25,9 +26,12 @@ type holdback struct {
 	started  bool
 	declared int64 // negative if no length is
 	size     int64
-	holding  bool // the answer counts as written, though it may not have left
 	held     []byte
 	flushed  bool
+
+	// Outer writers may ask for these while they write, so they need no mutex.
+	holding  atomic.Bool // the answer counts as written, though it may not have left
+	heldSize atomic.Int64
 }
 
 func (h *holdback) Write(p []byte) (int, error) {
@@ -35,7 +39,7 @@ func (h *holdback) Write(p []byte) (int, error) {
 	defer h.mu.Unlock()
 	h.start()
 	switch {
-	case len(p) == 0 && h.holding:
+	case len(p) == 0 && h.holding.Load():
 		return 0, nil
 	case len(p) == 0:
 		return h.ResponseWriter.Write(p)
@@ -54,7 +58,9 @@ func (h *holdback) Write(p []byte) (int, error) {
 			return n, err
 		}
 	}
-	h.holding, h.held = true, append(h.held, p[len(now):]...)
+	h.held = append(h.held, p[len(now):]...)
+	h.heldSize.Store(int64(len(h.held)))
+	h.holding.Store(true)
 	return len(p), nil
 }
 
@@ -73,6 +79,7 @@ func (h *holdback) pass() (err error) {
 	if len(h.held) > 0 {
 		_, err = h.ResponseWriter.Write(h.held)
 		h.held = h.held[:0]
+		h.heldSize.Store(0)
 	}
 	return err
 }
@@ -81,7 +88,8 @@ func (h *holdback) Flush() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.start(); h.complete() || h.bodiless || !allowsBody(h.Status()) {
-		h.holding, h.flushed = true, true
+		h.flushed = true
+		h.holding.Store(true)
 		return
 	}
 	_ = h.pass() // the next write fails too
@@ -89,33 +97,24 @@ func (h *holdback) Flush() {
 }
 
 func (h *holdback) WriteHeaderNow() {
-	if holding, _ := h.state(); !holding {
+	if !h.holding.Load() {
 		h.ResponseWriter.WriteHeaderNow()
 	}
 }
 
 func (h *holdback) WriteHeader(code int) {
-	if holding, _ := h.state(); !holding {
+	if !h.holding.Load() {
 		h.ResponseWriter.WriteHeader(code)
 	}
 }
 
-func (h *holdback) Written() bool {
-	holding, _ := h.state()
-	return holding || h.ResponseWriter.Written()
-}
+func (h *holdback) Written() bool { return h.holding.Load() || h.ResponseWriter.Written() }
 
 func (h *holdback) Size() int {
-	if holding, size := h.state(); holding {
-		return max(h.ResponseWriter.Size(), 0) + size
+	if h.holding.Load() {
+		return max(h.ResponseWriter.Size(), 0) + int(h.heldSize.Load())
 	}
 	return h.ResponseWriter.Size()
-}
-
-func (h *holdback) state() (holding bool, size int) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.holding, len(h.held)
 }
 
 func (h *holdback) release() {

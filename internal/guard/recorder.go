@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gin-gonic/gin"
 )
@@ -19,6 +20,10 @@ type Recording struct {
 	Detach bool
 }
 
+// maxLateWrites lets a handler whose client and context are both gone finish its
+// answer, but not stream for ever.
+const maxLateWrites = 100
+
 // recorder notes the answer that passes through it. It keeps its own account of the
 // status, because outer writers report theirs.
 type recorder struct {
@@ -28,6 +33,8 @@ type recorder struct {
 	c      *gin.Context
 	errors int         // of c, when the handler began
 	outer  http.Header // as outer middleware left it
+
+	lateWrites atomic.Int32
 
 	mu        sync.Mutex // timeout middleware writes from a second goroutine
 	answer    Answer
@@ -92,7 +99,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 	if !r.Detach {
 		return n, err
 	}
-	if err != nil && r.ctx.Err() != nil {
+	if err != nil && r.ctx.Err() != nil && r.lateWrites.Add(1) > maxLateWrites {
 		r.noteCut()
 		return n, err
 	}

@@ -28,11 +28,17 @@ func (v *Visit) Serve(ctx context.Context, recording *Recording, finish func(End
 	}
 	v.Note(middleware.Ran)
 	request, writer := c.Request, c.Writer
-	held := &holdback{layer: layer{writer}, bodiless: request.Method == http.MethodHead}
 	inner := request.WithContext(ctx)
+	c.Request = inner
+	// The outermost guard lets go last. A second holdback would only hide late statuses from it.
+	if !v.holding {
+		held := &holdback{layer: layer{writer}, bodiless: request.Method == http.MethodHead}
+		c.Writer, v.holding = held, true
+		defer held.release()
+	}
 	var recorded *recorder
-	if c.Request, c.Writer = inner, held; recording != nil {
-		recorded = newRecorder(ctx, c, held, *recording)
+	if recording != nil {
+		recorded = newRecorder(ctx, c, c.Writer, *recording)
 		c.Writer = recorded
 	}
 
@@ -44,7 +50,6 @@ func (v *Visit) Serve(ctx context.Context, recording *Recording, finish func(End
 		}
 		copyForm(request, inner)
 		finish(ending)
-		held.release()
 	}()
 	if c.IsAborted() { // outer middleware gave up while we claimed
 		ending.Verdict = middleware.NotStarted

@@ -26,6 +26,7 @@ type Shared struct {
 
 	outcome middleware.Outcome
 	lasting []lastingWriter
+	holding bool // an outer guard holds the answer's end back
 }
 
 // SharedOf returns nil if no guard has seen the request.

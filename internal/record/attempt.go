@@ -101,14 +101,14 @@ func (a *Attempt) LeaseLost(cause error) {
 // Finish records how the work ended, even after the lease has lapsed, unless the
 // record was taken over.
 func (a *Attempt) Finish(state State, payload, failure string) {
-	a.end(a.conclusion(a.running, state, payload, failure), true)
+	a.end(a.conclusion(a.running, state, payload, failure), result)
 	a.reportIfDoubtful()
 }
 
 // Amend corrects what Finish recorded.
 func (a *Attempt) Amend(state State, payload, failure string) {
 	before := a.record.State
-	a.end(a.conclusion(ownerPrefix(a.record.Owner), state, payload, failure), false)
+	a.end(a.conclusion(ownerPrefix(a.record.Owner), state, payload, failure), amendment)
 	if before != InDoubt {
 		a.reportIfDoubtful()
 	}
@@ -116,7 +116,7 @@ func (a *Attempt) Amend(state State, payload, failure string) {
 
 // Free deletes the record, on the application's word that nothing happened.
 func (a *Attempt) Free() {
-	a.end(replace(a.key, a.running, "", 0, ""), false)
+	a.end(replace(a.key, a.running, "", 0, ""), withdrawal)
 }
 
 // GiveBack leaves the record as it was before the attempt.
@@ -126,7 +126,7 @@ func (a *Attempt) GiveBack() {
 		reported.Reported = true
 		a.previous = &reported
 	}
-	a.end(a.undo(), false)
+	a.end(a.undo(), withdrawal)
 	if a.Recovering() {
 		a.work.Store.Log(engine.Each, slog.LevelWarn, "recovery left a record in doubt", "id", a.work.ID, "label", a.work.Label)
 	}
@@ -148,7 +148,16 @@ func (a *Attempt) reportIfDoubtful() {
 	}
 }
 
-func (a *Attempt) end(call engine.Call, isResult bool) {
+// ending is the kind of an attempt's last write.
+type ending int
+
+const (
+	result ending = iota
+	amendment
+	withdrawal
+)
+
+func (a *Attempt) end(call engine.Call, ending ending) {
 	a.mu.Lock()
 	a.ending = true
 	a.mu.Unlock()
@@ -159,10 +168,11 @@ func (a *Attempt) end(call engine.Call, isResult bool) {
 		if err != nil {
 			return
 		}
-		if a.resent {
+		// A refused result is another matter: our running record may yet be given back, and must then stay.
+		if a.resent && (reply.Wrote() || ending == withdrawal) {
 			store.Undo(a.undo())
 		}
-		if isResult && !reply.Wrote() && !reply.Resent {
+		if ending == result && !reply.Wrote() && !reply.Resent {
 			store.Log(engine.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice",
 				"id", a.work.ID, "label", a.work.Label)
 		}

@@ -182,6 +182,36 @@ func TestTimeoutOutside(t *testing.T) {
 	})
 }
 
+func TestAnAnswerAfterNetHTTPsTimeoutIsKept(t *testing.T) {
+	r, router, gate := testkit.Embedded(t), gin.New(), testkit.NewGate(t)
+	router.POST("/pay", idempotency.New(r.Store.Store, user), func(c *gin.Context) {
+		gate.Pass()
+		c.String(http.StatusCreated, "paid")
+	})
+	site := &route{Site: testkit.Serve(t, http.TimeoutHandler(router, time.Second, "late"))}
+	assert.Equal(t, "late", site.pay().Body)
+	gate.Open()
+	r.AwaitEvent(t, redis.KindIdempotency, "ran")
+	assert.Equal(t, "paid", site.pay().Body)
+}
+
+// inquisitive asks the Gin context about the answer while it writes, as a hook might.
+type inquisitive struct {
+	gin.ResponseWriter
+	c *gin.Context
+}
+
+func (w inquisitive) Write(p []byte) (int, error) {
+	w.Header().Set("X-Written", fmt.Sprint(w.c.Writer.Written(), w.c.Writer.Size()))
+	return w.ResponseWriter.Write(p)
+}
+
+func TestAnOuterWriterMayCallBack(t *testing.T) {
+	site := chain(t, func(c *gin.Context) { c.Writer = inquisitive{c.Writer, c} },
+		idempotency.New(testkit.Embedded(t).Store.Store, user), answers(http.StatusCreated))
+	sameAnswer(t, testkit.Receive(t, testkit.Go(site.pay)), site.pay())
+}
+
 func byCode(_ *gin.Context, _ int, body []byte) middleware.Verdict {
 	return map[string]middleware.Verdict{
 		"ok": middleware.Done, "busy": middleware.NotStarted, "invalid": middleware.Rejected,
@@ -220,8 +250,10 @@ func TestWhatTheGuardCannotTrustFreesNoKey(t *testing.T) {
 	})
 	for name, site := range map[string]*route{
 		"a limiter that forgets to abort": chain(t, guard(), answers(http.StatusTooManyRequests), answers(http.StatusCreated)),
-		"a verdict on an unseen body":     chain(t, rendersEnvelope, guard(unlessOK), func(c *gin.Context) { c.Set("data", "ok") }),
-		"a verdict on half a body":        chain(t, guard(unlessOK, idempotency.WithMaxResponse(3)), func(c *gin.Context) { c.JSON(http.StatusOK, "all ok") }),
+		"the same behind dedup": chain(t, guard(), dedup.New(r.Store.Store, user),
+			func(c *gin.Context) { c.Data(http.StatusForbidden, "text/plain", []byte("no")) }, answers(http.StatusCreated)),
+		"a verdict on an unseen body": chain(t, rendersEnvelope, guard(unlessOK), func(c *gin.Context) { c.Set("data", "ok") }),
+		"a verdict on half a body":    chain(t, guard(unlessOK, idempotency.WithMaxResponse(3)), func(c *gin.Context) { c.JSON(http.StatusOK, "all ok") }),
 	} {
 		site.pay()
 		assert.Equal(t, http.StatusInternalServerError, site.pay().Status, name)

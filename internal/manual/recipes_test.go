@@ -1,0 +1,188 @@
+package manual_test
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/gin-contrib/cors"
+	"github.com/gin-gonic/gin"
+	"github.com/prometheus/client_golang/prometheus"
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/dedup"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/redis/metrics"
+)
+
+// Those that no test runs are here to be compiled.
+var _ = []any{inventory, reserve, queueConsumer, hostedRedis, observe, afterMoving}
+
+func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, reserve, pay, transfer, receive gin.HandlerFunc) {
+	user, order := by.Value("user_id"), by.JSON("order_id")
+
+	r.POST("/refunds", dedup.New(store, order), refund)
+	r.POST("/emails", dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Minute)), send)
+	r.POST("/checkout", dedup.New(store, by.JSON("items.*.sku"), dedup.WithWait(2*time.Second)), reserve)
+
+	r.POST("/payments", auth, idempotency.New(store, user, idempotency.WithKey(order)), pay)
+	r.POST("/transfers", auth, idempotency.New(store, user), transfer) // Idempotency-Key header
+	r.POST("/hooks/bank", verify, idempotency.Webhook(store, by.JSON("id")), receive)
+}
+
+var errNotSent = errors.New("the request never left")
+
+type provider interface {
+	Charge(ctx context.Context, idempotencyKey string) (receipt string, err error)
+	Find(ctx context.Context, idempotencyKey string) (receipt string, found bool, err error)
+}
+
+func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, bank provider) {
+	pay := func(c *gin.Context) {
+		receipt, err := bank.Charge(c.Request.Context(), idempotency.ProviderKey(c))
+		switch {
+		case errors.Is(err, errNotSent):
+			idempotency.AllowRetry(c)
+			c.Status(http.StatusServiceUnavailable)
+		case err != nil:
+			c.Status(http.StatusBadGateway) // in doubt: the bank may have charged
+		default:
+			c.JSON(http.StatusCreated, gin.H{"receipt": receipt})
+		}
+	}
+	askBank := func(c *gin.Context) {
+		receipt, found, err := bank.Find(c.Request.Context(), idempotency.ProviderKey(c))
+		switch {
+		case err != nil:
+			_ = c.Error(err) // still in doubt
+		case found:
+			c.JSON(http.StatusCreated, gin.H{"receipt": receipt})
+		default:
+			idempotency.RunAgain(c) // safe, because the bank deduplicates by ProviderKey
+		}
+	}
+	r.POST("/payments", auth, idempotency.New(store, by.Value("user_id"),
+		idempotency.WithKey(by.JSON("order_id")), idempotency.WithRecover(askBank)), pay)
+}
+
+func email(r *gin.Engine, store *redis.Store, send gin.HandlerFunc) {
+	r.POST("/password-reset", dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Minute)), send)
+}
+
+func inventory(r *gin.Engine, store *redis.Store, reserve gin.HandlerFunc) {
+	r.POST("/checkout", dedup.New(store, by.JSON("items.*.sku"), dedup.WithWait(2*time.Second)), reserve)
+}
+
+func reserve(c *gin.Context, db *sql.DB, sku string, count int) error {
+	ctx := c.Request.Context()
+	fence, err := dedup.Lease(c).Fence(ctx)
+	if err != nil {
+		return err
+	}
+	// Reading stamps the row, which shuts out every earlier holder's write.
+	var have int
+	err = db.QueryRowContext(ctx, `UPDATE stock SET fence = $2 WHERE sku = $1 AND fence <= $2 RETURNING units`, sku, fence).Scan(&have)
+	if err != nil {
+		return err
+	}
+	if have < count {
+		return errors.New("sold out")
+	}
+	// sql.ErrNoRows means that a later holder has stamped it.
+	return db.QueryRowContext(ctx, `UPDATE stock SET units = $3 WHERE sku = $1 AND fence = $2 RETURNING units`, sku, fence, have-count).Scan(&have)
+}
+
+func webhook(r gin.IRouter, store *redis.Store, verifySignature, receive gin.HandlerFunc) {
+	r.POST("/hooks/bank", verifySignature, idempotency.Webhook(store, by.Header("Webhook-Id")), receive)
+}
+
+func envelope(r *gin.Engine, store *redis.Store, auth, pay gin.HandlerFunc) {
+	verdict := func(_ *gin.Context, _ int, body []byte) middleware.Verdict {
+		var envelope struct{ Code string }
+		_ = json.Unmarshal(body, &envelope) // what cannot be read is in doubt
+		switch envelope.Code {
+		case "ok":
+			return middleware.Done
+		case "invalid":
+			return middleware.Rejected
+		}
+		return middleware.InDoubt
+	}
+	refuse := func(c *gin.Context, p *middleware.Problem) {
+		c.JSON(http.StatusOK, gin.H{"code": p.Code, "message": p.Detail, "id": p.ID})
+	}
+	r.POST("/pay", auth, idempotency.New(store, by.Value("user_id"),
+		idempotency.WithVerdict(verdict), idempotency.WithErrorHandler(refuse)), pay)
+}
+
+type delivery interface {
+	Ack() error
+	Nack() error
+	DeadLetter() error
+}
+
+func queueConsumer(ctx context.Context, store *redis.Store, message delivery, id string, sendInvoice func(context.Context) (string, error)) error {
+	_, err := once.Do(ctx, store, "invoice:"+id, sendInvoice, once.WithLabel("invoice"), once.WithRetention(14*24*time.Hour))
+	switch {
+	case err == nil:
+		return message.Ack()
+	case errors.Is(err, once.ErrOutcomeUnknown):
+		return message.DeadLetter() // redelivery cannot help until an operator has settled it
+	default:
+		return message.Nack()
+	}
+}
+
+func cronJob(ctx context.Context, store *redis.Store, due time.Time, sendReport func(context.Context) (int, error)) error {
+	_, err := once.Do(ctx, store, "report:"+due.UTC().Format(time.RFC3339), sendReport, once.WithLabel("report"))
+	if errors.Is(err, once.ErrInProgress) {
+		return nil // another host has it
+	}
+	return err
+}
+
+func hostedRedis(ctx context.Context, options *goredis.Options) (*redis.Store, error) {
+	client := goredis.NewClient(options) // with its own TLSConfig or CredentialsProvider
+	return redis.Wrap(ctx, client, redis.WithPrefix("shop:"), redis.WithReplicas(1))
+}
+
+func observe(ctx context.Context, url string) (*redis.Store, error) {
+	collector := metrics.New()
+	prometheus.MustRegister(collector)
+	return redis.Open(ctx, url, redis.WithObserver(collector.Observe))
+}
+
+func accessLog(r *gin.Engine) {
+	r.Use(func(c *gin.Context) {
+		c.Next()
+		outcome := middleware.OutcomeOf(c)
+		slog.Info("request", "route", c.FullPath(), "status", c.Writer.Status(), "guard", outcome.String(), "id", outcome.ID)
+	})
+}
+
+func allowBrowsers(r *gin.Engine) {
+	config := cors.DefaultConfig()
+	config.AllowOrigins = []string{"https://shop.example"}
+	config.AddAllowHeaders("Idempotency-Key")
+	config.AddExposeHeaders("Idempotent-Replayed", "Retry-After")
+	r.Use(cors.New(config))
+}
+
+func afterMoving(ctx context.Context, store *redis.Store, id int, work func(context.Context) error) error {
+	lease, err := lock.TryAcquire(ctx, store, fmt.Sprint("lock:order:", id))
+	if err != nil {
+		return err // lock.ErrHeld, or redis.ErrUnavailable
+	}
+	defer func() { _ = lease.Release() }()
+	return work(lease.Context())
+}

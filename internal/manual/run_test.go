@@ -1,0 +1,98 @@
+package manual_test
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/dedup"
+	"github.com/ginonce/ginonce/redis/embedded"
+)
+
+func auth(c *gin.Context) { c.Set("user_id", 7) }
+
+func send(c *gin.Context) { c.Status(http.StatusAccepted) }
+
+func post(r http.Handler, path, body string) int {
+	w := httptest.NewRecorder()
+	r.ServeHTTP(w, httptest.NewRequest(http.MethodPost, path, strings.NewReader(body)))
+	return w.Code
+}
+
+func TestCooldown(t *testing.T) {
+	server := embedded.New(t)
+	r := gin.New()
+	r.POST("/emails", dedup.New(server.Store(), by.JSON("to"), dedup.WithCooldown(time.Minute)), send)
+
+	assert.Equal(t, 202, post(r, "/emails", `{"to":"ann"}`))
+	assert.Equal(t, 409, post(r, "/emails", `{"to":"ann"}`))
+	server.Advance(time.Minute)
+	assert.Equal(t, 202, post(r, "/emails", `{"to":"ann"}`))
+}
+
+// flakyBank fails in each way once, and then works.
+type flakyBank struct{ calls, charges int }
+
+func (b *flakyBank) Charge(context.Context, string) (string, error) {
+	if b.calls++; b.calls == 1 {
+		return "", errNotSent
+	}
+	b.charges += b.calls - 2
+	return "", assert.AnError
+}
+
+func (b *flakyBank) Find(context.Context, string) (string, bool, error) {
+	return "r1", b.charges > 0, nil
+}
+
+func TestThePaymentRecipeChargesOnce(t *testing.T) {
+	r, bank := gin.New(), &flakyBank{}
+	paymentProvider(r, testkit.Embedded(t).Store.Store, auth, bank)
+	for _, want := range []int{503, 502, 502, 201, 201} {
+		assert.Equal(t, want, post(r, "/payments", `{"order_id":1}`))
+	}
+	assert.Equal(t, 1, bank.charges)
+}
+
+func TestTheRoutesOfTheRecipes(t *testing.T) {
+	r, store := gin.New(), testkit.Embedded(t).Store.Store
+	allowBrowsers(r)
+	accessLog(r)
+	overview(r, store, auth, nil, send, send, send, send, send, send)
+	email(r, store, send)
+	webhook(r.Group("/v2"), store, nil, send)
+	envelope(r, store, auth, func(c *gin.Context) { c.JSON(http.StatusOK, gin.H{"code": "invalid"}) })
+	site := testkit.Serve(t, r)
+
+	header := []string{"Origin", "https://shop.example", "Idempotency-Key", "K", "Webhook-Id", "W"}
+	const body = `{"order_id":1,"id":1,"to":"ann","items":[{"sku":1}]}`
+	for path, want := range map[string]string{
+		"/refunds": "ran", "/checkout": "ran", "/emails": "refused", "/password-reset": "refused",
+		"/payments": "replayed", "/transfers": "replayed", "/hooks/bank": "replayed", "/v2/hooks/bank": "replayed", "/pay": "replayed",
+	} {
+		site.Post(path, body, header...)
+		again := site.Post(path, body, header...)
+		assert.Equal(t, want == "replayed", again.Replayed(), path)
+		assert.Equal(t, want == "refused", again.Status == http.StatusConflict, path)
+		assert.Contains(t, again.Header.Get("Access-Control-Expose-Headers"), "Idempotent-Replayed")
+	}
+	assert.JSONEq(t, `{"code":"invalid"}`, site.Post("/pay", `{"corrected":true}`, header...).Body)
+}
+
+func TestTheCronRecipeRunsOnOneHost(t *testing.T) {
+	store, due, runs := testkit.Embedded(t).Store.Store, time.Now(), make(chan int, 10)
+	for _, err := range testkit.Crowd(10, func(host int) error {
+		return cronJob(t.Context(), store, due, func(context.Context) (int, error) { runs <- host; return 0, nil })
+	}) {
+		assert.NoError(t, err)
+	}
+	assert.Len(t, runs, 1)
+}

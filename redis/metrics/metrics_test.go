@@ -1,0 +1,70 @@
+package metrics_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/redis/metrics"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func TestWhatIsExported(t *testing.T) {
+	collector, registry := metrics.New(), prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	r, proxy := testkit.Proxied(t, redis.WithObserver(collector.Observe))
+	store, router := r.Store.Store, gin.New()
+	router.GET("/metrics", gin.WrapH(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
+	router.POST("/pay/:id", idempotency.New(store, by.Const("ann"), idempotency.WithKey(by.Param("id"))), func(c *gin.Context) {
+		c.Status(map[bool]int{true: http.StatusBadGateway, false: http.StatusCreated}[c.Param("id") == "secret0"])
+	})
+	site := testkit.Serve(t, router)
+	exported := func(lines ...string) {
+		t.Helper()
+		page := site.Do("GET", "/metrics", "").Body
+		assert.NotContains(t, page, "secret")
+		for _, line := range lines {
+			assert.Contains(t, page, "\nginonce_"+line+"\n")
+		}
+	}
+
+	for i := range 10 {
+		site.Post(fmt.Sprint("/pay/secret", i/2), "")
+	}
+	lease, err := lock.TryAcquire(t.Context(), store, "secret", lock.WithLabel("bad\xff"), lock.WithLease(time.Hour))
+	require.NoError(t, err)
+	r.Client.Del(t.Context(), "secret")
+	require.ErrorIs(t, lease.Release(), lock.ErrLost)
+	exported(
+		`outcomes_total{kind="idempotency",label="POST /pay/:id",outcome="ran"} 5`,
+		`outcomes_total{kind="idempotency",label="POST /pay/:id",outcome="replayed"} 5`,
+		`wait_seconds_count{kind="idempotency",label="POST /pay/:id"} 10`,
+		`hold_seconds_count{kind="idempotency",label="POST /pay/:id"} 5`,
+		`records_in_doubt_total{label="POST /pay/:id"} 1`,
+		`leases_lost_total{kind="lock",label="bad?"} 1`,
+		`hold_seconds_count{kind="lock",label="bad?"} 1`,
+		`redis_errors_total 0`)
+
+	_, err = once.Do(t.Context(), store, "secret", func(context.Context) (int, error) { proxy.Down(); return 1, nil }, once.WithLabel("job"))
+	require.NoError(t, err)
+	exported(`writes_pending 1`, `outcomes_total{kind="job",label="job",outcome="ran"} 1`, `records_in_doubt_total{label="job"} 0`)
+	assert.NotContains(t, site.Do("GET", "/metrics", "").Body, "redis_errors_total 0")
+	proxy.Up()
+	require.NoError(t, r.Close())
+	exported(`writes_pending 0`, `writes_dropped_total 0`)
+}

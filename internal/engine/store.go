@@ -106,9 +106,6 @@ func (s *Store) connect(ctx context.Context) error {
 	return s.eachPrimary(ctx, func(ctx context.Context, n *node) error { return n.vet(ctx) })
 }
 
-// Client returns the go-redis client under the store.
-func (s *Store) Client() goredis.UniversalClient { return s.client }
-
 // Sharded reports whether two keys may live on different servers.
 func (s *Store) Sharded() bool { return s.cluster != nil }
 

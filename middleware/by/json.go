@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/gin-gonic/gin/binding"
 	"github.com/go-json-experiment/json/jsontext"
@@ -18,11 +16,7 @@ import (
 	"github.com/ginonce/ginonce/internal/refusal"
 )
 
-const (
-	every = "*"
-	// maxDepth is where jsontext stops, as Gin's decoder does.
-	maxDepth = 10_000
-)
+const every = "*"
 
 // JSON reads a field of a JSON body by its dotted path, such as "order.id" or
 // "items.0.sku". A * stands for every element of an array and gives up to 1,000
@@ -86,53 +80,6 @@ func hint(r *keys.Request) string {
 		}
 	}
 	return text
-}
-
-// syntaxError says why a body is not JSON.
-type syntaxError struct {
-	cause   string
-	tooDeep bool
-}
-
-func (e syntaxError) Error() string { return e.cause }
-
-// scanner is a decoder and the buffers that go with it.
-type scanner struct {
-	jsontext.Decoder
-	source    bytes.Buffer
-	canonical canonical
-}
-
-var scanners = sync.Pool{New: func() any { return new(scanner) }}
-
-// maxPooledBody keeps one large request's buffers from staying for good.
-const maxPooledBody = 64 << 10
-
-// scan has read consume the one JSON value in body. It is as lenient as Gin's decoder.
-func scan(body []byte, read func(*scanner) error) error {
-	d, _ := scanners.Get().(*scanner)
-	if len(body) <= maxPooledBody {
-		defer scanners.Put(d)
-	}
-	d.source = *bytes.NewBuffer(body)
-	d.Reset(&d.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	err := read(d)
-	if err == nil {
-		if len(bytes.Trim(body[d.InputOffset():], " \t\r\n")) > 0 {
-			return syntaxError{cause: fmt.Sprintf("the body goes on after its JSON value, at byte %d", d.InputOffset())}
-		}
-		return nil
-	}
-	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
-	switch {
-	case !ok:
-		return err
-	case d.StackDepth() >= maxDepth:
-		return syntaxError{cause: fmt.Sprintf("the body is nested more than %d deep", maxDepth), tooDeep: true}
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return syntaxError{cause: "the body's JSON is cut short"}
-	}
-	return syntaxError{cause: fmt.Sprintf("the body is not JSON in UTF-8: %v at byte %d", syntax.Err, syntax.ByteOffset)}
 }
 
 // finder collects the values at a path. It reads to the end, because a later member may contradict an earlier one.
@@ -245,18 +192,4 @@ func (f *finder) leaf() (string, error) {
 		return "", refusal.Invalid(f.subject, "it is not valid UTF-8, so different values would be taken for one")
 	}
 	return string(text), nil
-}
-
-// eachItem calls item until the object or array that starts at d has ended.
-func eachItem(d *jsontext.Decoder, item func() error) error {
-	if _, err := d.ReadToken(); err != nil {
-		return err
-	}
-	for kind := d.PeekKind(); kind != '}' && kind != ']'; kind = d.PeekKind() {
-		if err := item(); err != nil {
-			return err
-		}
-	}
-	_, err := d.ReadToken()
-	return err
 }

@@ -30,11 +30,11 @@ const (
 	// KindJob is a call of once.Do: ran, failed, replayed, recovered, in_progress,
 	// key_reused, outcome_unknown, canceled, store_unavailable or error.
 	KindJob Kind = engine.KindJob
-	// KindDedup is a request through a dedup guard: ran, skipped, unguarded, or a
-	// refusal's code.
+	// KindDedup is a request through a dedup guard: ran, skipped, unguarded, a
+	// refusal's code, or error after a panic in an option's function.
 	KindDedup Kind = engine.KindDedup
 	// KindIdempotency is a request through an idempotency guard: ran, replayed,
-	// recovered, skipped, or a refusal's code.
+	// recovered, skipped, a refusal's code, or error as for KindDedup.
 	KindIdempotency Kind = engine.KindIdempotency
 	// KindRecord is a record that fell in_doubt, or whose lease was lost.
 	KindRecord Kind = engine.KindRecord

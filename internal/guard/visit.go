@@ -98,7 +98,7 @@ func (v *Visit) Leave() {
 	if !v.guard.Store.Observed() {
 		return
 	}
-	event := engine.Event{Kind: v.guard.Kind, Outcome: v.outcome.String(), Label: v.Label}
+	event := engine.Event{Kind: v.guard.Kind, Outcome: cmp.Or(v.outcome.String(), engine.OutcomeError), Label: v.Label}
 	if v.skipped {
 		event.Outcome = string(middleware.Skipped)
 	} else {

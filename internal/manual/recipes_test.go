@@ -31,11 +31,10 @@ var _ = []any{inventory, reserve, queueConsumer, hostedRedis, observe, afterMovi
 func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, reserve, pay, transfer, receive gin.HandlerFunc) {
 	user, order := by.Value("user_id"), by.JSON("order_id")
 
+	r.POST("/payments", auth, idempotency.New(store, user, idempotency.WithKey(order)), pay)
 	r.POST("/refunds", dedup.New(store, order), refund)
 	r.POST("/emails", dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Minute)), send)
 	r.POST("/checkout", dedup.New(store, by.JSON("items.*.sku"), dedup.WithWait(2*time.Second)), reserve)
-
-	r.POST("/payments", auth, idempotency.New(store, user, idempotency.WithKey(order)), pay)
 	r.POST("/transfers", auth, idempotency.New(store, user), transfer) // Idempotency-Key header
 	r.POST("/hooks/bank", verify, idempotency.Webhook(store, by.JSON("id")), receive)
 }

@@ -297,6 +297,7 @@ func TestRecoveryThatIsNotConclusiveRunsNothing(t *testing.T) {
 			serve(t, r.Store, panics, idempotency.WithScope(name)).pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
 		})
 	}
+	assert.Subset(t, []string{"ran", "outcome_unknown", "error"}, r.Outcomes(redis.KindIdempotency))
 }
 
 func TestRunAgain(t *testing.T) {

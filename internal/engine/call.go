@@ -18,6 +18,7 @@ type ticket struct {
 	deadline time.Time
 	bulky    bool
 	tries    int
+	removed  uint64 // pendingWrites.removed when the call began
 
 	batch *batch // nil once reply and err are final
 	index int
@@ -65,6 +66,7 @@ func (s *Store) newTicket(call Call) ticket {
 		entry:    entry{Call: call},
 		deadline: Now().Add(s.config.Timeout),
 		bulky:    call.size() > bulkyBytes,
+		removed:  s.pending.removed.Load(),
 	}
 }
 

@@ -1,9 +1,6 @@
 package engine
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 // Claim is Do for a call that takes a key. If the caller is told anything but
 // that it has the key, whatever the call did or may yet do is undone.
@@ -30,7 +27,7 @@ func (s *Store) ClaimAll(ctx context.Context, calls []Call, undo func(Call) Call
 
 func (s *Store) awaitClaim(ctx context.Context, t *ticket, undo func() Call) (Reply, error) {
 	reply, err := s.await(ctx, t)
-	if err == nil && !reply.Wrote() && s.payDebt(ctx, t.Key, reply.Text, t.deadline) {
+	if err == nil && !reply.Wrote() && s.payDebt(ctx, t, reply.Text) {
 		s.submit(t, nil, nil)
 		reply, err = s.await(ctx, t)
 	}
@@ -58,14 +55,15 @@ func (s *Store) abandon(t ticket, undo Call) {
 	})
 }
 
-// payDebt runs the pending write that would replace value, if there is one.
-func (s *Store) payDebt(ctx context.Context, key, value string, deadline time.Time) bool {
-	call, ok := s.pending.replacing(key, value)
+// payDebt runs the pending write that would replace value, and reports whether the
+// claim that value refused is worth making again.
+func (s *Store) payDebt(ctx context.Context, claim *ticket, value string) bool {
+	call, ok := s.pending.replacing(claim.Key, value)
 	if !ok {
-		return false
+		return s.pending.removed.Load() != claim.removed // it may have landed just after the refusal
 	}
 	t := s.newTicket(call)
-	t.deadline = deadline
+	t.deadline = claim.deadline
 	s.submit(&t, nil, nil)
 	_, err := s.await(ctx, &t)
 	return err == nil

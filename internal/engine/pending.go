@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/alarm"
@@ -47,6 +48,7 @@ type write struct {
 
 type pendingWrites struct {
 	retries alarm.Clock
+	removed atomic.Uint64 // how many have ever left byKey
 
 	mu      sync.Mutex
 	byKey   map[string][]*write
@@ -134,6 +136,7 @@ func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 }
 
 func (p *pendingWrites) remove(w *write) {
+	p.removed.Add(1)
 	p.count, p.bytes = p.count-1, p.bytes-w.size()
 	p.byKey[w.Key] = slices.DeleteFunc(p.byKey[w.Key], func(other *write) bool { return other == w })
 	if len(p.byKey[w.Key]) == 0 {

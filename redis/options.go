@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	goredis "github.com/redis/go-redis/v9"
+
 	"github.com/ginonce/ginonce/internal/engine"
 )
 
@@ -31,11 +33,11 @@ func WithPrefix(prefix string) Option {
 	}
 }
 
-// WithReplicas has exactly n replicas confirm each claim, renewal and result, and
-// refuses work while fewer do. Zero asks for none.
+// WithReplicas has at least n replicas confirm each claim, renewal and result, and
+// refuses work while fewer do. Replicas of priority 0 are not among the n. Zero asks
+// for no confirmation at all, so a failover may lose writes.
 //
-// By default the replicas that are alive must confirm. Only a fixed n, equal to
-// the number that can be promoted, also stops an old primary that lives on.
+// By default the replicas that are alive must confirm, and a primary may go on alone.
 func WithReplicas(n int) Option {
 	return func(c *engine.Config) error {
 		if n < 0 {
@@ -46,11 +48,33 @@ func WithReplicas(n int) Option {
 	}
 }
 
+// WithSentinels tells [Wrap] the options that its failover client was made with, so
+// that the store can ask a majority of the Sentinels who the primary is. The store then
+// connects to that primary by itself, with the client's settings but not its hooks.
+func WithSentinels(options *goredis.FailoverOptions) Option {
+	return func(c *engine.Config) error {
+		if err := engine.CheckSentinels(options); err != nil {
+			return fmt.Errorf("WithSentinels: %w", err)
+		}
+		c.Sentinels = new(*options)
+		return nil
+	}
+}
+
+// AllowDataLoss accepts records on a server without an append-only file. When it
+// restarts it forgets them, and a retry runs the work again.
+func AllowDataLoss() Option {
+	return func(c *engine.Config) error {
+		c.AllowDataLoss = true
+		return nil
+	}
+}
+
 // AllowEviction accepts a server that may evict keys when it is full. An evicted
-// lock or record lets work run twice.
+// lock or record lets work run twice. It implies [AllowDataLoss].
 func AllowEviction() Option {
 	return func(c *engine.Config) error {
-		c.AllowEviction = true
+		c.AllowEviction, c.AllowDataLoss = true, true
 		return nil
 	}
 }

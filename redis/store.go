@@ -11,7 +11,7 @@ import (
 )
 
 // ErrUnavailable is in the chain of every error that comes from Redis being down,
-// slow, full, short of replicas or out of reach.
+// slow, full, overloaded, short of replicas, unsafe or out of reach.
 var ErrUnavailable = engine.ErrUnavailable
 
 // Store carries the Redis calls of locks, jobs and guards. It is safe for
@@ -26,7 +26,8 @@ type Store engine.Store
 //	redis://s1:26379?addr=s2:26379&master_name=m&password=p Sentinel
 //
 // It fails with [ErrUnavailable] if Redis does not answer, and refuses a server
-// that may evict keys. No error shows a password.
+// that may evict keys, is a replica, or has replicas that cannot confirm writes.
+// Records also need an append-only file: see [AllowDataLoss]. No error shows a password.
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	config, err := configure(opts)
 	if err != nil {
@@ -37,7 +38,8 @@ func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
 }
 
 // Wrap is [Open] for a go-redis Client, failover Client or ClusterClient that the
-// caller keeps and closes. It refuses a Ring.
+// caller keeps and closes. It refuses a Ring. A failover Client needs [WithSentinels]
+// or [WithReplicas].
 func Wrap(ctx context.Context, client goredis.UniversalClient, opts ...Option) (*Store, error) {
 	config, err := configure(opts)
 	if err != nil {

@@ -30,7 +30,7 @@ func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) error {
 	h.owner, h.claimed = lease.NewOwner().String(), engine.Now()
 	// Duplicates that claimed all at once could each get a part, and all fail. So the first key decides.
 	first := h.keys[0]
-	reply, err := h.store.Claim(ctx, lease.Claim(first, h.owner, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
+	reply, err := h.store.Claim(ctx, lease.Claim(engine.LockClaim, first, h.owner, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
 	h.resent, h.failed = reply.Resent, err != nil
 	if err = h.refusal(first, reply, err); err != nil {
 		return err
@@ -51,7 +51,7 @@ func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) error {
 func (h *holding) claimRest(ctx context.Context, ttl time.Duration) (won []string, err error) {
 	calls := make([]engine.Call, len(h.keys)-1)
 	for i, key := range h.keys[1:] {
-		calls[i] = lease.Claim(key, h.owner, ttl)
+		calls[i] = lease.Claim(engine.LockClaim, key, h.owner, ttl)
 	}
 	owner := h.owner
 	undo := func(claim engine.Call) engine.Call { return releaseCall(claim.Key, owner, 0) }

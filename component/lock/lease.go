@@ -74,6 +74,7 @@ func (l *Lease) Fence(ctx context.Context) (int64, error) {
 	reads := make([]engine.Call, len(l.holding.keys))
 	for i, key := range l.holding.keys {
 		reads[i] = lease.Read(key, lease.Whole)
+		reads[i].Purpose = engine.Ending
 	}
 	for _, current := range store.DoAll(ctx, reads) {
 		if current.Err != nil {

@@ -29,11 +29,11 @@ var (
 
 func releaseCall(key, owner string, cooldown time.Duration) engine.Call {
 	if cooldown <= 0 {
-		return engine.Call{Script: releaseScript, Key: key, Args: [4]string{owner}}
+		return engine.Call{Script: releaseScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner}}
 	}
-	return engine.Call{Script: cooldownScript, Key: key, Args: [4]string{owner, cooldownMarker + owner, engine.Millis(cooldown)}}
+	return engine.Call{Script: cooldownScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner, cooldownMarker + owner, engine.Millis(cooldown)}}
 }
 
 func fenceCall(store *engine.Store) engine.Call {
-	return engine.Call{Script: fenceScript, Key: store.Key(engine.FenceKey), Args: [4]string{engine.Millis(fenceMemory)}}
+	return engine.Call{Script: fenceScript, Purpose: engine.Ending, Key: store.Key(engine.FenceKey), Args: [4]string{engine.Millis(fenceMemory)}}
 }

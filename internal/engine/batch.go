@@ -2,12 +2,9 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	goredis "github.com/redis/go-redis/v9"
 )
 
 const (
@@ -19,17 +16,19 @@ const (
 	deadlineSlack = 5 * time.Millisecond
 )
 
-// entry is a call in a batch.
+// entry is a call in a batch. It is zero once it has been withdrawn.
 type entry struct {
 	Call
 	asking   bool // the key's slot is moving to this node
 	unmerged bool // it must not share a script run
+	uncached bool // its server lacks the script
 }
 
 // answer is what came of an entry.
 type answer struct {
 	reply    Reply
 	err      error
+	unsent   bool // it was left out of the batch's last copy
 	received bool // it comes from Redis, not from a broken connection
 	applied  bool // err is set, yet the call may have taken effect
 	merged   bool // err is Redis's answer to a script run that others shared
@@ -38,41 +37,53 @@ type answer struct {
 // batch is the calls of one pipeline. They share one deadline, and so one timer,
 // which holds whatever the client's own timeouts are.
 type batch struct {
+	lane     *lane
 	node     *node
 	deadline time.Time
 	ctx      context.Context // ends when the batch is answered or out of time
 	end      context.CancelFunc
 
-	entries []entry // guarded by the lane's mutex until the batch leaves the queue
+	// These are guarded by the lane's mutex until the batch leaves the queue.
+	queued  bool
+	entries []entry
+	calls   int // entries that are not withdrawn
 	bytes   int
-	solo    bool
 
 	mu        sync.Mutex
 	followers []func()
 
-	copies      atomic.Int32 // how often the pipeline began to go out
-	answers     []answer
-	answered    atomic.Bool // answers may be read
-	interrupted atomic.Bool // its only caller has left
+	link        atomic.Pointer[link] // while it is in use
+	copies      atomic.Int32         // how often the pipeline began to go out
+	interrupted atomic.Bool          // its only caller has left
+
+	answered      atomic.Bool // the fields below may be read
+	answers       []answer
+	earlierCopies int32         // those before the last try
+	took          time.Duration // zero unless Redis answered
 }
 
-func newBatch(n *node, deadline time.Time, expected int) *batch {
-	b := &batch{node: n, deadline: deadline, entries: make([]entry, 0, expected)}
+func newBatch(l *lane, deadline time.Time, expected int) *batch {
+	b := &batch{lane: l, node: l.node, deadline: deadline, queued: true, entries: make([]entry, 0, expected)}
 	b.ctx, b.end = context.WithDeadline(context.Background(), deadline)
 	return b
 }
 
 // takes reports whether there is room for t, and the batch's deadline is fair to it.
-func (b *batch) takes(t *ticket, maxCalls int) bool {
+func (b *batch) takes(t *ticket) bool {
 	cut := t.deadline.Sub(b.deadline)
-	return len(b.entries) < maxCalls && b.bytes < maxBatchBytes &&
+	return b.calls < b.lane.maxCalls && b.bytes < maxBatchBytes &&
 		cut > -deadlineSlack && cut < b.node.store.config.Timeout/10
 }
 
 func (b *batch) add(e entry) (index int) {
 	b.entries = append(b.entries, e)
-	b.bytes += e.size()
+	b.calls, b.bytes = b.calls+1, b.bytes+e.size()
 	return len(b.entries) - 1
+}
+
+func (b *batch) withdraw(index int) {
+	b.calls, b.bytes = b.calls-1, b.bytes-b.entries[index].size()
+	b.entries[index] = entry{}
 }
 
 // wait reports whether the batch ended before ctx did.
@@ -111,21 +122,30 @@ func (b *batch) then(fn func()) {
 // of the entry went out without one.
 func (b *batch) answer(index int) (a answer, unanswered int32) {
 	if !b.answered.Load() {
-		return answer{err: fmt.Errorf("no answer within %v", b.node.store.config.Timeout)}, b.copies.Load()
+		return answer{err: b.node.store.noAnswer()}, b.copies.Load()
 	}
-	a, unanswered = b.answers[index], b.copies.Load()
-	if a.received {
-		unanswered--
+	a = b.answers[index]
+	if a.unsent || a.received {
+		return a, b.earlierCopies
 	}
-	return a, unanswered
+	return a, b.copies.Load()
 }
 
-func (b *batch) send(client *goredis.Client) {
-	defer b.end()
-	if b.ctx.Err() == nil {
-		b.answers = b.exchange(client)
-		b.answered.Store(true)
+// refuse ends a batch that is not to be sent.
+func (b *batch) refuse(cause error) { b.finish(b.failAll(cause)) }
+
+func (b *batch) failAll(cause error) []answer {
+	answers := make([]answer, len(b.entries))
+	for i := range answers {
+		answers[i].err = cause
 	}
+	return answers
+}
+
+func (b *batch) finish(answers []answer) {
+	b.answers = answers
+	b.answered.Store(true)
+	b.end()
 }
 
 // departure is the last argument of a batch's first command. go-redis encodes it
@@ -141,7 +161,7 @@ func (d *departure) MarshalBinary() ([]byte, error) {
 
 // String is the argument that batch.lua reads.
 func (d *departure) String() string {
-	if len(d.entries) > 1 {
+	if d.calls > 1 {
 		return "1"
 	}
 	return "0"

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -106,6 +107,9 @@ func (s *Store) submit(t *ticket, n *node, caller context.Context) { //nolint:re
 func (s *Store) await(ctx context.Context, t *ticket) (Reply, error) {
 	for t.batch != nil {
 		if !t.batch.wait(ctx) {
+			if t.batch.lane.withdraw(t.batch, t.index) {
+				t.batch = nil
+			}
 			return Reply{}, interrupted(ctx)
 		}
 		s.advance(t)
@@ -130,7 +134,7 @@ func (s *Store) follow(t *ticket, done func()) {
 
 // advance reads t's answer from its ended batch, and either makes it final or sends t again.
 func (s *Store) advance(t *ticket) {
-	from, solo, interrupted := t.batch.node, t.batch.solo, t.batch.interrupted.Load()
+	from, interrupted := t.batch.node, t.batch.interrupted.Load()
 	answer, unanswered := t.batch.answer(t.index)
 	t.batch = nil
 	t.stray = t.stray || unanswered > 0
@@ -145,10 +149,13 @@ func (s *Store) advance(t *ticket) {
 		t.err = context.Canceled // no failure of Redis's
 		return
 	}
-	to, again := s.redirect(t, from, answer)
-	if solo && !again && !answer.received && Now().Before(t.deadline) {
-		to, again = nil, true
+	if errors.Is(answer.err, ErrUnsafe) {
+		t.err = fmt.Errorf("%w: %w", ErrUnavailable, answer.err)
+		s.Emit(Event{Kind: KindStore, Outcome: OutcomeError})
+		from.noteRefusal(answer.err)
+		return
 	}
+	to, again := s.redirect(t, from, answer)
 	if !again || t.tries >= maxTries {
 		from.noteFailure(answer.err)
 		s.fail(t, answer.err)
@@ -165,7 +172,11 @@ func (s *Store) redirect(t *ticket, from *node, answer answer) (to *node, again 
 	}
 	if goredis.HasErrorPrefix(answer.err, "NOSCRIPT") {
 		from.scripts.Clear()
+		t.uncached = true // behind a proxy, each shard has a cache of its own
 		return from, true
+	}
+	if goredis.HasErrorPrefix(answer.err, "CROSSSLOT") {
+		s.oneKeyScripts.Store(true)
 	}
 	if s.cluster == nil {
 		// One call's error, such as a key outside the ACL, must not be its neighbours' too.
@@ -177,19 +188,23 @@ func (s *Store) redirect(t *ticket, from *node, answer answer) (to *node, again 
 		return s.nodeAt(addr, from), true
 	}
 	t.asking = false
+	if errors.Is(answer.err, errOverloaded) {
+		return nil, false
+	}
 	s.cluster.ReloadState(s.life)
 	if addr, ok := goredis.IsMovedError(answer.err); ok {
 		return s.nodeAt(addr, from), true
 	}
-	// go-redis resends after a broken connection, but not on a Cluster node's own client.
-	return nil, t.stray && t.tries == 1 && Now().Before(t.deadline)
+	return nil, false
 }
 
 func (s *Store) fail(t *ticket, cause error) {
 	if cause == nil {
 		cause = errors.New("redirected too often")
 	}
-	t.err = unavailable(cause)
+	if t.err = unavailable(cause); t.Purpose == Sweep {
+		return // it was most likely not needed
+	}
 	s.Emit(Event{Kind: KindStore, Outcome: OutcomeError})
 	s.Log(Rarely, slog.LevelError, "a Redis call failed", "error", t.err)
 }

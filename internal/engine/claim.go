@@ -27,7 +27,7 @@ func (s *Store) ClaimAll(ctx context.Context, calls []Call, undo func(Call) Call
 
 func (s *Store) awaitClaim(ctx context.Context, t *ticket, undo func() Call) (Reply, error) {
 	reply, err := s.await(ctx, t)
-	if err == nil && !reply.Wrote() && s.payDebt(ctx, t, reply.Text) {
+	if err == nil && !reply.Wrote() && s.clearWay(ctx, t, reply.Text) {
 		s.submit(t, nil, nil)
 		reply, err = s.await(ctx, t)
 	}
@@ -55,16 +55,14 @@ func (s *Store) abandon(t ticket, undo Call) {
 	})
 }
 
-// payDebt runs the pending write that would replace value, and reports whether the
+// clearWay hurries the pending writes that would replace value, and reports whether the
 // claim that value refused is worth making again.
-func (s *Store) payDebt(ctx context.Context, claim *ticket, value string) bool {
-	call, ok := s.pending.replacing(claim.Key, value)
-	if !ok {
-		return s.pending.removed.Load() != claim.removed // it may have landed just after the refusal
+func (s *Store) clearWay(ctx context.Context, claim *ticket, value string) bool {
+	writes := s.pending.replacing(claim.Key, value)
+	if writes == nil {
+		return s.pending.removed.Load() != claim.removed // one may have landed just after the refusal
 	}
-	t := s.newTicket(call)
-	t.deadline = claim.deadline
-	s.submit(&t, nil, nil)
-	_, err := s.await(ctx, &t)
-	return err == nil
+	ctx, cancel := context.WithDeadline(ctx, claim.deadline)
+	defer cancel()
+	return s.pending.flush(ctx, writes)
 }

@@ -47,7 +47,7 @@ func DefaultClient() goredis.UniversalClient {
 	if client := standIn.Load(); client != nil {
 		return *client
 	}
-	client, urlErr := dial(defaultURL(), false)
+	client, _, urlErr := dial(defaultURL(), false)
 	if urlErr != nil {
 		client = goredis.NewClient(&goredis.Options{
 			Dialer: func(context.Context, string, string) (net.Conn, error) { return nil, urlErr },

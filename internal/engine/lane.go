@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,7 +21,44 @@ const (
 	maxQueuedBatches = 1024
 )
 
-var errQueueFull = errors.New("too many calls are queued")
+var errOverloaded = errors.New("too many calls are queued")
+
+// lanes are a node's queues, so that new work never holds up work that is under way.
+type lanes struct {
+	ordinary *lane
+	endings  *lane // takes the results and releases while ordinary has a backlog
+	renewals *lane
+	bulky    *lane
+}
+
+// newLanes has fewer senders than go-redis's default pool has connections, so that renewals always find one.
+func newLanes(n *node) lanes {
+	return lanes{
+		ordinary: newLane(n, 5, maxBatchCalls),
+		endings:  newLane(n, 5, maxBatchCalls),
+		renewals: newLane(n, 3, maxBatchCalls),
+		bulky:    newLane(n, 2, 1),
+	}
+}
+
+func (l *lanes) laneFor(t *ticket) *lane {
+	switch {
+	case t.Purpose == Renewal:
+		return l.renewals
+	case t.bulky:
+		return l.bulky
+	case t.Purpose == Ending && l.ordinary.backlog.Load():
+		return l.endings
+	}
+	return l.ordinary
+}
+
+// nudgeLanes helps calls that queued behind stuck batches and were followed by no others.
+func (l *lanes) nudgeLanes() {
+	for _, lane := range []*lane{l.renewals, l.endings, l.ordinary, l.bulky} {
+		lane.nudge()
+	}
+}
 
 // lane queues one kind of call for one node. There is no timer: a call leaves at
 // once if a sender is free, and otherwise shares the next pipeline.
@@ -27,19 +66,19 @@ type lane struct {
 	node       *node
 	maxSenders int
 	maxCalls   int // in a batch
-	maxQueue   int // in batches
 	work       chan struct{}
-	solo       *solo // may be nil
+	backlog    atomic.Bool // a call that joins now has to wait for a round trip or more
 
 	mu        sync.Mutex
 	queue     []*batch
 	senders   int
+	pace      pace
 	lastSize  int
 	lastStart time.Time
 }
 
-func newLane(n *node, maxSenders, maxCalls, maxQueue int) *lane {
-	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, maxQueue: maxQueue, work: make(chan struct{})}
+func newLane(n *node, maxSenders, maxCalls int) *lane {
+	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, work: make(chan struct{}), pace: newPace(maxSenders)}
 }
 
 // add puts t in a batch. If the caller is given and is alone, it sends the batch too.
@@ -47,11 +86,12 @@ func (l *lane) add(t *ticket, caller context.Context) error { //nolint:revive //
 	l.mu.Lock()
 	b := l.openBatch(t)
 	if b == nil {
+		l.backlog.Store(true)
 		l.mu.Unlock()
-		return errQueueFull
+		return errOverloaded
 	}
 	t.batch, t.index = b, b.add(t.entry)
-	alone := caller != nil && l.solo != nil && l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1 && t.index == 0
+	alone := caller != nil && l.isQuiet() && t.index == 0
 	hired := l.hire(t.deadline.Add(-l.node.store.config.Timeout))
 	if alone {
 		l.pop()
@@ -59,8 +99,8 @@ func (l *lane) add(t *ticket, caller context.Context) error { //nolint:revive //
 	l.mu.Unlock()
 
 	if alone {
-		l.solo.send(caller, b)
-		hired = !l.retire()
+		b.sendAlone(caller)
+		hired = !l.retire(b)
 	}
 	if hired {
 		l.dispatch()
@@ -68,28 +108,66 @@ func (l *lane) add(t *ticket, caller context.Context) error { //nolint:revive //
 	return nil
 }
 
+// isQuiet reports whether the one queued batch may be sent by its caller, over a link that can be aborted.
+func (l *lane) isQuiet() bool {
+	return l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1 && l.node.links.lender == nil
+}
+
+// openBatch returns nil if t is to be refused.
 func (l *lane) openBatch(t *ticket) *batch {
-	if n := len(l.queue); n > 0 && l.queue[n-1].takes(t, l.maxCalls) {
+	if t.Purpose == Sweep && 2*len(l.queue) >= l.capacity() {
+		return nil
+	}
+	if n := len(l.queue); n > 0 && l.queue[n-1].takes(t) {
 		return l.queue[n-1]
 	}
 	for len(l.queue) > 0 && l.queue[0].ctx.Err() != nil {
 		l.shift()
 	}
-	if len(l.queue) >= l.maxQueue {
+	if t.Purpose.isNewWork() && len(l.queue) >= l.capacity() {
 		return nil
 	}
 	expected := 1
 	if l.lastSize > 8 || len(l.queue) > 0 {
 		expected = l.maxCalls // cheaper than growing there
 	}
-	b := newBatch(l.node, t.deadline, expected)
+	b := newBatch(l, t.deadline, expected)
 	l.queue = append(l.queue, b)
+	if len(l.queue) >= l.maxSenders {
+		l.backlog.Store(true)
+	}
 	return b
+}
+
+// capacity is how many batches may be queued, if each is to be answered in two thirds of the timeout.
+func (l *lane) capacity() int {
+	trip := l.pace.roundTrip()
+	if trip == 0 {
+		return maxQueuedBatches
+	}
+	// The batches under way take one round trip, and the batch itself another.
+	wait := l.node.store.config.Timeout/3*2 - 2*trip
+	return int(min(max(float64(l.maxSenders)*float64(wait)/float64(trip), 1), maxQueuedBatches))
+}
+
+// withdraw takes back a call whose caller has gone, unless it has left.
+func (l *lane) withdraw(b *batch, index int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !b.queued {
+		return false
+	}
+	if b.withdraw(index); b.calls == 0 {
+		l.remove(slices.Index(l.queue, b))
+		b.end()
+	}
+	return true
 }
 
 // hire reports whether the queue needs another sender, and counts that sender in.
 func (l *lane) hire(now time.Time) bool {
-	if l.senders >= l.maxSenders || l.senders >= steadySenders && now.Sub(l.lastStart) < slowBatch {
+	keepingUp := l.senders >= steadySenders && now.Sub(l.lastStart) < slowBatch && len(l.queue) < l.maxSenders
+	if keepingUp || l.senders >= l.maxSenders {
 		return false
 	}
 	l.senders++
@@ -97,7 +175,6 @@ func (l *lane) hire(now time.Time) bool {
 	return true
 }
 
-// nudge helps calls that queued behind stuck batches and were followed by no others.
 func (l *lane) nudge() {
 	l.mu.Lock()
 	hired := len(l.queue) > 0 && l.hire(Now())
@@ -118,8 +195,8 @@ func (l *lane) dispatch() {
 // sender parks between spells of work, since a new goroutine would have to grow its stack again.
 func (l *lane) sender() {
 	for {
-		for b := l.next(); b != nil; b = l.next() {
-			b.send(l.node.client)
+		for b := l.next(nil); b != nil; b = l.next(b) {
+			b.send()
 			if len(b.entries) > 1 {
 				runtime.Gosched() // the callers just answered are about to fill the next batch
 			}
@@ -132,10 +209,14 @@ func (l *lane) sender() {
 	}
 }
 
-// next returns a batch to send, or counts the sender out.
-func (l *lane) next() *batch {
+// next returns the batch to send after sent, which may be nil, or counts the sender out.
+func (l *lane) next(sent *batch) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if sent != nil {
+		l.pace.note(sent.took)
+	}
+	l.shedHopeless()
 	if len(l.queue) == 0 {
 		l.senders--
 		return nil
@@ -143,10 +224,32 @@ func (l *lane) next() *batch {
 	return l.pop()
 }
 
-// retire counts an inline sender out, unless work has arrived for its place.
-func (l *lane) retire() bool {
+// shedHopeless fails the batches that would not be answered in time. Sent all the same, they
+// would take the place of those that could, and leave claims behind that have to be undone.
+func (l *lane) shedHopeless() {
+	trip, timeout := l.pace.roundTrip(), l.node.store.config.Timeout
+	needs := func(place int) time.Duration {
+		return trip*time.Duration(place/l.maxSenders) + min(trip+trip/2, timeout/2)
+	}
+	if len(l.queue) == 0 || needs(len(l.queue)) < timeout/100 {
+		return
+	}
+	now := Now()
+	for place := 0; place < len(l.queue); {
+		if b := l.queue[place]; b.deadline.Sub(now) < needs(place) {
+			l.remove(place)
+			b.refuse(errOverloaded)
+		} else {
+			place++
+		}
+	}
+}
+
+// retire counts out a caller who has sent its own batch, unless work has arrived for its place.
+func (l *lane) retire(sent *batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.pace.note(sent.took)
 	if len(l.queue) > 0 {
 		return false
 	}
@@ -156,14 +259,39 @@ func (l *lane) retire() bool {
 
 func (l *lane) pop() *batch {
 	b := l.shift()
-	l.lastSize, l.lastStart = len(b.entries), Now()
+	l.lastSize, l.lastStart = b.calls, Now()
 	return b
 }
 
 func (l *lane) shift() *batch {
 	b := l.queue[0]
-	last := copy(l.queue, l.queue[1:])
-	l.queue[last] = nil
-	l.queue = l.queue[:last]
+	l.remove(0)
 	return b
 }
+
+func (l *lane) remove(place int) {
+	l.queue[place].queued = false
+	l.queue = slices.Delete(l.queue, place, place+1)
+	if len(l.queue) == 0 && l.backlog.Load() {
+		l.backlog.Store(false)
+	}
+}
+
+// pace is how long a lane's last round trips took.
+type pace struct {
+	trips []time.Duration
+	next  int
+}
+
+// newPace remembers one more trip than there are senders. One stall delays a batch of each, and is not taken for slowness.
+func newPace(senders int) pace { return pace{trips: make([]time.Duration, senders+1)} }
+
+func (p *pace) note(trip time.Duration) {
+	if trip > 0 {
+		p.trips[p.next] = trip
+		p.next = (p.next + 1) % len(p.trips)
+	}
+}
+
+// roundTrip is zero until enough is known.
+func (p *pace) roundTrip() time.Duration { return slices.Min(p.trips) }

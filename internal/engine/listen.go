@@ -18,6 +18,7 @@ type listener struct {
 	mu      sync.Mutex
 	wanted  map[string]int  // how many listen on each channel
 	changed map[string]bool // the channels to subscribe to or to leave
+	moved   bool            // the subscription may be on a former primary
 	work    chan struct{}
 }
 
@@ -47,15 +48,34 @@ func (n *node) want(keyChannel string, delta int) {
 			l.changed[channel] = true
 		}
 	}
+	l.signal()
+}
+
+// reconnect moves the subscription, if there is one, to a new primary.
+func (l *listener) reconnect() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.work == nil {
+		return
+	}
+	l.moved = true
+	for channel := range l.wanted {
+		l.changed[channel] = true
+	}
+	l.signal()
+}
+
+func (l *listener) signal() {
 	select {
 	case l.work <- struct{}{}:
 	default:
 	}
 }
 
-func (l *listener) takeChanges() (join, leave []string) {
+func (l *listener) takeChanges() (join, leave []string, moved bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	moved, l.moved = l.moved, false
 	for channel := range l.changed {
 		if l.wanted[channel] > 0 {
 			join = append(join, channel)
@@ -64,21 +84,24 @@ func (l *listener) takeChanges() (join, leave []string) {
 		}
 	}
 	clear(l.changed)
-	return join, leave
+	return join, leave, moved
 }
 
 // subscribe ignores errors: go-redis subscribes again when it reconnects, and waiters poll meanwhile.
 func (n *node) subscribe() {
-	subscription := n.client.Subscribe(n.life)
+	subscription := n.newSubscription()
 	defer func() { _ = subscription.Close() }()
-	go n.relay(subscription.ChannelWithSubscriptions())
 	for {
 		select {
 		case <-n.life.Done():
 			return
 		case <-n.listener.work:
 		}
-		join, leave := n.listener.takeChanges()
+		join, leave, moved := n.listener.takeChanges()
+		if moved {
+			_ = subscription.Close()
+			subscription = n.newSubscription()
+		}
 		if leave != nil {
 			_ = subscription.Unsubscribe(n.life, leave...)
 		}
@@ -86,6 +109,12 @@ func (n *node) subscribe() {
 			_ = subscription.Subscribe(n.life, append(join, anyWaiterChannel)...)
 		}
 	}
+}
+
+func (n *node) newSubscription() *goredis.PubSub {
+	subscription := n.client.Subscribe(n.life)
+	go n.relay(subscription.ChannelWithSubscriptions())
+	return subscription
 }
 
 func (n *node) relay(messages <-chan any) {

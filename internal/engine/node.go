@@ -3,60 +3,62 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 )
 
-const (
-	watchInterval = time.Second
-	// idleWatches is how long a Cluster node that no longer serves us is kept.
-	idleWatches = 60
-)
-
-// node is one primary. Under Sentinel it is whichever server is the primary now.
+// node is the way to one primary. Off Cluster it is whichever server is the primary now.
 type node struct {
-	store  *Store
-	client *goredis.Client
-	guest  bool // known from a redirect only; the client is ours to close
-	life   context.Context
-	end    context.CancelFunc
+	store *Store
+	// client serves the subscription, and is the model of the links.
+	client     *goredis.Client
+	ownsClient bool
+	life       context.Context
+	end        context.CancelFunc
 
-	ordinary, urgent, bulky *lane
-
-	scripts  sync.Map // the *Script values that the server should have cached
-	replicas replicaSet
+	lanes
+	links    linkPool
+	primary  primary
+	watcher  watcher
 	listener listener
+	scripts  sync.Map // the *Script values that the server should have cached
+
 	used     atomic.Bool
 	failing  atomic.Bool
+	refusing sync.Map // the logged causes for refusing claims, as text
 }
 
-// addNode needs s.mu.
-func (s *Store) addNode(client *goredis.Client, guest bool) *node {
-	n := &node{store: s, client: client, guest: guest}
+// addNode needs s.mu. ownsClient is for a client that was made for the node.
+func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
+	n := &node{store: s, client: client, ownsClient: ownsClient}
 	n.life, n.end = context.WithCancel(s.life)
-	// Together the senders fit go-redis's smallest default pool, so renewals always find a connection.
-	n.ordinary = newLane(n, 5, maxBatchCalls, maxQueuedBatches)
-	n.ordinary.solo = newSolo(s, client)
-	n.bulky = newLane(n, 2, 1, maxQueuedBatches)
-	n.urgent = newLane(n, 3, maxBatchCalls, math.MaxInt) // at most one call for each key held
+	n.lanes = newLanes(n)
+	n.links.life, n.links.options = n.life, optionsLike(client)
+	if !s.ownsClient && !ownsClient {
+		n.links.lender = client
+	}
+	n.primary.config = &s.config
+	n.watcher.node, n.watcher.namer, n.watcher.wake = n, s.namerOf(n), make(chan struct{}, 1)
 	s.nodes[client] = n
-	go n.watch()
+	go n.watcher.run()
 	return n
 }
 
-func (n *node) laneFor(t *ticket) *lane {
+func (s *Store) namerOf(n *node) namer {
 	switch {
-	case t.Script.traits&Urgent != 0:
-		return n.urgent
-	case t.bulky:
-		return n.bulky
+	case s.sentinels != nil:
+		return s.sentinels
+	case s.Sharded():
+		return &clusterPeers{node: n}
+	case isFailover(n.client):
+		return hiddenSentinels{}
 	}
-	return n.ordinary
+	return address{}
 }
 
 func (s *Store) nodeFor(key string) (*node, error) {
@@ -97,15 +99,18 @@ func (s *Store) nodeAt(addr string, sibling *node) *node {
 			return n
 		}
 	}
-	options := optionsLike(sibling.client)
-	options.Addr = addr
-	return s.addNode(goredis.NewClient(options), true)
+	return s.addNode(goredis.NewClient(s.optionsAt(addr, sibling.links.options)), true)
 }
 
 func (n *node) markUsed() {
 	if !n.used.Load() {
 		n.used.Store(true)
 	}
+}
+
+// needed reports whether the node is a primary, or has had a call since it was last asked.
+func (n *node) needed() bool {
+	return !n.store.Sharded() || n.used.Swap(false) || slices.Contains(n.store.primaries(), n.client)
 }
 
 // eachPrimary visits the primaries at once, and returns within the timeout even
@@ -145,35 +150,30 @@ func (s *Store) bounded(caller context.Context, work func(context.Context) error
 	if caller.Err() != nil {
 		return interrupted(caller)
 	}
-	return unavailable(errors.New("no answer within " + s.config.Timeout.String()))
+	return unavailable(s.noAnswer())
 }
 
-// watch keeps the replica count fresh, and drops the node once it has left the Cluster.
-func (n *node) watch() {
-	defer n.drop()
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
-	for idle := 0; idle < idleWatches; idle++ {
-		select {
-		case <-n.life.Done():
-			return
-		case <-ticker.C:
+func (n *node) ping(ctx context.Context) error {
+	return unavailable(n.links.ask(ctx, func(l *link) error { return l.Ping(ctx).Err() }))
+}
+
+// rules returns a batch's rules. If what is known of the server is stale it waits for a look,
+// so that nothing is sent, and has to be undone, while the server is away.
+func (n *node) rules(ctx context.Context) (rules, error) {
+	r, stale := n.primary.rules(Now())
+	if stale {
+		if err := n.watcher.refresh(ctx); err != nil {
+			return r, err
 		}
-		for _, l := range []*lane{n.urgent, n.ordinary, n.bulky} {
-			l.nudge()
-		}
-		ctx, cancel := context.WithTimeout(n.life, watchInterval)
-		err := n.countReplicas(ctx, n.client)
-		cancel()
-		if !n.store.Sharded() {
-			idle = 0
-			continue
-		}
-		n.dropIfClosed(err)
-		if n.used.Swap(false) || !n.guest && !errors.Is(err, ErrUnavailable) {
-			idle = 0
-		}
+		r, _ = n.primary.rules(Now())
 	}
+	if r.history != replicaHistory {
+		return r, nil
+	}
+	if n.store.Sharded() {
+		return rules{history: replicaHistory}, nil // it will say where the key is now
+	}
+	return r, errReplica
 }
 
 func (n *node) drop() {
@@ -181,28 +181,38 @@ func (n *node) drop() {
 	delete(n.store.nodes, n.client)
 	n.store.mu.Unlock()
 	n.end()
-	if n.guest {
+	n.links.clear()
+	if n.ownsClient {
 		_ = n.client.Close()
-	}
-	if n.ordinary.solo != nil {
-		_ = n.ordinary.solo.client.Close()
-	}
-}
-
-// dropIfClosed lets go of a Cluster node whose client go-redis has closed.
-func (n *node) dropIfClosed(err error) {
-	if n.store.Sharded() && errors.Is(err, goredis.ErrClosed) {
-		n.end()
 	}
 }
 
 func (n *node) noteFailure(err error) {
 	n.failing.Store(true)
-	n.dropIfClosed(err)
+	if n.store.Sharded() && errors.Is(err, goredis.ErrClosed) && n.links.lender != nil {
+		n.end() // go-redis has closed the client of a node that left
+	}
 }
 
 func (n *node) noteSuccess() {
 	if n.failing.Load() && n.failing.Swap(false) {
 		n.store.Log(Rarely, slog.LevelInfo, "Redis calls succeed again")
+	}
+}
+
+// noteRefusal logs the first of a spell of claims that the server's state rules out.
+func (n *node) noteRefusal(cause error) {
+	if _, logged := n.refusing.LoadOrStore(cause.Error(), nil); !logged {
+		n.store.Log(Each, slog.LevelError, "new claims are refused", "error", cause)
+	}
+}
+
+// forgetRefusals ends the spells whose cause has passed.
+func (n *node) forgetRefusals() {
+	r, _ := n.primary.rules(Now())
+	for cause := range n.refusing.Range {
+		if cause != fmt.Sprint(r.lockRefusal) && cause != fmt.Sprint(r.recordRefusal) {
+			n.refusing.Delete(cause)
+		}
 	}
 }

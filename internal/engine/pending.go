@@ -17,33 +17,41 @@ import (
 const (
 	firstRetry = 25 * time.Millisecond
 	lastRetry  = time.Second
-	// sweepTime is how long after Redis is back a delayed claim is still looked for.
+	// sweepTime is how long after Redis is back a delayed claim is still looked for,
+	// at intervals that grow to lastSweep.
 	sweepTime    = time.Minute
+	lastSweep    = 5 * time.Second
 	undoPatience = 24 * time.Hour
 
 	maxPendingWrites = 100_000
 	// maxPendingCleanUps leaves room for results, however many claims fail.
 	maxPendingCleanUps = maxPendingWrites / 2
-	maxPendingBytes    = 256 << 20
+	// maxPendingBytes stops only writes of more than smallWrite.
+	maxPendingBytes = 256 << 20
+	smallWrite      = 4 << 10
 )
 
 // Write is a call that must reach Redis sooner or later. Its first argument is
 // the start of the value that it replaces.
 type Write struct {
 	Call
-	Patience time.Duration      // how long it is worth retrying
-	Done     func(Reply, error) // hears how it ended; optional for Postpone
+	Patience time.Duration // how long it is worth retrying
+	// Smaller, if set, returns the call to keep in its place when memory is short.
+	Smaller func() Call
+	Done    func(Reply, error) // hears how it ended; optional for Postpone
 }
 
 // write is a Write that is pending. Its fields are guarded by pendingWrites.mu.
 type write struct {
 	Write
-	limit int  // of pending writes, past which this one is dropped
-	sweep bool // keep sending it for sweepTime after it has landed
-	owed  bool // it has yet to land
-	until time.Time
-	delay time.Duration
-	alarm alarm.Alarm
+	ordered bool // it waits for the key's earlier ordered writes
+	sweep   bool // keep sending it for sweepTime after it has landed
+	owed    bool // it has yet to land
+	removed bool
+	until   time.Time
+	delay   time.Duration
+	alarm   alarm.Alarm
+	tried   chan struct{} // closed when the current or next try ends; nil if nobody waits for that
 }
 
 type pendingWrites struct {
@@ -51,7 +59,7 @@ type pendingWrites struct {
 	removed atomic.Uint64 // how many have ever left byKey
 
 	mu      sync.Mutex
-	byKey   map[string][]*write
+	byKey   map[string][]*write // oldest first
 	count   int
 	bytes   int
 	owed    int           // writes yet to land, and promises of such
@@ -59,49 +67,76 @@ type pendingWrites struct {
 	closed  bool
 }
 
-// Persist runs a write now, and in the background if that fails.
+// Persist runs a write now, and in the background if that fails. Such writes to one key keep their order.
 func (s *Store) Persist(w Write) {
-	s.pending.promise()
+	w.Purpose = Ending
+	queued := s.pending.promiseFor(w.Key)
 	defer s.pending.fulfil()
-	if reply, err := s.Do(context.Background(), w.Call); err == nil {
-		w.Done(reply, nil)
-	} else {
-		s.postpone(&write{Write: w, limit: maxPendingWrites})
+	if !queued {
+		if reply, err := s.Do(context.Background(), w.Call); err == nil {
+			w.Done(reply, nil)
+			return
+		}
+	}
+	s.postpone(&write{Write: w, ordered: true})
+	if queued {
+		ctx, cancel := context.WithTimeout(context.Background(), s.config.Timeout)
+		defer cancel()
+		s.pending.flush(ctx, s.pending.orderedFor(w.Key))
 	}
 }
 
 // Postpone runs a clean-up in the background until it lands.
-func (s *Store) Postpone(w Write) { s.postpone(&write{Write: w, limit: maxPendingCleanUps}) }
+func (s *Store) Postpone(w Write) { s.postpone(&write{Write: w}) }
 
 // Undo runs call in the background, and goes on repeating it for a while, because
 // what it undoes may still be on its way to Redis.
 func (s *Store) Undo(call Call) {
-	s.postpone(&write{Write: Write{Call: call, Patience: undoPatience}, limit: maxPendingCleanUps, sweep: true})
+	s.postpone(&write{Write: Write{Call: call, Patience: undoPatience}, sweep: true})
 }
 
 func (s *Store) postpone(w *write) {
 	s.Emit(Event{Kind: KindStore, Outcome: OutcomeWriteDeferred})
-	p := &s.pending
-	p.mu.Lock()
-	if p.closed || p.count >= w.limit || p.bytes+w.size() > maxPendingBytes {
-		p.mu.Unlock()
-		s.conclude(w, Reply{}, fmt.Errorf("%w: the store is closed or holds too many pending writes", ErrUnavailable))
-		return
+	w.Purpose, w.alarm.Ring = Ending, func() { s.retry(w) }
+	kept := s.pending.add(w)
+	if !kept && w.Smaller != nil && w.size() > smallWrite {
+		w.Call = w.Smaller()
+		w.Purpose = Ending
+		kept = s.pending.add(w)
 	}
+	if !kept {
+		s.conclude(w, Reply{}, fmt.Errorf("%w: the store is closed or holds too many pending writes", ErrUnavailable))
+	}
+}
+
+func (p *pendingWrites) add(w *write) bool {
+	p.mu.Lock()
 	defer p.mu.Unlock()
+	limit := maxPendingCleanUps
+	if w.ordered {
+		limit = maxPendingWrites
+	}
+	if p.closed || p.count >= limit || w.size() > smallWrite && p.bytes+w.size() > maxPendingBytes {
+		return false
+	}
 	if p.byKey == nil {
 		p.byKey = map[string][]*write{}
 	}
-	w.sweep = w.sweep && p.count < w.limit/2 // one pass for each beats many for some
+	w.sweep = w.sweep && p.count < limit/2 // one pass for each beats many for some
+	w.owed, w.until = true, time.Now().Add(w.Patience)
+	if !w.ordered || p.firstOrdered(w.Key) == nil {
+		p.retries.Set(&w.alarm, time.Now())
+	}
 	p.byKey[w.Key] = append(p.byKey[w.Key], w)
 	p.count, p.bytes, p.owed = p.count+1, p.bytes+w.size(), p.owed+1
-	w.owed, w.until = true, time.Now().Add(w.Patience)
-	w.alarm.Ring = func() { s.retry(w) }
-	p.retries.Set(&w.alarm, time.Now())
+	return true
 }
 
 func (s *Store) retry(w *write) {
-	s.Go(w.Call, func(reply Reply, err error) {
+	s.pending.mu.Lock()
+	call := w.Call
+	s.pending.mu.Unlock()
+	s.Go(call, func(reply Reply, err error) {
 		if s.pending.reschedule(w, err) {
 			s.conclude(w, reply, err)
 			s.pending.fulfil()
@@ -113,13 +148,17 @@ func (s *Store) retry(w *write) {
 func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if w.tried != nil {
+		close(w.tried)
+		w.tried = nil
+	}
 	if p.closed {
 		return false
 	}
 	now := time.Now()
 	over := now.After(w.until) || errors.Is(err, ErrClosed)
 	if concluded = w.owed && (err == nil || over); concluded {
-		w.owed = false
+		w.owed, w.Purpose = false, Sweep
 		over = over || !w.sweep
 		w.until, w.delay = now.Add(sweepTime), 0
 	}
@@ -127,21 +166,38 @@ func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 		p.remove(w)
 		return concluded
 	}
-	w.delay = min(max(2*w.delay, firstRetry), lastRetry)
-	if p.settled != nil {
-		w.delay = min(w.delay, 4*firstRetry) // Close is waiting
+	switch w.delay = max(2*w.delay, firstRetry); {
+	case !w.owed:
+		w.delay = min(w.delay, lastSweep)
+	case p.settled != nil: // Close is waiting
+		w.delay = min(w.delay, 4*firstRetry)
+	default:
+		w.delay = min(w.delay, lastRetry)
 	}
 	p.retries.Set(&w.alarm, now.Add(w.delay))
 	return concluded
 }
 
 func (p *pendingWrites) remove(w *write) {
+	w.removed = true
 	p.removed.Add(1)
 	p.count, p.bytes = p.count-1, p.bytes-w.size()
 	p.byKey[w.Key] = slices.DeleteFunc(p.byKey[w.Key], func(other *write) bool { return other == w })
 	if len(p.byKey[w.Key]) == 0 {
 		delete(p.byKey, w.Key)
 	}
+	if next := p.firstOrdered(w.Key); w.ordered && next != nil {
+		p.retries.Set(&next.alarm, time.Now())
+	}
+}
+
+func (p *pendingWrites) firstOrdered(key string) *write {
+	for _, w := range p.byKey[key] {
+		if w.ordered {
+			return w
+		}
+	}
+	return nil
 }
 
 func (s *Store) conclude(w *write, reply Reply, err error) {
@@ -159,10 +215,14 @@ func (s *Store) conclude(w *write, reply Reply, err error) {
 }
 
 // promise makes Close wait for a write that may be postponed shortly.
-func (p *pendingWrites) promise() {
+func (p *pendingWrites) promise() { p.promiseFor("") }
+
+// promiseFor also reports whether key has an ordered write pending.
+func (p *pendingWrites) promiseFor(key string) (queued bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.owed++
+	return p.firstOrdered(key) != nil
 }
 
 func (p *pendingWrites) fulfil() {
@@ -172,15 +232,4 @@ func (p *pendingWrites) fulfil() {
 		close(p.settled)
 		p.settled = nil
 	}
-}
-
-func (p *pendingWrites) replacing(key, value string) (Call, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, w := range p.byKey[key] {
-		if strings.HasPrefix(value, w.Args[0]) {
-			return w.Call, true
-		}
-	}
-	return Call{}, false
 }

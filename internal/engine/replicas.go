@@ -1,137 +1,152 @@
 package engine
 
-import (
-	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"strconv"
-	"strings"
-	"sync"
-	"sync/atomic"
-	"time"
+import "time"
 
-	goredis "github.com/redis/go-redis/v9"
+const (
+	// replicaGrace is how long a replica counts after it has stopped confirming. One that
+	// vanished gets the same time as one that froze: to the primary, a cut link looks
+	// like a death, and the replica behind it can still be promoted.
+	replicaGrace = 5 * time.Second
+	// silence is the lag that a healthy replica, which reports every second, never reaches.
+	silence = 2 * time.Second
+	// slowReplicaRest is how long a replica is left out that lives but confirms too late.
+	// Each return would cost another replicaGrace of refusals.
+	slowReplicaRest = time.Minute
 )
 
-// replicaGrace is how long a replica counts after it was last heard from. One that
-// vanished gets the same time as one that froze: to the primary, a cut link looks
-// like a death, and the replica behind it can still be promoted.
-const replicaGrace = 5 * time.Second
+// replicaCount decides how many replicas must confirm one primary's writes. It goes by
+// numbers alone, as WAIT does, since replicas have no names that can be relied on.
+type replicaCount struct {
+	confirming int // those that have confirmed a write, and not stopped for replicaGrace
+	untried    int // those that have just come online; the next write finds out if they confirm
+	syncing    int // those that are copying the primary's data, and have confirmed nothing
+	most       int // how many that can be promoted the primary has ever been known to have
+	// standby is how many are alive and can never be promoted. It is known only with WithReplicas.
+	standby int
 
-// quorum is how many replicas must confirm the writes of one primary.
-type quorum struct {
-	replicas int
-	history  string // the primary's replication id, which a failover changes
+	shortSince time.Time // since when fewer than confirming have answered; zero if all do
+	lostAt     time.Time // a moment by which the last of those that were given up had gone
+	failedAt   time.Time // when a WAIT last fell short
+	acks       int       // how many answered that WAIT
+	slowUntil  time.Time // until then a look adds no replica
+
+	online int   // at the last look
+	offset int64 // the primary's, at the last look
 }
 
-// replicaSet tracks a node's replicas.
-type replicaSet struct {
-	quorum atomic.Pointer[quorum] // nil until the first count
-	hidden atomic.Bool            // the server will not say
-
-	mu    sync.Mutex
-	asOf  time.Time
-	heard map[string]time.Time
-}
-
-func (n *node) quorum(ctx context.Context, client *goredis.Client) (quorum, error) {
-	if fixed := n.store.config.Replicas; fixed != AllReplicas {
-		return quorum{replicas: fixed}, nil
+// required returns how many must confirm, given the least that the user asked for.
+func (c *replicaCount) required(least int) int {
+	if least > 0 {
+		return max(c.confirming, least+c.standby)
 	}
-	if n.replicas.quorum.Load() == nil {
-		if err := n.countReplicas(ctx, client); err != nil && !errors.Is(err, errInfoHidden) {
-			return quorum{}, err
+	return c.confirming
+}
+
+// missing reports whether a replica that does not confirm could have been promoted.
+func (c *replicaCount) missing(least int) bool {
+	return c.required(least)-c.standby+c.syncing < c.most
+}
+
+// expect notes that the primary has, or once had, n replicas that can be promoted.
+func (c *replicaCount) expect(n int) { c.most = max(c.most, n) }
+
+// cutBy returns a moment by which every replica that is lost, or about to be, had gone.
+func (c *replicaCount) cutBy() time.Time {
+	if c.shortSince.IsZero() {
+		return c.lostAt
+	}
+	return c.shortSince.Add(silence)
+}
+
+// noteWait takes in the answer to a WAIT for wanted replicas, which followed a write.
+func (c *replicaCount) noteWait(acks, wanted int, sent, now time.Time) {
+	switch {
+	case acks >= c.confirming:
+		c.confirming, c.shortSince, c.failedAt = acks, time.Time{}, time.Time{}
+	case acks < wanted:
+		c.failedAt, c.acks = now, acks
+		c.fallShort(sent)
+	}
+}
+
+// noteLook takes in the primary's list of replicas, and returns how many stop counting.
+func (c *replicaCount) noteLook(server info, now time.Time) (lost int) {
+	list := c.tally(server)
+	answering := list.alive
+	if now.Sub(c.failedAt) < silence {
+		answering = min(answering, c.acks)
+	}
+	switch {
+	case answering >= c.confirming:
+		if now.After(c.slowUntil) {
+			c.confirming = max(c.confirming, min(answering, list.inStep))
+		}
+		if now.Sub(c.failedAt) >= replicaGrace {
+			c.shortSince = time.Time{}
+		}
+	case c.shortSince.IsZero():
+		c.fallShort(now.Add(-list.latestSilence))
+	case now.Sub(c.shortSince) >= replicaGrace:
+		lost, c.confirming = c.confirming-answering, answering
+		c.lostAt, c.shortSince = c.cutBy(), time.Time{}
+		if list.alive > answering {
+			c.slowUntil = now.Add(slowReplicaRest)
 		}
 	}
-	return *n.replicas.quorum.Load(), nil
+
+	uncounted := max(list.online-c.confirming, 0)
+	if list.online > c.online {
+		c.untried = uncounted
+	}
+	c.untried = min(c.untried, uncounted)
+	c.syncing = min(list.syncing, max(list.all-c.confirming, 0))
+	c.expect(max(list.all, c.confirming) - c.standby)
+	c.online, c.offset = list.online, server.number("master_repl_offset")
+	return lost
 }
 
-// replicaTimeout stays under the client's read timeout, which would resend the pipeline.
-func (n *node) replicaTimeout() time.Duration {
-	timeout := min(time.Second, n.store.config.Timeout/2)
-	if read := n.client.Options().ReadTimeout; read > 0 {
-		timeout = min(timeout, read/2)
+// settled reports whether the count is unlikely to change soon.
+func (c *replicaCount) settled() bool { return c.shortSince.IsZero() && c.online <= c.confirming }
+
+func (c *replicaCount) fallShort(since time.Time) {
+	if c.shortSince.IsZero() {
+		c.shortSince = since
 	}
-	return timeout
 }
 
-// judgeAcks accepts a shortfall only if the same primary's missing replicas have stopped counting.
-func (n *node) judgeAcks(ctx context.Context, client *goredis.Client, acks int, required quorum) error {
-	if acks < required.replicas && n.store.config.Replicas == AllReplicas && n.countReplicas(ctx, client) == nil {
-		if now := n.replicas.quorum.Load(); now.history == required.history {
-			required = *now
-		}
-	}
-	if acks < required.replicas {
-		return fmt.Errorf("%d of %d replicas confirmed the write", acks, required.replicas)
-	}
-	return nil
+// tally is the numbers of a primary's replicas in each condition.
+type tally struct {
+	all     int
+	online  int // and not silent
+	alive   int // online, and has confirmed something, if there was anything
+	inStep  int // alive, and has all that the primary had at the last look
+	syncing int
+	// latestSilence is the lag of a replica that has just fallen silent, if one has.
+	latestSilence time.Duration
 }
 
-// countReplicas asks through client, which for a lone caller is the one that it can interrupt.
-func (n *node) countReplicas(ctx context.Context, client *goredis.Client) error {
-	if n.replicas.hidden.Load() {
-		return errInfoHidden
-	}
-	asOf := time.Now()
-	replication, err := askInfo(ctx, client, "replication")
-	if errors.Is(err, errInfoHidden) && n.replicas.quorum.CompareAndSwap(nil, &quorum{}) {
-		n.replicas.hidden.Store(true)
-	}
-	if err != nil {
-		return err
-	}
-	dropped, replaced := n.replicas.update(replication, asOf)
-	if n.store.config.Replicas == AllReplicas {
-		for _, replica := range dropped {
-			n.store.Log(Each, slog.LevelWarn, "a replica is gone or silent, and no longer confirms writes",
-				"replica", replica, "remaining", n.replicas.quorum.Load().replicas)
+func (c *replicaCount) tally(server info) (t tally) {
+	unwritten := server.number("master_repl_offset") == 0
+	for _, r := range server.replicas() {
+		t.all++
+		// One that is loading its snapshot shows as online, with a small lag.
+		if r.offset == 0 && (!r.online || r.lag < replicaGrace) {
+			t.syncing++
+		}
+		if !r.online || r.lag >= replicaGrace {
+			continue
+		}
+		if r.lag >= silence {
+			t.latestSilence = r.lag
+			continue
+		}
+		t.online++
+		if r.offset > 0 || unwritten {
+			t.alive++
+		}
+		if r.offset > 0 && r.offset >= c.offset {
+			t.inStep++
 		}
 	}
-	if replaced {
-		if err := n.checkEviction(ctx, client); err != nil && !errors.Is(err, ErrUnavailable) && !errors.Is(err, errInfoHidden) {
-			n.store.Log(Rarely, slog.LevelError, "the new primary is unsafe", "error", err)
-		}
-	}
-	return nil
-}
-
-func (r *replicaSet) update(replication info, asOf time.Time) (dropped []string, replaced bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if asOf.Before(r.asOf) {
-		return nil, false
-	}
-	history := replication["master_replid"]
-	if r.heard == nil || history != r.quorum.Load().history {
-		replaced = r.heard != nil
-		r.heard = map[string]time.Time{}
-	}
-	r.asOf = asOf
-	for i := 0; replication["slave"+strconv.Itoa(i)] != ""; i++ {
-		addr, lag, online := parseReplica(replication["slave"+strconv.Itoa(i)])
-		if _, counted := r.heard[addr]; online && (counted || lag < replicaGrace) {
-			r.heard[addr] = asOf.Add(-lag)
-		}
-	}
-	for addr, heard := range r.heard {
-		if asOf.Sub(heard) >= replicaGrace {
-			delete(r.heard, addr)
-			dropped = append(dropped, addr)
-		}
-	}
-	r.quorum.Store(&quorum{replicas: len(r.heard), history: history})
-	return dropped, replaced
-}
-
-// parseReplica reads "ip=10.0.0.2,port=6379,state=online,offset=84,lag=0".
-func parseReplica(line string) (addr string, lag time.Duration, online bool) {
-	fields := info{}
-	for field := range strings.SplitSeq(line, ",") {
-		name, value, _ := strings.Cut(field, "=")
-		fields[name] = value
-	}
-	seconds, _ := strconv.Atoi(fields["lag"])
-	return fields["ip"] + ":" + fields["port"], time.Duration(seconds) * time.Second, fields["state"] == "online"
+	return t
 }

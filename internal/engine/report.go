@@ -60,6 +60,8 @@ func FailureOutcome(err error) string {
 type Allowance int
 
 const (
+	// Once suits what is said at start-up. Its line is not repeated, however long the store lives.
+	Once Allowance = 0
 	// Rarely suits a condition that lasts.
 	Rarely Allowance = 1
 	// Each suits lines that name one thing each, short of a flood.
@@ -94,10 +96,13 @@ func (b *logBudget) spend(message string, allowance Allowance) (suppressed int, 
 	if b.byMessage == nil {
 		b.byMessage = map[string]*logWindow{}
 	}
-	window := b.byMessage[message]
-	if window == nil {
+	window, known := b.byMessage[message]
+	if !known {
 		window = &logWindow{}
 		b.byMessage[message] = window
+	}
+	if allowance == Once {
+		return 0, !known
 	}
 	if time.Since(window.start) >= time.Minute {
 		window.start, window.written = time.Now(), 0

@@ -34,12 +34,24 @@ func (s *Store) Scan(ctx context.Context, prefix string, visit func(keys []strin
 	return nil
 }
 
+// scan has a link of its own, since a cursor means nothing to another server.
 func (n *node) scan(ctx context.Context, pattern string, visit func(keys []string) error) error {
-	var cursor uint64
+	scanning, end := context.WithCancel(n.life)
+	defer end()
+	var (
+		l      *link
+		cursor uint64
+	)
 	for {
 		var keys []string
 		err := n.store.bounded(ctx, func(ctx context.Context) (err error) {
-			keys, cursor, err = n.client.Scan(ctx, cursor, pattern, scanPage).Result()
+			if l == nil {
+				if l, err = n.links.dial(ctx); err != nil {
+					return unavailable(err)
+				}
+				context.AfterFunc(scanning, func() { _ = l.Close() })
+			}
+			keys, cursor, err = l.Scan(ctx, cursor, pattern, scanPage).Result()
 			return unavailable(err)
 		})
 		if err != nil {

@@ -21,8 +21,8 @@ type Traits uint8
 const (
 	// Confirmed means that a positive Reply.Code counts only once replicas have the write.
 	Confirmed Traits = 1 << iota
-	// Urgent calls have a lane of their own and never queue behind others.
-	Urgent
+	// Durable means that it also counts only once the append-only file has it.
+	Durable
 	// Wakes gives the script wake(key), which tells the key's waiters to try again.
 	Wakes
 )
@@ -47,11 +47,30 @@ func NewScript(lua string, arity int, traits Traits) *Script {
 	return &Script{source: source, sha: goredis.NewScript(source).Hash(), arity: arity, traits: traits}
 }
 
+// Purpose decides when a call is refused, and what it may queue behind.
+type Purpose uint8
+
+// New work comes first here, and last under overload.
+const (
+	Query Purpose = iota
+	LockClaim
+	RecordClaim
+	// Sweep repeats an undoing that has landed, and is the first to be refused.
+	Sweep
+	// Ending serves work that is under way, as its result or release does.
+	Ending
+	// Renewal has a lane of its own.
+	Renewal
+)
+
+func (p Purpose) isNewWork() bool { return p < Ending }
+
 // Call is one run of a script.
 type Call struct {
-	Script *Script
-	Key    string
-	Args   [4]string
+	Script  *Script
+	Purpose Purpose
+	Key     string
+	Args    [4]string
 }
 
 func (c *Call) size() int {

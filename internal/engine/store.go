@@ -8,7 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -30,6 +33,8 @@ const AllReplicas = -1
 var (
 	// ErrUnavailable wraps every failure of Redis or of the way to it.
 	ErrUnavailable = errors.New("redis is unavailable")
+	// ErrUnsafe means that the server could forget a claim, so none is made. Reading is still sound.
+	ErrUnsafe = errors.New("redis: the server is not safe")
 	// ErrClosed is the ErrUnavailable that will not pass.
 	ErrClosed = fmt.Errorf("%w: the store is closed", ErrUnavailable)
 )
@@ -40,6 +45,8 @@ type Config struct {
 	Timeout       time.Duration
 	Replicas      int
 	AllowEviction bool
+	AllowDataLoss bool
+	Sentinels     *goredis.FailoverOptions // of a failover client
 	Logger        *slog.Logger
 	Observers     []func(Event)
 }
@@ -56,10 +63,15 @@ type Store struct {
 	ownsClient bool
 	cluster    *goredis.ClusterClient // nil unless client is one
 	single     *node                  // nil on Cluster
-	waiters    *wait.Room
-	renewals   alarm.Clock
-	pending    pendingWrites
-	logs       logBudget
+	sentinels  *sentinels             // nil unless they are known
+	opened     time.Time
+	// oneKeyScripts is set where a script's keys may live on different servers.
+	oneKeyScripts atomic.Bool
+
+	waiters  *wait.Room
+	renewals alarm.Clock
+	pending  pendingWrites
+	logs     logBudget
 
 	life      context.Context // ends when the store is closed
 	end       context.CancelFunc
@@ -76,7 +88,7 @@ func Wrap(ctx context.Context, client goredis.UniversalClient, config Config) (*
 }
 
 func start(ctx context.Context, client goredis.UniversalClient, ownsClient bool, config Config) (*Store, error) {
-	s := &Store{config: config, client: client, ownsClient: ownsClient, nodes: map[*goredis.Client]*node{}}
+	s := &Store{config: config, client: client, ownsClient: ownsClient, opened: Now(), nodes: map[*goredis.Client]*node{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.waiters = wait.NewRoom(s.listen)
 	if err := s.connect(ctx); err != nil {
@@ -87,10 +99,29 @@ func start(ctx context.Context, client goredis.UniversalClient, ownsClient bool,
 }
 
 func (s *Store) connect(ctx context.Context) error {
+	if err := s.adopt(); err != nil {
+		return err
+	}
+	if err := s.eachPrimary(ctx, func(ctx context.Context, n *node) error { return n.vet(ctx) }); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, min(s.config.Timeout, replicaGrace))
+	defer cancel()
+	for _, n := range s.knownNodes() {
+		n.awaitNaming(ctx)
+	}
+	return nil
+}
+
+// adopt checks the kind of client, and makes the node of one that has a single primary.
+func (s *Store) adopt() error {
 	switch client := s.client.(type) {
 	case *goredis.Client:
 		if client == nil {
 			return errors.New("redis: the client is nil")
+		}
+		if isFailover(client) {
+			return s.adoptFailover(client)
 		}
 		s.single = s.nodeOf(client)
 	case *goredis.ClusterClient:
@@ -98,12 +129,39 @@ func (s *Store) connect(ctx context.Context) error {
 			return errors.New("redis: the client is nil")
 		}
 		s.cluster = client
+		s.oneKeyScripts.Store(true)
 	case *goredis.Ring:
 		return errors.New("redis: a Ring moves keys when a shard stalls and can give one lock to two owners; use a Client or a ClusterClient")
 	default:
 		return fmt.Errorf("redis: want go-redis's *Client or *ClusterClient, got %T", client)
 	}
-	return s.eachPrimary(ctx, func(ctx context.Context, n *node) error { return n.vet(ctx) })
+	if s.config.Sentinels != nil {
+		return errNoFailover
+	}
+	return nil
+}
+
+func (s *Store) adoptFailover(client *goredis.Client) error {
+	options := s.config.Sentinels
+	switch {
+	case options == nil && s.config.Replicas == AllReplicas:
+		return errors.New("redis: a failover client hides its Sentinels, and one Sentinel's word is no majority; " +
+			"pass its options to redis.WithSentinels, or set redis.WithReplicas")
+	case options == nil:
+		s.single = s.nodeOf(client)
+		return nil
+	}
+	s.sentinels = newSentinels(s.life, options, s.config.Timeout)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.single = s.addNode(goredis.NewClient(s.sentinels.primaryOptions(client)), true)
+	return nil
+}
+
+func (s *Store) knownNodes() []*node {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.nodes))
 }
 
 // Sharded reports whether two keys may live on different servers.
@@ -120,9 +178,7 @@ func (s *Store) Renewals() *alarm.Clock { return &s.renewals }
 
 // Ping checks that every primary answers.
 func (s *Store) Ping(ctx context.Context) error {
-	return s.eachPrimary(ctx, func(ctx context.Context, n *node) error {
-		return unavailable(n.client.Ping(ctx).Err())
-	})
+	return s.eachPrimary(ctx, func(ctx context.Context, n *node) error { return n.ping(ctx) })
 }
 
 // Close gives pending writes one more timeout to land, then stops the store.
@@ -136,6 +192,8 @@ func (s *Store) Close() error {
 	})
 	return s.closeErr
 }
+
+func (s *Store) noAnswer() error { return fmt.Errorf("no answer within %v", s.config.Timeout) }
 
 func unavailable(err error) error {
 	switch {

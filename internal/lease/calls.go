@@ -17,14 +17,14 @@ var (
 	readLua string
 
 	claimScript = engine.NewScript(claimLua, 2, engine.Confirmed)
-	renewScript = engine.NewScript(renewLua, 2, engine.Confirmed|engine.Urgent)
+	renewScript = engine.NewScript(renewLua, 2, engine.Confirmed)
 	readScript  = engine.NewScript(readLua, 1, 0)
 )
 
 // Claim returns the call that sets a free key to value. If the key is taken, the
 // reply has its time to live and its value.
-func Claim(key, value string, ttl time.Duration) engine.Call {
-	return engine.Call{Script: claimScript, Key: key, Args: [4]string{value, engine.Millis(ttl)}}
+func Claim(purpose engine.Purpose, key, value string, ttl time.Duration) engine.Call {
+	return engine.Call{Script: claimScript, Purpose: purpose, Key: key, Args: [4]string{value, engine.Millis(ttl)}}
 }
 
 // Whole is the size that makes Read return all of a value.
@@ -39,5 +39,5 @@ func Read(key string, size int) engine.Call {
 func Found(reply engine.Reply) bool { return reply.Code == 0 }
 
 func renewal(key, owner string, ttl time.Duration) engine.Call {
-	return engine.Call{Script: renewScript, Key: key, Args: [4]string{owner, engine.Millis(ttl)}}
+	return engine.Call{Script: renewScript, Purpose: engine.Renewal, Key: key, Args: [4]string{owner, engine.Millis(ttl)}}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -142,6 +143,17 @@ func (a *Attempt) conclusion(expected string, state State, payload, failure stri
 	return replace(a.key, expected, r.encode(), ttl, orMissing)
 }
 
+// withoutPayload returns the result for when its payload cannot wait in memory for Redis.
+func (a *Attempt) withoutPayload() engine.Call {
+	r, payload := &a.record, ""
+	if r.Kind == HTTP && r.State != InDoubt {
+		payload = NotKept
+	}
+	a.work.Store.Log(engine.Each, slog.LevelWarn, "an answer was not kept for replay",
+		"id", a.work.ID, "label", a.work.Label, "cause", "too many answers wait for Redis")
+	return a.conclusion(a.running, r.State, payload, r.Failure)
+}
+
 func (a *Attempt) reportIfDoubtful() {
 	if a.record.State == InDoubt && !a.Recovering() {
 		a.work.reportDoubt(&a.record)
@@ -162,7 +174,11 @@ func (a *Attempt) end(call engine.Call, ending ending) {
 	a.ending = true
 	a.mu.Unlock()
 	store := a.work.Store
-	store.Persist(engine.Write{Call: call, Patience: a.work.DoubtRetention, Done: func(reply engine.Reply, err error) {
+	var smaller func() engine.Call
+	if ending == result {
+		smaller = a.withoutPayload
+	}
+	store.Persist(engine.Write{Call: call, Patience: a.work.DoubtRetention, Smaller: smaller, Done: func(reply engine.Reply, err error) {
 		_ = a.renewal.Stop()
 		store.Waiters().Wake(a.key)
 		if err != nil {
@@ -172,7 +188,8 @@ func (a *Attempt) end(call engine.Call, ending ending) {
 		if a.resent && (reply.Wrote() || ending == withdrawal) {
 			store.Undo(a.undo())
 		}
-		if ending == result && !reply.Wrote() && !reply.Resent {
+		takenOver := !reply.Wrote() && !strings.HasPrefix(reply.Text, ownerPrefix(a.record.Owner))
+		if ending == result && takenOver && !reply.Resent {
 			store.Log(engine.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice",
 				"id", a.work.ID, "label", a.work.Label)
 		}

@@ -38,7 +38,7 @@ var (
 
 	//go:embed replace.lua
 	replaceLua    string
-	replaceScript = engine.NewScript(replaceLua, 4, engine.Confirmed|engine.Wakes)
+	replaceScript = engine.NewScript(replaceLua, 4, engine.Confirmed|engine.Durable|engine.Wakes)
 )
 
 // Policy is how one kind of work treats its records.
@@ -105,7 +105,10 @@ func (w *Work) Begin(ctx context.Context) (attempt *Attempt, ended *Record, err 
 func (w *Work) claim(ctx context.Context) (*Attempt, *Record, error) {
 	for tries := 1; ; tries++ {
 		a := w.newAttempt(nil)
-		reply, err := a.claim(ctx, lease.Claim(a.key, a.record.encode(), w.Lease+a.record.Afterlife))
+		reply, err := a.claim(ctx, lease.Claim(engine.RecordClaim, a.key, a.record.encode(), w.Lease+a.record.Afterlife))
+		if errors.Is(err, engine.ErrUnsafe) {
+			reply, err = w.readInstead(ctx, err)
+		}
 		if err != nil {
 			return nil, nil, err
 		}
@@ -121,7 +124,9 @@ func (w *Work) claim(ctx context.Context) (*Attempt, *Record, error) {
 		}
 
 		a = w.newAttempt(found)
-		if reply, err = a.claim(ctx, found.swap(a.key, a.record.encode(), w.Lease+a.record.Afterlife)); err != nil {
+		takeOver := found.swap(a.key, a.record.encode(), w.Lease+a.record.Afterlife)
+		takeOver.Purpose = engine.RecordClaim
+		if reply, err = a.claim(ctx, takeOver); err != nil {
 			return nil, nil, err
 		}
 		if reply.Wrote() {
@@ -134,6 +139,15 @@ func (w *Work) claim(ctx context.Context) (*Attempt, *Record, error) {
 			return nil, found, ErrInProgress
 		}
 	}
+}
+
+// readInstead lets replays go on while Redis takes no claims.
+func (w *Work) readInstead(ctx context.Context, refusal error) (engine.Reply, error) {
+	reply, err := fetch(ctx, w.Store, w.ID)
+	if errors.Is(err, ErrNotFound) {
+		err = refusal
+	}
+	return reply, err
 }
 
 func (w *Work) read(reply engine.Reply) (*Record, error) {

@@ -49,6 +49,9 @@ const (
 	HTTP Kind = 'h'
 )
 
+// NotKept is the payload of a request whose answer cannot be replayed. A job's is empty.
+const NotKept = "-"
+
 // State is how far the work has come.
 type State byte
 

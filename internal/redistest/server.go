@@ -34,6 +34,9 @@ type T interface {
 
 func init() { logging.Disable() } // broken connections are the point here
 
+// Stock is the line of configuration for a server as it comes, with no append-only file.
+const Stock = "appendonly no"
+
 // Server is a redis-server process.
 type Server struct {
 	Addr   string
@@ -49,10 +52,11 @@ type Server struct {
 }
 
 // Start runs the server named by REDIS_SERVER, or else redis-server, with the given
-// lines of configuration. Without one the test is skipped, except in CI.
+// lines of configuration. It has an append-only file unless those say [Stock]. Without
+// such a program the test is skipped, except in CI.
 func Start(t T, config ...string) *Server {
 	t.Helper()
-	return start(t, nil, config)
+	return start(t, nil, append([]string{"appendonly yes"}, config...))
 }
 
 func start(t T, flags, config []string) *Server {

@@ -27,7 +27,7 @@ import (
 // The key is the Idempotency-Key header, unless [WithKey] says otherwise.
 //
 // HEAD and OPTIONS pass through, and so does GET except with WithKey. New panics if
-// an argument is nonsense.
+// an argument is nonsense, or Redis would lose records: see [redis.AllowDataLoss].
 func New(store *redis.Store, caller by.Key, opts ...Option) gin.HandlerFunc {
 	s := newSettings(store)
 	s.caller, s.fingerprint = s.join("caller", caller), s.join("WithFingerprint", by.Request())
@@ -38,7 +38,7 @@ func New(store *redis.Store, caller by.Key, opts ...Option) gin.HandlerFunc {
 // event is known by its id alone and remembered for 7 days. Anything but a
 // [middleware.Done] answer runs again on redelivery, and no refusal is a 2xx.
 //
-// Mount it after the signature check. It panics if an argument is nonsense.
+// Mount it after the signature check. It panics as [New] does.
 func Webhook(store *redis.Store, event by.Key, opts ...Option) gin.HandlerFunc {
 	s := newSettings(store)
 	s.key, s.webhook, s.NeverSucceed = s.join("event", event), true, true

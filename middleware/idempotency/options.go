@@ -121,6 +121,7 @@ func (s *settings) apply(opts []Option) *settings {
 		opt(s)
 	}
 	s.Must(s.policy.Check())
+	s.Must(s.Store.CheckRecords())
 	s.Require(s.maxResponse > 0 && s.maxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
 	return s
 }

@@ -9,13 +9,14 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/ginonce/ginonce/internal/guard"
+	"github.com/ginonce/ginonce/internal/record"
 )
 
 // A record's payload is one of these two, or a status, header lines, an empty line
 // and a body. docs/format.md is the reference.
 const (
 	noAnswer = ""
-	notKept  = "-"
+	notKept  = record.NotKept
 )
 
 const replayedHeader = "Idempotent-Replayed"

@@ -1,6 +1,6 @@
 // Package embedded runs a Redis stand-in inside the process, for demos and tests.
 // It keeps nothing on disk and no other instance of a service shares it, so it
-// has no place in production.
+// has no place in production. A store on it needs no [redis.AllowDataLoss].
 package embedded
 
 import (
@@ -11,11 +11,13 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 
+	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/redis"
 )
 
 // What the stand-in is, in the words that a Store asks for.
-const info = "redis_version:7.0.0\r\nredis_mode:standalone\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\nrole:master\r\n"
+const info = "redis_version:7.0.0\r\nredis_mode:standalone\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\nrole:master\r\n" +
+	engine.EmbeddedField + ":1\r\n"
 
 // Server is miniredis on a loopback port, with TTLs that run.
 type Server struct {

@@ -1,0 +1,94 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// info is an answer to INFO. It is empty if the server hides that.
+type info string
+
+// askInfo takes a refusal of INFO for hiding only from a server that answers PING.
+func askInfo(ctx context.Context, l *link) (info, error) {
+	pipe := l.Pipeline()
+	ping, answer := pipe.Ping(ctx), pipe.Info(ctx)
+	if _, err := pipe.Exec(ctx); err != nil && (ping.Val() == "" || !isFromRedis(err)) {
+		return "", err
+	}
+	return info(answer.Val()), nil
+}
+
+func isFromRedis(err error) bool {
+	_, ok := errors.AsType[goredis.Error](err)
+	return ok
+}
+
+// get returns a field, or "".
+func (i info) get(name string) string {
+	rest := string(i)
+	for {
+		before, after, found := strings.Cut(rest, name)
+		if !found {
+			return ""
+		}
+		if (before == "" || strings.HasSuffix(before, "\n")) && strings.HasPrefix(after, ":") {
+			value, _, _ := strings.Cut(after[1:], "\n")
+			return strings.TrimSuffix(value, "\r")
+		}
+		rest = after
+	}
+}
+
+func (i info) number(name string) int64 {
+	n, _ := strconv.ParseInt(i.get(name), 10, 64)
+	return n
+}
+
+// mode is standalone, cluster or sentinel. Valkey renamed the field.
+func (i info) mode() string { return i.get("redis_mode") + i.get("server_mode") }
+
+func (i info) uptime() time.Duration {
+	return time.Duration(i.number("uptime_in_seconds")) * time.Second
+}
+
+// replicaHistory is the history of every server that is no primary.
+const replicaHistory = "replica"
+
+// history names one server's time as the primary: a restart and a failover both change it.
+func (i info) history() string {
+	if role := i.get("role"); role != "" && role != "master" {
+		return replicaHistory
+	}
+	return i.get("master_replid")
+}
+
+// replicaLine is what a primary says of one replica.
+type replicaLine struct {
+	addr   string // not unique: replicas behind one sidecar show the same
+	online bool
+	offset int64         // how much of the primary's stream it has confirmed
+	lag    time.Duration // since its last sign of life
+}
+
+// replicas reads the lines such as "slave0:ip=10.0.0.2,port=6379,state=online,offset=84,lag=0".
+func (i info) replicas() (lines []replicaLine) {
+	for {
+		line := i.get("slave" + strconv.Itoa(len(lines)))
+		if line == "" {
+			return lines
+		}
+		fields := info(strings.NewReplacer(",", "\n", "=", ":").Replace(line))
+		lines = append(lines, replicaLine{
+			addr:   net.JoinHostPort(fields.get("ip"), fields.get("port")),
+			online: fields.get("state") == "online",
+			offset: fields.number("offset"),
+			lag:    time.Duration(fields.number("lag")) * time.Second,
+		})
+	}
+}

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+// resendPauses are the waits before each new try of a batch whose link broke or led to the wrong server.
+var resendPauses = []time.Duration{0, 25 * time.Millisecond, 100 * time.Millisecond}
+
+var errOtherServer = errors.New("the primary has changed")
+
+// send takes a batch to its end. Every call is safe to run twice, so it may go out again.
+func (b *batch) send() {
+	defer b.end()
+	for tries := 0; b.ctx.Err() == nil; tries++ {
+		b.earlierCopies = b.copies.Load()
+		answers, again := b.try()
+		if !again || tries == len(resendPauses) || !pause(b.ctx, resendPauses[tries]) {
+			b.finish(answers)
+			return
+		}
+	}
+}
+
+// try sends the calls that the primary's rules allow, and judges the replies by those rules.
+func (b *batch) try() (answers []answer, again bool) {
+	n := b.node
+	rules, err := n.rules(b.ctx)
+	if err != nil {
+		return b.failAll(err), false
+	}
+	answers = make([]answer, len(b.entries))
+	p := b.plan(rules, answers)
+	if len(p.runs) == 0 {
+		return answers, false
+	}
+
+	l, err := n.links.take(b.ctx)
+	if err != nil {
+		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
+	}
+	b.link.Store(l)
+	sent := Now()
+	err = p.transmit(l)
+	if err == nil && l.history != rules.history {
+		err = errOtherServer
+	}
+	if aborted := b.link.Swap(nil) == nil; aborted || err != nil {
+		n.links.discard(l)
+	} else {
+		n.links.put(l)
+	}
+	if errors.Is(err, errOtherServer) {
+		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
+	}
+	if err != nil {
+		if !b.interrupted.Load() {
+			n.watcher.request()
+		}
+		return b.failAll(err), !isFromRedis(err)
+	}
+	b.took = Now().Sub(sent)
+
+	for i := range p.runs {
+		p.runs[i].distribute(answers)
+	}
+	b.confirm(&p, sent, answers)
+	return answers, false
+}
+
+// confirm fails the writes that could be lost.
+func (b *batch) confirm(p *pipeline, sent time.Time, answers []answer) {
+	// WAIT says nothing true unless something was written.
+	if !p.confirmed || !slices.ContainsFunc(answers, func(a answer) bool { return a.reply.Wrote() }) {
+		return
+	}
+	err := p.unconfirmed
+	if err == nil {
+		err = b.node.primary.confirm(p.rules, p.acks, sent)
+	}
+	if err == nil {
+		return
+	}
+	b.node.watcher.request()
+	for i := range answers {
+		if answers[i].reply.Wrote() && b.entries[i].Script.traits&Confirmed != 0 {
+			answers[i].err, answers[i].applied = err, true
+		}
+	}
+}

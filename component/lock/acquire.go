@@ -10,11 +10,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/lease"
-	"github.com/ginonce/ginonce/internal/wait"
 	"github.com/ginonce/ginonce/redis"
 )
 
@@ -38,8 +36,9 @@ func TryAcquireAll(ctx context.Context, store *redis.Store, keys []string, opts 
 	return acquire(ctx, store, slices.Clone(keys), opts, false)
 }
 
-// AcquireAll is [Acquire] for up to 1,000 keys. It holds none while it waits, so
-// callers cannot deadlock, whatever the order of their keys.
+// AcquireAll is [Acquire] for up to 1,000 keys. Callers cannot deadlock, whatever the
+// order of their keys. One that others keep overtaking reserves its keys as they come
+// free, and lets them go again if the next one stays busy.
 func AcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, slices.Clone(keys), opts, true)
 }
@@ -81,45 +80,18 @@ func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Opti
 	if r := (request{holding: h, settings: settings}); waits {
 		l, err = r.wait(ctx)
 	} else {
-		l, err = r.try(ctx)
+		l, _, err = r.try(ctx)
 	}
 	h.reportTry(began, err)
 	return l, err
 }
 
-func (r *request) try(ctx context.Context) (*Lease, error) {
+func (r *request) try(ctx context.Context) (*Lease, obstacle, error) {
 	length := r.settings.firstLease()
-	if err := r.claim(ctx, length, lease.Trusted(length)); err != nil {
-		return nil, err
+	if in, err := r.claim(ctx, length, lease.Trusted(length)); err != nil {
+		return nil, in, err
 	}
-	return newLease(ctx, r.holding, r.settings), nil
-}
-
-func (r *request) wait(ctx context.Context) (*Lease, error) {
-	var (
-		l       *Lease
-		refusal error
-	)
-	giveUp := time.Now().Add(r.settings.wait)
-	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters, Outage: redis.ErrUnavailable}
-	err := r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
-		l, refusal = r.try(ctx)
-		if r.failed {
-			return wait.Busy{Key: r.keys[0]}, refusal
-		}
-		held, ok := errors.AsType[*HeldError](refusal)
-		if !ok || held.CoolingDown && r.settings.wait > 0 && held.Left > time.Until(giveUp) {
-			return wait.Busy{}, refusal
-		}
-		return wait.Busy{Key: r.store.Key(held.Key), Left: held.Left}, nil
-	})
-	switch {
-	case errors.Is(err, wait.ErrCrowded):
-		return nil, fmt.Errorf("%w: %w", &HeldError{Key: r.name(r.keys[0])}, err)
-	case err != nil:
-		return nil, err
-	}
-	return l, refusal
+	return newLease(ctx, r.holding, r.settings), obstacle{}, nil
 }
 
 // newHolding checks names, and turns them into sorted Redis keys in place.

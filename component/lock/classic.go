@@ -36,7 +36,7 @@ func (l *Lock) Get() bool {
 		return false
 	}
 	began := h.now()
-	l.err = h.claim(context.Background(), l.expiration, l.expiration)
+	_, l.err = h.claim(context.Background(), l.expiration, l.expiration)
 	h.reportTry(began, l.err)
 	if l.err == nil {
 		l.held = &h

@@ -19,25 +19,44 @@ type holding struct {
 	owner   string
 	claimed time.Time // when the claim was sent
 	resent  bool      // a copy of the claim may still be on its way
-	failed  bool      // Redis failed on the first key
+	redeems string    // the owner of a reservation that the claim replaces, if there is one
 }
+
+// obstacle is the key that stopped a claim. After an outage it is set only if that is the first key.
+type obstacle struct {
+	key    string
+	holder string // the start of the key's value
+}
+
+const (
+	// maxHolderBytes covers an owner in a cooldown.
+	maxHolderBytes = 64
+	// stepGrowth is by how much each step of a claim on several keys exceeds the one before.
+	stepGrowth = 16
+)
 
 func (h *holding) name(key string) string { return strings.TrimPrefix(key, h.store.Key("")) }
 
 // claim takes all the keys or none, unless that takes longer than trusted. Each try
 // has a new owner, so that the undoing of one cannot touch the next.
-func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) error {
+func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) (in obstacle, err error) {
 	h.owner, h.claimed = lease.NewOwner().String(), engine.Now()
 	// Duplicates that claimed all at once could each get a part, and all fail. So the first key decides.
 	first := h.keys[0]
-	reply, err := h.store.Claim(ctx, lease.Claim(engine.LockClaim, first, h.owner, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
-	h.resent, h.failed = reply.Resent, err != nil
-	if err = h.refusal(first, reply, err); err != nil {
-		return err
+	reply, err := h.store.Claim(ctx, h.claimCall(first, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
+	h.resent = reply.Resent
+	if err != nil {
+		return obstacle{key: first}, err
 	}
-	won := h.keys
-	if len(h.keys) > 1 {
-		won, err = h.claimRest(ctx, ttl)
+	if !reply.Wrote() {
+		return h.refusal(first, reply)
+	}
+	// Sets that only overlap meet early, so small steps at first let one of them through.
+	won := h.keys[:1:1]
+	for size := stepGrowth; err == nil && len(won) < len(h.keys); size *= stepGrowth {
+		var more []string
+		more, in, err = h.claimStep(ctx, h.keys[len(won):min(len(won)+size, len(h.keys))], ttl)
+		won = append(won, more...)
 	}
 	if err == nil && time.Since(h.claimed) >= trusted {
 		err = lease.ErrSlow
@@ -45,27 +64,40 @@ func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) error {
 	if err != nil {
 		h.rollBack(ctx, won, ttl, err)
 	}
-	return err
+	return in, err
 }
 
-func (h *holding) claimRest(ctx context.Context, ttl time.Duration) (won []string, err error) {
-	calls := make([]engine.Call, len(h.keys)-1)
-	for i, key := range h.keys[1:] {
-		calls[i] = lease.Claim(engine.LockClaim, key, h.owner, ttl)
+func (h *holding) claimCall(key string, ttl time.Duration) engine.Call {
+	if h.redeems != "" {
+		return redeemCall(key, h.owner, ttl, h.redeems)
+	}
+	return lease.Claim(engine.LockClaim, key, h.owner, ttl)
+}
+
+// claimStep claims keys side by side, and names the first that is busy.
+func (h *holding) claimStep(ctx context.Context, keys []string, ttl time.Duration) (won []string, in obstacle, err error) {
+	calls := make([]engine.Call, len(keys))
+	for i, key := range keys {
+		calls[i] = h.claimCall(key, ttl)
 	}
 	owner := h.owner
 	undo := func(claim engine.Call) engine.Call { return releaseCall(claim.Key, owner, 0) }
 
-	won = []string{h.keys[0]}
-	var outage, held error
+	var outage error
 	for i, result := range h.store.ClaimAll(ctx, calls, undo) {
-		if outage = cmp.Or(outage, result.Err); result.Wrote() {
-			won, h.resent = append(won, calls[i].Key), h.resent || result.Resent
-		} else if result.Err == nil && held == nil {
-			held = h.refusal(calls[i].Key, result.Reply, nil)
+		switch {
+		case result.Err != nil:
+			outage = cmp.Or(outage, result.Err)
+		case result.Wrote():
+			won, h.resent = append(won, keys[i]), h.resent || result.Resent
+		case err == nil:
+			in, err = h.refusal(keys[i], result.Reply)
 		}
 	}
-	return won, cmp.Or(outage, held)
+	if outage != nil {
+		return won, obstacle{}, outage
+	}
+	return won, in, err
 }
 
 // rollBack frees the keys of a claim that failed; in the background if the caller's time is up.
@@ -85,11 +117,9 @@ func (h *holding) rollBack(ctx context.Context, won []string, ttl time.Duration,
 	}
 }
 
-func (h *holding) refusal(key string, reply engine.Reply, err error) error {
-	if err != nil || reply.Wrote() {
-		return err
-	}
-	return &HeldError{Key: h.name(key), CoolingDown: strings.HasPrefix(reply.Text, cooldownMarker), Left: reply.TTL()}
+func (h *holding) refusal(key string, current engine.Reply) (obstacle, error) {
+	in := obstacle{key: key, holder: current.Text[:min(len(current.Text), maxHolderBytes)]}
+	return in, &HeldError{Key: h.name(key), CoolingDown: strings.HasPrefix(in.holder, cooldownMarker), Left: current.TTL()}
 }
 
 // release frees the keys, retrying in the background while they could outlive ttl.
@@ -111,14 +141,14 @@ func (h *holding) release(ctx context.Context, cooldown, ttl time.Duration) erro
 }
 
 func (h *holding) released(call engine.Call, reply engine.Reply, err error, ttl time.Duration) error {
+	if h.resent && (err == nil || call.Script == releaseScript) { // a sweep must not overtake a cooldown
+		h.store.Undo(releaseCall(call.Key, h.owner, 0))
+	}
 	if err != nil {
 		h.store.Postpone(engine.Write{Call: call, Patience: ttl})
 		return err
 	}
 	h.store.Waiters().Wake(call.Key)
-	if h.resent {
-		h.store.Undo(releaseCall(call.Key, h.owner, 0))
-	}
 	if !reply.Wrote() && !reply.Resent {
 		return lease.ErrTaken
 	}

@@ -20,11 +20,14 @@ var (
 	cooldownLua string
 	//go:embed fence.lua
 	fenceLua string
+	//go:embed redeem.lua
+	redeemLua string
 
 	// A release that a failover loses only keeps the key until its lease ends.
 	releaseScript  = engine.NewScript(releaseLua, 1, engine.Wakes)
 	cooldownScript = engine.NewScript(cooldownLua, 3, engine.Wakes|engine.Confirmed)
 	fenceScript    = engine.NewScript(fenceLua, 1, engine.Confirmed)
+	redeemScript   = engine.NewScript(redeemLua, 3, engine.Confirmed)
 )
 
 func releaseCall(key, owner string, cooldown time.Duration) engine.Call {
@@ -32,6 +35,10 @@ func releaseCall(key, owner string, cooldown time.Duration) engine.Call {
 		return engine.Call{Script: releaseScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner}}
 	}
 	return engine.Call{Script: cooldownScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner, cooldownMarker + owner, engine.Millis(cooldown)}}
+}
+
+func redeemCall(key, owner string, ttl time.Duration, reservation string) engine.Call {
+	return engine.Call{Script: redeemScript, Purpose: engine.LockClaim, Key: key, Args: [4]string{owner, engine.Millis(ttl), reservation}}
 }
 
 func fenceCall(store *engine.Store) engine.Call {

@@ -172,6 +172,12 @@ func (s *Server) Info(section, field string) string {
 	return value
 }
 
+// Calls returns how often the server has run a command.
+func (s *Server) Calls(command string) (n int) {
+	_, _ = fmt.Sscanf(s.Info("commandstats", "cmdstat_"+command), "calls=%d", &n) // it is not listed before its first call
+	return n
+}
+
 // Kill ends the process at once, as a power cut would.
 func (s *Server) Kill() {
 	if s.process != nil {

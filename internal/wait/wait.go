@@ -22,6 +22,8 @@ var ErrCrowded = errors.New("too many callers wait for it")
 type Busy struct {
 	Key  string
 	Left time.Duration // until it expires; negative if it does not
+	// Reserving means that the waiter keeps other keys meanwhile, so it polls even if it is not the first.
+	Reserving bool
 }
 
 // Try is one attempt at what a caller waits for. An error ends the wait. With an
@@ -85,7 +87,7 @@ func (r *Room) Wait(ctx context.Context, key string, terms Terms, try Try) error
 		if err != nil {
 			return err
 		}
-		if poll = nil; first {
+		if poll = nil; first || busy.Reserving {
 			poll = time.After(busy.retryIn())
 		}
 	}

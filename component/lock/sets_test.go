@@ -1,0 +1,141 @@
+package lock_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+type acquirer func(context.Context, *redis.Store, string, ...lock.Option) (*lock.Lease, error)
+
+// keepBusy has one caller for each key take it again the moment that it has let go, until the test ends.
+func keepBusy(t *testing.T, store *testkit.Store, keys []string, acquire acquirer, work time.Duration) (inside []atomic.Int32) {
+	inside = make([]atomic.Int32, len(keys))
+	var callers, started sync.WaitGroup
+	t.Cleanup(callers.Wait)
+	started.Add(len(keys))
+	for i, key := range keys {
+		start := sync.OnceFunc(started.Done)
+		callers.Go(func() {
+			for t.Context().Err() == nil {
+				lease, err := acquire(t.Context(), store.Store, key)
+				if err != nil {
+					time.Sleep(work / 10)
+					continue
+				}
+				start()
+				assert.EqualValues(t, 1, inside[i].Add(1))
+				time.Sleep(work + rand.N(work))
+				inside[i].Add(-1)
+				_ = lease.Release()
+			}
+		})
+	}
+	started.Wait()
+	return inside
+}
+
+func TestAWaiterForSeveralKeysIsServedBesideCallersOfOne(t *testing.T) {
+	t.Parallel()
+	for name, acquire := range map[string]acquirer{"that wait": lock.Acquire, "that try": lock.TryAcquire} {
+		for _, place := range []string{"in its process", "elsewhere"} {
+			t.Run(name+" "+place, func(t *testing.T) {
+				r, keys := testkit.Real(t), numbered(10)
+				others := r.Store
+				if place == "elsewhere" {
+					others = testkit.Open(t, r.URL)
+				}
+				inside := keepBusy(t, others, keys, acquire, 10*time.Millisecond)
+				for range 3 {
+					lease, err := lock.AcquireAll(t.Context(), r.Store.Store, keys, lock.WithWait(redistest.Patience))
+					require.NoError(t, err)
+					for i := range inside {
+						assert.Zero(t, inside[i].Load())
+					}
+					require.NoError(t, lease.Release())
+				}
+			})
+		}
+	}
+}
+
+func TestAWaiterOutlastsLongHoldings(t *testing.T) {
+	t.Parallel()
+	r, keys := testkit.Real(t), numbered(3)
+	keepBusy(t, r.Store, keys, lock.Acquire, 600*time.Millisecond)
+	_, err := lock.AcquireAll(t.Context(), r.Store.Store, keys, lock.WithWait(redistest.Patience))
+	assert.NoError(t, err)
+}
+
+func TestAWaitersPollsRefuseNobody(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	take(t, testkit.Open(t, r.URL), "busy-key")
+	claims, polls := proxy.Count("a-free-key"), proxy.Count("busy-key")
+	go func() { _, _ = lock.AcquireAll(t.Context(), r.Store.Store, []string{"a-free-key", "busy-key"}) }()
+	redistest.Await(t, "the waiter has polled", func() bool { return polls() >= 6 })
+	assert.Equal(t, 2, claims(), "the first claim and its release")
+}
+
+func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t)
+	overtakeUntilReserved := func() {
+		redistest.Await(t, "the waiter reserves", func() bool {
+			r.Client.Set(t.Context(), "b", fmt.Sprint("holder ", rand.Int()), 0)
+			r.Client.Publish(t.Context(), "ginonce:wake:b", "")
+			return r.TTL("a") > 0 && r.TTL("a") <= 2*time.Second
+		})
+	}
+	r.Client.Set(t.Context(), "b", "holder", 0)
+	ctx, cancel := context.WithCancel(t.Context())
+	done := testkit.Go(func() error {
+		_, err := lock.AcquireAll(ctx, r.Store.Store, []string{"a", "b"})
+		return err
+	})
+	overtakeUntilReserved()
+	require.NoError(t, acquireAndRelease(t.Context(), r.Store, "a", lock.WithWait(redistest.Patience)), "b's holder may need a")
+
+	overtakeUntilReserved()
+	cancel()
+	require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
+	require.NoError(t, r.Close())
+	assert.Equal(t, []string{"b"}, r.Keys())
+}
+
+func TestLargeOverlappingSetsWasteLittle(t *testing.T) {
+	t.Parallel()
+	const callers, turns, size = 8, 5, 1000
+	r, names := testkit.Real(t), numbered(3*size)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+	require.NoError(t, errors.Join(testkit.Crowd(callers, func(i int) error {
+		keys := slices.Clone(names)
+		rand.New(rand.NewPCG(2, uint64(i))).Shuffle(len(keys), func(a, b int) { keys[a], keys[b] = keys[b], keys[a] })
+		for range turns {
+			lease, err := lock.AcquireAll(t.Context(), stores[i%2].Store, keys[:size], lock.WithWait(redistest.Patience))
+			if err != nil {
+				return err
+			}
+			if err := lease.Release(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})...))
+	assert.Less(t, r.Server.Calls("set"), 3*callers*turns*size, "a reservation, a claim, and little else")
+	assert.Empty(t, r.Keys())
+}

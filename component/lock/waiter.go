@@ -1,0 +1,119 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/wait"
+	"github.com/ginonce/ginonce/redis"
+)
+
+const (
+	// maxOvertakings is how often others may get ahead of a waiter for several keys before it reserves them.
+	maxOvertakings = 2
+	// firstPatience is how long reserved keys are kept for the sake of one that is busy. It
+	// doubles each time that it runs out, so holdings of any length are outlasted in the end.
+	firstPatience = 500 * time.Millisecond
+)
+
+// waiter is a request that waits its turn.
+//
+// Keys that different callers keep busy may never be free at one moment. So a waiter that is
+// overtaken again and again reserves each key as it comes free. It does so in sorted order
+// and for a limited time, which rules out deadlock.
+type waiter struct {
+	*request
+	inTheWay     obstacle
+	blockedSince time.Time // by inTheWay's key
+	overtakings  int
+	patience     time.Duration
+	reservation  *reservation // nil while it holds nothing
+}
+
+func (r *request) wait(ctx context.Context) (l *Lease, err error) {
+	w := waiter{request: r, patience: firstPatience}
+	defer func() { w.cancelReservation(ctx, err) }()
+
+	var refusal error
+	giveUp := time.Now().Add(r.settings.wait)
+	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters, Outage: redis.ErrUnavailable}
+	err = r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
+		var in obstacle
+		l, in, refusal = w.tryAgain(ctx)
+		held, ok := errors.AsType[*HeldError](refusal)
+		if !ok || held.CoolingDown && r.settings.wait > 0 && held.Left > time.Until(giveUp) {
+			return wait.Busy{Key: in.key}, refusal
+		}
+		w.note(ctx, in, refusal)
+		return wait.Busy{Key: in.key, Left: held.Left, Reserving: w.reservation != nil}, nil
+	})
+	switch {
+	case errors.Is(err, wait.ErrCrowded):
+		return nil, fmt.Errorf("%w: %w", &HeldError{Key: r.name(r.keys[0])}, err)
+	case err != nil:
+		return nil, err
+	}
+	return l, refusal
+}
+
+func (w *waiter) tryAgain(ctx context.Context) (*Lease, obstacle, error) {
+	switch {
+	case w.overtakings >= maxOvertakings:
+		return w.reserveAndClaim(ctx)
+	case w.inTheWay.key != "" && w.inTheWay.key != w.keys[0]:
+		// A try takes the keys before the busy one for a moment, and refuses whoever comes for them.
+		current, err := w.store.Do(ctx, lease.Read(w.inTheWay.key, maxHolderBytes))
+		if err != nil {
+			return nil, obstacle{}, err
+		}
+		if lease.Found(current) {
+			in, err := w.refusal(w.inTheWay.key, current)
+			return nil, in, err
+		}
+	}
+	return w.try(ctx)
+}
+
+func (w *waiter) reserveAndClaim(ctx context.Context) (*Lease, obstacle, error) {
+	if w.reservation == nil {
+		w.reservation = newReservation(w.holding)
+	}
+	if in, err := w.reservation.extend(ctx); err != nil {
+		return nil, in, err
+	}
+	w.redeems = w.reservation.owner
+	l, in, err := w.try(ctx)
+	if w.redeems = ""; err == nil {
+		w.reservation = nil // the claim has replaced it
+	}
+	w.cancelReservation(ctx, err)
+	return l, in, err
+}
+
+// note takes in what stopped a try.
+func (w *waiter) note(ctx context.Context, in obstacle, refusal error) {
+	holderOf := func(o obstacle) string { return strings.TrimPrefix(o.holder, cooldownMarker) }
+	// At the first key it has the same chance as any waiter.
+	if in.key != w.keys[0] && w.inTheWay.key != "" && holderOf(in) != holderOf(w.inTheWay) {
+		w.overtakings++
+	}
+	if in.key != w.inTheWay.key || w.reservation == nil {
+		w.blockedSince = time.Now()
+	}
+	w.inTheWay = in
+	if w.reservation != nil && in.key != w.keys[0] && time.Since(w.blockedSince) >= w.patience {
+		w.cancelReservation(ctx, refusal)
+		w.overtakings, w.patience = maxOvertakings-1, 2*w.patience
+	}
+}
+
+func (w *waiter) cancelReservation(ctx context.Context, cause error) {
+	if w.reservation != nil {
+		w.reservation.cancel(ctx, cause)
+		w.reservation = nil
+	}
+}

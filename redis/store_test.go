@@ -11,21 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
-
-func cycle(ctx context.Context, store *redis.Store, key string) error {
-	lease, err := lock.TryAcquire(ctx, store, key)
-	if err != nil {
-		return err
-	}
-	return lease.Release()
-}
 
 func TestOpenNeverFallsBack(t *testing.T) {
 	t.Parallel()
@@ -40,7 +31,7 @@ func TestOpenNeverFallsBack(t *testing.T) {
 func TestOptionsAreChecked(t *testing.T) {
 	for name, option := range map[string]redis.Option{
 		"WithTimeout": redis.WithTimeout(0), "WithReplicas": redis.WithReplicas(-1),
-		"WithLogger": redis.WithLogger(nil), "WithObserver": redis.WithObserver(nil),
+		"WithLogger": redis.WithLogger(nil), "WithObserver": redis.WithObserver(nil), "WithSentinels": redis.WithSentinels(nil),
 	} {
 		_, err := redis.Open(t.Context(), "redis://127.0.0.1:1", option)
 		assert.ErrorContains(t, err, name)

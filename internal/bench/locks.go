@@ -34,8 +34,8 @@ func (b *bench) locks(server *redistest.Server, callers int) {
 }
 
 func (b *bench) locksWithReplica() {
-	primary := redistest.Start(b)
-	redistest.StartReplica(b, primary, primary.Addr)
+	primary := redistest.Start(b, redistest.Stock)
+	redistest.StartReplica(b, primary, primary.Addr, redistest.Stock)
 	client := b.client(primary.Addr)
 	for _, callers := range []int{crowd, 1} {
 		b.race(callers, func() {}, b.ginonce(primary.URL()), plain(client), plainWithWait(client))
@@ -43,14 +43,14 @@ func (b *bench) locksWithReplica() {
 }
 
 func (b *bench) locksOnCluster() {
-	cluster := redistest.StartCluster(b, false)
+	cluster := redistest.StartCluster(b, false, redistest.Stock)
 	for _, callers := range []int{crowd, 1} {
 		b.race(callers, func() {}, append([]contender{b.ginonce(cluster.URL())}, b.peers(cluster.Servers[0].Addr, cluster.Servers[1].Addr)...)...)
 	}
 }
 
 func (b *bench) locksWithDelay() {
-	addr := b.delay(redistest.Start(b).Addr, time.Millisecond)
+	addr := b.delay(redistest.Start(b, redistest.Stock).Addr, time.Millisecond)
 	for _, callers := range []int{crowd, 1} {
 		b.race(callers, func() {}, append([]contender{b.ginonce("redis://" + addr)}, b.peers(addr)...)...)
 	}

@@ -50,8 +50,8 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"lock-256", func() { b.locks(redistest.Start(b), crowd) }},
-		{"lock-1", func() { b.locks(redistest.Start(b), 1) }},
+		{"lock-256", func() { b.locks(redistest.Start(b, redistest.Stock), crowd) }},
+		{"lock-1", func() { b.locks(redistest.Start(b, redistest.Stock), 1) }},
 		{"router", b.router},
 		{"http", b.overHTTP},
 		{"replica", b.locksWithReplica},

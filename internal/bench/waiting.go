@@ -40,7 +40,7 @@ func beWaiter(url string) {
 }
 
 func (b *bench) handOff() {
-	ctx, server := context.Background(), redistest.Start(b)
+	ctx, server := context.Background(), redistest.Start(b, redistest.Stock)
 	store, waiter := b.open(server.URL()), redistest.StartChild(b, waiterVariable+"="+server.URL())
 	handOff := func(callers int, meanwhile func()) float64 {
 		lease, err := lock.Acquire(ctx, store, "k")
@@ -72,7 +72,7 @@ func (b *bench) handOff() {
 
 func (b *bench) manyHeld() {
 	const locks, leases = 50_000, 3
-	store := b.open(redistest.Start(b).URL())
+	store := b.open(redistest.Start(b, redistest.Stock).URL())
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()

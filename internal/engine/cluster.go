@@ -99,10 +99,10 @@ func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
 	if c.members == nil {
 		return nil
 	}
-	self, voters := reporter(c.members), 0
+	self, voters := reporter(c.members), map[string]bool{}
 	for _, m := range c.members {
 		if m.votes() {
-			voters++
+			voters[m.id] = true
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -110,19 +110,20 @@ func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
 	age := time.Since(since)
 	views, _ := askAll(ctx, c.node.store.primaries(), func(ctx context.Context, peer *goredis.Client) (peerView, error) {
 		return askPeer(ctx, c.node.store.nodeOf(peer), self.id)
-	}, func(views []peerView) bool { return len(views) > voters/2 })
+	}, func(views []peerView) bool { return len(views) > len(voters)/2 })
 
 	inTouch := map[string]bool{}
 	for _, v := range views {
-		if v.subject.is("fail") || v.subject.is("slave") || self.hasSlots && v.subject.id != "" && !v.subject.hasSlots {
+		switch {
+		case !voters[v.peer.id]: // such as the primary that this one has replaced
+		case v.subject.is("fail"), v.subject.is("slave"), self.hasSlots && v.subject.is("master") && !v.subject.hasSlots:
 			return errors.New("the Cluster is replacing it")
-		}
-		if v.peer.votes() && v.vouches(age) {
+		case v.vouches(age):
 			inTouch[v.peer.id] = true
 		}
 	}
-	if len(inTouch) <= voters/2 {
-		return fmt.Errorf("only %d of the Cluster's %d primaries vouch for it", len(inTouch), voters)
+	if len(inTouch) <= len(voters)/2 {
+		return fmt.Errorf("only %d of the Cluster's %d primaries vouch for it", len(inTouch), len(voters))
 	}
 	return nil
 }

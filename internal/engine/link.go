@@ -2,9 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 )
@@ -12,53 +14,61 @@ import (
 // link is one connection. A pool would replace a broken one unnoticed, and the new one
 // may lead to a server that has restarted, or to another. A link stays broken instead.
 type link struct {
-	connection
-	history string // of the server at its far end; empty until that is known
-	// abort ends a read at once. It is nil if the connection is borrowed from a wrapped client.
-	abort func()
+	*goredis.Conn
+	history string    // of the server at its far end; empty until that is known
+	usedAt  time.Time // when it last carried a batch
+	socket  *socket   // nil if the connection is borrowed from a wrapped client
 }
 
-// connection is what a go-redis Client and Conn have in common.
-type connection interface {
-	goredis.Cmdable
-	Process(context.Context, goredis.Cmder) error
-	Close() error
+// socket is a link's own connection, and the client that never has another.
+type socket struct {
+	net.Conn
+	client *goredis.Client
+	unbind func() bool
 }
+
+// stillWarm is how long after an answer a link is not checked for having been cut, which costs system calls.
+const stillWarm = 500 * time.Microsecond
 
 // dialLink connects as options say. The link is closed at the latest when life ends.
 func dialLink(ctx, life context.Context, options *goredis.Options) (*link, error) {
-	socket, err := options.Dialer(ctx, options.Network, options.Addr)
+	conn, err := options.Dialer(ctx, options.Network, options.Addr)
 	if err != nil {
 		return nil, err
 	}
-	abort := func() { _ = socket.Close() }
-	own := &ownConnection{abort: abort, unbind: context.AfterFunc(life, abort)}
-
 	var handedOver atomic.Bool
 	single := *options
 	single.Dialer = func(context.Context, string, string) (net.Conn, error) {
 		if handedOver.Swap(true) {
 			return closedSocket(), nil // go-redis would print an error of the dialer's
 		}
-		return socket, nil
+		return conn, nil
 	}
 	single.PoolSize, single.MinIdleConns, single.PipelinePoolSize = 1, 0, -1
 	single.MaxRetries, single.ContextTimeoutEnabled = -1, true
-	own.Client = goredis.NewClient(&single)
-	return &link{connection: own, abort: abort}, nil
+
+	l := &link{socket: &socket{Conn: conn, client: goredis.NewClient(&single)}}
+	l.Conn, l.socket.unbind = l.socket.client.Conn(), context.AfterFunc(life, l.abort)
+	return l, nil
 }
 
-// ownConnection is a client that never has more than its first socket.
-type ownConnection struct {
-	*goredis.Client
-	abort  func()
-	unbind func() bool
+// abort ends a read at once. A borrowed link cannot.
+func (l *link) abort() { _ = l.socket.Close() }
+
+func (l *link) close() {
+	if l.socket == nil {
+		_ = l.Close()
+		return
+	}
+	l.socket.unbind()
+	l.abort()
+	_ = l.socket.client.Close()
 }
 
-func (c *ownConnection) Close() error {
-	c.unbind()
-	c.abort()
-	return c.Client.Close()
+// check has go-redis see, before the next write, whether the server has closed the link.
+func (l *link) check() {
+	_ = l.Close()
+	l.Conn = l.socket.client.Conn()
 }
 
 func closedSocket() net.Conn {
@@ -78,7 +88,7 @@ func optionsLike(model *goredis.Client) *goredis.Options {
 }
 
 // asGiven undoes go-redis's reading of a timeout, in which -1 became 0 and -2 became -1.
-func asGiven[T ~int64](timeout T) T {
+func asGiven(timeout time.Duration) time.Duration {
 	if timeout <= 0 {
 		return timeout - 1
 	}
@@ -98,13 +108,16 @@ type linkPool struct {
 
 func (p *linkPool) take(ctx context.Context) (*link, error) {
 	if p.lender != nil {
-		return &link{connection: p.lender.Conn()}, nil
+		return &link{Conn: p.lender.Conn()}, nil
 	}
 	p.mu.Lock()
 	if last := len(p.idle) - 1; last >= 0 {
 		l := p.idle[last]
 		p.idle = p.idle[:last]
 		p.mu.Unlock()
+		if Now().Sub(l.usedAt) > stillWarm {
+			l.check()
+		}
 		return l, nil
 	}
 	p.mu.Unlock()
@@ -118,19 +131,19 @@ func (p *linkPool) put(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lender != nil || p.life.Err() != nil {
-		_ = l.Close()
+		l.close()
 		return
 	}
 	p.idle = append(p.idle, l)
 }
 
-// discard closes a link that broke or leads to the wrong server, and the idle ones, which likely do too.
-func (p *linkPool) discard(l *link) {
-	if p.lender != nil {
+// discard closes a link that failed, and the idle ones, which likely would too.
+func (p *linkPool) discard(l *link, cause error) {
+	if p.lender != nil && errors.Is(cause, errOtherServer) {
 		// A command that cannot be encoded makes go-redis drop the connection, where Close would pool it.
 		_ = l.Process(p.life, goredis.NewCmd(p.life, "ping", struct{}{}))
 	}
-	_ = l.Close()
+	l.close()
 	p.clear()
 }
 
@@ -140,7 +153,7 @@ func (p *linkPool) clear() {
 	p.idle = nil
 	p.mu.Unlock()
 	for _, l := range idle {
-		_ = l.Close()
+		l.close()
 	}
 }
 
@@ -155,7 +168,7 @@ func (p *linkPool) ask(ctx context.Context, question func(*link) error) (err err
 			p.put(l)
 			return nil
 		}
-		p.discard(l)
+		p.discard(l, err)
 		if isFromRedis(err) || ctx.Err() != nil {
 			break
 		}

@@ -26,9 +26,7 @@ type pipeline struct {
 	rules rules
 	runs  []run
 
-	confirmed bool // replicas must have some of its writes
-	durable   bool // the append-only file must too
-
+	confirmed   bool // some of its writes must survive a failover and a crash
 	acks        int
 	unconfirmed error
 }
@@ -56,7 +54,6 @@ func (b *batch) plan(r rules, answers []answer) pipeline {
 			continue
 		}
 		p.confirmed = p.confirmed || e.Script.traits&Confirmed != 0
-		p.durable = p.durable || r.appendOnly && (e.Purpose == RecordClaim || e.Script.traits&Durable != 0)
 		if oneKey || e.unmerged {
 			p.runs = append(p.runs, run{script: e.Script, entries: []int{i}, unmerged: true})
 			continue
@@ -115,8 +112,9 @@ func (b *batch) command(r *run, first bool) *goredis.Cmd {
 // An error means that the link is of no further use.
 func (p *pipeline) transmit(l *link) error {
 	b, ctx := p.batch, p.batch.ctx
-	waits, identified := p.confirmed && p.rules.waits(), l.history == p.rules.history
-	if len(p.runs) == 1 && identified && !waits && !p.durable && !b.entries[p.runs[0].entries[0]].asking {
+	waits, filed := p.confirmed && p.rules.waits(), p.confirmed && p.rules.appendOnly
+	identified := l.history == p.rules.history
+	if len(p.runs) == 1 && identified && !waits && !filed && !b.entries[p.runs[0].entries[0]].asking {
 		return linkFailure(l.Process(ctx, p.runs[0].cmd))
 	}
 
@@ -130,7 +128,7 @@ func (p *pipeline) transmit(l *link) error {
 	// All of these speak only of their own connection.
 	var file, identity *goredis.StringCmd
 	var wait *goredis.Cmd
-	if p.durable {
+	if filed {
 		file = pipe.Info(ctx, "persistence")
 	}
 	if waits {

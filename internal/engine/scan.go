@@ -49,7 +49,7 @@ func (n *node) scan(ctx context.Context, pattern string, visit func(keys []strin
 				if l, err = n.links.dial(ctx); err != nil {
 					return unavailable(err)
 				}
-				context.AfterFunc(scanning, func() { _ = l.Close() })
+				context.AfterFunc(scanning, l.close)
 			}
 			keys, cursor, err = l.Scan(ctx, cursor, pattern, scanPage).Result()
 			return unavailable(err)

@@ -19,10 +19,8 @@ var (
 type Traits uint8
 
 const (
-	// Confirmed means that a positive Reply.Code counts only once replicas have the write.
+	// Confirmed means that a positive Reply.Code counts only once the replicas and the append-only file have the write.
 	Confirmed Traits = 1 << iota
-	// Durable means that it also counts only once the append-only file has it.
-	Durable
 	// Wakes gives the script wake(key), which tells the key's waiters to try again.
 	Wakes
 )

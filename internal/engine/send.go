@@ -44,11 +44,13 @@ func (b *batch) try() (answers []answer, again bool) {
 	b.link.Store(l)
 	sent := Now()
 	err = p.transmit(l)
+	l.usedAt = Now()
+	took := l.usedAt.Sub(sent)
 	if err == nil && l.history != rules.history {
 		err = errOtherServer
 	}
 	if aborted := b.link.Swap(nil) == nil; aborted || err != nil {
-		n.links.discard(l)
+		n.links.discard(l, err)
 	} else {
 		n.links.put(l)
 	}
@@ -61,7 +63,7 @@ func (b *batch) try() (answers []answer, again bool) {
 		}
 		return b.failAll(err), !isFromRedis(err)
 	}
-	b.took = Now().Sub(sent)
+	b.took = took
 
 	for i := range p.runs {
 		p.runs[i].distribute(answers)

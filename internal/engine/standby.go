@@ -51,7 +51,7 @@ func (s *standbys) ask(ctx context.Context, n *node, addrs []string) {
 		if err != nil {
 			return "", err
 		}
-		defer func() { _ = l.Close() }()
+		defer l.close()
 		replica, err := askInfo(ctx, l)
 		if replica.get("slave_priority") != "0" {
 			addr = ""

@@ -166,7 +166,7 @@ func (w *watcher) lookAnew() error {
 		seen.replicas, err = w.namer.replicas(ctx, l)
 	}
 	if err != nil {
-		_ = l.Close()
+		l.close()
 		return err
 	}
 	w.keep(l)
@@ -190,7 +190,7 @@ func (w *watcher) see(ctx context.Context, l *link) (seen sighting, err error) {
 
 func (w *watcher) keep(l *link) {
 	if w.link != nil {
-		_ = w.link.Close()
+		w.link.close()
 	}
 	w.link = l
 }

@@ -38,7 +38,7 @@ var (
 
 	//go:embed replace.lua
 	replaceLua    string
-	replaceScript = engine.NewScript(replaceLua, 4, engine.Confirmed|engine.Durable|engine.Wakes)
+	replaceScript = engine.NewScript(replaceLua, 4, engine.Confirmed|engine.Wakes)
 )
 
 // Policy is how one kind of work treats its records.

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 )
 
-// Child is another process of the running program, spoken to in lines.
+// Child is another process, spoken to in lines.
 type Child struct {
 	*os.Process
 	t       T
@@ -21,12 +21,22 @@ type Child struct {
 // StartChild runs this program again, with a NAME=value added to its environment.
 func StartChild(t T, variable string) *Child {
 	t.Helper()
-	self, selfErr := os.Executable()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
 	command := exec.Command(self)
-	command.Env, command.Stderr = append(os.Environ(), variable), os.Stderr
+	command.Env = append(os.Environ(), variable)
+	return StartCommand(t, command)
+}
+
+// StartCommand runs any program as a child.
+func StartCommand(t T, command *exec.Cmd) *Child {
+	t.Helper()
+	command.Stderr = os.Stderr
 	stdin, inErr := command.StdinPipe()
 	stdout, outErr := command.StdoutPipe()
-	if err := errors.Join(selfErr, inErr, outErr, command.Start()); err != nil {
+	if err := errors.Join(inErr, outErr, command.Start()); err != nil {
 		t.Fatalf("starting a child: %v", err)
 	}
 	c := &Child{Process: command.Process, t: t, command: command, stdin: stdin, stdout: bufio.NewScanner(stdout)}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,11 +40,13 @@ const Stock = "appendonly no"
 
 // Server is a redis-server process.
 type Server struct {
-	Addr   string
+	Addr   string // Host and Port, at which others reach it
+	Host   netip.Addr
 	Port   int
-	Client *goredis.Client
+	Client *goredis.Client // no fault of a Network touches it
 
 	t       T
+	direct  string      // the address that it listens on
 	tls     *tls.Config // nil without TLS
 	dir     string
 	args    []string
@@ -56,10 +59,23 @@ type Server struct {
 // such a program the test is skipped, except in CI.
 func Start(t T, config ...string) *Server {
 	t.Helper()
-	return start(t, nil, append([]string{"appendonly yes"}, config...))
+	return site{t: t}.Start(config...)
 }
 
-func start(t T, flags, config []string) *Server {
+// site starts servers: on 127.0.0.1, or each on a host of a Network.
+type site struct {
+	t       T
+	network *Network // may be nil
+}
+
+// Start is the function Start.
+func (at site) Start(config ...string) *Server {
+	at.t.Helper()
+	return at.start(nil, append([]string{"appendonly yes"}, config...))
+}
+
+func (at site) start(flags, config []string) *Server {
+	t := at.t
 	t.Helper()
 	name := cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server")
 	binary, err := exec.LookPath(name)
@@ -69,11 +85,16 @@ func start(t T, flags, config []string) *Server {
 		t.Fatalf("%v", err)
 	}
 	for range 5 { // another process may take the port first
-		s := &Server{t: t, dir: t.TempDir(), Port: FreePort()}
-		s.Addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(s.Port))
+		s := &Server{t: t, dir: t.TempDir(), Host: Local, Port: FreePort()}
+		port, lines := s.Port, []string{`save ""`, "dir " + strconv.Quote(s.dir), "logfile redis.log"}
+		if at.network != nil {
+			port = FreePort()
+			lines = append(lines, at.network.place(s, port, binary, flags != nil)...)
+		}
+		s.Addr, s.direct = addrOf(s.Host, s.Port), addrOf(s.Host, port)
 		file := filepath.Join(s.dir, "redis.conf")
 		s.args = append([]string{binary, file}, flags...)
-		lines := []string{"bind 127.0.0.1", fmt.Sprint("port ", s.Port), `save ""`, "dir " + strconv.Quote(s.dir), "logfile redis.log"}
+		lines = append(lines, fmt.Sprint("bind ", s.Host), fmt.Sprint("port ", port))
 		if slices.Contains(config, TLS) {
 			lines = append(lines, s.useTLS(slices.Contains(config, clusterEnabled))...)
 		}
@@ -105,17 +126,19 @@ func FreePort() int {
 	}
 }
 
+func addrOf(host netip.Addr, port int) string { return fmt.Sprint(host, ":", port) }
+
 func isFree(port int) bool {
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
 	return err == nil && listener.Close() == nil
 }
 
 func (s *Server) newClient() *goredis.Client {
-	return goredis.NewClient(&goredis.Options{Addr: s.Addr, TLSConfig: s.tls, Protocol: 2, MaxRetries: -1, DialerRetries: 1, PoolSize: 1000})
+	return goredis.NewClient(&goredis.Options{Addr: s.direct, TLSConfig: s.tls, Protocol: 2, MaxRetries: -1, DialerRetries: 1, PoolSize: 1000})
 }
 
-func (s *Server) launch() error {
-	process, exited := exec.Command(s.args[0], s.args[1:]...), make(chan struct{})
+func (s *Server) launch(flags ...string) error {
+	process, exited := exec.Command(s.args[0], slices.Concat(s.args[1:], flags)...), make(chan struct{})
 	if err := process.Start(); err != nil {
 		return err
 	}
@@ -186,11 +209,11 @@ func (s *Server) Kill() {
 	}
 }
 
-// Restart kills the process if it lives, and runs it again on its port and files.
-func (s *Server) Restart() {
+// Restart kills the process if it lives, and runs it again on its port and files, with flags for this run only.
+func (s *Server) Restart(flags ...string) {
 	s.t.Helper()
 	s.Kill()
-	if err := s.launch(); err != nil {
+	if err := s.launch(flags...); err != nil {
 		s.t.Fatalf("restarting %s: %v", s.Addr, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 )
@@ -18,9 +19,15 @@ var quickSync = []string{"repl-diskless-sync no"}
 // StartReplica runs a replica of the primary at addr, and waits until it is in step.
 func StartReplica(t T, primary *Server, addr string, config ...string) *Server {
 	t.Helper()
+	return site{t: t}.StartReplica(primary, addr, config...)
+}
+
+// StartReplica is the function StartReplica.
+func (at site) StartReplica(primary *Server, addr string, config ...string) *Server {
+	at.t.Helper()
 	primary.Do("config", "set", "repl-diskless-sync", "no")
-	replica := Start(t, slices.Concat(quickSync, config, []string{"replicaof " + strings.Replace(addr, ":", " ", 1)})...)
-	AwaitSync(t, primary, replica)
+	replica := at.Start(slices.Concat(quickSync, config, []string{"replicaof " + strings.Replace(addr, ":", " ", 1)})...)
+	AwaitSync(at.t, primary, replica)
 	return replica
 }
 
@@ -31,6 +38,16 @@ func AwaitSync(t T, primary, replica *Server) {
 		return replica.Info("replication", "master_link_status") == "up" && strings.Contains(
 			primary.Client.Info(context.Background(), "replication").Val(), fmt.Sprintf("port=%d,state=online", replica.Port))
 	})
+}
+
+// Reload restarts a replica, and returns while it loads a new copy of its primary's data, which takes about d.
+func Reload(t T, primary, replica *Server, d time.Duration) {
+	t.Helper()
+	replica.Restart("--masterauth", "wrong", "--loading-process-events-interval-bytes", "1024") // it waits, and answers while it loads
+	keys, _ := primary.Do("dbsize").(int64)
+	replica.Do("config", "set", "key-load-delay", max(d.Microseconds()/max(keys, 1), 1))
+	replica.Do("config", "set", "masterauth", "")
+	Await(t, "the replica loads", func() bool { return replica.Info("persistence", "loading") == "1" })
 }
 
 // IsPrimary reports whether the server answers, and as a primary.
@@ -45,17 +62,24 @@ type Sentinel struct {
 // StartSentinel runs a Sentinel deployment that fails over within about two seconds.
 func StartSentinel(t T, config ...string) *Sentinel {
 	t.Helper()
-	primary := Start(t, slices.Concat(quickSync, config)...)
-	d := &Sentinel{Servers: []*Server{primary, StartReplica(t, primary, primary.Addr, config...)}}
+	return site{t: t}.StartSentinel(config...)
+}
+
+// StartSentinel is the function StartSentinel.
+func (at site) StartSentinel(config ...string) *Sentinel {
+	t := at.t
+	t.Helper()
+	primary := at.Start(slices.Concat(quickSync, config)...)
+	d := &Sentinel{Servers: []*Server{primary, at.StartReplica(primary, primary.Addr, config...)}}
 	watch := []string{
-		fmt.Sprintf("sentinel monitor main 127.0.0.1 %d 2", primary.Port),
+		fmt.Sprintf("sentinel monitor main %s %d 2", primary.Host, primary.Port),
 		"sentinel down-after-milliseconds main 1000", "sentinel failover-timeout main 2000",
 	}
 	if slices.Contains(config, TLS) {
 		watch = append(watch, TLS)
 	}
 	for range 3 {
-		d.Sentinels = append(d.Sentinels, start(t, []string{"--sentinel"}, watch))
+		d.Sentinels = append(d.Sentinels, at.start([]string{"--sentinel"}, watch))
 	}
 	for _, sentinel := range d.Sentinels {
 		Await(t, "the Sentinels know the deployment", func() bool {
@@ -70,25 +94,44 @@ func (d *Sentinel) URL() string {
 	return fmt.Sprintf("%s?addr=%s&addr=%s&master_name=main", d.Sentinels[0].URL(), d.Sentinels[1].Addr, d.Sentinels[2].Addr)
 }
 
+// Options returns the deployment's options for a failover client.
+func (d *Sentinel) Options() *goredis.FailoverOptions {
+	return &goredis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{d.Sentinels[0].Addr, d.Sentinels[1].Addr, d.Sentinels[2].Addr}}
+}
+
+// Configure sets an option of every Sentinel.
+func (d *Sentinel) Configure(option string, value any) {
+	for _, sentinel := range d.Sentinels {
+		sentinel.Do("sentinel", "set", "main", option, value)
+	}
+}
+
 // Slots is how many a Cluster has.
 const Slots = 16384
 
 // Cluster is three primaries, and perhaps a replica of each.
 type Cluster struct {
 	Servers []*Server // the first three start as primaries; server i+3 replicates server i
-	t       T
-	config  []string
+	site
+	config []string
 }
 
 // StartCluster runs a Cluster that fails over within about three seconds.
 func StartCluster(t T, withReplicas bool, config ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, config: slices.Concat(quickSync, config, []string{
+	return site{t: t}.StartCluster(withReplicas, config...)
+}
+
+// StartCluster is the function StartCluster.
+func (at site) StartCluster(withReplicas bool, config ...string) *Cluster {
+	t := at.t
+	t.Helper()
+	c := &Cluster{site: at, config: slices.Concat(quickSync, config, []string{
 		clusterEnabled, "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
 		"repl-ping-replica-period 1",
 	})}
 	for i := range 3 {
-		primary := Start(t, c.config...)
+		primary := c.Start(c.config...)
 		slots := []any{"cluster", "addslots"}
 		for slot := i * Slots / 3; slot < (i+1)*Slots/3; slot++ {
 			slots = append(slots, slot)
@@ -99,7 +142,7 @@ func StartCluster(t T, withReplicas bool, config ...string) *Cluster {
 	}
 	if withReplicas {
 		for range 3 {
-			c.meet(Start(t, c.config...))
+			c.meet(c.Start(c.config...))
 		}
 	}
 	c.AwaitAgreement()
@@ -118,7 +161,7 @@ func StartCluster(t T, withReplicas bool, config ...string) *Cluster {
 // AddPrimary adds a primary that has no slots.
 func (c *Cluster) AddPrimary() *Server {
 	c.t.Helper()
-	s := Start(c.t, c.config...)
+	s := c.Start(c.config...)
 	c.meet(s)
 	c.AwaitAgreement()
 	return s
@@ -126,7 +169,7 @@ func (c *Cluster) AddPrimary() *Server {
 
 func (c *Cluster) meet(s *Server) {
 	for _, known := range c.Servers {
-		s.Do("cluster", "meet", "127.0.0.1", known.Port)
+		s.Do("cluster", "meet", known.Host.String(), known.Port)
 	}
 	c.Servers = append(c.Servers, s)
 }
@@ -192,7 +235,7 @@ func (c *Cluster) BeginMove(slot int, to *Server) (finish func()) {
 			if len(keys) == 0 {
 				return
 			}
-			args := []any{"migrate", "127.0.0.1", to.Port, "", 0, 5000, "keys"}
+			args := []any{"migrate", to.Host.String(), to.Port, "", 0, 5000, "keys"}
 			for _, key := range keys {
 				args = append(args, key)
 			}

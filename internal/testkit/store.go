@@ -43,9 +43,23 @@ type Store struct {
 // Open opens a store that is closed when the test ends.
 func Open(t testing.TB, url string, opts ...redis.Option) *Store {
 	t.Helper()
+	return connect(t, opts, func(opts []redis.Option) (*redis.Store, error) { return redis.Open(context.Background(), url, opts...) })
+}
+
+// Wrap is Open for a client, which is closed too.
+func Wrap(t testing.TB, client goredis.UniversalClient, opts ...redis.Option) *Store {
+	t.Helper()
+	t.Cleanup(func() { _ = client.Close() })
+	return connect(t, opts, func(opts []redis.Option) (*redis.Store, error) {
+		return redis.Wrap(context.Background(), client, opts...)
+	})
+}
+
+func connect(t testing.TB, opts []redis.Option, open func([]redis.Option) (*redis.Store, error)) *Store {
+	t.Helper()
 	s := &Store{}
 	var err error
-	s.Store, err = redis.Open(context.Background(), url, append(s.Options(), opts...)...)
+	s.Store, err = open(append(s.Options(), opts...))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close() }) // tests that break Redis leave writes pending
 	return s

@@ -15,6 +15,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -142,6 +143,34 @@ func TestAnAnswerWrittenOutsideIsNotKept(t *testing.T) {
 		serve(t, r.Store, panics, idempotency.WithRecover(func(*gin.Context) { recoveries++ })).pay()
 		assert.Equal(t, wantRecoveries, recoveries)
 	}
+}
+
+func TestAnAmendmentWaitsForRedisBehindItsResult(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	const requests = 30
+	var handlers sync.WaitGroup
+	handlers.Add(requests)
+	envelope := func(c *gin.Context) {
+		if c.Next(); !c.IsAborted() {
+			c.String(http.StatusOK, "from outside")
+		}
+	}
+	site := chain(t, envelope, idempotency.New(r.Store.Store, by.Header("X-Caller")), func(*gin.Context) {
+		handlers.Done()
+		handlers.Wait()
+		proxy.Down()
+	})
+	send := func(i int) testkit.Response { return site.send(payment, "X-Caller", fmt.Sprint(i)) }
+	for _, first := range testkit.Crowd(requests, send) {
+		assert.Equal(t, "from outside", first.Body)
+	}
+	proxy.Up()
+	for _, retry := range testkit.Crowd(requests, send) {
+		retry.Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+	}
+	require.NoError(t, r.Close())
+	assert.Zero(t, r.Logged("may have run twice"))
 }
 
 func TestTimeoutOutside(t *testing.T) {

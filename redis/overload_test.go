@@ -1,0 +1,110 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+// The two tests that load the machine do not run beside the others, whose failure detectors they would upset.
+
+func TestOverloadIsShedAndEnds(t *testing.T) {
+	const clients, wanted = 5000, 4000
+	network := redistest.NewNetwork(t)
+	server := network.Start()
+	store := testkit.Open(t, server.URL())
+	held, err := lock.TryAcquire(t.Context(), store.Store, "held", lock.WithLease(4*time.Second))
+	require.NoError(t, err)
+	network.Disturb(redistest.Trouble{ReplyDelay: 500 * time.Millisecond}, redistest.From(redistest.Local))
+
+	var served, shed, timedOut atomic.Int64
+	giveUp := time.Now().Add(redistest.Patience)
+	testkit.Crowd(clients, func(i int) any {
+		for n := 0; served.Load() < wanted && time.Now().Before(giveUp); n++ {
+			switch _, err := run(t, store, fmt.Sprint(i, "-", n)); {
+			case err == nil:
+				served.Add(1)
+			case errors.Is(err, redis.ErrUnavailable) && strings.Contains(err.Error(), "too many calls"):
+				shed.Add(1)
+				time.Sleep(time.Second) // as Retry-After asks
+			default:
+				timedOut.Add(1)
+			}
+		}
+		return nil
+	})
+	assert.GreaterOrEqual(t, served.Load(), int64(wanted))
+	assert.Positive(t, shed.Load())
+	assert.Less(t, timedOut.Load(), served.Load()/10)
+
+	mustRun(t, store, "after")
+	require.NoError(t, errors.Join(held.Release(), store.Close()))
+	assert.Empty(t, store.Outcomes(redis.KindRecord))
+	assert.Equal(t, served.Load()+1, server.Do("dbsize"), "what was refused has left nothing")
+}
+
+func TestLargeResultsThatEndDuringAPauseAreAtWorstNotKept(t *testing.T) {
+	const jobs = 400
+	r, large := testkit.Real(t), strings.Repeat("x", 1<<20)
+	var started sync.WaitGroup
+	started.Add(jobs)
+	pause := sync.OnceFunc(r.Server.Pause)
+	require.NoError(t, errors.Join(testkit.Crowd(jobs, func(i int) error {
+		_, err := once.Do(t.Context(), r.Store.Store, fmt.Sprint(i), func(context.Context) (string, error) {
+			started.Done()
+			started.Wait()
+			pause()
+			return large, nil
+		}, once.WithLease(time.Hour))
+		return err
+	})...))
+	r.Server.Resume()
+
+	for i := range jobs {
+		redistest.Await(t, "the result lands", func() bool {
+			found, _ := once.Inspect(t.Context(), r.Store.Store, fmt.Sprint(i))
+			return found.State == once.Done
+		})
+	}
+	assert.NotContains(t, r.Outcomes(redis.KindStore), "write_dropped")
+	assert.Positive(t, r.Logged("was not kept"))
+	assert.Zero(t, r.Logged("may have run twice"))
+}
+
+func TestACallWhoseCallerHasGoneIsNeverSent(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	sent := proxy.Count("abandoned")
+	var deliveries []func()
+	for i := range 5 { // every sender of new work
+		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
+		deliveries = append(deliveries, deliver)
+		go func() { _, _ = once.Inspect(t.Context(), r.Store.Store, fmt.Sprint("stuck", i)) }()
+		testkit.Receive(t, caught)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	for _, err := range testkit.Crowd(1000, func(i int) error { return cycle(ctx, r.Store.Store, fmt.Sprint("abandoned", i)) }) {
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	}
+	for _, deliver := range deliveries {
+		deliver()
+	}
+	mustRun(t, r.Store, "after")
+	require.NoError(t, r.Close())
+	assert.Zero(t, sent())
+}

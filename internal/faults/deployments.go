@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -11,135 +13,156 @@ import (
 	"github.com/ginonce/ginonce/middleware/dedup"
 )
 
-// deployment is a form of Redis, and the faults that are particular to it.
+// deployment is a form of Redis, and the faults that are particular to it. Its servers
+// have appendonly yes, which a store asks for, and are otherwise as they come.
 type deployment struct {
-	settings serverSettings
-	servers  []*redistest.Server
-	faults   []fault
+	url     string
+	servers []*redistest.Server
+	faults  []fault
+	losses  []fault // pairs that leave no copy of some writes
 }
 
-var deployments = map[string]func(*redistest.Program) deployment{"single": single, "sentinel": sentinel, "cluster": cluster}
+var deployments = map[string]func(*rig) deployment{
+	"single": single, "proxy": shardingProxy, "address": movingAddress, "sentinel": sentinel, "cluster": cluster,
+}
 
-var durable = []string{"appendonly yes", "appendfsync always"}
+func single(r *rig) deployment {
+	s := r.network.Start()
+	return deployment{url: s.URL(), servers: []*redistest.Server{s}, faults: stoppages(s)}
+}
 
-func single(p *redistest.Program) deployment {
-	s := redistest.Start(p, durable...)
-	return deployment{settings: serverSettings{Addrs: []string{s.Addr}}, servers: []*redistest.Server{s}, faults: []fault{
+// shardingProxy has no INFO, so the store cannot wait for a file that is being synced. The manual asks for always there.
+func shardingProxy(r *rig) deployment {
+	var shards []*redistest.Server
+	for range 3 {
+		shards = append(shards, redistest.Start(r.program, "appendfsync always"))
+	}
+	gateway := redistest.NewGateway(r.program, redistest.HideInfo, shards...)
+	return deployment{url: r.network.NewAddress(gateway.Addr).URL(), servers: shards, faults: stoppages(shards...)}
+}
+
+func stoppages(servers ...*redistest.Server) []fault {
+	return []fault{
 		{"kill and restart Redis", func(random *rand.Rand) {
+			s := servers[random.IntN(len(servers))]
 			s.Kill()
-			linger(random, 0, 2*lease)
+			linger(random, 0, storeTimeout)
 			s.Restart()
 		}},
 		{"pause Redis", func(random *rand.Rand) {
+			s := servers[random.IntN(len(servers))]
 			s.Pause()
-			linger(random, 0, 2*lease)
+			linger(random, 0, 2*storeTimeout)
 			s.Resume()
 		}},
+	}
+}
+
+func (d deployment) flushScripts() fault {
+	return fault{"flush the scripts", func(*rand.Rand) {
+		for _, redis := range d.servers {
+			redis.Client.ScriptFlush(context.Background())
+		}
 	}}
 }
 
-// shard is a primary and its replica, in either role.
-type shard [2]*redistest.Server
-
-// settle waits until one is the primary and the other has all of its data. One fault
-// at a time is what a single replica can cover.
-func (s shard) settle(p *redistest.Program) (primary, replica *redistest.Server) {
-	redistest.Await(p, "a shard has one primary", func() bool {
-		if primary, replica = s[0], s[1]; replica.IsPrimary() {
-			primary, replica = replica, primary
-		}
-		return primary.IsPrimary() && replica.Info("replication", "master_link_status") == "up"
-	})
-	redistest.AwaitSync(p, primary, replica)
-	return primary, replica
+// movingAddress is a hosted service, whose part the rig plays.
+func movingAddress(r *rig) deployment {
+	first := r.network.Start()
+	pair := shard{first, r.network.StartReplica(first, first.Addr)}
+	address, d := r.network.AddressOf(first), r.replicate(pair)
+	d.promote = func(replica *redistest.Server) {
+		time.Sleep(time.Second)
+		replica.Do("replicaof", "no", "one")
+		replica.Do("config", "rewrite")
+		time.Sleep(time.Second)
+		address.MoveTo(replica)
+	}
+	d.rejoin = func(former, primary *redistest.Server) {
+		former.Do("replicaof", primary.Host.String(), primary.Port)
+		former.Do("config", "rewrite")
+	}
+	return deployment{url: address.URL(), servers: pair[:], losses: []fault{d.loss()}, faults: append(d.faults(),
+		d.onShard("swap roles with FAILOVER, and move the address; old connections live", func(_ *rand.Rand, primary, replica *redistest.Server) {
+			primary.Do("failover")
+			redistest.Await(r.program, "the replica is promoted", replica.IsPrimary)
+			d.promote(replica)
+			d.rejoin(primary, replica)
+		}),
+		d.onShard("move the address to a promoted replica; the old primary lives", func(_ *rand.Rand, primary, replica *redistest.Server) {
+			d.promote(replica)
+			time.Sleep(pastGrace)
+			d.rejoin(primary, replica)
+		}))}
 }
 
-// failovers are the faults of any replicated deployment. calm waits for its failure detectors.
-func failovers(p *redistest.Program, shards []shard, calm func()) []fault {
-	onShard := func(name string, inject func(random *rand.Rand, primary, replica *redistest.Server)) fault {
-		return fault{name, func(random *rand.Rand) {
-			s := shards[random.IntN(len(shards))]
-			primary, replica := s.settle(p)
-			inject(random, primary, replica)
-			s.settle(p)
-			calm()
-		}}
-	}
-	return []fault{
-		onShard("kill a primary, and fail over", func(_ *rand.Rand, primary, replica *redistest.Server) {
-			primary.Kill()
-			redistest.Await(p, "the replica is promoted", replica.IsPrimary)
-			primary.Restart()
-		}),
-		onShard("pause a primary, fail over, and resume it", func(_ *rand.Rand, primary, replica *redistest.Server) {
-			primary.Pause()
-			redistest.Await(p, "the replica is promoted", replica.IsPrimary)
-			primary.Resume()
-		}),
-		onShard("cut replication, kill the primary, and fail over", func(random *rand.Rand, primary, replica *redistest.Server) {
-			replica.Do("config", "set", "masterauth", "wrong") // keeps it from reconnecting
-			primary.Do("client", "kill", "type", "replica")
-			linger(random, 300*time.Millisecond, lease)
-			primary.Kill()
-			replica.Do("config", "set", "masterauth", "")
-			redistest.Await(p, "the replica is promoted", replica.IsPrimary)
-			primary.Restart()
-		}),
-		onShard("kill and restart a replica", func(_ *rand.Rand, _, replica *redistest.Server) { replica.Restart() }),
-	}
-}
-
-func sentinel(p *redistest.Program) deployment {
-	s := redistest.StartSentinel(p, durable...)
-	d := deployment{servers: s.Servers, settings: serverSettings{MasterName: "main", Replicas: 1}}
-	for _, sentinel := range s.Sentinels {
-		d.settings.Addrs = append(d.settings.Addrs, sentinel.Addr)
-	}
+func sentinel(r *rig) deployment {
+	s := r.network.StartSentinel()
+	s.Configure("down-after-milliseconds", 2000)
 	pair := shard(s.Servers)
-	d.faults = failovers(p, []shard{pair}, func() {
-		redistest.Await(p, "the Sentinels agree", func() bool {
-			primary, _ := pair.settle(p)
+	d := r.replicate(pair)
+	d.stranded = func(random *rand.Rand) []netip.Addr { return []netip.Addr{s.Sentinels[random.IntN(3)].Host} }
+	d.calm = func() {
+		redistest.Await(r.program, "the Sentinels agree", func() bool {
+			primary, _ := d.settle(pair)
 			return !slices.ContainsFunc(s.Sentinels, func(sentinel *redistest.Server) bool {
 				view := fmt.Sprint(sentinel.Do("sentinel", "master", "main"), sentinel.Do("sentinel", "replicas", "main"))
 				return !strings.Contains(view, fmt.Sprint("port ", primary.Port, " runid ", primary.Info("server", "run_id"), " flags master ")) ||
 					!strings.Contains(view, "flags slave ") || !strings.Contains(view, "master-link-status ok")
 			})
 		})
-	})
-	return d
+	}
+	return deployment{url: s.URL(), servers: s.Servers, losses: []fault{d.loss()}, faults: append(d.faults(),
+		d.onShard("fail over on request", func(random *rand.Rand, _, replica *redistest.Server) {
+			s.Sentinels[random.IntN(3)].Do("sentinel", "failover", "main")
+			d.promote(replica)
+		}),
+		d.onShard("a pair: kill a Sentinel and the primary", func(random *rand.Rand, primary, replica *redistest.Server) {
+			dead := s.Sentinels[random.IntN(3)]
+			dead.Kill()
+			d.load.awaitService()
+			d.killAndFailOver(primary, replica)
+			dead.Restart()
+		}))}
 }
 
-func cluster(p *redistest.Program) deployment {
-	c := redistest.StartCluster(p, true, durable...)
-	d := deployment{servers: c.Servers, settings: serverSettings{Replicas: 1}}
+func cluster(r *rig) deployment {
+	c := r.network.StartCluster(true)
 	var shards []shard
-	for i, s := range c.Servers {
-		if d.settings.Addrs = append(d.settings.Addrs, s.Addr); i < 3 {
-			shards = append(shards, shard{s, c.Servers[i+3]})
-		}
+	for i := range 3 {
+		shards = append(shards, shard{c.Servers[i], c.Servers[i+3]})
 	}
-	calm := func() {
+	d := r.replicate(shards...)
+	// A primary that is cut off stops by itself after the node timeout. This one, like
+	// the default, outlasts a store's grace for replicas.
+	for _, s := range c.Servers {
+		s.Do("config", "set", "cluster-node-timeout", 7000)
+		s.Do("config", "rewrite")
+	}
+	d.calm = func() {
 		c.AwaitAgreement()
-		redistest.Await(p, "all nodes have one slot map", func() bool {
+		redistest.Await(r.program, "all nodes have one slot map", func() bool {
 			return !slices.ContainsFunc(c.Servers, func(s *redistest.Server) bool { return slotMap(s) != slotMap(c.Servers[0]) })
 		})
 	}
-	d.faults = append(failovers(p, shards, calm), fault{"move the slots of the locks, the fence and some records", func(random *rand.Rand) {
-		slots := []int{c.SlotOf("ginonce:fence")}
-		for i := range lockKeys {
-			slots = append(slots, c.SlotOf(dedup.LockKey("POST /locked", fmt.Sprint("lock-", i))), random.IntN(redistest.Slots))
+	return deployment{url: c.URL(), servers: c.Servers, losses: []fault{d.loss()}, faults: append(d.faults(),
+		fault{"move the slots of the locks, the fence and some records", func(random *rand.Rand) { moveSlots(random, c, d) }})}
+}
+
+func moveSlots(random *rand.Rand, c *redistest.Cluster, d *replicated) {
+	slots := []int{c.SlotOf("ginonce:fence")}
+	for i := range lockKeys {
+		slots = append(slots, c.SlotOf(dedup.LockKey("POST /locked", fmt.Sprint("lock-", i))), random.IntN(redistest.Slots))
+	}
+	for _, slot := range slots {
+		to, _ := d.settle(d.shards[random.IntN(len(d.shards))])
+		if to != c.OwnerOf(slot) {
+			finish := c.BeginMove(slot, to)
+			linger(random, 0, 200*time.Millisecond)
+			finish()
 		}
-		for _, slot := range slots {
-			to, _ := shards[random.IntN(len(shards))].settle(p)
-			if to != c.OwnerOf(slot) {
-				finish := c.BeginMove(slot, to)
-				linger(random, 0, 200*time.Millisecond)
-				finish()
-			}
-		}
-		calm()
-	}})
-	return d
+	}
+	d.calm()
 }
 
 func slotMap(s *redistest.Server) string {

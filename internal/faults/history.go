@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 )
 
 // history is the ledger of effects, and what the clients heard.
@@ -18,18 +19,27 @@ type history struct {
 	receipts map[string]string              // by provider key
 	holdings map[string]map[string]*holding // by key and holder
 	serial   int
+	// losses are the spans in which a primary took writes alone, and after which it died.
+	losses []span
 }
+
+// span is from one Unix time in nanoseconds to another.
+type span struct{ from, to int64 }
 
 // job is one key of an idempotent route.
 type job struct {
 	route   string
 	effects int
+	started int64    // when it had its first effect
 	bodies  []string // of its successes, each once
 	last    int      // the status once the faults had stopped
 }
 
 // holding is a span in which a holder surely had its lock.
-type holding struct{ from, to, fence int64 }
+type holding struct {
+	span
+	fence int64
+}
 
 func newHistory() *history {
 	return &history{jobs: map[string]*job{}, receipts: map[string]string{}, holdings: map[string]map[string]*holding{}}
@@ -59,7 +69,8 @@ func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *history) effect(key string) (receipt string) {
-	h.jobs[key].effects++
+	j := h.jobs[key]
+	j.effects, j.started = j.effects+1, cmp.Or(j.started, time.Now().UnixNano())
 	h.serial++
 	return fmt.Sprint("receipt ", h.serial)
 }
@@ -69,7 +80,7 @@ func (h *history) held(key, holder string, at, fence int64) {
 		h.holdings[key] = map[string]*holding{}
 	}
 	if h.holdings[key][holder] == nil {
-		h.holdings[key][holder] = &holding{from: at, fence: fence}
+		h.holdings[key][holder] = &holding{span{from: at}, fence}
 	}
 	h.holdings[key][holder].to = at
 }
@@ -87,6 +98,17 @@ func (h *history) heard(key string, status int, body string) {
 	if j.last = status; succeeded(status) && !slices.Contains(j.bodies, body) {
 		j.bodies = append(j.bodies, body)
 	}
+}
+
+func (h *history) lose(from, to time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.losses = append(h.losses, span{from.UnixNano(), to.UnixNano()})
+}
+
+// lost reports whether a claim that was made at the given time may have lost its only copy.
+func (h *history) lost(claimed int64) bool {
+	return slices.ContainsFunc(h.losses, func(s span) bool { return s.from <= claimed && claimed <= s.to })
 }
 
 func succeeded(status int) bool { return status/100 == 2 }
@@ -114,6 +136,10 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 		if succeeded(j.last) {
 			counts["keys on "+j.route+" that ended in success"]++
 		}
+		if j.route == "/once" && j.effects == 2 && h.lost(j.started) {
+			counts["apart: handlers that ran again after every copy of their record was lost"]++
+			continue
+		}
 		note(len(j.bodies) > 1, "successes had different bodies", key)
 		note(len(j.bodies) > 0 && j.effects == 0, "a success had no effect", key)
 		note(j.route == "/once" && j.effects > 1, "a handler started twice", key)
@@ -122,11 +148,17 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 	for key, byHolder := range h.holdings {
 		spans := slices.SortedFunc(maps.Values(byHolder), func(a, b *holding) int { return cmp.Compare(a.from, b.from) })
 		counts["holdings of locks"] += len(spans)
-		var before holding
-		for _, span := range spans {
-			note(span.from <= before.to, "holdings overlapped", key)
-			note(span.fence <= before.fence, "a fence did not rise", key)
-			before = holding{to: max(before.to, span.to), fence: span.fence}
+		var latest, before holding // latest is the one that ends last
+		for _, next := range spans {
+			if next.from <= latest.to && h.lost(latest.from) {
+				counts["apart: holdings that overlapped after every copy of their lock was lost"]++
+			} else {
+				note(next.from <= latest.to, "holdings overlapped", key)
+			}
+			note(next.fence <= before.fence, "a fence did not rise", key)
+			if before = *next; next.to > latest.to {
+				latest = *next
+			}
 		}
 	}
 	served := counts["keys on /once that ended in success"]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -40,4 +41,20 @@ func TestTheCheckerCatchesEachViolation(t *testing.T) {
 		violations, _ := h.check()
 		assert.Equal(t, []string{rule}, slices.Collect(maps.Keys(violations)))
 	}
+}
+
+func TestOnlyWhatWasClaimedOnALonePrimaryIsCountedApart(t *testing.T) {
+	h := soundHistory()
+	h.lose(time.Unix(0, 5), time.Unix(0, 15))
+	h.held("lock", "a", 35, 1)
+	h.jobs["0"].started = 10
+	h.effect("0")
+	violations, counts := h.check()
+	assert.Empty(t, violations)
+	assert.Equal(t, 1, counts["apart: handlers that ran again after every copy of their record was lost"])
+	assert.Equal(t, 1, counts["apart: holdings that overlapped after every copy of their lock was lost"])
+
+	h.effect("2")
+	violations, _ = h.check()
+	assert.Equal(t, map[string][]string{"a handler started twice": {"2"}}, violations)
 }

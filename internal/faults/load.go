@@ -15,12 +15,16 @@ import (
 )
 
 const (
-	clients  = 32
+	clients  = 16
 	lockKeys = 8
 	// longWork outlasts a lease, so that it must be renewed.
-	longWork = lease + 500*time.Millisecond
-	// maxTries lets a client move on during an outage. askAgain comes back to its key.
-	maxTries = 10
+	longWork = lease + time.Second
+	// maxTries lets a client move on during an outage. It comes back to its key after a lease.
+	maxTries   = 10
+	retryPause = 50 * time.Millisecond
+	// crowd is twice as many clients as a store can serve when replies take crowdDelay.
+	crowd      = 2500
+	crowdDelay = 500 * time.Millisecond
 )
 
 // load is clients that double-click and retry.
@@ -30,12 +34,13 @@ type load struct {
 	client  *http.Client
 
 	requests, served atomic.Int64
+	crowdKeys        atomic.Int64
 	stopping         atomic.Bool
 	running          sync.WaitGroup
 }
 
 func startLoad(r *rig, h *history, seed uint64) *load {
-	l := &load{rig: r, history: h, client: newHTTPClient(longWork + time.Second)}
+	l := &load{rig: r, history: h, client: &http.Client{Timeout: 4 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}}
 	for i := range lockKeys {
 		h.begin("/locked", fmt.Sprint("lock-", i))
 	}
@@ -44,7 +49,7 @@ func startLoad(r *rig, h *history, seed uint64) *load {
 			random := rand.New(rand.NewPCG(seed, uint64(1+client)))
 			for n := 0; !l.stopping.Load(); n++ {
 				l.visit(random, fmt.Sprint(client, "-", n))
-				time.Sleep(10 * time.Millisecond) // leaves Redis's failure detectors some of the machine
+				time.Sleep(50 * time.Millisecond) // leaves Redis's failure detectors some of the machine
 			}
 		})
 	}
@@ -54,7 +59,7 @@ func startLoad(r *rig, h *history, seed uint64) *load {
 func (l *load) visit(random *rand.Rand, key string) {
 	route := []string{"/once", "/recovered", "/locked"}[random.IntN(3)]
 	take := time.Duration(random.IntN(20)) * time.Millisecond
-	if random.IntN(300) == 0 {
+	if random.IntN(600) == 0 {
 		take = longWork
 	}
 	header := []string{"X-Take", take.String(), "X-Fail", map[int]string{0: "panic", 1: "502", 2: "early"}[random.IntN(150)]}
@@ -67,24 +72,56 @@ func (l *load) visit(random *rand.Rand, key string) {
 	for range 1 + random.IntN(2) {
 		copies.Go(func() {
 			if status := l.send(route, key, header...); undecided(route, status) {
-				l.persist(route, key, maxTries)
+				l.retry(route, key)
 			}
 		})
 	}
 	copies.Wait()
 }
 
-func (l *load) persist(route, key string, tries int) {
-	for range tries {
-		time.Sleep(25 * time.Millisecond)
-		if !undecided(route, l.send(route, key)) {
-			return
-		}
+func (l *load) retry(route, key string) {
+	if !l.persist(route, key, maxTries) {
+		l.running.Go(func() {
+			time.Sleep(lease)
+			l.send(route, key)
+		})
 	}
 }
 
+func (l *load) persist(route, key string, tries int) (decided bool) {
+	for ; tries > 0 && !decided; tries-- {
+		time.Sleep(retryPause)
+		decided = !undecided(route, l.send(route, key))
+	}
+	return decided
+}
+
+// swamp sends a crowd at one server for d. Its clients wait as a refusal asks.
+func (l *load) swamp(s *server, d time.Duration) {
+	var running sync.WaitGroup
+	client := &http.Client{Timeout: l.client.Timeout, Transport: &http.Transport{MaxIdleConnsPerHost: crowd}}
+	defer client.CloseIdleConnections()
+	for range crowd {
+		running.Go(func() {
+			time.Sleep(rand.N(time.Second))
+			for end := time.Now().Add(d); time.Now().Before(end); {
+				key := fmt.Sprint("crowd-", l.crowdKeys.Add(1))
+				l.history.begin("/once", key)
+				if !succeeded(l.sendTo(client, s, "/once", key)) {
+					time.Sleep(time.Second)
+				}
+			}
+		})
+	}
+	running.Wait()
+}
+
 func (l *load) send(route, key string, header ...string) (status int) {
-	status, body := post(l.client, l.rig.anyServer()+route+"?key="+key, header...)
+	return l.sendTo(l.client, l.rig.anyServer(), route, key, header...)
+}
+
+func (l *load) sendTo(client *http.Client, s *server, route, key string, header ...string) (status int) {
+	status, body := post(client, *s.url.Load()+route+"?key="+key, header...)
 	l.requests.Add(1)
 	if succeeded(status) {
 		l.served.Add(1)
@@ -95,7 +132,7 @@ func (l *load) send(route, key string, header ...string) (status int) {
 
 // awaitService lets traffic flow again between two faults.
 func (l *load) awaitService() {
-	want := l.served.Load() + 300
+	want := l.served.Load() + 100
 	redistest.Await(l.rig.program, "requests succeed again", func() bool { return l.served.Load() >= want })
 }
 
@@ -115,7 +152,7 @@ func (l *load) askAgain() {
 		l.running.Go(func() {
 			for k := range keys {
 				if undecided(k[0], l.send(k[0], k[1])) {
-					l.persist(k[0], k[1], int(5*lease/(25*time.Millisecond)))
+					l.persist(k[0], k[1], int(3*lease/retryPause))
 				}
 			}
 		})
@@ -130,14 +167,12 @@ func (l *load) askAgain() {
 	l.running.Wait()
 }
 
-func newHTTPClient(timeout time.Duration) *http.Client {
-	return &http.Client{Timeout: timeout, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}
-}
-
 // post returns the status 0 if there was no answer.
 func post(client *http.Client, url string, header ...string) (status int, body string) {
 	request, err := http.NewRequest(http.MethodPost, url, nil)
-	must(err)
+	if err != nil {
+		panic(err) // the URL is ours
+	}
 	for i := 0; i < len(header); i += 2 {
 		request.Header.Set(header[i], header[i+1])
 	}

@@ -1,91 +1,130 @@
 // Faults breaks servers, connections and Redis under load, all on loopback, and
-// checks from the history that both promises held. docs/guarantees.md has the method.
+// checks from the history that the promises held. docs/guarantees.md has the method.
 package main
 
 import (
 	"flag"
 	"fmt"
+	"io"
+	"log"
 	"maps"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/redistest"
 )
 
-// Short times, so that a fault of a few seconds outlasts them.
+// The library's defaults, which the faults have to outlast.
 const (
-	lease        = 1500 * time.Millisecond
-	storeTimeout = time.Second
+	lease        = 10 * time.Second
+	storeTimeout = 3 * time.Second
 )
 
+// plan is the run of one deployment.
 type plan struct {
 	seed             uint64
 	requests, faults int
-	plain            bool
+	kinds            *regexp.Regexp
+	server           []string // its command
+	verbose          bool
 }
 
 func main() {
-	if settings := os.Getenv(serverVariable); settings != "" {
-		serve(settings)
-		return
-	}
 	var p plan
 	flag.Uint64Var(&p.seed, "seed", 1, "decides the faults and the requests, though not their timing")
 	flag.IntVar(&p.requests, "requests", 100_000, "the least number of requests")
-	flag.IntVar(&p.faults, "faults", 210, "the number of faults")
-	flag.BoolVar(&p.plain, "plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
-	only := flag.String("only", "", "run only this `deployment`: single, sentinel or cluster")
-	limit := flag.Duration("limit", 45*time.Minute, "give up after this long")
+	flag.IntVar(&p.faults, "faults", 300, "the number of faults")
+	flag.BoolVar(&p.verbose, "v", false, "print each fault, and the stores' logs")
+	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side")
+	kinds := flag.String("kinds", "", "inject only the faults whose name matches this `pattern`")
+	plain := flag.Bool("plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
+	revision := flag.String("catch", "", "test the library of this git `revision` instead, and fail unless it is caught")
+	limit := flag.Duration("limit", time.Hour, "give up after this long")
 	flag.Parse()
 
 	program := redistest.NewProgram()
 	time.AfterFunc(*limit, func() { program.Fatalf("gave up after %v", *limit) })
-	names := []string{"single", "sentinel", "cluster"}
-	if *only != "" {
-		if !slices.Contains(names, *only) {
-			program.Fatalf("there is no deployment %q", *only)
-		}
-		names = []string{*only}
-	}
-	p.requests, p.faults = (p.requests+len(names)-1)/len(names), (p.faults+len(names)-1)/len(names)
-
-	violations := 0
+	names := strings.Split(*only, ",")
 	for _, name := range names {
-		violations += p.run(program, name)
-		program.Close()
+		if deployments[name] == nil {
+			program.Fatalf("there is no deployment %q", name)
+		}
 	}
-	if fmt.Printf("violations in all: %d\n", violations); (violations > 0) != p.plain {
+	var err error
+	p.kinds, err = regexp.Compile(*kinds)
+	program.Check(err)
+	p.requests, p.faults = (p.requests+len(names)-1)/len(names), (p.faults+len(names)-1)/len(names)
+	p.server = []string{buildApp(program, *revision), fmt.Sprint("-plain=", *plain), fmt.Sprint("-log=", p.verbose)}
+
+	var (
+		running    sync.WaitGroup
+		violations atomic.Int64
+	)
+	for _, name := range names {
+		running.Go(func() {
+			var report strings.Builder
+			violations.Add(int64(p.run(program, name, &report)))
+			fmt.Print(report.String())
+		})
+	}
+	running.Wait()
+	program.Close()
+	fmt.Printf("violations in all: %d\n", violations.Load())
+	if mustCatch := *plain || *revision != ""; (violations.Load() > 0) != mustCatch {
 		os.Exit(1)
 	}
 }
 
-func (p plan) run(program *redistest.Program, name string) (violations int) {
-	began, random := time.Now(), rand.New(rand.NewPCG(p.seed, 0))
-	h := newHistory()
-	r := newRig(program, deployments[name](program), h, p.plain)
-	load := startLoad(r, h, p.seed)
+func (p plan) run(program *redistest.Program, name string, out io.Writer) (violations int) {
+	began := time.Now()
+	r := &rig{program: program, network: redistest.NewNetwork(program), history: newHistory()}
+	d := deployments[name](r)
+	r.startServers(p.server, d.url)
+	r.load = startLoad(r, r.history, p.seed)
 
-	// Each kind comes once before any comes twice, so that a short run has them all.
-	kinds, injected := slices.Concat(r.redis.faults, r.faults()), map[string]int{}
+	injected, slowest := p.inject(r, name, d)
+	r.load.stop(p.requests)
+	underFaults := r.load.requests.Load()
+	r.load.askAgain()
+
+	fmt.Fprintf(out, "== %s, seed %d, %v\n", name, p.seed, time.Since(began).Round(time.Second))
+	fmt.Fprintf(out, "requests: %d under faults, %d afterwards\nfaults: %d\n", underFaults, r.load.requests.Load()-underFaults, p.faults)
+	for _, name := range slices.Sorted(maps.Keys(injected)) {
+		fmt.Fprintf(out, "  %3d %s\n", injected[name], name)
+	}
+	fmt.Fprintf(out, "longest wait for 100 successes after a fault: %v\n", slowest.Round(100*time.Millisecond))
+	return r.history.report(out)
+}
+
+// inject has each kind of fault come once before any comes twice.
+func (p plan) inject(r *rig, name string, d deployment) (injected map[string]int, slowest time.Duration) {
+	both := pair(d.faults, r.serverFaults())
+	kinds := slices.Concat(d.faults, d.losses, r.serverFaults(), []fault{d.flushScripts(), r.overload(), both, both})
+	kinds = slices.DeleteFunc(kinds, func(f fault) bool { return !p.kinds.MatchString(f.name) })
+	if len(kinds) == 0 {
+		r.program.Fatalf("%s has no fault that matches %q", name, p.kinds)
+	}
+	random, injected := rand.New(rand.NewPCG(p.seed, 0)), map[string]int{}
+	r.load.awaitService()
 	for i := range p.faults {
 		if i%len(kinds) == 0 {
 			random.Shuffle(len(kinds), func(a, b int) { kinds[a], kinds[b] = kinds[b], kinds[a] })
 		}
 		fault := kinds[i%len(kinds)]
-		load.awaitService()
+		if p.verbose {
+			log.Printf("%s: %s", name, fault.name)
+		}
 		injected[fault.name]++
 		fault.inject(random)
+		mended := time.Now()
+		r.load.awaitService()
+		slowest = max(slowest, time.Since(mended))
 	}
-	load.stop(p.requests)
-	underFaults := load.requests.Load()
-	load.askAgain()
-
-	fmt.Printf("== %s, seed %d, %v\n", name, p.seed, time.Since(began).Round(time.Second))
-	fmt.Printf("requests: %d under faults, %d afterwards\nfaults: %d\n", underFaults, load.requests.Load()-underFaults, p.faults)
-	for _, name := range slices.Sorted(maps.Keys(injected)) {
-		fmt.Printf("  %3d %s\n", injected[name], name)
-	}
-	return h.report(os.Stdout)
+	return injected, slowest
 }

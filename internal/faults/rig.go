@@ -1,17 +1,13 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
-	"fmt"
 	"math/rand/v2"
 	"net/http/httptest"
-	"strings"
+	"net/netip"
+	"os/exec"
+	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
 
 	"github.com/ginonce/ginonce/internal/redistest"
 )
@@ -22,99 +18,98 @@ type fault struct {
 	inject func(*rand.Rand)
 }
 
-// rig is the server processes, and the proxies through which each reaches Redis.
+// rig is one deployment of Redis, the server processes, and the network between them all.
 type rig struct {
 	program *redistest.Program
-	redis   deployment
+	network *redistest.Network
+	history *history
+	load    *load
 	servers [3]server
 }
 
 type server struct {
-	settings string
-	proxies  []*toxiproxy.Proxy
-	process  *redistest.Child
-	url      atomic.Pointer[string]
+	host    netip.Addr
+	command []string
+	process *redistest.Child
+	url     atomic.Pointer[string]
 }
 
-func newRig(program *redistest.Program, d deployment, h *history, plain bool) *rig {
-	ledger := httptest.NewServer(h)
-	program.Cleanup(ledger.Close)
-	r, toxi := &rig{program: program, redis: d}, toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
+// startServers has the first server open Redis's URL, and the others wrap a client.
+func (r *rig) startServers(command []string, redisURL string) {
+	ledger := httptest.NewServer(r.history)
+	r.program.Cleanup(ledger.Close)
 	for i := range r.servers {
-		s, settings := &r.servers[i], d.settings
-		settings.Ledger, settings.Plain, settings.Proxies = ledger.URL, plain, map[string]string{}
-		for _, redis := range d.servers {
-			proxy := toxiproxy.NewProxy(toxi, redis.Addr, fmt.Sprint("127.0.0.1:", redistest.FreePort()), redis.Addr)
-			program.Check(proxy.Start())
-			program.Cleanup(proxy.Stop)
-			s.proxies, settings.Proxies[redis.Addr] = append(s.proxies, proxy), proxy.Listen
+		s := &r.servers[i]
+		s.host, s.command = redistest.Local, append(command[:len(command):len(command)], "-ledger", ledger.URL, "-redis", redisURL)
+		if i > 0 {
+			s.host = r.network.NewHost()
+			s.command = append(s.command, "-host", s.host.String())
 		}
-		encoded, err := json.Marshal(settings)
-		program.Check(err)
-		s.settings = string(encoded)
 		r.start(s)
 	}
-	return r
 }
 
 func (r *rig) start(s *server) {
-	s.process = redistest.StartChild(r.program, serverVariable+"="+s.settings)
+	s.process = redistest.StartCommand(r.program, exec.Command(s.command[0], s.command[1:]...))
 	s.url.Store(new("http://" + s.process.Hear()))
 }
 
-func (r *rig) anyServer() string { return *r.servers[rand.IntN(len(r.servers))].url.Load() }
+func (r *rig) anyServer() *server { return &r.servers[rand.IntN(len(r.servers))] }
 
-// faults are those that any deployment of Redis meets.
-func (r *rig) faults() []fault {
-	onServer := func(name string, inject func(*rand.Rand, *server)) fault {
-		return fault{name, func(random *rand.Rand) { inject(random, &r.servers[random.IntN(len(r.servers))]) }}
+func (r *rig) pick(random *rand.Rand) *server { return &r.servers[random.IntN(len(r.servers))] }
+
+// serverFaults are those that any deployment of Redis meets.
+func (r *rig) serverFaults() []fault {
+	disturb := func(name string, trouble redistest.Trouble, least time.Duration) fault {
+		return fault{name, func(random *rand.Rand) {
+			defer r.network.Disturb(trouble, redistest.From(r.pick(random).host))()
+			linger(random, least, 2*storeTimeout)
+		}}
 	}
 	return []fault{
-		onServer("kill a server", func(_ *rand.Rand, s *server) {
+		{"kill a server", func(random *rand.Rand) {
+			s := r.pick(random)
 			s.process.End()
 			r.start(s)
-		}),
-		onServer("pause a server past its lease", func(random *rand.Rand, s *server) {
-			redistest.Pause(r.program, s.process.Process)
-			linger(random, lease, 4*lease)
-			redistest.Resume(r.program, s.process.Process)
-		}),
-		onServer("drop a server's connections", func(random *rand.Rand, s *server) {
-			r.cut(s, func() { linger(random, 0, 2*lease) })
-		}),
-		onServer("drop a server's replies", func(random *rand.Rand, s *server) {
-			r.poison(s, `{"type":"timeout","stream":"downstream","attributes":{"timeout":0}}`, func() { linger(random, 0, 2*lease) })
-		}),
-		onServer("delay a server's commands past its timeout", func(random *rand.Rand, s *server) {
-			r.poison(s, `{"type":"latency","stream":"upstream","attributes":{"latency":1300,"jitter":600}}`, func() { linger(random, storeTimeout, 2*lease) })
-		}),
-		{"flush the scripts", func(*rand.Rand) {
-			for _, redis := range r.redis.servers {
-				redis.Do("script", "flush")
-			}
 		}},
+		{"pause a server past its lease", func(random *rand.Rand) {
+			s := r.pick(random)
+			redistest.Pause(r.program, s.process.Process)
+			linger(random, lease, lease+storeTimeout)
+			redistest.Resume(r.program, s.process.Process)
+		}},
+		disturb("drop a server's connections", redistest.Trouble{Reset: true}, 0),
+		disturb("drop a server's replies", redistest.Trouble{DropReplies: true}, 0),
+		disturb("delay a server's commands past its timeout", redistest.Trouble{RequestDelay: storeTimeout + time.Second}, storeTimeout),
 	}
 }
 
-func (r *rig) cut(s *server, meanwhile func()) {
-	for _, proxy := range s.proxies {
-		proxy.Stop()
-	}
-	meanwhile()
-	for _, proxy := range s.proxies {
-		r.program.Check(proxy.Start())
-	}
+// overloading lets one deployment at a time load the machine.
+var overloading sync.Mutex
+
+func (r *rig) overload() fault {
+	return fault{"overload a server whose replies are slow", func(random *rand.Rand) {
+		overloading.Lock()
+		defer overloading.Unlock()
+		s := r.pick(random)
+		defer r.network.Disturb(redistest.Trouble{ReplyDelay: crowdDelay}, redistest.From(s.host))()
+		r.load.swamp(s, storeTimeout)
+	}}
 }
 
-func (r *rig) poison(s *server, toxic string, meanwhile func()) {
-	for _, proxy := range s.proxies {
-		_, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
-		r.program.Check(err)
-	}
-	meanwhile()
-	for _, proxy := range s.proxies {
-		proxy.Toxics.ResetToxics(context.Background())
-	}
+// pair has a fault of a server begin during one of Redis.
+func pair(ofRedis, ofServer []fault) fault {
+	return fault{"a pair: one fault of Redis, and one of a server", func(random *rand.Rand) {
+		first, second := ofRedis[random.IntN(len(ofRedis))], ofServer[random.IntN(len(ofServer))]
+		own := rand.New(rand.NewPCG(random.Uint64(), 0))
+		var both sync.WaitGroup
+		both.Go(func() {
+			linger(own, 0, storeTimeout)
+			second.inject(own)
+		})
+		first.inject(random)
+		both.Wait()
+	}}
 }
 
 // linger is how long a fault lasts.

@@ -209,8 +209,10 @@ func (s *Server) Kill() {
 	}
 }
 
-// Restart kills the process if it lives, and runs it again on its port and files, with flags for this run only.
-func (s *Server) Restart(flags ...string) {
+// Restart kills the process if it lives, and runs it again on its port and files.
+func (s *Server) Restart() { s.restartWith() }
+
+func (s *Server) restartWith(flags ...string) {
 	s.t.Helper()
 	s.Kill()
 	if err := s.launch(flags...); err != nil {

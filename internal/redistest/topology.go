@@ -43,7 +43,7 @@ func AwaitSync(t T, primary, replica *Server) {
 // Reload restarts a replica, and returns while it loads a new copy of its primary's data, which takes about d.
 func Reload(t T, primary, replica *Server, d time.Duration) {
 	t.Helper()
-	replica.Restart("--masterauth", "wrong", "--loading-process-events-interval-bytes", "1024") // it waits, and answers while it loads
+	replica.restartWith("--masterauth", "wrong", "--loading-process-events-interval-bytes", "1024") // it waits, and answers while it loads
 	keys, _ := primary.Do("dbsize").(int64)
 	replica.Do("config", "set", "key-load-delay", max(d.Microseconds()/max(keys, 1), 1))
 	replica.Do("config", "set", "masterauth", "")

@@ -1,14 +1,13 @@
+// App is the server that the fault test breaks. It prints its address, and serves until its standard input ends.
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"log"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -17,25 +16,13 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
-	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/redis"
 )
-
-const serverVariable = "FAULTS_SERVER"
-
-// serverSettings is what a server process is told.
-type serverSettings struct {
-	Ledger     string
-	Addrs      []string
-	MasterName string
-	Replicas   int
-	Proxies    map[string]string // by the address of the Redis behind each
-	Plain      bool
-}
 
 // guards is the code under test.
 type guards struct {
@@ -45,22 +32,18 @@ type guards struct {
 	holding func(*gin.Context) (int64, context.Context, error)
 }
 
-// serve prints its address, and serves until its standard input ends.
-func serve(encoded string) {
-	var s serverSettings
-	must(json.Unmarshal([]byte(encoded), &s))
-	client := goredis.NewUniversalClient(&goredis.UniversalOptions{
-		Addrs: s.Addrs, MasterName: s.MasterName,
-		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, cmp.Or(s.Proxies[addr], addr))
-		},
-	})
+func main() {
+	ledger := flag.String("ledger", "", "the ledger's `URL`")
+	plain := flag.Bool("plain", false, "use a plain SET NX guard")
+	flag.Parse()
+	logging.Disable()
 	gin.SetMode(gin.ReleaseMode)
-	app := &application{ledger: s.Ledger, client: newHTTPClient(0)}
-	if s.Plain {
+	app := &application{ledger: *ledger, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}}
+	if *plain {
+		client, _ := newClient()
 		app.guards = plainGuards(client)
 	} else {
-		app.guards = app.ginonceGuards(client, s)
+		app.guards = app.ginonceGuards(connect())
 	}
 
 	router := gin.New()
@@ -81,25 +64,12 @@ func must(err error) {
 	}
 }
 
-func (a *application) ginonceGuards(client goredis.UniversalClient, s serverSettings) guards {
-	opts := []redis.Option{redis.WithReplicas(s.Replicas), redis.WithTimeout(storeTimeout), redis.WithLogger(slog.New(slog.DiscardHandler))}
-	connect := func() (*redis.Store, error) { return redis.Wrap(context.Background(), client, opts...) }
-	if s.MasterName == "" && len(s.Addrs) == 1 { // a lone caller's path is only for clients of the store's own
-		connect = func() (*redis.Store, error) {
-			return redis.Open(context.Background(), "redis://"+s.Proxies[s.Addrs[0]], opts...)
-		}
-	}
-	store, err := connect()
-	for tries := 0; err != nil && tries < 20; tries++ {
-		time.Sleep(250 * time.Millisecond)
-		store, err = connect()
-	}
-	must(err)
+func (a *application) ginonceGuards(store *redis.Store) guards {
 	caller, key := by.Const("tester"), by.Query("key")
 	return guards{
-		once:        idempotency.New(store, caller, idempotency.WithKey(key), idempotency.WithLease(lease)),
-		recovered:   idempotency.New(store, caller, idempotency.WithKey(key), idempotency.WithLease(lease), idempotency.WithRecover(a.lookUp)),
-		locked:      dedup.New(store, key, dedup.WithLease(lease), dedup.WithWait(100*time.Millisecond)),
+		once:        idempotency.New(store, caller, idempotency.WithKey(key)),
+		recovered:   idempotency.New(store, caller, idempotency.WithKey(key), idempotency.WithRecover(a.lookUp)),
+		locked:      dedup.New(store, key, dedup.WithWait(100*time.Millisecond)),
 		providerKey: idempotency.ProviderKey,
 		holding: func(c *gin.Context) (int64, context.Context, error) {
 			fence, err := dedup.Lease(c).Fence(c.Request.Context())
@@ -117,11 +87,16 @@ type application struct {
 
 func (a *application) tell(c *gin.Context, what string, facts url.Values) string {
 	facts.Set("key", c.Query("key"))
-	status, body := post(a.client, a.ledger+what+"?"+facts.Encode())
-	if status != http.StatusOK {
-		panic("the ledger is out of reach")
+	response, err := a.client.Post(a.ledger+what+"?"+facts.Encode(), "", nil)
+	if err != nil {
+		panic(err)
 	}
-	return body
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		panic(err)
+	}
+	return string(body)
 }
 
 // work takes as long as the client says, and fails when it says.

@@ -15,7 +15,7 @@ const compareAndDelete = `if redis.call('get', KEYS[1]) == ARGV[1] then return r
 // plainGuards are what people write by hand, to show that the checker can fail. Their
 // lock lasts twice as long as any handler, so only a fault can defeat them.
 func plainGuards(client goredis.UniversalClient) guards {
-	const ttl, failed = 2 * longWork, "failed"
+	const ttl, failed = 22 * time.Second, "failed"
 	ctx := context.Background()
 	claim := func(c *gin.Context, token string) (key string, ok bool) {
 		key = c.Request.URL.RequestURI()

@@ -26,7 +26,7 @@ import (
 )
 
 // Those that no test runs are here to be compiled.
-var _ = []any{inventory, reserve, queueConsumer, hostedRedis, observe, afterMoving}
+var _ = []any{inventory, reserve, queueConsumer, hostedRedis, behindSentinels, observe, afterMoving}
 
 func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, reserve, pay, transfer, receive gin.HandlerFunc) {
 	user, order := by.Value("user_id"), by.JSON("order_id")
@@ -152,7 +152,12 @@ func cronJob(ctx context.Context, store *redis.Store, due time.Time, sendReport 
 
 func hostedRedis(ctx context.Context, options *goredis.Options) (*redis.Store, error) {
 	client := goredis.NewClient(options) // with its own TLSConfig or CredentialsProvider
-	return redis.Wrap(ctx, client, redis.WithPrefix("shop:"), redis.WithReplicas(1))
+	return redis.Wrap(ctx, client, redis.WithPrefix("shop:"))
+}
+
+func behindSentinels(ctx context.Context, options *goredis.FailoverOptions) (*redis.Store, error) {
+	client := goredis.NewFailoverClient(options)
+	return redis.Wrap(ctx, client, redis.WithSentinels(options))
 }
 
 func observe(ctx context.Context, url string) (*redis.Store, error) {

@@ -3,6 +3,7 @@ package redis_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -277,10 +278,7 @@ func TestALoadingReplicaCausesNoOutage(t *testing.T) {
 	})
 	require.NoError(t, held.Release())
 
-	redistest.Await(t, "the replica counts", func() bool {
-		waits := primary.Calls("wait")
-		return cycle(t.Context(), early.Store, "a") == nil && cycle(t.Context(), early.Store, "b") == nil && primary.Calls("wait") == waits+2
-	})
+	awaitCounted(t, early, primary)
 	replica.Pause()
 	assert.ErrorContains(t, cycle(t.Context(), early.Store, "k"), "0 of 1 replicas")
 }
@@ -292,10 +290,76 @@ func TestAReplicaThatConfirmsTooLateIsLeftOut(t *testing.T) {
 	replica := network.StartReplica(primary, primary.Addr)
 	store := testkit.Open(t, primary.URL())
 	mustRun(t, store, "before")
-	network.Disturb(redistest.Trouble{ReplyDelay: 2500 * time.Millisecond}, redistest.From(replica.Host))
+	speedUp := network.Disturb(redistest.Trouble{ReplyDelay: 2500 * time.Millisecond}, redistest.From(replica.Host))
 	redistest.Await(t, "the replica is given up", func() bool {
 		_ = cycle(t.Context(), store.Store, "k")
 		return store.Logged("a replica is gone") > 0
 	})
 	runSoon(t, store, "after")
+	speedUp()
+	awaitCounted(t, store, primary)
+}
+
+// awaitCounted writes until the store waits for a replica each time.
+func awaitCounted(t *testing.T, store *testkit.Store, primary *redistest.Server) {
+	t.Helper()
+	redistest.Await(t, "the replica counts", func() bool {
+		waits := primary.Calls("wait")
+		for range 3 {
+			if cycle(t.Context(), store.Store, rand.Text()) != nil {
+				return false
+			}
+		}
+		return primary.Calls("wait") == waits+3
+	})
+}
+
+func TestAFarReplicaCountsUnderSteadyWrites(t *testing.T) {
+	t.Parallel()
+	network := redistest.NewNetwork(t)
+	primary := network.Start()
+	store := testkit.Open(t, primary.URL())
+	network.Disturb(redistest.Trouble{ReplyDelay: 400 * time.Millisecond}, func(r redistest.Route) bool { return r.Client != redistest.Local })
+	network.StartReplica(primary, primary.Addr)
+	awaitCounted(t, store, primary)
+}
+
+func TestAClusterPrimaryThatIsFirstUsedDuringAPartitionRefuses(t *testing.T) {
+	t.Parallel()
+	network := redistest.NewNetwork(t)
+	cluster := network.StartCluster(true)
+	store, former := testkit.Open(t, cluster.URL()), cluster.OwnerOf(cluster.SlotOf("a"))
+	promoted := cluster.Servers[3+slices.Index(cluster.Servers, former)]
+	promoted.Do("cluster", "failover")
+	redistest.Await(t, "the roles are swapped", func() bool { return former.Info("replication", "master_link_status") == "up" })
+	for _, s := range cluster.Servers {
+		s.Do("config", "set", "cluster-node-timeout", 60_000)
+		redistest.Await(t, "all know of it", func() bool { return strings.Contains(fmt.Sprint(s.Do("cluster", "nodes")), "slave "+promoted.ID()) })
+	}
+
+	network.Disturb(redistest.Trouble{Reset: true}, cutOff(promoted.Host))
+	redistest.Await(t, "the replica has gone", func() bool { return promoted.Info("replication", "connected_slaves") == "0" })
+	refuseUntil(t, store, "{a}", "primaries vouch")
+}
+
+func TestAFixedCountOutlastsAPassingReplica(t *testing.T) {
+	t.Parallel()
+	d := redistest.StartSentinel(t)
+	passing := redistest.StartReplica(t, d.Servers[0], d.Servers[0].Addr)
+	store := testkit.Wrap(t, goredis.NewFailoverClient(d.Options()), redis.WithReplicas(1))
+	mustRun(t, store, "before")
+	passing.Kill()
+	runSoon(t, store, "after")
+}
+
+func TestRenewalsDoNotWaitForASmallPool(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	client := goredis.NewClient(&goredis.Options{Addr: server.Addr, PoolSize: 1})
+	held, err := lock.TryAcquire(t.Context(), testkit.Wrap(t, client).Store, "k", lock.WithLease(2*time.Second))
+	require.NoError(t, err)
+	blocked := testkit.Go(func() error { return client.BLPop(t.Context(), 0, "list").Err() })
+	redistest.Await(t, "the lease is renewed past its length", func() bool { return server.Calls("pexpire") > 5 })
+	server.Do("lpush", "list", "x")
+	assert.NoError(t, errors.Join(testkit.Receive(t, blocked), held.Release()))
 }

@@ -183,6 +183,19 @@ func TestAForgottenHolderLearnsOfItBeforeTheNextBegins(t *testing.T) {
 	})
 }
 
+func TestAnEmptyServerInThePrimarysPlaceCountsAsARestart(t *testing.T) {
+	t.Parallel()
+	network := redistest.NewNetwork(t)
+	old, empty := network.Start(redistest.Stock), network.Start(redistest.Stock)
+	redistest.Await(t, "it is no longer new", func() bool { return empty.Info("server", "uptime_in_seconds") >= "4" })
+	address := network.AddressOf(old)
+	store := testkit.Open(t, address.URL())
+	require.NoError(t, cycle(t.Context(), store.Store, "k"))
+	address.MoveTo(empty)
+	old.Kill()
+	assert.ErrorContains(t, cycle(t.Context(), store.Store, "k"), "grants no lock for 10s")
+}
+
 func TestOpenRefusesWhatCouldNeverWork(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t, `rename-command WAIT ""`)

@@ -93,9 +93,6 @@ type peerView struct {
 }
 
 func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
-	if c.members == nil && c.node.store.hasOwnSlotMap() {
-		return hiddenSentinels{}.confirm(ctx, since)
-	}
 	if c.members == nil {
 		return nil
 	}

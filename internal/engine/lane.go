@@ -31,7 +31,9 @@ type lanes struct {
 	bulky    *lane
 }
 
-// newLanes has fewer senders than go-redis's default pool has connections, so that renewals always find one.
+// allSenders is how many connections a node's lanes use at most.
+const allSenders = 15
+
 func newLanes(n *node) lanes {
 	return lanes{
 		ordinary: newLane(n, 5, maxBatchCalls),

@@ -20,13 +20,6 @@ func (address) locate(context.Context) error                 { return nil }
 func (address) replicas(context.Context, *link) (int, error) { return 0, nil }
 func (address) confirm(context.Context, time.Time) error     { return nil }
 
-// hiddenSentinels is the namer of a wrapped failover client, whose dial asks only one Sentinel.
-type hiddenSentinels struct{ address }
-
-func (hiddenSentinels) confirm(context.Context, time.Time) error {
-	return errors.New("the wrapped client hides its Sentinels; give them to redis.WithSentinels")
-}
-
 // askAll asks all at once. It returns the answers that came before ctx ended, or soon
 // after there were enough, and one of the failures.
 func askAll[Who, Answer any](ctx context.Context, all []Who,

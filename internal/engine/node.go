@@ -22,11 +22,12 @@ type node struct {
 	end        context.CancelFunc
 
 	lanes
-	links    linkPool
-	primary  primary
-	watcher  watcher
-	listener listener
-	scripts  sync.Map // the *Script values that the server should have cached
+	links        *linkPool
+	renewalLinks *linkPool // links itself, unless renewals could wait there behind other calls
+	primary      primary
+	watcher      watcher
+	listener     listener
+	scripts      sync.Map // the *Script values that the server should have cached
 
 	used     atomic.Bool
 	failing  atomic.Bool
@@ -38,9 +39,13 @@ func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
 	n := &node{store: s, client: client, ownsClient: ownsClient}
 	n.life, n.end = context.WithCancel(s.life)
 	n.lanes = newLanes(n)
-	n.links.life, n.links.options = n.life, optionsLike(client)
+	n.links = &linkPool{life: n.life, options: optionsLike(client)}
 	if !s.ownsClient && !ownsClient {
 		n.links.lender = client
+	}
+	n.renewalLinks = n.links
+	if n.links.lender != nil && client.Options().PoolSize < allSenders {
+		n.renewalLinks = &linkPool{life: n.life, options: n.links.options}
 	}
 	n.primary.config = &s.config
 	n.watcher.node, n.watcher.namer, n.watcher.wake = n, s.namerOf(n), make(chan struct{}, 1)
@@ -55,8 +60,6 @@ func (s *Store) namerOf(n *node) namer {
 		return s.sentinels
 	case s.Sharded():
 		return &clusterPeers{node: n}
-	case isFailover(n.client):
-		return hiddenSentinels{}
 	}
 	return address{}
 }
@@ -182,6 +185,7 @@ func (n *node) drop() {
 	n.store.mu.Unlock()
 	n.end()
 	n.links.clear()
+	n.renewalLinks.clear()
 	if n.ownsClient {
 		_ = n.client.Close()
 	}

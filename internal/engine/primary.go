@@ -33,7 +33,8 @@ type primary struct {
 	history  string    // server's
 	lookedAt time.Time // zero before the first look
 	lookErr  error     // of the last look
-	since    time.Time // when this server was first seen as the primary
+	since    time.Time // when this process was first seen as the primary
+	replaced bool      // it has taken another's place
 
 	replicas replicaCount
 	naming   naming
@@ -120,7 +121,7 @@ func (r rules) waits() bool { return r.replicas > 0 || r.hoped > 0 }
 
 // change is what a look found that a person should hear of.
 type change struct {
-	forgot       bool // the server restarted without an append-only file
+	forgot       bool // the server restarted without an append-only file, or an empty one took its place
 	diedAlone    bool // another took the place of a primary that no replica confirmed
 	lostReplicas int
 	replicas     int // that confirm now
@@ -138,24 +139,29 @@ func (p *primary) noteLook(s sighting) (c change) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, sameProcess := Now(), s.server.get("run_id") == p.server.get("run_id")
+	noFile := s.server.get("aof_enabled") == "0"
 	switch {
 	case p.lookedAt.IsZero():
+		p.since = now
 	case !sameProcess && p.restartedAs(s.server, now):
-		c.forgot = s.server.get("aof_enabled") == "0"
-		p.naming = naming{}
+		p.naming, p.since, c.forgot = naming{}, now, noFile
+		if c.forgot {
+			p.noLocksUntil = now.Add(restartPause - max(s.server.uptime()-time.Second, 0))
+		}
 	case !sameProcess, p.history == replicaHistory:
-		c.diedAlone = p.history != replicaHistory && p.config.Replicas != 0 && p.replicas.required(p.config.Replicas) == 0
-		p.replicas, p.naming, p.since, p.noLocksUntil = replicaCount{}, naming{}, now, time.Time{}
-	}
-	if c.forgot {
-		p.noLocksUntil = now.Add(restartPause - max(s.server.uptime()-time.Second, 0))
+		c.diedAlone = p.history != replicaHistory && p.replicas.required(p.config.Replicas) == 0
+		c.forgot = c.diedAlone && noFile && p.isStrangerTo(s.server)
+		p.replicas, p.naming, p.since, p.replaced = replicaCount{}, naming{}, now, true
+		if c.forgot {
+			p.noLocksUntil = now.Add(restartPause)
+		}
 	}
 	p.noteSettings(s.server, sameProcess)
 	p.server, p.history, p.lookedAt, p.lookErr = s.server, s.server.history(), s.began, nil
 
 	if p.history != replicaHistory {
 		p.replicas.standby = s.standby
-		p.replicas.expect(max(s.replicas-s.standby, int(s.server.number("repl_backlog_active"))))
+		p.replicas.expect(s.replicas - s.standby)
 		c.lostReplicas, c.replicas = p.replicas.noteLook(s.server, now), p.replicas.confirming
 	}
 	return c
@@ -169,6 +175,12 @@ func (p *primary) restartedAs(server info, now time.Time) bool {
 	young := server.uptime() <= now.Sub(p.lookedAt)+time.Second
 	promoted := server.get("master_replid2") == p.server.get("master_replid") && server.get("tcp_port") != p.server.get("tcp_port")
 	return young && !promoted
+}
+
+// isStrangerTo reports whether server is known not to have copied the old one.
+func (p *primary) isStrangerTo(server info) bool {
+	old := p.server.get("master_replid")
+	return old != "" && server.get("master_replid") != old && server.get("master_replid2") != old
 }
 
 func (p *primary) noteSettings(server info, sameProcess bool) {
@@ -214,8 +226,8 @@ func (p *primary) condition(now time.Time) condition {
 	return condition{
 		server:      p.server,
 		wantsNaming: p.needsNaming() || counts && !p.replicas.shortSince.IsZero(),
-		cutBy:       p.replicas.cutBy(),
+		cutBy:       later(p.replicas.cutBy(), p.since), // what was cut before the first look cannot be dated
 		settled: p.lookErr == nil && p.history != replicaHistory && p.unnamed(now) == nil &&
-			(!counts || p.replicas.settled() && now.Sub(p.since) >= youth),
+			(!counts || p.replicas.settled() && (!p.replaced || now.Sub(p.since) >= youth)),
 	}
 }

@@ -9,8 +9,8 @@ const (
 	replicaGrace = 5 * time.Second
 	// silence is the lag that a healthy replica, which reports every second, never reaches.
 	silence = 2 * time.Second
-	// slowReplicaRest is how long a replica is left out that lives but confirms too late.
-	// Each return would cost another replicaGrace of refusals.
+	// slowReplicaRest is how long a replica that lives but confirms too late can return only by passing
+	// a trial. Any other return could cost another replicaGrace of refusals.
 	slowReplicaRest = time.Minute
 )
 
@@ -18,7 +18,7 @@ const (
 // numbers alone, as WAIT does, since replicas have no names that can be relied on.
 type replicaCount struct {
 	confirming int // those that have confirmed a write, and not stopped for replicaGrace
-	untried    int // those that have just come online; the next write finds out if they confirm
+	untried    int // those that are online and not counted; the next write finds out if they confirm
 	syncing    int // those that are copying the primary's data, and have confirmed nothing
 	most       int // how many that can be promoted the primary has ever been known to have
 	// standby is how many are alive and can never be promoted. It is known only with WithReplicas.
@@ -30,8 +30,12 @@ type replicaCount struct {
 	acks       int       // how many answered that WAIT
 	slowUntil  time.Time // until then a look adds no replica
 
-	online int   // at the last look
-	offset int64 // the primary's, at the last look
+	triedAt time.Time // when untried was last raised
+
+	online int // at the last look
+	// The primary's offset is noted about once a second. A replica is in step if it has reached the older one.
+	offset, olderOffset int64
+	offsetAt            time.Time
 }
 
 // required returns how many must confirm, given the least that the user asked for.
@@ -95,13 +99,17 @@ func (c *replicaCount) noteLook(server info, now time.Time) (lost int) {
 	}
 
 	uncounted := max(list.online-c.confirming, 0)
-	if list.online > c.online {
-		c.untried = uncounted
+	if list.online > c.online || list.alive > c.confirming && now.Sub(c.triedAt) >= replicaGrace {
+		c.untried, c.triedAt = uncounted, now
 	}
 	c.untried = min(c.untried, uncounted)
 	c.syncing = min(list.syncing, max(list.all-c.confirming, 0))
-	c.expect(max(list.all, c.confirming) - c.standby)
-	c.online, c.offset = list.online, server.number("master_repl_offset")
+	c.online = list.online
+	if now.Sub(c.offsetAt) >= time.Second {
+		c.olderOffset, c.offset, c.offsetAt = c.offset, server.number("master_repl_offset"), now
+	}
+	// A primary keeps a backlog from its first replica until an hour after its last.
+	c.expect(max(list.all-c.standby, c.confirming-c.standby, int(server.number("repl_backlog_active"))))
 	return lost
 }
 
@@ -119,7 +127,7 @@ type tally struct {
 	all     int
 	online  int // and not silent
 	alive   int // online, and has confirmed something, if there was anything
-	inStep  int // alive, and has all that the primary had at the last look
+	inStep  int // alive, and at most a second or two behind
 	syncing int
 	// latestSilence is the lag of a replica that has just fallen silent, if one has.
 	latestSilence time.Duration
@@ -144,7 +152,7 @@ func (c *replicaCount) tally(server info) (t tally) {
 		if r.offset > 0 || unwritten {
 			t.alive++
 		}
-		if r.offset > 0 && r.offset >= c.offset {
+		if r.offset > 0 && r.offset >= c.olderOffset {
 			t.inStep++
 		}
 	}

@@ -37,7 +37,11 @@ func (b *batch) try() (answers []answer, again bool) {
 		return answers, false
 	}
 
-	l, err := n.links.take(b.ctx)
+	links := n.links
+	if b.lane == n.renewals {
+		links = n.renewalLinks
+	}
+	l, err := links.take(b.ctx)
 	if err != nil {
 		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
 	}
@@ -50,9 +54,9 @@ func (b *batch) try() (answers []answer, again bool) {
 		err = errOtherServer
 	}
 	if aborted := b.link.Swap(nil) == nil; aborted || err != nil {
-		n.links.discard(l, err)
+		links.discard(l, err)
 	} else {
-		n.links.put(l)
+		links.put(l)
 	}
 	if errors.Is(err, errOtherServer) {
 		return b.failAll(err), n.watcher.refresh(b.ctx) == nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"slices"
@@ -20,8 +21,7 @@ import (
 // so behind a partition it stays with the old primary.
 type sentinels struct {
 	options *goredis.FailoverOptions
-	life    context.Context
-	timeout time.Duration
+	store   *Store
 	primary atomic.Pointer[string] // its address
 
 	links    map[string]*linkPool // by the Sentinel's address
@@ -38,10 +38,6 @@ type opinion struct {
 	deposing bool      // it has agreed with others that the primary is down, or has begun a failover
 	others   []string  // the other Sentinels' addresses
 	who      string    // tells one Sentinel under two addresses from two
-}
-
-func newSentinels(life context.Context, options *goredis.FailoverOptions, timeout time.Duration) *sentinels {
-	return &sentinels{options: options, life: life, timeout: min(timeout/2, 2*time.Second), links: map[string]*linkPool{}}
 }
 
 // primaryOptions returns the options of a client that dials the named primary, and is otherwise like failover.
@@ -67,10 +63,14 @@ func (s *sentinels) dialer(options *goredis.Options) func(context.Context, strin
 
 // locate follows the latest failover that any Sentinel knows of, as they do among themselves.
 func (s *sentinels) locate(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	ctx, cancel := context.WithTimeout(ctx, min(s.store.config.Timeout/2, 2*time.Second))
 	defer cancel()
-	answers, err := askAll(ctx, s.known(), s.ask, isMajority)
+	known := s.known()
+	answers, err := askAll(ctx, known, s.ask, isMajority)
 	s.opinions = distinct(answers)
+	if len(known) >= population(answers) && !isMajority(answers) && s.primary.Load() != nil {
+		s.store.Log(Rarely, slog.LevelWarn, "no majority of the Sentinels answers, so the primary cannot go on without a replica", "error", err)
+	}
 	if len(s.opinions) == 0 {
 		if s.primary.Load() == nil {
 			return fmt.Errorf("asking the Sentinels for %q: %w", s.options.MasterName, err)
@@ -175,9 +175,9 @@ func (s *sentinels) add(addr string) {
 		Username: s.options.SentinelUsername, Password: s.options.SentinelPassword, AuthEmptyPassword: s.options.SentinelAuthEmptyPassword,
 	}
 	options.Dialer = s.dialer(options)
-	links := &linkPool{life: s.life, options: options}
+	links := &linkPool{life: s.store.life, options: options}
 	s.links[addr] = links
-	context.AfterFunc(s.life, links.clear)
+	context.AfterFunc(s.store.life, links.clear)
 }
 
 func (s *sentinels) ask(ctx context.Context, links *linkPool) (o opinion, err error) {

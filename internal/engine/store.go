@@ -64,7 +64,6 @@ type Store struct {
 	cluster    *goredis.ClusterClient // nil unless client is one
 	single     *node                  // nil on Cluster
 	sentinels  *sentinels             // nil unless they are known
-	opened     time.Time
 	// oneKeyScripts is set where a script's keys may live on different servers.
 	oneKeyScripts atomic.Bool
 
@@ -88,7 +87,7 @@ func Wrap(ctx context.Context, client goredis.UniversalClient, config Config) (*
 }
 
 func start(ctx context.Context, client goredis.UniversalClient, ownsClient bool, config Config) (*Store, error) {
-	s := &Store{config: config, client: client, ownsClient: ownsClient, opened: Now(), nodes: map[*goredis.Client]*node{}}
+	s := &Store{config: config, client: client, ownsClient: ownsClient, nodes: map[*goredis.Client]*node{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.waiters = wait.NewRoom(s.listen)
 	if err := s.connect(ctx); err != nil {
@@ -151,7 +150,7 @@ func (s *Store) adoptFailover(client *goredis.Client) error {
 		s.single = s.nodeOf(client)
 		return nil
 	}
-	s.sentinels = newSentinels(s.life, options, s.config.Timeout)
+	s.sentinels = &sentinels{store: s, options: options, links: map[string]*linkPool{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.single = s.addNode(goredis.NewClient(s.sentinels.primaryOptions(client)), true)

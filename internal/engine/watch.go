@@ -127,7 +127,11 @@ func (w *watcher) look(doubted bool) error {
 		return nil
 	}
 	err := w.lookAnew()
-	if err == nil || preferNew && w.lookAgain() == nil {
+	if err == nil {
+		return nil
+	}
+	if preferNew && w.lookAgain() == nil {
+		n.primary.noteNaming(w.dialedAt, err)
 		return nil
 	}
 	n.primary.noteFailedLook(err)
@@ -173,8 +177,7 @@ func (w *watcher) lookAnew() error {
 	w.note(seen)
 
 	if c := n.primary.condition(Now()); c.wantsNaming {
-		// What was cut before the store opened cannot be dated, so only later contact counts.
-		n.primary.noteNaming(w.dialedAt, w.namer.confirm(ctx, later(c.cutBy, n.store.opened)))
+		n.primary.noteNaming(w.dialedAt, w.namer.confirm(ctx, c.cutBy))
 	}
 	return nil
 }
@@ -201,10 +204,14 @@ func (w *watcher) note(seen sighting) {
 		s.oneKeyScripts.Store(true)
 	}
 	before := n.primary.condition(Now()).server
+	if before != "" && seen.server == "" {
+		s.logUnchecked(seen.server)
+	}
 	c := n.primary.noteLook(seen)
 	n.forgetRefusals()
 	if before.history() != seen.server.history() {
 		n.links.clear()
+		n.renewalLinks.clear()
 		n.listener.reconnect()
 	}
 	if c.forgot {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -79,17 +79,17 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
 	held, err := lock.TryAcquire(t.Context(), r.Store.Store, "held", lock.WithLease(4*time.Second))
 	require.NoError(t, err)
-	store := (*engine.Store)(r.Store.Store)
+	store := engine.Of(r.Store.Store)
 	ignore := func(engine.Reply, error) {}
 	for i := range 5 { // every ordinary sender
 		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
 		defer deliver()
-		store.Go(lease.Read(fmt.Sprint("stuck", i), 1), ignore)
+		store.Go(ops.Read(fmt.Sprint("stuck", i), 1), ignore)
 		testkit.Receive(t, caught)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
 	defer cancel()
-	filler := lease.Read(strings.Repeat("k", 60_000), 1)
+	filler := ops.Read(strings.Repeat("k", 60_000), 1)
 	for range 1024 * 5 { // five fill a batch
 		store.Go(filler, ignore)
 	}

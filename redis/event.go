@@ -1,44 +1,20 @@
 package redis
 
-import (
-	"time"
+import "github.com/ginonce/ginonce/event"
 
-	"github.com/ginonce/ginonce/internal/engine"
+type (
+	// Event tells an observer how something ended.
+	Event = event.Event
+	// Kind says what an [Event] is about.
+	Kind = event.Kind
 )
 
-// Event tells an observer how something ended. It never holds a key, so its
-// fields can serve as metric labels.
-type Event struct {
-	Kind Kind
-	// Outcome is one of the words listed at the Kind.
-	Outcome string
-	// Label is a guard's scope, or what WithLabel gave a lock or a job.
-	Label string
-	// Duration is the whole time taken; for a lock's end, the time it was held.
-	Duration time.Duration
-	// Waited is the part of Duration spent on getting the key or the refusal.
-	Waited time.Duration
-}
-
-// Kind says what an [Event] is about.
-type Kind string
-
+// The kinds of event. Package event lists the outcomes of each.
 const (
-	// KindLock is a try for a lock (acquired, held, cooling_down, canceled,
-	// store_unavailable) or its end (released, lost).
-	KindLock Kind = engine.KindLock
-	// KindJob is a call of once.Do: ran, failed, replayed, recovered, in_progress,
-	// key_reused, outcome_unknown, canceled, store_unavailable or error.
-	KindJob Kind = engine.KindJob
-	// KindDedup is a request through a dedup guard: ran, skipped, unguarded, a
-	// refusal's code, or error after a panic in an option's function.
-	KindDedup Kind = engine.KindDedup
-	// KindIdempotency is a request through an idempotency guard: ran, replayed,
-	// recovered, skipped, a refusal's code, or error as for KindDedup.
-	KindIdempotency Kind = engine.KindIdempotency
-	// KindRecord is a record that fell in_doubt, or whose lease was lost.
-	KindRecord Kind = engine.KindRecord
-	// KindStore is a Redis call that ended in error, or a write that was put off
-	// (write_deferred) and ended later (write_landed, write_dropped).
-	KindStore Kind = engine.KindStore
+	KindLock        = event.KindLock
+	KindJob         = event.KindJob
+	KindDedup       = event.KindDedup
+	KindIdempotency = event.KindIdempotency
+	KindRecord      = event.KindRecord
+	KindStore       = event.KindStore
 )

@@ -8,29 +8,31 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/records"
 )
 
 // Option configures a [Store].
-type Option func(*engine.Config) error
+type Option struct{ apply func(*engine.Config) error }
 
 // WithTimeout bounds every call to Redis. The default is 3 seconds.
 func WithTimeout(d time.Duration) Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		if d < time.Millisecond {
 			return fmt.Errorf("WithTimeout: %v is under a millisecond", d)
 		}
 		c.Timeout = d
 		return nil
-	}
+	}}
 }
 
 // WithPrefix puts prefix before every key, to separate applications on one Redis.
 func WithPrefix(prefix string) Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		c.Prefix = prefix
 		return nil
-	}
+	}}
 }
 
 // WithReplicas has at least n replicas confirm each claim, renewal and result, and
@@ -39,78 +41,81 @@ func WithPrefix(prefix string) Option {
 //
 // By default the replicas that are alive must confirm, and a primary may go on alone.
 func WithReplicas(n int) Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		if n < 0 {
 			return fmt.Errorf("WithReplicas: %d is negative", n)
 		}
 		c.Replicas = n
 		return nil
-	}
+	}}
 }
 
 // WithSentinels tells [Wrap] the options that its failover client was made with, so
 // that the store can ask a majority of the Sentinels who the primary is. The store then
 // connects to that primary by itself, with the client's settings but not its hooks.
 func WithSentinels(options *goredis.FailoverOptions) Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		if err := engine.CheckSentinels(options); err != nil {
 			return fmt.Errorf("WithSentinels: %w", err)
 		}
 		c.Sentinels = new(*options)
 		return nil
-	}
+	}}
 }
 
 // AllowDataLoss accepts records on a server without an append-only file. When it
 // restarts it forgets them, and a retry runs the work again.
 func AllowDataLoss() Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		c.AllowDataLoss = true
 		return nil
-	}
+	}}
 }
 
 // AllowEviction accepts a server that may evict keys when it is full. An evicted
 // lock or record lets work run twice. It implies [AllowDataLoss].
 func AllowEviction() Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		c.AllowEviction, c.AllowDataLoss = true, true
 		return nil
-	}
+	}}
 }
 
 // WithLogger sets where the store and its users log what needs a person. The
 // default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		if logger == nil {
 			return errors.New("WithLogger: the logger is nil")
 		}
-		c.Logger = logger
+		c.Reporter.Logger = logger
 		return nil
-	}
+	}}
 }
 
 // WithObserver adds a function that hears every [Event]. It is called from many
 // goroutines, on the path of requests, and must not block.
 func WithObserver(observe func(Event)) Option {
-	return func(c *engine.Config) error {
+	return Option{func(c *engine.Config) error {
 		if observe == nil {
 			return errors.New("WithObserver: the function is nil")
 		}
-		c.Observers = append(c.Observers, func(e engine.Event) {
-			observe(Event{Kind: Kind(e.Kind), Outcome: e.Outcome, Label: e.Label, Duration: e.Duration, Waited: e.Waited})
-		})
+		c.Reporter.Observers = append(c.Reporter.Observers, observe)
 		return nil
-	}
+	}}
 }
 
-func configure(opts []Option) (engine.Config, error) {
+// open starts an engine with the given options, and makes it a Store.
+func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Store, error) {
 	config := engine.DefaultConfig()
 	for _, opt := range opts {
-		if err := opt(&config); err != nil {
-			return config, fmt.Errorf("redis: %w", err)
+		if err := opt.apply(&config); err != nil {
+			return nil, fmt.Errorf("redis: %w", err)
 		}
 	}
-	return config, nil
+	e, err := start(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{e.Handle(), record.NewHandle(records.Backend{Engine: e}, e.Reporter)}, nil
 }

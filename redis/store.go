@@ -7,16 +7,26 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 )
 
 // ErrUnavailable is in the chain of every error that comes from Redis being down,
-// slow, full, overloaded, short of replicas, unsafe or out of reach.
-var ErrUnavailable = engine.ErrUnavailable
+// slow, full, overloaded, short of replicas, unsafe or out of reach. It is once.ErrUnavailable too.
+var ErrUnavailable = outage.ErrUnavailable
 
 // Store carries the Redis calls of locks, jobs and guards. It is safe for
 // concurrent use, and concurrent calls share pipelines.
-type Store engine.Store
+type Store struct {
+	engineHandle
+	recordHandle
+}
+
+type (
+	engineHandle = engine.Handle
+	recordHandle = record.Handle
+)
 
 // Open connects to the Redis at url:
 //
@@ -29,37 +39,27 @@ type Store engine.Store
 // that may evict keys, is a replica, or has replicas that cannot confirm writes.
 // Records also need an append-only file: see [AllowDataLoss]. No error shows a password.
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
-	config, err := configure(opts)
-	if err != nil {
-		return nil, err
-	}
-	store, err := engine.Open(ctx, url, config)
-	return (*Store)(store), err
+	return open(opts, func(config engine.Config) (*engine.Store, error) { return engine.Open(ctx, url, config) })
 }
 
 // Wrap is [Open] for a go-redis Client, failover Client or ClusterClient that the
 // caller keeps and closes. It refuses a Ring. A failover Client needs [WithSentinels]
 // or [WithReplicas].
 func Wrap(ctx context.Context, client goredis.UniversalClient, opts ...Option) (*Store, error) {
-	config, err := configure(opts)
-	if err != nil {
-		return nil, err
-	}
-	store, err := engine.Wrap(ctx, client, config)
-	return (*Store)(store), err
+	return open(opts, func(config engine.Config) (*engine.Store, error) { return engine.Wrap(ctx, client, config) })
 }
 
 // Ping checks that Redis answers; on Cluster, that every primary does.
-func (s *Store) Ping(ctx context.Context) error { return (*engine.Store)(s).Ping(ctx) }
+func (s *Store) Ping(ctx context.Context) error { return engine.Of(s).Ping(ctx) }
 
 // Close finishes pending writes, or reports how many it could not within the
 // timeout. It closes the client only if [Open] made it. Leases are no longer
 // renewed, so stop the server and the workers first.
-func (s *Store) Close() error { return (*engine.Store)(s).Close() }
+func (s *Store) Close() error { return engine.Of(s).Close() }
 
 // SetDefault sets the store behind [Client] and lock.NewLock. Without it, one is
 // opened on first use from the variable REDIS_URL, or else on localhost:6379.
-func SetDefault(store *Store) { engine.SetDefault((*engine.Store)(store)) }
+func SetDefault(store *Store) { engine.SetDefault(engine.Of(store)) }
 
 // Client returns the default store's client. If that store cannot be opened, it
 // returns a client whose commands report why Redis is out of reach.

@@ -11,8 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/redis"
 )
 
@@ -46,13 +47,13 @@ func AcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...
 // ForceRelease frees key, whoever holds it, and ends a cooldown too. The holder
 // learns of it at its next renewal, and may overlap with the next holder until then.
 func ForceRelease(ctx context.Context, store *redis.Store, key string) error {
-	h, err := newHolding((*engine.Store)(store), []string{key})
+	h, err := newHolding(engine.Of(store), []string{key})
 	if err != nil {
 		return err
 	}
 	// Reading the owner first keeps a resent delete away from the next holder.
-	current, err := h.store.Do(ctx, lease.Read(h.keys[0], lease.Whole))
-	if err != nil || !lease.Found(current) {
+	current, err := h.store.Do(ctx, ops.Read(h.keys[0], ops.Whole))
+	if err != nil || !ops.Found(current) {
 		return err
 	}
 	defer h.store.Waiters().Wake(h.keys[0])
@@ -71,7 +72,7 @@ func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Opti
 	if err != nil {
 		return nil, err
 	}
-	h, err := newHolding((*engine.Store)(store), keys)
+	h, err := newHolding(engine.Of(store), keys)
 	if err != nil {
 		return nil, err
 	}

@@ -7,8 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 // Lock is the classic form of a lock: on the default store, never renewed, and
@@ -57,14 +58,14 @@ func (l *Lock) IsLocked() bool {
 	h, err := l.prepare()
 	var current engine.Reply
 	if err == nil {
-		current, err = h.store.Do(context.Background(), lease.Read(h.keys[0], 1))
+		current, err = h.store.Do(context.Background(), ops.Read(h.keys[0], 1))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !errors.Is(l.err, ErrHeld) || err != nil {
 		l.err = err
 	}
-	return err == nil && lease.Found(current)
+	return err == nil && ops.Found(current)
 }
 
 // Release frees the key if this Lock took it, and otherwise does nothing. It
@@ -79,9 +80,9 @@ func (l *Lock) Release() error {
 	l.held = nil
 	err := h.release(context.Background(), 0, l.expiration)
 	if errors.Is(err, ErrLost) {
-		h.reportEnd(engine.OutcomeLost)
+		h.reportEnd(report.OutcomeLost)
 	} else {
-		h.reportEnd(engine.OutcomeReleased)
+		h.reportEnd(report.OutcomeReleased)
 	}
 	return err
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 var (
@@ -48,7 +48,7 @@ func outcomeOf(err error) string {
 	held, ok := errors.AsType[*HeldError](err)
 	switch {
 	case !ok:
-		return engine.FailureOutcome(err)
+		return report.FailureOutcome(err)
 	case held.CoolingDown:
 		return "cooling_down"
 	}

@@ -7,8 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
 )
 
 // holding is one owner's claim on keys in Redis. It knows nothing of renewal.
@@ -71,7 +73,7 @@ func (h *holding) claimCall(key string, ttl time.Duration) engine.Call {
 	if h.redeems != "" {
 		return redeemCall(key, h.owner, ttl, h.redeems)
 	}
-	return lease.Claim(engine.LockClaim, key, h.owner, ttl)
+	return ops.Claim(key, h.owner, ttl)
 }
 
 // claimStep claims keys side by side, and names the first that is busy.
@@ -166,12 +168,12 @@ func (h *holding) now() (now time.Time) {
 func (h *holding) reportTry(began time.Time, err error) {
 	if h.store.Observed() {
 		took := time.Since(began)
-		h.store.Emit(engine.Event{Kind: engine.KindLock, Outcome: outcomeOf(err), Label: h.label, Duration: took, Waited: took})
+		h.store.Emit(event.Event{Kind: event.KindLock, Outcome: outcomeOf(err), Label: h.label, Duration: took, Waited: took})
 	}
 }
 
 func (h *holding) reportEnd(outcome string) {
 	if h.store.Observed() {
-		h.store.Emit(engine.Event{Kind: engine.KindLock, Outcome: outcome, Label: h.label, Duration: time.Since(h.claimed)})
+		h.store.Emit(event.Event{Kind: event.KindLock, Outcome: outcome, Label: h.label, Duration: time.Since(h.claimed)})
 	}
 }

@@ -9,8 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 // Lease is the holding of one or more keys. It is renewed until it is released or
@@ -32,8 +34,8 @@ type Lease struct {
 
 func newLease(ctx context.Context, h holding, s settings) *Lease {
 	l := &Lease{holding: h, length: s.lease, ctx: ctx}
-	terms := lease.Terms{Keys: h.keys, Owner: h.owner, Length: s.lease, MaxHold: s.maxHold}
-	l.renewal.Start(h.store, terms, h.claimed, (*holder)(l))
+	terms := lease.Terms{Keys: len(h.keys), Length: s.lease, MaxHold: s.maxHold}
+	l.renewal.Start(h.store.Renewals(), terms, h.claimed, (*holder)(l))
 	return l
 }
 
@@ -73,7 +75,7 @@ func (l *Lease) Fence(ctx context.Context) (int64, error) {
 	// To hold the keys now is to have held them when the number was drawn.
 	reads := make([]engine.Call, len(l.holding.keys))
 	for i, key := range l.holding.keys {
-		reads[i] = lease.Read(key, lease.Whole)
+		reads[i] = ops.Read(key, ops.Whole)
 		reads[i].Purpose = engine.Ending
 	}
 	for _, current := range store.DoAll(ctx, reads) {
@@ -115,7 +117,7 @@ func (l *Lease) release(cooldown time.Duration) error {
 	if errors.Is(err, ErrLost) {
 		l.reportLoss(err)
 	} else {
-		l.holding.reportEnd(engine.OutcomeReleased)
+		l.holding.reportEnd(report.OutcomeReleased)
 	}
 	return err
 }
@@ -133,16 +135,22 @@ func (l *Lease) end(cause error) {
 
 func (l *Lease) reportLoss(cause error) {
 	h := &l.holding
-	h.reportEnd(engine.OutcomeLost)
+	h.reportEnd(report.OutcomeLost)
 	attrs := []any{"label", h.label, "cause", cause}
 	if name := h.name(h.keys[0]); strings.HasPrefix(name, engine.GuardSpace) {
 		attrs = append(attrs, "id", name) // a digest, unlike other keys
 	}
-	h.store.Log(engine.Each, slog.LevelWarn, "a lock was lost while it was held", attrs...)
+	h.store.Log(report.Each, slog.LevelWarn, "a lock was lost while it was held", attrs...)
 }
 
-// holder keeps LeaseLost out of Lease's public methods.
+// holder keeps the methods of lease.Holder out of Lease's public ones.
 type holder Lease
+
+func (h *holder) Renew(length time.Duration, done func(error)) {
+	for _, key := range h.holding.keys {
+		ops.Renew(h.holding.store, key, h.holding.owner, length, done)
+	}
+}
 
 func (h *holder) LeaseLost(cause error) {
 	l := (*Lease)(h)

@@ -4,7 +4,7 @@ import (
 	_ "embed"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 )
 
 const (

@@ -7,9 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/wait"
-	"github.com/ginonce/ginonce/redis"
 )
 
 const (
@@ -40,7 +39,7 @@ func (r *request) wait(ctx context.Context) (l *Lease, err error) {
 
 	var refusal error
 	giveUp := time.Now().Add(r.settings.wait)
-	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters, Outage: redis.ErrUnavailable}
+	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters}
 	err = r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
 		var in obstacle
 		l, in, refusal = w.tryAgain(ctx)
@@ -66,11 +65,11 @@ func (w *waiter) tryAgain(ctx context.Context) (*Lease, obstacle, error) {
 		return w.reserveAndClaim(ctx)
 	case w.inTheWay.key != "" && w.inTheWay.key != w.keys[0]:
 		// A try takes the keys before the busy one for a moment, and refuses whoever comes for them.
-		current, err := w.store.Do(ctx, lease.Read(w.inTheWay.key, maxHolderBytes))
+		current, err := w.store.Do(ctx, ops.Read(w.inTheWay.key, maxHolderBytes))
 		if err != nil {
 			return nil, obstacle{}, err
 		}
-		if lease.Found(current) {
+		if ops.Found(current) {
 			in, err := w.refusal(w.inTheWay.key, current)
 			return nil, in, err
 		}
@@ -87,7 +86,8 @@ func (w *waiter) reserveAndClaim(ctx context.Context) (*Lease, obstacle, error) 
 	}
 	w.redeems = w.reservation.owner
 	l, in, err := w.try(ctx)
-	if w.redeems = ""; err == nil {
+	w.redeems = ""
+	if err == nil {
 		w.reservation = nil // the claim has replaced it
 	}
 	w.cancelReservation(ctx, err)

@@ -3,8 +3,9 @@ package once
 import (
 	"errors"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 var (
@@ -12,9 +13,11 @@ var (
 	ErrInProgress = record.ErrInProgress
 	// ErrOutcomeUnknown means that the job failed, panicked or lost its process,
 	// and may have had its effect. The error has the first failure's text.
-	ErrOutcomeUnknown = errors.New("the outcome of an earlier run is unknown")
+	ErrOutcomeUnknown = record.ErrOutcomeUnknown
 	// ErrMismatch means that the key was used with another [WithFingerprint].
 	ErrMismatch = record.ErrMismatch
+	// ErrUnavailable means that the store could not serve the call. It is redis.ErrUnavailable too.
+	ErrUnavailable = outage.ErrUnavailable
 	// ErrNotFound means that an operator's call found no record.
 	ErrNotFound = record.ErrNotFound
 	// ErrSettled means that an operator tried to settle a record that has a result.
@@ -49,9 +52,9 @@ func isRetryable(err error) bool {
 	return false
 }
 
-// spend takes the mark off, so that a job which calls Do and returns its error
+// unmark takes the mark off, so that a job which calls Do and returns its error
 // does not free its own key by accident.
-func spend(err error) error {
+func unmark(err error) error {
 	if isRetryable(err) {
 		return &marked{error: err}
 	}
@@ -59,10 +62,10 @@ func spend(err error) error {
 }
 
 // outcomeOf names the end of a call that did not run the job.
-func outcomeOf(err error) string {
+func outcomeOf(err error, success string) string {
 	switch {
 	case err == nil:
-		return "replayed"
+		return success
 	case errors.Is(err, ErrOutcomeUnknown):
 		return "outcome_unknown"
 	case errors.Is(err, ErrInProgress):
@@ -70,5 +73,5 @@ func outcomeOf(err error) string {
 	case errors.Is(err, ErrMismatch):
 		return "key_reused"
 	}
-	return engine.FailureOutcome(err)
+	return report.FailureOutcome(err)
 }

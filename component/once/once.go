@@ -6,26 +6,29 @@
 package once
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/redis"
 )
+
+// Store keeps records. A *redis.Store is one; no type outside this library can be.
+type Store interface{ sealed }
+
+type sealed = record.Source
 
 // Do runs job, unless it was started under key before. A later call gets the first
 // one's result, [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. With
-// [redis.ErrUnavailable] the job did not run.
+// [ErrUnavailable] the job did not run.
 //
 // The result is stored as JSON, so T must survive encoding/json. The key, up to
-// 1,024 bytes, appears as it is in Redis and in logs.
-func Do[T any](ctx context.Context, store *redis.Store, key string,
-	job func(context.Context) (T, error), opts ...Option,
-) (T, error) {
+// 1,024 bytes, appears as it is in the store and in logs.
+func Do[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error), opts ...Option) (T, error) {
 	return DoOrRecover(ctx, store, key, job, nil, opts...)
 }
 
@@ -35,123 +38,107 @@ func Do[T any](ctx context.Context, store *redis.Store, key string,
 //
 // A first owner that only paused may yet wake. So running again is safe only for
 // an effect that is fenced, or that its provider deduplicates.
-func DoOrRecover[T any](ctx context.Context, store *redis.Store, key string, job func(context.Context) (T, error),
+func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (result T, err error) {
-	work, err := configure(store, key, opts)
+	p := &performer[T]{job: job, lookUp: lookUp, called: time.Now()}
+	records, err := configure(&p.work, store, key, opts)
 	if err != nil {
 		return result, err
 	}
 	if job == nil {
 		return result, errors.New("once: the job is nil")
 	}
-	work.TakeOver = work.TakeOver || lookUp != nil
+	p.work.Recovers = lookUp != nil
 
-	began := time.Now()
-	attempt, ended, err := work.Begin(ctx)
-	event := engine.Event{Kind: engine.KindJob, Outcome: "failed", Label: work.Label, Waited: time.Since(began)}
-	event.Duration = event.Waited
-	defer func() { work.Store.Emit(event) }()
-	if attempt == nil {
-		if err == nil {
-			result, err = replay[T](ended)
-		}
-		event.Outcome = outcomeOf(err)
-		return result, err
-	}
-
-	defer func() { event.Duration = time.Since(began) }()
-	ctx, cancel := attempt.Bind(ctx)
-	defer cancel(nil)
-	if attempt.Recovering() && lookUp != nil {
-		var found bool
-		if result, found, err = recoverResult(ctx, attempt, lookUp); err != nil {
-			event.Outcome = outcomeOf(err)
-			return result, err
-		} else if found {
-			event.Outcome = "recovered"
-			return result, nil
-		}
-	}
-	if result, err = run(ctx, attempt, job); err == nil {
-		event.Outcome = "ran"
+	name := "failed" // if the job panics, too
+	defer func() { records.Emit(p.event(name)) }()
+	outcome, err := records.Do(ctx, &p.work, p)
+	switch {
+	case err != nil:
+		name = outcomeOf(err, "")
+	case outcome.Found != nil:
+		result, err = replay[T](outcome.Found)
+		name = outcomeOf(err, "replayed")
+	case outcome.Recovered:
+		result, err = p.result, p.err
+		name = outcomeOf(err, "recovered")
+	case p.err != nil:
+		result, err = p.result, unmark(p.err)
+	default:
+		result, name = p.result, "ran"
 	}
 	return result, err
 }
 
-func replay[T any](ended *record.Record) (result T, err error) {
-	if ended.Doubtful() {
-		return result, fmt.Errorf("%w: %s", ErrOutcomeUnknown, ended.Cause())
+func replay[T any](found *record.Record) (result T, err error) {
+	if found.Doubtful() {
+		return result, fmt.Errorf("%w: %s", ErrOutcomeUnknown, found.Cause())
 	}
-	if ended.Payload == "" {
+	if found.Payload == record.KindJob.NotKept() {
 		return result, errNotKept
 	}
-	if err := json.Unmarshal([]byte(ended.Payload), &result); err != nil {
+	if err := json.Unmarshal([]byte(found.Payload), &result); err != nil {
 		var zero T
 		return zero, fmt.Errorf("once: the job is done, but its result does not fit %T: %w", zero, err)
 	}
 	return result, nil
 }
 
-// recoverResult ends the attempt, unless the job is to run again.
-func recoverResult[T any](ctx context.Context, attempt *record.Attempt,
-	lookUp func(context.Context) (T, bool, error),
-) (result T, found bool, err error) {
-	conclusive := false
-	defer func() {
-		if !conclusive {
-			attempt.GiveBack()
-		}
-	}()
-	result, found, err = lookUp(ctx)
-	if err == nil && !found && ctx.Err() != nil {
-		err = context.Cause(ctx) // another caller may have the record by now
-	}
-	if err != nil {
-		var zero T
-		return zero, false, fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, attempt.Doubt(), spend(err))
-	}
-	if found {
-		err = keep(attempt, result)
-	}
-	conclusive = true
-	return result, found, err
+// performer is one call's job and look-up as a record.Performer.
+type performer[T any] struct {
+	work   record.Work
+	job    func(context.Context) (T, error)
+	lookUp func(context.Context) (T, bool, error)
+	called time.Time
+	waited time.Duration // until the work was ours
+	result T
+	err    error
 }
 
-func run[T any](ctx context.Context, attempt *record.Attempt, job func(context.Context) (T, error)) (T, error) {
-	returned := false
+func (p *performer[T]) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	p.waited = time.Since(p.called)
+	return context.WithCancelCause(ctx)
+}
+
+func (p *performer[T]) LookUp(ctx context.Context) (payload string, found bool, err error) {
+	p.result, found, err = p.lookUp(ctx)
+	if err != nil || !found {
+		return "", false, unmark(err)
+	}
+	return p.encode(), true, nil
+}
+
+func (p *performer[T]) Run(ctx context.Context, ending *record.Ending) {
+	ending.Failure = "the job's goroutine exited"
 	defer func() {
-		if returned {
-			return
+		if panicked := recover(); panicked != nil {
+			ending.Failure = fmt.Sprint("panic: ", panicked)
+			panic(panicked)
 		}
-		panicked := recover()
-		if panicked == nil {
-			attempt.Finish(record.InDoubt, "", "the job's goroutine exited")
-			return
-		}
-		attempt.Finish(record.InDoubt, "", fmt.Sprint("panic: ", panicked))
-		panic(panicked)
 	}()
-	result, err := job(ctx)
+	p.result, p.err = p.job(ctx)
 	switch {
-	case err == nil:
-		err = keep(attempt, result)
-	case isRetryable(err):
-		attempt.Free()
+	case p.err == nil:
+		*ending = record.Ending{Effect: record.Happened, Payload: p.encode()}
+	case isRetryable(p.err):
+		ending.Effect = record.NotStarted
 	default:
-		attempt.Finish(record.InDoubt, "", err.Error())
+		ending.Failure = p.err.Error()
 	}
-	returned = true
-	return result, spend(err)
 }
 
-// keep records a result. One that cannot be encoded is stored as none: the work is
-// done, and not even RerunOnFailure may repeat it.
-func keep(attempt *record.Attempt, result any) error {
-	payload, err := json.Marshal(result)
-	attempt.Finish(record.Done, string(payload), "")
+// encode returns no payload for a result that JSON cannot hold. The work is done all the
+// same, and not even RerunOnFailure may repeat it.
+func (p *performer[T]) encode() string {
+	payload, err := json.Marshal(p.result)
 	if err != nil {
-		return fmt.Errorf("%w: %w", errNotKept, err)
+		p.err = fmt.Errorf("%w: %w", errNotKept, err)
 	}
-	return nil
+	return string(payload)
+}
+
+func (p *performer[T]) event(outcome string) event.Event {
+	took := time.Since(p.called)
+	return event.Event{Kind: event.KindJob, Outcome: outcome, Label: p.work.Label, Duration: took, Waited: cmp.Or(p.waited, took)}
 }

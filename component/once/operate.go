@@ -8,9 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/redis"
 )
 
 // State is how far a record's work has come.
@@ -41,63 +39,66 @@ type Record struct {
 	Host string `json:"host"`
 	// Failure is the first reason for doubt.
 	Failure string `json:"failure,omitempty"`
-	// Expires is when Redis will drop the record, after which the work can run again.
+	// Expires is when the store will drop the record, after which the work can run again.
 	Expires time.Time `json:"expires"`
 }
 
 // Inspect describes the record under key, or returns [ErrNotFound].
-func Inspect(ctx context.Context, store *redis.Store, key string) (Record, error) {
-	if err := checkTarget(store, key); err != nil {
+func Inspect(ctx context.Context, store Store, key string) (Record, error) {
+	records, err := recordsFor(store, key)
+	if err != nil {
 		return Record{}, err
 	}
-	found, err := record.Inspect(ctx, (*engine.Store)(store), key)
+	found, err := records.Read(ctx, key)
 	if err != nil {
 		return Record{}, err
 	}
 	return describe(key, found), nil
 }
 
-// ListInDoubt returns the records that need a person, oldest first. It scans the
+// ListInDoubt returns the records that need a person, oldest first. On Redis it scans the
 // keys of every primary a page at a time, so its cost grows with Redis's contents.
-func ListInDoubt(ctx context.Context, store *redis.Store) ([]Record, error) {
-	if store == nil {
+func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
+	records := record.Of(store)
+	if records == nil {
 		return nil, errNilStore
 	}
-	doubts, err := record.Doubts(ctx, (*engine.Store)(store))
+	doubts, err := records.Doubts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	records := make([]Record, 0, len(doubts))
+	list := make([]Record, 0, len(doubts))
 	for key, found := range doubts {
-		records = append(records, describe(key, found))
+		list = append(list, describe(key, found))
 	}
-	slices.SortFunc(records, func(a, b Record) int {
+	slices.SortFunc(list, func(a, b Record) int {
 		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.Key, b.Key))
 	})
-	return records, nil
+	return list, nil
 }
 
 // Settle gives a job in doubt its result, which later calls of [Do] return. It
 // fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record.
-func Settle[T any](ctx context.Context, store *redis.Store, key string, result T) error {
-	if err := checkTarget(store, key); err != nil {
+func Settle[T any](ctx context.Context, store Store, key string, result T) error {
+	records, err := recordsFor(store, key)
+	if err != nil {
 		return err
 	}
 	payload, err := json.Marshal(result)
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
-	return record.Settle(ctx, (*engine.Store)(store), key, record.Job, string(payload),
-		func(r *record.Record) bool { return r.Payload == "" })
+	return records.Settle(ctx, key, record.KindJob, string(payload))
 }
 
 // Forget deletes the record under key, if there is one, so that the work can run
 // again. It leaves a running record alone, with [ErrInProgress].
-func Forget(ctx context.Context, store *redis.Store, key string) error {
-	if err := checkTarget(store, key); err != nil {
+func Forget(ctx context.Context, store Store, key string) error {
+	records, err := recordsFor(store, key)
+	if err != nil {
 		return err
 	}
-	return record.Forget(ctx, (*engine.Store)(store), key)
+	return records.Forget(ctx, key)
 }
 
 func describe(key string, r *record.Record) Record {
@@ -111,7 +112,7 @@ func describe(key string, r *record.Record) Record {
 		state = Running
 	}
 	return Record{
-		Key: key, State: state, HTTP: r.Kind == record.HTTP, Started: r.Started, Age: time.Since(r.Started),
+		Key: key, State: state, HTTP: r.Kind == record.KindHTTP, Started: r.Started, Age: time.Since(r.Started),
 		Attempts: r.Attempts, Host: r.Host, Failure: r.Cause(), Expires: time.Now().Add(r.TTL),
 	}
 }

@@ -6,65 +6,65 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/digest"
-	"github.com/ginonce/ginonce/internal/engine"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/redis"
 )
 
 const maxKeyBytes = 1024
 
 // Option configures one call. It keeps no state, so calls may share it.
-type Option func(*record.Work)
+type Option struct{ apply func(*record.Work) }
 
 // WithLease sets how soon a dead process is noticed. The default is 10 seconds.
 // The lease is renewed while the job runs.
-func WithLease(d time.Duration) Option { return func(w *record.Work) { w.Lease = d } }
+func WithLease(d time.Duration) Option { return Option{func(w *record.Work) { w.Lease = d }} }
 
 // WithWait waits up to d for a running job's result, before [ErrInProgress].
-func WithWait(d time.Duration) Option { return func(w *record.Work) { w.Wait = d } }
+func WithWait(d time.Duration) Option { return Option{func(w *record.Work) { w.Wait = d }} }
 
 // WithRetention sets how long a result is kept. The default is 24 hours.
-func WithRetention(d time.Duration) Option { return func(w *record.Work) { w.Retention = d } }
+func WithRetention(d time.Duration) Option { return Option{func(w *record.Work) { w.Retention = d }} }
 
 // WithDoubtRetention sets how long a record in doubt is kept. The default is 30
 // days, because queues retry for weeks.
-func WithDoubtRetention(d time.Duration) Option { return func(w *record.Work) { w.DoubtRetention = d } }
+func WithDoubtRetention(d time.Duration) Option {
+	return Option{func(w *record.Work) { w.DoubtRetention = d }}
+}
 
 // WithFingerprint ties the key to the job's input. A call with another
 // fingerprint, or with none, gets [ErrMismatch]. Only a digest is stored.
 func WithFingerprint(input string) Option {
-	return func(w *record.Work) { w.Fingerprint = record.Fingerprint(digest.Of("job", input)) }
+	return Option{func(w *record.Work) { w.Fingerprint = record.Fingerprint(digest.Of("job", input)) }}
 }
 
 // WithLabel names the kind of job in events and logs. Use a constant, not the key.
-func WithLabel(label string) Option { return func(w *record.Work) { w.Label = label } }
+func WithLabel(label string) Option { return Option{func(w *record.Work) { w.Label = label }} }
 
 // RerunOnFailure runs a job in doubt again. It chooses at-least-once, for work
 // where a loss is worse than a repeat.
-func RerunOnFailure() Option { return func(w *record.Work) { w.TakeOver = true } }
+func RerunOnFailure() Option { return Option{func(w *record.Work) { w.Reruns = true }} }
 
-func configure(store *redis.Store, key string, opts []Option) (record.Work, error) {
-	work := record.Work{Policy: record.DefaultPolicy(record.Job), Store: (*engine.Store)(store), ID: key}
-	if err := checkTarget(store, key); err != nil {
-		return work, err
-	}
+// configure sets work up, and returns the store's records.
+func configure(work *record.Work, store Store, key string, opts []Option) (*record.Store, error) {
+	*work = record.NewWork(record.KindJob)
+	work.ID = key
 	for _, opt := range opts {
-		opt(&work)
+		opt.apply(work)
 	}
 	if err := work.Check(); err != nil {
-		return work, fmt.Errorf("once: %w", err)
+		return nil, fmt.Errorf("once: %w", err)
 	}
-	return work, nil
+	return recordsFor(store, key)
 }
 
 var errNilStore = errors.New("once: the store is nil")
 
-func checkTarget(store *redis.Store, key string) error {
-	if store == nil {
-		return errNilStore
+func recordsFor(store Store, key string) (*record.Store, error) {
+	records := record.Of(store)
+	if records == nil {
+		return nil, errNilStore
 	}
 	if key == "" || len(key) > maxKeyBytes {
-		return fmt.Errorf("once: the key has %d bytes, want 1 to %d", len(key), maxKeyBytes)
+		return nil, fmt.Errorf("once: the key has %d bytes, want 1 to %d", len(key), maxKeyBytes)
 	}
-	return nil
+	return records, nil
 }

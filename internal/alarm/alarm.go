@@ -29,7 +29,8 @@ type Clock struct {
 func (c *Clock) Set(a *Alarm, at time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if a.at = at; a.place == 0 {
+	a.at = at
+	if a.place == 0 {
 		heap.Push(&c.alarms, a)
 	} else {
 		heap.Fix(&c.alarms, a.place-1)
@@ -51,7 +52,8 @@ func (c *Clock) Cancel(a *Alarm) bool {
 }
 
 func (c *Clock) arm(at time.Time) {
-	if c.next = at; c.timer == nil {
+	c.next = at
+	if c.timer == nil {
 		c.timer = time.AfterFunc(time.Until(at), c.ring)
 	} else {
 		c.timer.Reset(time.Until(at))
@@ -72,7 +74,8 @@ func (c *Clock) ring() {
 		due.Ring()
 		c.mu.Lock()
 	}
-	if c.ringing, c.next = false, (time.Time{}); len(c.alarms) > 0 {
+	c.ringing, c.next = false, (time.Time{})
+	if len(c.alarms) > 0 {
 		c.arm(c.alarms[0].at)
 	}
 }

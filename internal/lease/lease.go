@@ -1,7 +1,12 @@
-// Package lease claims keys in Redis and keeps them alive, for locks and records alike.
+// Package lease keeps a claim alive, for locks and records alike.
+//
+// A store keeps a claim for the length of its lease, so a holder that dies blocks nobody for long.
+// One that lives renews it in time. It counts the lease on its own clock, from when it sent the
+// last renewal that succeeded, and so knows that it has lost the claim before the store can give it away.
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +14,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/alarm"
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
 // The default and the shortest length of a lease.
@@ -24,11 +29,11 @@ const renewalsPerLease = 4
 var (
 	// ErrLost is the cause of a holding that ended against its holder's will.
 	ErrLost = errors.New("the lease was lost")
-	// ErrTaken is the ErrLost that Redis reports.
+	// ErrTaken is the ErrLost that the store reports.
 	ErrTaken = fmt.Errorf("%w: the key expired, or was freed or taken", ErrLost)
 
 	// ErrSlow refuses a claim that another may have outlived by the time it was answered.
-	ErrSlow = fmt.Errorf("%w: its answer took so long that the lease was used up", engine.ErrUnavailable)
+	ErrSlow = fmt.Errorf("%w: its answer took so long that the lease was used up", outage.ErrUnavailable)
 
 	errLapsed  = fmt.Errorf("%w: it could not be renewed in time", ErrLost)
 	errMaxHold = fmt.Errorf("%w: it reached its maximum hold", ErrLost)
@@ -47,41 +52,45 @@ func CheckTerms(length, maxHold time.Duration, maxWaiters int) error {
 	return nil
 }
 
-// Holder hears, once, that its lease is lost.
-type Holder interface{ LeaseLost(cause error) }
+// Holder is the owner of a claim.
+type Holder interface {
+	// Renew asks the store to keep the claim for length from now, and does not block. For each
+	// of the claim's keys it calls done, on another goroutine: with nil, ErrTaken or an outage.
+	Renew(length time.Duration, done func(error))
+	// LeaseLost is called at most once.
+	LeaseLost(cause error)
+}
 
 // Terms describe what was claimed.
 type Terms struct {
-	Keys    []string
-	Owner   string // what the keys' values start with
+	Keys    int
 	Length  time.Duration
 	MaxHold time.Duration // zero means no limit
-	// Afterlife is how long the keys outlive the lease. Since they are still there,
-	// renewal goes on after a lapse and may win them back.
-	Afterlife time.Duration
+	// Regainable means that the claim outlives its lease. Renewal then goes on after a lapse, and may win it back.
+	Regainable bool
 }
 
-// Lease renews keys. It has no goroutine of its own.
+// Lease renews a claim. It has no goroutine of its own.
 type Lease struct {
-	store   *engine.Store
+	clock   *alarm.Clock
 	terms   Terms
 	holder  Holder
 	claimed time.Time
 
 	mu       sync.Mutex
 	alarm    alarm.Alarm
-	expires  time.Time // a little before Redis could expire the keys
+	expires  time.Time // a little before the store could drop the claim
 	awaited  int       // replies still to come in this round of renewals
 	failure  error     // of this round
 	lost     error
 	finished bool // no more renewals
 }
 
-// Start begins renewing keys whose claim was sent at claimed.
-func (l *Lease) Start(store *engine.Store, terms Terms, claimed time.Time, holder Holder) {
+// Start begins renewing a claim that was sent at claimed.
+func (l *Lease) Start(clock *alarm.Clock, terms Terms, claimed time.Time, holder Holder) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.store, l.terms, l.holder, l.claimed = store, terms, holder, claimed
+	l.clock, l.terms, l.holder, l.claimed = clock, terms, holder, claimed
 	l.expires = claimed.Add(Trusted(l.lengthAt(claimed)))
 	l.alarm.Ring = l.tick
 	l.wakeAt(claimed.Add(terms.Length / renewalsPerLease))
@@ -138,33 +147,25 @@ func (l *Lease) Stop() error {
 
 func (l *Lease) tick() {
 	sent := time.Now()
-	length, due := l.beginRound(sent)
-	if !due {
-		return
-	}
-	for _, key := range l.terms.Keys {
-		l.store.Go(renewal(key, l.terms.Owner, length+l.terms.Afterlife), func(reply engine.Reply, err error) {
-			if err == nil && !reply.Wrote() {
-				err = ErrTaken
-			}
-			l.renewed(sent, length, err)
-		})
+	if length, due := l.beginRound(sent); due {
+		l.holder.Renew(length, func(err error) { l.renewed(sent, length, err) })
 	}
 }
 
 func (l *Lease) beginRound(now time.Time) (length time.Duration, due bool) {
 	l.mu.Lock()
 	defer l.unlockInBackground(l.lost)
-	if l.checkClock(); l.finished {
+	l.checkClock()
+	if l.finished {
 		return 0, false
 	}
 	if l.lost == nil {
-		l.wakeAt(l.expires) // Redis may never answer
+		l.wakeAt(l.expires) // the store may never answer
 	}
 	if l.awaited > 0 {
 		return 0, false
 	}
-	l.awaited, l.failure = len(l.terms.Keys), nil
+	l.awaited, l.failure = l.terms.Keys, nil
 	return l.lengthAt(now), true
 }
 
@@ -172,22 +173,18 @@ func (l *Lease) renewed(sent time.Time, length time.Duration, err error) {
 	l.mu.Lock()
 	defer l.unlockInBackground(l.lost)
 	l.awaited--
-	if l.checkClock(); l.finished {
+	l.checkClock()
+	if l.finished {
 		return
 	}
+	l.failure = cmp.Or(err, l.failure)
 	switch {
 	case errors.Is(err, ErrTaken):
 		l.lose(err)
 		l.finish()
-		return
-	case errors.Is(err, engine.ErrClosed):
+	case errors.Is(err, outage.ErrClosed):
 		l.lose(fmt.Errorf("%w: %w", ErrLost, err))
 		l.finish()
-		return
-	case err != nil:
-		l.failure = err
-	}
-	switch {
 	case l.awaited > 0:
 	case l.failure != nil:
 		l.wakeAt(time.Now().Add(min(l.terms.Length/20, 100*time.Millisecond)))
@@ -210,7 +207,7 @@ func (l *Lease) wakeAt(renewal time.Time) {
 	if l.lost == nil && l.expires.Before(renewal) {
 		renewal = l.expires
 	}
-	l.store.Renewals().Set(&l.alarm, renewal)
+	l.clock.Set(&l.alarm, renewal)
 }
 
 func (l *Lease) checkClock() {
@@ -222,7 +219,7 @@ func (l *Lease) checkClock() {
 	} else {
 		l.lose(errLapsed)
 	}
-	if l.terms.Afterlife == 0 {
+	if !l.terms.Regainable {
 		l.finish()
 	}
 }
@@ -235,7 +232,7 @@ func (l *Lease) lose(cause error) {
 
 func (l *Lease) finish() {
 	l.finished = true
-	l.store.Renewals().Cancel(&l.alarm)
+	l.clock.Cancel(&l.alarm)
 }
 
 // unlock tells the holder of a loss that happened under the mutex, outside it.

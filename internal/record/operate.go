@@ -4,117 +4,61 @@ import (
 	"context"
 	"errors"
 	"strings"
-
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/internal/lease"
 )
 
-var (
-	// ErrNotFound means that there is no record.
-	ErrNotFound = errors.New("there is no such record")
-	// ErrSettled means that a record already has its result.
-	ErrSettled = errors.New("the record already has a result")
-)
+// The operator's calls read a record, decide, and swap it. If it has changed meanwhile, they decide again.
 
-// Inspect reads a record.
-func Inspect(ctx context.Context, store *engine.Store, id string) (*Record, error) {
-	reply, err := fetch(ctx, store, id)
-	if err != nil {
-		return nil, err
-	}
-	return decode(reply.Text, reply.TTL())
-}
-
-func fetch(ctx context.Context, store *engine.Store, id string) (engine.Reply, error) {
-	reply, err := store.Do(ctx, lease.Read(keyOf(store, id), lease.Whole))
-	if err == nil && !lease.Found(reply) {
-		err = ErrNotFound
-	}
-	return reply, err
-}
-
-// Doubts returns the records in doubt by id. An unreadable one is there as nil.
-func Doubts(ctx context.Context, store *engine.Store) (map[string]*Record, error) {
-	doubts, space := map[string]*Record{}, keyOf(store, "")
-	return doubts, store.Scan(ctx, space, func(keys []string) error {
-		calls := make([]engine.Call, len(keys))
-		for i, key := range keys {
-			calls[i] = lease.Read(key, maxHead)
-		}
-		for i, start := range store.DoAll(ctx, calls) {
-			if start.Err != nil {
-				return start.Err
-			}
-			if !lease.Found(start.Reply) || finished(start.Text) {
-				continue
-			}
-			id := strings.TrimPrefix(keys[i], space)
-			switch r, err := Inspect(ctx, store, id); {
-			case errors.Is(err, ErrCorrupt):
-				doubts[id] = nil
-			case err == nil && r.Doubtful():
-				r.Payload, r.head, r.Failure = "", "", strings.Clone(r.Failure) // let go of a large answer
-				r.Owner, r.Fingerprint, r.Host = "", "", strings.Clone(r.Host)
-				doubts[id] = r
-			case err != nil && !errors.Is(err, ErrNotFound):
-				return err
-			}
+// Doubts returns the records in doubt by id, without their payloads. An unreadable one is there as nil.
+func (s *Store) Doubts(ctx context.Context) (map[string]*Record, error) {
+	doubts := map[string]*Record{}
+	return doubts, s.List(ctx, func(id string) error {
+		r, err := s.Read(ctx, id)
+		switch {
+		case errors.Is(err, ErrCorrupt):
+			doubts[id] = nil
+		case errors.Is(err, ErrNotFound):
+		case err != nil:
+			return err
+		case r.Doubtful():
+			// The texts may be parts of one string with the payload, and would keep it in memory.
+			r.Owner, r.Fingerprint, r.Payload, r.Version = "", "", "", ""
+			r.Host, r.Failure = strings.Clone(r.Host), strings.Clone(r.Failure)
+			doubts[id] = r
 		}
 		return nil
 	})
 }
 
-// Settle gives a payload to a record that is in doubt, or for which lacking says
-// that it ended without one. The record gets a new owner, so that the old one
-// cannot overrule the operator.
-func Settle(ctx context.Context, store *engine.Store, id string, kind Kind, payload string, lacking func(*Record) bool) error {
+// Settle gives a payload to a record that is in doubt, or whose own was not kept.
+func (s *Store) Settle(ctx context.Context, id string, kind Kind, payload string) error {
 	for {
-		found, err := Inspect(ctx, store, id)
-		if err == nil {
-			err = found.expect(kind)
-		}
-		switch {
-		case err != nil:
+		found, err := s.Read(ctx, id)
+		if err != nil {
 			return err
-		case found.State == Running && !found.Lapsed():
-			return ErrInProgress
-		case found.State == Done && found.Payload == payload:
-			return nil
-		case !found.Doubtful() && !lacking(found):
-			return ErrSettled
 		}
-		settled := *found
-		settled.Owner, settled.State, settled.Payload = newOwner(), Done, payload
-		settled.Failure, settled.Afterlife, settled.Reported = "", 0, false
-		// Whoever retries for weeks must find the result as long as they would have found the doubt.
-		ttl := max(found.remaining(), DefaultRetention)
-		if reply, err := store.Do(ctx, found.swap(keyOf(store, id), settled.encode(), ttl)); err != nil || reply.Wrote() {
+		settled, err := onSettle(found, kind, payload)
+		if settled == nil {
+			return err
+		}
+		if swapped, err := s.Swap(ctx, id, found, settled); swapped || err != nil {
 			return err
 		}
 	}
 }
 
-// Forget deletes a record, unless it is running or a later release wrote it.
-func Forget(ctx context.Context, store *engine.Store, id string) error {
+// Forget deletes a record, even a damaged one, unless it is in progress or a later release wrote it.
+func (s *Store) Forget(ctx context.Context, id string) error {
 	for {
-		current, err := fetch(ctx, store, id)
-		if errors.Is(err, ErrNotFound) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		found, err := decode(current.Text, current.TTL())
+		found, err := s.Read(ctx, id)
 		switch {
-		case errors.Is(err, ErrNewer):
+		case errors.Is(err, ErrNotFound):
+			return nil
+		case found == nil, errors.Is(err, ErrNewer):
 			return err
-		case err != nil:
-			found = &Record{head: current.Text[:min(len(current.Text), maxHead)]}
-		case found.State == Running && !found.Lapsed():
+		case found.InProgress():
 			return ErrInProgress
 		}
-		// After a resend, what is there now may be the record of the next run.
-		reply, err := store.Do(ctx, found.swap(keyOf(store, id), "", 0))
-		if err != nil || reply.Wrote() || reply.Resent {
+		if swapped, err := s.Swap(ctx, id, found, nil); swapped || err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
@@ -119,7 +119,7 @@ func (s *Store) AwaitEvent(t testing.TB, kind redis.Kind, outcome string) {
 // AwaitWaiters waits until n callers of the store wait for keys.
 func (s *Store) AwaitWaiters(t testing.TB, n int) {
 	t.Helper()
-	redistest.Await(t, "the callers wait", func() bool { return (*engine.Store)(s.Store).Waiters().Len() == n })
+	redistest.Await(t, "the callers wait", func() bool { return engine.Of(s.Store).Waiters().Len() == n })
 }
 
 // Redis is a server with a store on it.

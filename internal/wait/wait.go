@@ -1,5 +1,5 @@
 // Package wait queues the callers of one process that want a busy key. Only the
-// first in a queue asks Redis, so a crowd costs no more traffic than one caller.
+// first in a queue asks the store, so a crowd costs no more traffic than one caller.
 package wait
 
 import (
@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
 // DefaultMax is how many may wait for one key unless the user says otherwise.
@@ -27,7 +29,7 @@ type Busy struct {
 }
 
 // Try is one attempt at what a caller waits for. An error ends the wait. With an
-// outage, Busy.Key is the key that Redis failed on, if the failure is everybody's.
+// outage, Busy.Key is the key that the store failed on, if the failure is everybody's.
 type Try func() (Busy, error)
 
 // Terms are the conditions of one wait.
@@ -36,22 +38,20 @@ type Terms struct {
 	Max      int
 	// Shared means that all waiters can be served at once, as by a job's result.
 	Shared bool
-	// Outage is the error that the rest of a queue must not wait in turn to meet.
-	Outage error
 }
 
 // Wait calls try on the caller's turn at key, and again whenever the key in the
 // way may have become free. When patience runs out it tries one last time, so that
-// the caller's answer is Redis's and not a guess, and returns that try's error.
-func (r *Room) Wait(ctx context.Context, key string, terms Terms, try Try) error {
+// the caller's answer is the store's and not a guess, and returns that try's error.
+func (qs *Queues) Wait(ctx context.Context, key string, terms Terms, try Try) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	w := r.newWaiter(terms)
-	if err := r.join(w, key); err != nil {
+	w := qs.newWaiter(terms)
+	if err := qs.join(w, key); err != nil {
 		return err
 	}
-	defer r.leave(w)
+	defer qs.leave(w)
 
 	var giveUp, poll <-chan time.Time
 	if terms.Patience > 0 {
@@ -65,29 +65,30 @@ func (r *Room) Wait(ctx context.Context, key string, terms Terms, try Try) error
 		case <-giveUp:
 			last = true
 		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.DeadlineExceeded) && !r.foundBusy(w) {
-				return fmt.Errorf("%w: %w", terms.Outage, ctx.Err()) // those ahead are still waiting for Redis
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) && !qs.foundBusy(w) {
+				return fmt.Errorf("%w: %w", outage.ErrUnavailable, ctx.Err()) // those ahead are still waiting for the store
 			}
 			return ctx.Err()
 		}
-		if err := r.outageOf(w); err != nil {
+		if err := qs.outageOf(w); err != nil {
 			return err
 		}
 		busy, err := try()
 		switch {
-		case err != nil && ctx.Err() != nil && r.foundBusy(w):
+		case err != nil && ctx.Err() != nil && qs.foundBusy(w):
 			return ctx.Err() // the key was the obstacle, though the end came in mid-call
-		case errors.Is(err, terms.Outage) && ctx.Err() == nil:
-			r.spread(w, busy.Key, err)
+		case errors.Is(err, outage.ErrUnavailable) && ctx.Err() == nil:
+			qs.spread(w, busy.Key, err)
 			return err
 		case err != nil, busy.Key == "", last:
 			return err
 		}
-		first, err := r.stayFor(w, busy.Key)
+		first, err := qs.stayFor(w, busy.Key)
 		if err != nil {
 			return err
 		}
-		if poll = nil; first || busy.Reserving {
+		poll = nil
+		if first || busy.Reserving {
 			poll = time.After(busy.retryIn())
 		}
 	}

@@ -10,34 +10,35 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/ginonce/ginonce/internal/keys"
-	"github.com/ginonce/ginonce/internal/refusal"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 )
 
 // Key reads one or more values from a request. If it was built from nonsense, such
 // as an empty name, the guard that is given it panics at start-up.
-type Key keys.Key
+type Key struct{ recipe }
+
+type recipe = keys.Key
 
 // Header reads a request header.
 func Header(name string) Key {
 	canonical := http.CanonicalHeaderKey(name)
-	return named("Header", "header", name, func(r *keys.Request, subject string) (string, error) {
+	return named("Header", "header", name, func(r *keys.Source, subject string) (string, error) {
 		if canonical == "Host" { // net/http moves it out of the header
 			return r.HTTP.Host, nil
 		}
-		return agreed(subject, r.HTTP.Header[canonical])
+		return keys.Single(subject, r.HTTP.Header[canonical])
 	})
 }
 
 // Param reads a path parameter.
 func Param(name string) Key {
-	return named("Param", "path parameter", name, func(r *keys.Request, _ string) (string, error) {
+	return named("Param", "path parameter", name, func(r *keys.Source, _ string) (string, error) {
 		return r.C.Param(name), nil
 	})
 }
@@ -45,7 +46,7 @@ func Param(name string) Key {
 // Value reads a string, number or [fmt.Stringer] that earlier middleware set with
 // c.Set. If none did, that is the application's mistake: a 500 and a log line.
 func Value(name string) Key {
-	return named("Value", "value", name, func(r *keys.Request, _ string) (string, error) {
+	return named("Value", "value", name, func(r *keys.Source, _ string) (string, error) {
 		value, _ := r.C.Get(name)
 		text, err := render(reflect.ValueOf(value))
 		if err != nil {
@@ -82,27 +83,28 @@ func render(v reflect.Value) (string, error) {
 
 // Const is the same value for every request.
 func Const(value string) Key {
-	return named("Const", "constant", value, func(*keys.Request, string) (string, error) { return value, nil })
+	return named("Const", "constant", value, func(*keys.Source, string) (string, error) { return value, nil })
 }
 
 // Func computes a value. It may read the body, which the handler still gets whole.
 // Its error is a 400 that shows the error's text.
 func Func(fn func(*gin.Context) (string, error)) Key {
 	if fn == nil {
-		return Key(keys.Flawed("by.Func: the function is nil"))
+		return Key{keys.Flawed("by.Func: the function is nil")}
 	}
 	const subject = "the request's key"
-	return Key(keys.New(subject, func(r *keys.Request) (value string, err error) {
-		unreadable := r.Lend(func() { value, err = fn(r.C) })
+	return Key{keys.New(subject, func(r *keys.Source) (value string, err error) {
+		unreadable := r.PreserveBody(func() { value, err = fn(r.C) })
 		r.C.Request.Body = r.HTTP.Body // fn may have put a copy of the request in its place
-		if r.HTTP = r.C.Request; unreadable != nil {
+		r.HTTP = r.C.Request
+		if unreadable != nil {
 			return "", unreadable
 		}
 		if err != nil {
 			return "", refusal.Invalid(subject, err.Error())
 		}
 		return value, nil
-	}))
+	})}
 }
 
 // Join combines keys, so that requests match only if all parts do. Parts with
@@ -110,17 +112,17 @@ func Func(fn func(*gin.Context) (string, error)) Key {
 func Join(parts ...Key) Key {
 	joined := make([]keys.Key, len(parts))
 	for i, part := range parts {
-		joined[i] = keys.Key(part)
+		joined[i] = part.recipe
 	}
-	return Key(keys.Join(joined))
+	return Key{keys.Join(joined)}
 }
 
 // Map passes each of key's values through fn; for a [Join], those of each part.
 func Map(key Key, fn func(string) string) Key {
 	if fn == nil {
-		return Key(keys.Flawed("by.Map: the function is nil"))
+		return Key{keys.Flawed("by.Map: the function is nil")}
 	}
-	return Key(keys.Map(keys.Key(key), fn))
+	return Key{keys.Map(key.recipe, fn)}
 }
 
 // Fold trims and lower-cases key's values, as suits email addresses.
@@ -128,24 +130,12 @@ func Fold(key Key) Key {
 	return Map(key, func(value string) string { return strings.ToLower(strings.TrimSpace(value)) })
 }
 
-func named(constructor, noun, name string, read func(r *keys.Request, subject string) (string, error)) Key {
+func named(constructor, noun, name string, read func(r *keys.Source, subject string) (string, error)) Key {
 	if name == "" {
-		return Key(keys.Flawed("by.%s: its argument is empty", constructor))
+		return Key{keys.Flawed("by.%s: its argument is empty", constructor)}
 	}
 	subject := describe(noun, name)
-	return Key(keys.New(subject, func(r *keys.Request) (string, error) { return read(r, subject) }))
+	return Key{keys.New(subject, func(r *keys.Source) (string, error) { return read(r, subject) })}
 }
 
 func describe(noun, name string) string { return fmt.Sprintf("the %s %q", noun, name) }
-
-// agreed returns the one value of a name that may be repeated. Gin takes the first
-// for a struct and the last for a map, so differing values have no answer.
-func agreed(subject string, values []string) (string, error) {
-	if len(values) == 0 {
-		return "", nil
-	}
-	if slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
-		return "", refusal.Invalid(subject, "it is ambiguous, being given more than once with different values")
-	}
-	return values[0], nil
-}

@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ginonce/ginonce/internal/keys"
+	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -52,7 +52,7 @@ func (s sample) context() *gin.Context {
 }
 
 func read(key by.Key, c *gin.Context) ([]string, error) {
-	return keys.Values(keys.Key(key), &keys.Request{C: c, HTTP: c.Request, MaxBody: maxBody})
+	return keys.Values(keys.Of(key), &keys.Source{C: c, HTTP: c.Request, MaxBody: maxBody})
 }
 
 func value(t *testing.T, key by.Key, s sample) string {

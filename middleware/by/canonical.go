@@ -82,7 +82,8 @@ func (c *canonical) object() error {
 	for _, m := range members {
 		c.scratch = append(c.scratch, c.out[m.start:m.end]...)
 	}
-	if c.scratch = append(c.scratch, '}'); len(c.scratch) > maxInlineObject {
+	c.scratch = append(c.scratch, '}')
+	if len(c.scratch) > maxInlineObject {
 		sum := sha256.Sum256(c.scratch)
 		c.scratch = append(append(c.scratch[:0], '#'), sum[:]...)
 	}

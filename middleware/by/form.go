@@ -11,34 +11,34 @@ import (
 
 	"github.com/gin-gonic/gin/binding"
 
-	"github.com/ginonce/ginonce/internal/keys"
-	"github.com/ginonce/ginonce/internal/refusal"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 )
 
 // Query reads a query parameter. A form body that gives the name another value is
 // refused, since Gin's binding would prefer the body's. So a form body is read, and
 // must be within WithMaxBody.
 func Query(name string) Key {
-	return named("Query", "query parameter", name, func(r *keys.Request, subject string) (string, error) {
+	return named("Query", "query parameter", name, func(r *keys.Source, subject string) (string, error) {
 		query, err := url.ParseQuery(r.HTTP.URL.RawQuery)
 		if err != nil && !query.Has(name) {
 			return "", refusal.Invalid(subject, "the query is malformed: "+err.Error())
 		}
 		if !query.Has(name) || formType(r.HTTP) == "" {
-			return agreed(subject, query[name])
+			return keys.Single(subject, query[name])
 		}
 		form, err := parseForm(r)
 		if form == nil {
 			return "", err
 		}
-		return agreed(subject, slices.Concat(query[name], form.PostForm[name]))
+		return keys.Single(subject, slices.Concat(query[name], form.PostForm[name]))
 	})
 }
 
 // Form reads a field of a URL-encoded or multipart form. Where Gin's binding would
 // take the field from the query, so does Form.
 func Form(name string) Key {
-	return named("Form", "form field", name, func(r *keys.Request, subject string) (string, error) {
+	return named("Form", "form field", name, func(r *keys.Source, subject string) (string, error) {
 		form, err := parseForm(r)
 		if form == nil {
 			return "", err
@@ -50,12 +50,12 @@ func Form(name string) Key {
 		if inBody == nil && defaultBinding(r) != binding.Form {
 			return "", nil
 		}
-		return agreed(subject, slices.Concat(inBody, r.HTTP.URL.Query()[name]))
+		return keys.Single(subject, slices.Concat(inBody, r.HTTP.URL.Query()[name]))
 	})
 }
 
 // defaultBinding is how ShouldBind would read the request.
-func defaultBinding(r *keys.Request) binding.Binding {
+func defaultBinding(r *keys.Source) binding.Binding {
 	return binding.Default(r.HTTP.Method, r.C.ContentType())
 }
 
@@ -82,7 +82,7 @@ func formWasParsed(request *http.Request) bool {
 
 // parseForm returns a request that has the body's form, parsed by net/http as it
 // will be for the handler. With a form, the error is the parser's; without, a refusal.
-func parseForm(r *keys.Request) (*http.Request, error) {
+func parseForm(r *keys.Source) (*http.Request, error) {
 	request := r.HTTP
 	if formType(request) == "" {
 		return &http.Request{}, nil

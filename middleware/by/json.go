@@ -12,8 +12,8 @@ import (
 	"github.com/gin-gonic/gin/binding"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/ginonce/ginonce/internal/keys"
-	"github.com/ginonce/ginonce/internal/refusal"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 )
 
 const every = "*"
@@ -28,10 +28,10 @@ const every = "*"
 func JSON(path string) Key {
 	steps := strings.Split(path, ".")
 	if slices.Contains(steps, "") {
-		return Key(keys.Flawed("by.JSON(%q): the path has an empty step", path))
+		return Key{keys.Flawed("by.JSON(%q): the path has an empty step", path)}
 	}
 	subject := describe("JSON field", path)
-	return Key(keys.NewList(subject, slices.Contains(steps, every), func(r *keys.Request) ([]string, error) {
+	return Key{keys.NewList(subject, slices.Contains(steps, every), func(r *keys.Source) ([]string, error) {
 		body, err := r.Body()
 		if err != nil {
 			return nil, err
@@ -44,13 +44,13 @@ func JSON(path string) Key {
 			err = checkOtherBinding(r, subject, steps[len(steps)-1], values)
 		}
 		return values, err
-	}))
+	})}
 }
 
 var separators = strings.NewReplacer("_", "", "-", "")
 
 // checkOtherBinding refuses JSON in which ShouldBind, going by the Content-Type, could find another value.
-func checkOtherBinding(r *keys.Request, subject, name string, values []string) error {
+func checkOtherBinding(r *keys.Source, subject, name string, values []string) error {
 	if defaultBinding(r) != binding.Form {
 		return refusal.Invalid(subject, "it is ambiguous, since the body is JSON but declared as something else"+hint(r))
 	}
@@ -62,7 +62,7 @@ func checkOtherBinding(r *keys.Request, subject, name string, values []string) e
 		for field, others := range fields {
 			// Without a form tag, order_id is bound from OrderID.
 			if strings.EqualFold(separators.Replace(field), separators.Replace(name)) {
-				if _, err := agreed(subject, slices.Concat(values, others)); err != nil {
+				if _, err := keys.Single(subject, slices.Concat(values, others)); err != nil {
 					return err
 				}
 			}
@@ -72,7 +72,7 @@ func checkOtherBinding(r *keys.Request, subject, name string, values []string) e
 }
 
 // hint repeats the headers that most often explain why a body is not JSON.
-func hint(r *keys.Request) string {
+func hint(r *keys.Source) string {
 	var text string
 	for _, name := range []string{"Content-Type", "Content-Encoding"} {
 		if value := r.C.GetHeader(name); value != "" && value != "application/json" {
@@ -123,7 +123,8 @@ func (f *finder) walk(steps []string) error {
 
 // add takes a value, or "" for one that is missing.
 func (f *finder) add(value string) error {
-	if f.values = append(f.values, value); len(f.values) > keys.MaxValues {
+	f.values = append(f.values, value)
+	if len(f.values) > keys.MaxValues {
 		return keys.TooMany(f.subject)
 	}
 	return nil
@@ -159,7 +160,8 @@ func (f *finder) walkArray(steps []string) error {
 	}
 	index := -1
 	err = eachItem(&f.Decoder, func() error {
-		if index++; steps[0] == every || index == wanted {
+		index++
+		if steps[0] == every || index == wanted {
 			return f.walk(steps[1:])
 		}
 		return f.SkipValue()

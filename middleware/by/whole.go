@@ -16,8 +16,8 @@ import (
 	"github.com/gin-gonic/gin/binding"
 
 	"github.com/ginonce/ginonce/internal/digest"
-	"github.com/ginonce/ginonce/internal/keys"
-	"github.com/ginonce/ginonce/internal/refusal"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 )
 
 const bodySubject = "the body"
@@ -25,16 +25,16 @@ const bodySubject = "the body"
 // Body reads the whole body by its meaning. JSON's member order, spacing and
 // escapes do not count, nor do a form's encoding, boundary and order of names.
 // Anything else is compared as bytes.
-func Body() Key { return Key(keys.New(bodySubject, bodyDigest)) }
+func Body() Key { return Key{keys.New(bodySubject, bodyDigest)} }
 
 // Request reads the path, the query and the body, which may be empty. The order of
 // query names does not count, and the body goes as in [Body].
 func Request() Key {
-	return Key(keys.New("the request", func(r *keys.Request) (string, error) {
+	return Key{keys.New("the request", func(r *keys.Source) (string, error) {
 		body, err := bodyDigest(r)
 		target := r.HTTP.URL
 		return digest.Hex(plainPath(target), plainQuery(target), body), err
-	}))
+	})}
 }
 
 // plainPath spells escapes one way, and keeps an escaped slash apart from a real one.
@@ -64,7 +64,7 @@ func plainQuery(target *url.URL) string {
 }
 
 // bodyDigest returns "" for an empty body.
-func bodyDigest(r *keys.Request) (string, error) {
+func bodyDigest(r *keys.Source) (string, error) {
 	request := r.HTTP
 	if formWasParsed(request) {
 		return formDigest(request)

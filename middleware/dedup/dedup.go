@@ -6,15 +6,16 @@ package dedup
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/internal/digest"
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/internal/guard"
-	"github.com/ginonce/ginonce/internal/keys"
-	"github.com/ginonce/ginonce/internal/refusal"
+	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/http/refusal"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/redis"
@@ -32,8 +33,8 @@ func New(store *redis.Store, key by.Key, opts ...Option) gin.HandlerFunc {
 // Lease returns the lock that the innermost dedup guard holds for this request,
 // for its Fence. It is nil if the request was skipped or let through by [FailOpen].
 func Lease(c *gin.Context) *lock.Lease {
-	if shared := guard.SharedOf(c); shared != nil && len(shared.Leases) > 0 {
-		return shared.Leases[len(shared.Leases)-1]
+	if shared := guard.SharedOf(c); shared != nil && len(shared.Locks) > 0 {
+		return shared.Locks[len(shared.Locks)-1].(*lock.Lease)
 	}
 	return nil
 }
@@ -46,41 +47,40 @@ func LockKey(scope, value string) string {
 }
 
 func (s *settings) handle(c *gin.Context) {
-	v := s.Enter(c)
-	defer v.Leave()
-	if v.Skipped() {
-		v.Skip()
+	r := s.Enter(c)
+	defer r.Leave()
+	if r.Exempt() {
+		r.Skip()
 		return
 	}
-	names, err := keys.Values(s.key, &v.Request)
+	names, err := keys.Values(s.key, &r.Source)
 	if err != nil {
-		v.RefuseKey(err)
+		r.RefuseKey(err)
 		return
 	}
 	for i, value := range names {
-		names[i] = LockKey(v.Scope, value)
+		names[i] = LockKey(r.Scope, value)
 	}
-	v.ID = names[0]
+	r.ID = names[0]
 
 	ctx := c.Request.Context()
-	lease, err := s.acquire(ctx, names, v.Label)
+	lease, err := s.acquire(ctx, names, r.Label)
 	if err != nil {
-		s.refuse(ctx, v, err)
+		s.refuse(ctx, r, err)
 		return
 	}
-	v.Hold()
-	v.Leases = append(v.Leases, lease)
+	r.NoteClaimed()
+	r.Locks = append(r.Locks, lease)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer guard.EndOnLoss(v.Leases[len(v.Leases)-1:], cancel)()
-	v.Serve(ctx, s.recording(), func(ending guard.Ending) {
-		// A failed release is retried and a loss is logged; the answer stands either way.
-		if ending.Verdict == middleware.Done {
-			_ = lease.ReleaseAfter(s.cooldown)
-		} else {
-			_ = lease.Release()
-		}
-	})
+	defer guard.EndOnLoss(r.Locks[len(r.Locks)-1:], cancel)()
+
+	var cooldown time.Duration
+	// A failed release is retried and a loss is logged; the answer stands either way.
+	defer func() { _ = lease.ReleaseAfter(cooldown) }()
+	if r.Serve(ctx, s.recording()).Verdict == middleware.Done {
+		cooldown = s.cooldown
+	}
 }
 
 func (s *settings) acquire(ctx context.Context, names []string, label string) (*lock.Lease, error) {
@@ -88,23 +88,23 @@ func (s *settings) acquire(ctx context.Context, names []string, label string) (*
 	if s.wait > 0 {
 		acquire = lock.AcquireAll
 	}
-	return acquire(ctx, (*redis.Store)(s.Store), names, lock.WithLease(s.lease), lock.WithWait(s.wait),
+	return acquire(ctx, s.store, names, lock.WithLease(s.lease), lock.WithWait(s.wait),
 		lock.WithMaxHold(s.maxHold), lock.WithMaxWaiters(s.maxWaiters), lock.WithLabel(label))
 }
 
-func (s *settings) refuse(ctx context.Context, v *guard.Visit, err error) {
+func (s *settings) refuse(ctx context.Context, r *guard.Request, err error) {
 	held, busy := errors.AsType[*lock.HeldError](err)
 	switch {
 	case busy && held.CoolingDown:
-		v.ID = held.Key
-		v.Refuse(refusal.CoolingDown(held.Key, held.Left))
+		r.ID = held.Key
+		r.Refuse(refusal.CoolingDown(held.Key, held.Left))
 	case busy:
-		v.ID = held.Key
-		v.Refuse(refusal.InProgress(held.Key))
+		r.ID = held.Key
+		r.Refuse(refusal.InProgress(held.Key))
 	case s.failOpen && errors.Is(err, redis.ErrUnavailable) && ctx.Err() == nil:
-		v.Note(middleware.Unguarded)
+		r.Note(middleware.Unguarded)
 	default:
-		v.RefuseUnclaimed(err, s.wait > 0)
+		r.RefuseUnclaimed(err, s.wait > 0)
 	}
 }
 

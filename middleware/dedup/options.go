@@ -5,10 +5,11 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/internal/guard"
-	"github.com/ginonce/ginonce/internal/keys"
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/wait"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -16,10 +17,11 @@ import (
 )
 
 // Option configures a guard.
-type Option func(*settings)
+type Option struct{ apply func(*settings) }
 
 type settings struct {
 	guard.Guard
+	store                          *redis.Store
 	key                            keys.Key
 	lease, wait, maxHold, cooldown time.Duration
 	maxWaiters                     int
@@ -27,54 +29,55 @@ type settings struct {
 }
 
 // WithCooldown goes on refusing duplicates for d after a [middleware.Done] answer.
-func WithCooldown(d time.Duration) Option { return func(s *settings) { s.cooldown = d } }
+func WithCooldown(d time.Duration) Option { return Option{func(s *settings) { s.cooldown = d }} }
 
 // FailOpen runs the handler unguarded when Redis is away, instead of answering 503.
 // Duplicates then run too.
-func FailOpen() Option { return func(s *settings) { s.failOpen = true } }
+func FailOpen() Option { return Option{func(s *settings) { s.failOpen = true }} }
 
 // WithMaxHold takes the lock from a handler that runs for longer than d, and
 // cancels its context. By default there is no limit.
-func WithMaxHold(d time.Duration) Option { return func(s *settings) { s.maxHold = d } }
+func WithMaxHold(d time.Duration) Option { return Option{func(s *settings) { s.maxHold = d }} }
 
 // WithMaxWaiters sets how many requests may wait for one key in this process;
 // further ones get 409 at once. The default is 10,000.
-func WithMaxWaiters(n int) Option { return func(s *settings) { s.maxWaiters = n } }
+func WithMaxWaiters(n int) Option { return Option{func(s *settings) { s.maxWaiters = n }} }
 
 // WithLease sets how soon a dead server's lock is free. The default is 10 seconds.
 // The lease is renewed while the handler runs.
-func WithLease(d time.Duration) Option { return func(s *settings) { s.lease = d } }
+func WithLease(d time.Duration) Option { return Option{func(s *settings) { s.lease = d }} }
 
 // WithWait has a duplicate wait its turn for up to d, and then run.
-func WithWait(d time.Duration) Option { return func(s *settings) { s.wait = d } }
+func WithWait(d time.Duration) Option { return Option{func(s *settings) { s.wait = d }} }
 
 // WithScope names the keys' namespace, which routes may share. The default is the
 // method and the route's path.
-func WithScope(name string) Option { return func(s *settings) { s.SetScope(name) } }
+func WithScope(name string) Option { return Option{func(s *settings) { s.SetScope(name) }} }
 
 // WithMaxBody sets the size above which a body that the key needs gets 413. The
 // default is 10 MiB.
-func WithMaxBody(n int64) Option { return func(s *settings) { s.SetMaxBody(n) } }
+func WithMaxBody(n int64) Option { return Option{func(s *settings) { s.SetMaxBody(n) }} }
 
 // WithVerdict judges answers for [WithCooldown], in place of [middleware.ByStatus].
 // It sees up to 1 MiB of the body.
 func WithVerdict(fn func(c *gin.Context, status int, body []byte) middleware.Verdict) Option {
-	return func(s *settings) { s.SetVerdict(fn) }
+	return Option{func(s *settings) { s.SetVerdict(fn) }}
 }
 
 // WithErrorHandler writes refusals in the application's own form.
 func WithErrorHandler(fn func(*gin.Context, *middleware.Problem)) Option {
-	return func(s *settings) { s.SetErrorHandler(fn) }
+	return Option{func(s *settings) { s.SetErrorHandler(fn) }}
 }
 
 // WithSkip lets a request through unguarded if fn says so.
-func WithSkip(fn func(*gin.Context) bool) Option { return func(s *settings) { s.SetSkip(fn) } }
+func WithSkip(fn func(*gin.Context) bool) Option { return Option{func(s *settings) { s.SetSkip(fn) }} }
 
 func configure(store *redis.Store, key by.Key, opts []Option) *settings {
-	s := &settings{Guard: guard.New((*engine.Store)(store), engine.KindDedup), lease: lease.Default, maxWaiters: wait.DefaultMax}
-	s.key = s.Key("key", keys.Key(key), true)
+	s := &settings{Guard: guard.New(event.KindDedup), store: store, lease: lease.Default, maxWaiters: wait.DefaultMax}
+	s.Require(engine.Of(store) != nil, "the store is nil")
+	s.Reporter, s.key = engine.Of(store).Reporter, s.Key("key", key, true)
 	for _, opt := range opts {
-		opt(s)
+		opt.apply(s)
 	}
 	s.Must(lease.CheckTerms(s.lease, s.maxHold, s.maxWaiters))
 	s.Require(s.wait >= 0, "WithWait: the duration is negative")

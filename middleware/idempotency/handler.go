@@ -4,7 +4,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/internal/digest"
-	"github.com/ginonce/ginonce/internal/guard"
+	"github.com/ginonce/ginonce/internal/http/guard"
 )
 
 // AllowRetry is the handler's word that nothing happened. Its answer goes to the

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/ginonce/ginonce/internal/refusal"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 )
 
 const (
@@ -16,24 +17,24 @@ const (
 
 // headerKey reads the key quoted, as the draft has it, or bare, as most clients send it.
 func headerKey(header http.Header) (string, error) {
-	var key string
-	for i, line := range header[keyHeader] {
+	var given []string
+	for _, line := range header[keyHeader] {
 		value, ok := unquote(strings.Trim(line, " \t"))
 		if !ok {
 			return "", refusal.Invalid(keySubject, `its quotes are malformed: send "key" or key, and escape only " and \`)
 		}
-		if i > 0 && value != key {
-			return "", refusal.Invalid(keySubject, "it is ambiguous, being given more than once with different values")
-		}
-		key = value
+		given = append(given, value)
 	}
-	switch {
+	switch key, err := keys.Single(keySubject, given); {
+	case err != nil:
+		return "", err
 	case key == "":
 		return "", refusal.Missing(keySubject)
 	case utf8.RuneCountInString(key) > maxKeyLength:
 		return "", refusal.Invalid(keySubject, "it is longer than 255 characters")
+	default:
+		return key, nil
 	}
-	return key, nil
 }
 
 // unquote undoes the quoting of an RFC 9651 string, if text has it.
@@ -47,7 +48,8 @@ func unquote(text string) (string, bool) {
 		case '"':
 			return plain.String(), i == len(text)-1
 		case '\\':
-			if i++; i == len(text) || text[i] != '"' && text[i] != '\\' {
+			i++
+			if i == len(text) || text[i] != '"' && text[i] != '\\' {
 				return "", false
 			}
 		}

@@ -8,16 +8,13 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/ginonce/ginonce/internal/guard"
+	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
 // A record's payload is one of these two, or a status, header lines, an empty line
 // and a body. docs/format.md is the reference.
-const (
-	noAnswer = ""
-	notKept  = record.NotKept
-)
+var noAnswer, notKept = "", record.KindHTTP.NotKept()
 
 const replayedHeader = "Idempotent-Replayed"
 
@@ -31,12 +28,6 @@ var unstored = []string{
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
 func encode(answer *guard.Answer) string {
-	switch {
-	case answer == nil:
-		return noAnswer
-	case answer.Unseen, answer.Truncated:
-		return notKept
-	}
 	var hopByHop []string
 	for _, line := range answer.Header {
 		if strings.EqualFold(line.Name, "Connection") {
@@ -51,7 +42,8 @@ func encode(answer *guard.Answer) string {
 			httpguts.HeaderValuesContainsToken(hopByHop, line.Name) {
 			continue
 		}
-		if b.WriteByte('\n'); line.Added {
+		b.WriteByte('\n')
+		if line.Added {
 			b.WriteByte(' ')
 		}
 		b.WriteString(line.Name)

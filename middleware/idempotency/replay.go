@@ -7,35 +7,36 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ginonce/ginonce/internal/guard"
+	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/refusal"
 	"github.com/ginonce/ginonce/middleware"
 )
 
-// replay answers from the record of an attempt that has ended.
-func replay(v *guard.Visit, ended *record.Record) {
-	if ended.Payload == notKept {
-		v.Refuse(refusal.NotKept(v.ID))
+// replay answers a retry from the record that an earlier attempt left. No handler runs. A record in
+// doubt has the failure that the first client got, or no answer if its server died or panicked.
+func (r *request) replay(found *record.Record) {
+	if found.Payload == notKept {
+		r.Refuse(refusal.NotKept(r.ID))
 		return
 	}
-	answer, ok := decode(ended.Payload)
+	answer, ok := decode(found.Payload)
 	if !ok {
-		v.Refuse(refusal.Unknown(v.ID))
+		r.Refuse(refusal.Unknown(r.ID))
 		return
 	}
-	v.Note(middleware.Replayed)
+	r.Note(middleware.Replayed)
 	answer.Header = append(answer.Header, guard.HeaderLine{Name: replayedHeader, Value: "true"})
-	send(v, answer)
+	r.send(answer)
 }
 
 // send writes an answer and ends the chain. It declares no length, as c.Data would,
 // because outer middleware may compress the body.
-func send(v *guard.Visit, answer *guard.Answer) {
-	if !v.Current() {
+func (r *request) send(answer *guard.Answer) {
+	if !r.Current() {
 		return
 	}
-	c := v.C
+	c := r.C
 	c.Abort()
 	body, lines := io.Reader(bytes.NewReader(answer.Body)), without(answer.Header, "Content-Length")
 	if answer.Gzipped() {

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/internal/guard"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/redis"
 )
 
 // Answer is the response that an operator gives to a record.
@@ -23,14 +22,14 @@ type Answer struct {
 // kept. Retries then get it as a replay. The id is the one in a refusal or log line.
 // For any other record the error is once.ErrInProgress, once.ErrSettled or
 // once.ErrNotFound.
-func Settle(ctx context.Context, store *redis.Store, id string, answer Answer) error {
-	if store == nil {
+func Settle(ctx context.Context, store once.Store, id string, answer Answer) error {
+	records := record.Of(store)
+	if records == nil {
 		return errors.New("idempotency: the store is nil")
 	}
 	if answer.Status < 200 || answer.Status > 599 {
 		return fmt.Errorf("idempotency: the status %d is not between 200 and 599", answer.Status)
 	}
 	payload := encode(&guard.Answer{Status: answer.Status, Header: guard.Lines(answer.Header), Body: answer.Body})
-	return record.Settle(ctx, (*engine.Store)(store), id, record.HTTP, payload,
-		func(r *record.Record) bool { return r.Payload == notKept })
+	return records.Settle(ctx, id, record.KindHTTP, payload)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
 
-	"github.com/ginonce/ginonce/internal/engine"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/redis"
 )
 

@@ -7,11 +7,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/ginonce/ginonce/internal/engine"
-	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
-// Collector is a [prometheus.Collector]. Pass its Observe to [redis.WithObserver].
+// Collector is a [prometheus.Collector]. Pass its Observe to a store's WithObserver.
 type Collector struct {
 	outcomes, lostLeases, doubts *prometheus.CounterVec
 	waits, holds                 *prometheus.HistogramVec
@@ -47,16 +47,16 @@ func New() *Collector {
 }
 
 // Observe counts an event.
-func (c *Collector) Observe(e redis.Event) {
+func (c *Collector) Observe(e event.Event) {
 	kind, label := string(e.Kind), strings.ToValidUTF8(e.Label, "?") // Prometheus panics on anything else
-	if e.Outcome == engine.OutcomeLost {
+	if e.Outcome == report.OutcomeLost {
 		c.lostLeases.WithLabelValues(kind, label).Inc()
 	}
 	switch e.Kind {
-	case redis.KindStore:
+	case event.KindStore:
 		c.observeStore(e.Outcome)
-	case redis.KindRecord:
-		if e.Outcome == engine.OutcomeInDoubt {
+	case event.KindRecord:
+		if e.Outcome == report.OutcomeInDoubt {
 			c.doubts.WithLabelValues(label).Inc()
 		}
 	default:
@@ -68,7 +68,7 @@ func (c *Collector) Observe(e redis.Event) {
 			c.holds.WithLabelValues(kind, label).Observe(held.Seconds())
 		}
 		// rate() cannot see a counter's first step, and the first doubt is the one to alert on.
-		if e.Kind == redis.KindJob || e.Kind == redis.KindIdempotency {
+		if e.Kind == event.KindJob || e.Kind == event.KindIdempotency {
 			c.doubts.WithLabelValues(label)
 		}
 	}
@@ -76,13 +76,13 @@ func (c *Collector) Observe(e redis.Event) {
 
 func (c *Collector) observeStore(outcome string) {
 	switch outcome {
-	case engine.OutcomeError:
+	case report.OutcomeError:
 		c.errors.Inc()
-	case engine.OutcomeWriteDeferred:
+	case report.OutcomeWriteDeferred:
 		c.pending.Inc()
-	case engine.OutcomeWriteLanded:
+	case report.OutcomeWriteLanded:
 		c.pending.Dec()
-	case engine.OutcomeWriteDropped:
+	case report.OutcomeWriteDropped:
 		c.pending.Dec()
 		c.dropped.Inc()
 	}

@@ -1,0 +1,193 @@
+package guard
+
+import (
+	"bufio"
+	"context"
+	"maps"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gin-gonic/gin"
+)
+
+// Recording says what a guard needs to know of an answer.
+type Recording struct {
+	MaxBody int // how much of the body to keep
+	// Detach hides the client's leaving from the handler, so that the answer is
+	// whole.
+	Detach bool
+}
+
+// maxLateWrites lets a handler whose client and context are both gone finish its
+// answer, but not stream for ever.
+const maxLateWrites = 100
+
+// recorder notes the answer that passes through it. It keeps its own account of the
+// status, because outer writers report theirs.
+type recorder struct {
+	wrapper
+	Recording
+	ctx    context.Context // the handler's
+	c      *gin.Context
+	errors int         // of c, when the handler began
+	outer  http.Header // as outer middleware left it
+
+	lateWrites atomic.Int32
+
+	mu        sync.Mutex // timeout middleware writes from a second goroutine
+	answer    Answer
+	size      int64
+	declared  int64
+	keys      int  // of c, when the handler began or last chose a status
+	stated    bool // the handler chose a status
+	committed bool // the status and headers can no longer change
+	sent      bool // and the handler meant that
+	timedOut  bool // a bare 408 was sent, perhaps by outer middleware
+	cut       bool // a stream was told to stop
+}
+
+func newRecorder(ctx context.Context, c *gin.Context, w gin.ResponseWriter, recording Recording) *recorder {
+	r := &recorder{wrapper: wrapper{w}, Recording: recording, ctx: ctx, c: c, errors: len(c.Errors), keys: countKeys(c), answer: Answer{Status: w.Status()}}
+	if header := w.Header(); len(header) > 0 {
+		r.outer = maps.Clone(header)
+	}
+	return r
+}
+
+func (r *recorder) WriteHeader(code int) {
+	r.mu.Lock()
+	switch {
+	case code <= 0:
+	case !r.committed:
+		r.answer.Status, r.stated, r.timedOut = code, true, false
+		if code < http.StatusBadRequest { // so not timeout middleware, which must leave c alone
+			r.keys = countKeys(r.c)
+		}
+	case code >= http.StatusInternalServerError && r.answer.Status < http.StatusInternalServerError:
+		r.answer.flaw = "the handler failed after it had begun its answer"
+	case code < http.StatusBadRequest && r.answer.Status >= http.StatusBadRequest:
+		r.answer.flaw = "the handler succeeded after a failure had been sent; is an Abort missing?"
+	}
+	r.mu.Unlock()
+	r.ResponseWriter.WriteHeader(code)
+}
+
+func (r *recorder) WriteHeaderNow() {
+	r.mu.Lock()
+	if !r.committed && r.answer.Status == http.StatusRequestTimeout {
+		r.timedOut = true // the handler may yet give its own answer, which is the one to keep
+	} else {
+		r.commit(true)
+	}
+	r.mu.Unlock()
+	r.ResponseWriter.WriteHeaderNow()
+}
+
+func (r *recorder) Write(p []byte) (int, error) {
+	r.mu.Lock()
+	r.commit(len(p) > 0)
+	if r.timedOut && len(p) > 0 {
+		r.answer.flaw = "the handler answered after a timeout"
+	}
+	room := max(r.MaxBody-len(r.answer.Body), 0)
+	r.answer.Body = append(r.answer.Body, p[:min(len(p), room)]...)
+	r.size += int64(len(p))
+	r.mu.Unlock()
+
+	n, err := r.ResponseWriter.Write(p)
+	if !r.Detach {
+		return n, err
+	}
+	if err != nil && r.ctx.Err() != nil && r.lateWrites.Add(1) > maxLateWrites {
+		r.noteCut()
+		return n, err
+	}
+	return len(p), nil
+}
+
+func (r *recorder) noteCut() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cut = true
+}
+
+func (r *recorder) WriteString(s string) (int, error) { return r.Write([]byte(s)) }
+
+func (r *recorder) Flush() {
+	r.mu.Lock()
+	r.commit(true)
+	r.mu.Unlock()
+	r.ResponseWriter.Flush()
+}
+
+func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffer, err := r.ResponseWriter.Hijack()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.answer.Unseen = r.answer.Unseen || err == nil
+	return conn, buffer, err
+}
+
+// CloseNotify is what c.Stream watches.
+func (r *recorder) CloseNotify() <-chan bool {
+	if !r.Detach {
+		return r.ResponseWriter.CloseNotify()
+	}
+	closed := make(chan bool, 1)
+	context.AfterFunc(r.ctx, func() {
+		r.noteCut()
+		closed <- true
+	})
+	return closed
+}
+
+// commit takes the headers before an outer writer can change them.
+func (r *recorder) commit(meant bool) {
+	r.sent = r.sent || meant
+	if r.committed {
+		return
+	}
+	r.committed, r.declared = true, declaredLength(r.Header())
+	r.answer.Header = changes(r.outer, r.Header())
+}
+
+// signs is how a handler went about its answer. One that sent nothing looks like
+// an empty 200, whatever outer middleware then tells the client.
+type signs struct {
+	stated, sent bool
+	failed       bool // it sent nothing, and left an error
+	delegated    bool // it sent nothing, and its last act was to leave a key or to abort
+}
+
+// result is for after the handler has returned.
+func (r *recorder) result() (Answer, signs) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.commit(false)
+	a := r.answer
+	a.Truncated = r.size > int64(len(a.Body))
+	if r.declared >= 0 && r.size != r.declared && allowsBody(a.Status) && r.c.Request.Method != http.MethodHead {
+		a.flaw = "the answer does not have the length that it declared"
+	}
+	if r.cut {
+		a.flaw = "the handler's context ended during its stream"
+	}
+	if r.sent || r.timedOut {
+		return a, signs{stated: r.stated, sent: true}
+	}
+	return a, signs{
+		stated:    r.stated,
+		failed:    len(r.c.Errors) > r.errors,
+		delegated: a.Status < http.StatusBadRequest && (countKeys(r.c) > r.keys || !r.stated && r.c.IsAborted()),
+	}
+}
+
+// countKeys leaves out the one that Gin's own binding sets.
+func countKeys(c *gin.Context) int {
+	if _, bound := c.Get(gin.BodyBytesKey); bound {
+		return len(c.Keys) - 1
+	}
+	return len(c.Keys)
+}

@@ -1,0 +1,69 @@
+package guard
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"strconv"
+
+	"github.com/ginonce/ginonce/internal/http/refusal"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/middleware"
+)
+
+// Refuse answers with a problem, and ends the chain.
+func (r *Request) Refuse(problem *middleware.Problem) {
+	r.outcome = middleware.Outcome{Action: middleware.Refused, Code: problem.Code, ID: r.ID}
+	if !r.Current() {
+		return
+	}
+	c := r.C
+	c.Abort()
+	if problem.RetryAfter > 0 {
+		c.Header("Retry-After", strconv.Itoa(int(math.Ceil(problem.RetryAfter.Seconds()))))
+	}
+	if r.guard.NeverSucceed {
+		r.leaveWriter(&failingWriter{status: problem.Status}) // outer middleware may be the one to write
+	}
+	if r.guard.onError == nil {
+		c.Header("Content-Type", "application/problem+json")
+		c.JSON(problem.Status, problem)
+		return
+	}
+	// An error handler that stays silent must not leave a 200.
+	c.Status(problem.Status)
+	r.guard.onError(c, problem)
+}
+
+// RefuseKey answers a request whose key could not be read.
+func (r *Request) RefuseKey(err error) {
+	problem, ok := errors.AsType[*middleware.Problem](err)
+	if !ok {
+		r.guard.Log(report.Rarely, slog.LevelError, "a guard is misconfigured", "label", r.Label, "error", err)
+		problem = refusal.Misconfigured()
+	}
+	r.Refuse(problem)
+}
+
+// RefuseUnclaimed answers a request whose claim ended in an outage, or with its context.
+func (r *Request) RefuseUnclaimed(err error, waited bool) {
+	if waited && !errors.Is(err, outage.ErrUnavailable) {
+		r.Refuse(refusal.InProgress(r.ID))
+		return
+	}
+	r.Refuse(refusal.Unavailable())
+}
+
+// failingWriter turns a 2xx into a refusal's status.
+type failingWriter struct {
+	wrapper
+	status int
+}
+
+func (w *failingWriter) WriteHeader(code int) {
+	if code/100 == 2 {
+		code = w.status
+	}
+	w.ResponseWriter.WriteHeader(code)
+}

@@ -1,0 +1,144 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/middleware"
+)
+
+type sharedKey struct{}
+
+// Lock is a *lock.Lease, which this package does not import, so that a guard links Redis only if it uses it.
+type Lock interface{ Context() context.Context }
+
+// Shared is what the guards on one request, and its handler, tell each other.
+type Shared struct {
+	Locks       []Lock // of dedup guards, outermost first
+	RecordID    string
+	Fingerprint string
+	AllowRetry  bool
+	RunAgain    bool
+
+	outcome  middleware.Outcome
+	lasting  []lastingWriter
+	delaying bool // an outer guard delays the answer's end
+}
+
+// SharedOf returns nil if no guard has seen the request.
+func SharedOf(c *gin.Context) *Shared {
+	value, _ := c.Get(sharedKey{})
+	shared, _ := value.(*Shared)
+	return shared
+}
+
+// Request is one request in one guard.
+type Request struct {
+	keys.Source
+	*Shared
+	Scope string
+	Label string // Scope, or a constant where clients could make up scopes
+	ID    string // of the lock or record, once known
+
+	guard   *Guard
+	delayed *delayingWriter // set by Serve in the outermost guard that runs the handler
+	first   Shared          // what Shared points to, in the outermost guard
+	began   time.Time
+	waited  time.Duration
+	skipped bool
+}
+
+// Enter takes a request in. The caller defers Leave.
+func (g *Guard) Enter(c *gin.Context) *Request {
+	r := &Request{Source: keys.Source{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: SharedOf(c), Scope: g.scope, Label: g.scope, guard: g}
+	if r.Shared == nil {
+		r.Shared = &r.first
+		c.Set(sharedKey{}, r.Shared)
+		c.Set(middleware.OutcomeKey, &r.outcome)
+	}
+	if g.scope == "" {
+		r.Scope = c.Request.Method + " " + c.FullPath()
+		r.Label = r.Scope
+		if c.FullPath() == "" {
+			r.Label = "no route"
+		}
+	}
+	if g.Observed() {
+		r.began = time.Now()
+	}
+	return r
+}
+
+// Exempt reports whether the application exempts the request.
+func (r *Request) Exempt() bool { return r.guard.skip != nil && r.guard.skip(r.C) }
+
+// Skip lets the request through.
+func (r *Request) Skip() {
+	r.skipped = true
+	if r.outcome.Action == "" { // an outer guard's action says more
+		r.outcome.Action = middleware.Skipped
+	}
+}
+
+// Note records what the guard does with the request.
+func (r *Request) Note(action middleware.Action) {
+	r.outcome = middleware.Outcome{Action: action, ID: r.ID}
+}
+
+// NoteClaimed marks the moment from which the request has its key.
+func (r *Request) NoteClaimed() {
+	if r.guard.Observed() {
+		r.waited = time.Since(r.began)
+	}
+}
+
+// Leave lets the end of the answer go to the client, and reports the request to the store's observers.
+func (r *Request) Leave() {
+	if r.delayed != nil {
+		r.delayed.release()
+	}
+	if !r.guard.Observed() {
+		return
+	}
+	e := event.Event{Kind: r.guard.Kind, Outcome: cmp.Or(r.outcome.String(), report.OutcomeError), Label: r.Label}
+	if r.skipped {
+		e.Outcome = string(middleware.Skipped)
+	} else {
+		e.Duration = time.Since(r.began)
+		e.Waited = cmp.Or(r.waited, e.Duration)
+	}
+	r.guard.Emit(e)
+}
+
+// Current reports whether the Gin context still belongs to this request. Timeout
+// middleware can return while we wait or run, and Gin then hands it to another.
+func (r *Request) Current() bool { return SharedOf(r.C) == r.Shared }
+
+// EndOnLoss calls cancel with the cause when one of locks is lost, until stop is called.
+func EndOnLoss(locks []Lock, cancel context.CancelCauseFunc) (stop func()) {
+	if len(locks) == 0 {
+		return func() {}
+	}
+	stops := make([]func() bool, len(locks))
+	for i, lock := range locks {
+		held := lock.Context()
+		stops[i] = context.AfterFunc(held, func() {
+			if cause := context.Cause(held); errors.Is(cause, lease.ErrLost) {
+				cancel(cause)
+			}
+		})
+	}
+	return func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
+}

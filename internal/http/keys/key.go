@@ -1,0 +1,163 @@
+// Package keys is the side of by.Key that only the guards see.
+package keys
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/http/refusal"
+)
+
+// MaxValues is the most values that one key gives.
+const MaxValues = 1000
+
+// Reader gives a key's values. Its error is a *middleware.Problem, or else a
+// mistake of the application's.
+type Reader func(*Source) ([]string, error)
+
+// Key is a recipe for reading values from a request.
+type Key struct {
+	subject string // what refusals call it
+	several bool
+	read    Reader
+	parts   []Key // of a Join
+	flaw    error // why it cannot be used
+}
+
+func (k Key) self() Key { return k }
+
+// Of returns the Key that a by.Key embeds.
+func Of(public interface{ self() Key }) Key { return public.self() }
+
+// New returns a key with one value.
+func New(subject string, read func(*Source) (string, error)) Key {
+	return Key{subject: subject, read: func(r *Source) ([]string, error) {
+		value, err := read(r)
+		return []string{value}, err
+	}}
+}
+
+// NewList returns a key that may have several values, if several is set.
+func NewList(subject string, several bool, read Reader) Key {
+	return Key{subject: subject, several: several, read: read}
+}
+
+// Flawed returns a key that a guard's constructor will refuse.
+func Flawed(format string, args ...any) Key { return Key{flaw: fmt.Errorf(format, args...)} }
+
+// Check says why k cannot serve a guard, if it cannot.
+func Check(k Key, allowSeveral bool) error {
+	switch {
+	case k.flaw != nil:
+		return k.flaw
+	case k.read == nil:
+		return errors.New("it is the zero by.Key")
+	case k.several && !allowSeveral:
+		return errors.New("a path with * gives several values, which only dedup takes")
+	}
+	return nil
+}
+
+// Values returns at least one value, and no empty one.
+func Values(k Key, r *Source) ([]string, error) {
+	values, err := k.read(r)
+	if err != nil {
+		return nil, err
+	}
+	if len(values) == 0 || slices.Contains(values, "") {
+		return nil, refusal.Missing(k.subject)
+	}
+	return values, nil
+}
+
+// Value is Values for a key with one.
+func Value(k Key, r *Source) (string, error) {
+	values, err := Values(k, r)
+	if err != nil {
+		return "", err
+	}
+	return values[0], nil
+}
+
+// Map passes each value through fn; for a Join, each part's.
+func Map(k Key, fn func(string) string) Key {
+	if err := Check(k, true); err != nil {
+		return Key{flaw: err}
+	}
+	if k.parts != nil {
+		parts := make([]Key, len(k.parts))
+		for i, part := range k.parts {
+			parts[i] = Map(part, fn)
+		}
+		return Join(parts)
+	}
+	return NewList(k.subject, k.several, func(r *Source) ([]string, error) {
+		values, err := Values(k, r)
+		for i := range values {
+			values[i] = fn(values[i])
+		}
+		return values, err
+	})
+}
+
+// Join gives every combination of its parts' values.
+func Join(parts []Key) Key {
+	if len(parts) == 0 {
+		return Flawed("there is no key to join")
+	}
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	joined := Key{parts: slices.Clone(parts)}
+	for _, part := range parts {
+		if err := Check(part, true); err != nil {
+			return Key{flaw: err}
+		}
+		joined.several = joined.several || part.several
+	}
+	joined.read = joined.combine
+	return joined
+}
+
+func (k Key) combine(r *Source) ([]string, error) {
+	combined := []string{""}
+	for _, part := range k.parts {
+		values, err := Values(part, r)
+		if err != nil {
+			return nil, err
+		}
+		slices.Sort(values)
+		values = slices.Compact(values)
+		if len(combined)*len(values) > MaxValues {
+			return nil, TooMany(part.subject)
+		}
+		longer := make([]string, 0, len(combined)*len(values))
+		for _, value := range values {
+			name := digest.Hex(value) // a long value must not be copied into each combination
+			for _, start := range combined {
+				longer = append(longer, start+name)
+			}
+		}
+		combined = longer
+	}
+	return combined, nil
+}
+
+// TooMany refuses a key with more than MaxValues values.
+func TooMany(subject string) error {
+	return refusal.Invalid(subject, fmt.Sprintf("it gives more than %d values", MaxValues))
+}
+
+// Single returns the one value of a name that may be repeated. Gin takes the first
+// for a struct and the last for a map, so differing values have no answer.
+func Single(subject string, values []string) (string, error) {
+	if len(values) == 0 {
+		return "", nil
+	}
+	if slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
+		return "", refusal.Invalid(subject, "it is ambiguous, being given more than once with different values")
+	}
+	return values[0], nil
+}

@@ -1,0 +1,133 @@
+package keys
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/ginonce/ginonce/internal/http/refusal"
+)
+
+var errDrained = errors.New("earlier middleware read the request's body and did not put it back; " +
+	"mount the guard before it, or have it use ShouldBindBodyWith")
+
+// Source is a request as the keys of one guard read it.
+type Source struct {
+	C       *gin.Context
+	HTTP    *http.Request // c.Request as the guard found it
+	MaxBody int64
+	Form    *http.Request // a copy with its form parsed, once a key has needed that
+}
+
+// keptBody is a body in memory. A second guard finds it in the request and need not read again.
+type keptBody struct {
+	bytes.Reader
+	data []byte
+}
+
+func (*keptBody) Close() error { return nil }
+
+// Body returns the whole body, and leaves all of it for the next reader.
+func (r *Source) Body() ([]byte, error) {
+	data, err := r.load()
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(data)) > r.MaxBody {
+		return nil, refusal.TooLarge(r.MaxBody)
+	}
+	r.setBody(data)
+	return data, nil
+}
+
+func (r *Source) setBody(data []byte) {
+	kept := &keptBody{data: data}
+	kept.Reset(data)
+	r.HTTP.Body = kept
+}
+
+// MayBeCutShort reports whether the body has not been read to its end for a key.
+func (r *Source) MayBeCutShort() bool {
+	_, kept := r.HTTP.Body.(*keptBody)
+	return !kept && r.HTTP.ContentLength != 0
+}
+
+// load prefers the live body to ShouldBindBodyWith's copy: middleware may have replaced it.
+func (r *Source) load() ([]byte, error) {
+	data, err := r.read()
+	if len(data) == 0 && (err == nil || errors.Is(err, errDrained)) {
+		bound, _ := r.C.Get(gin.BodyBytesKey)
+		if data, ok := bound.([]byte); ok {
+			return data, nil
+		}
+	}
+	return data, err
+}
+
+func (r *Source) read() ([]byte, error) {
+	request := r.HTTP
+	if kept, ok := request.Body.(*keptBody); ok {
+		return kept.data, nil
+	}
+	if request.Body == nil {
+		return nil, nil
+	}
+	if request.ContentLength > r.MaxBody {
+		return nil, refusal.TooLarge(r.MaxBody)
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(nil, request.Body, r.MaxBody))
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, refusal.TooLarge(tooLarge.Limit)
+	}
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		err = network.Err // without the addresses
+	}
+	switch {
+	case errors.Is(err, http.ErrBodyReadAfterClose), err == nil && len(data) == 0 && request.ContentLength > 0:
+		return nil, errDrained
+	case err != nil:
+		return nil, refusal.Invalid("the body could not be read", err.Error())
+	}
+	return data, nil
+}
+
+// PreserveBody lets use read the body, and leaves all of it for the next reader. It loads
+// the body only if use does read it, and returns the error of that.
+func (r *Source) PreserveBody(use func()) error {
+	lazy := &lazyBody{source: r, original: r.HTTP.Body}
+	r.HTTP.Body = lazy
+	use()
+	r.HTTP.Body = lazy.original
+	if lazy.reader != nil {
+		r.setBody(lazy.data)
+	}
+	return lazy.err
+}
+
+type lazyBody struct {
+	source   *Source
+	original io.ReadCloser
+	data     []byte
+	reader   io.Reader
+	err      error
+}
+
+func (l *lazyBody) Read(p []byte) (int, error) {
+	if l.reader == nil && l.err == nil {
+		l.source.HTTP.Body = l.original
+		if l.data, l.err = l.source.Body(); l.err == nil {
+			l.reader = bytes.NewReader(l.data)
+		}
+		l.source.HTTP.Body = l
+	}
+	if l.err != nil {
+		return 0, l.err
+	}
+	return l.reader.Read(p)
+}
+
+func (*lazyBody) Close() error { return nil }

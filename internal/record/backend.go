@@ -1,0 +1,78 @@
+package record
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/alarm"
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/wait"
+)
+
+// Backend keeps records, and decides nothing about them. Package recordtest has the suite
+// that each one passes. Every failure of its own is an outage.ErrUnavailable.
+//
+// Claim and Swap replace previous, a record that the back end has returned, only if it is
+// unchanged: it has the same Version, and if it is Running its lease has lapsed.
+type Backend interface {
+	// Check returns why new records would not be safe, if that is known without asking.
+	Check() error
+	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version.
+	Read(ctx context.Context, id string) (*Record, error)
+	// Claim stores next, a Running record, in place of previous, or of no record if that is nil.
+	// If it cannot, it returns the record that is there now, or nil. After an error, whatever
+	// it wrote is undone.
+	Claim(ctx context.Context, id string, previous, next *Record) (claim Claim, found *Record, err error)
+	// Swap stores next in place of previous, or deletes that if next is nil.
+	Swap(ctx context.Context, id string, previous, next *Record) (swapped bool, err error)
+	// List visits the id of every record that is not Done or Rejected, perhaps twice.
+	List(ctx context.Context, visit func(id string) error) error
+	// Queue returns where callers wait for a record. The back end may wake them when it
+	// changes elsewhere; otherwise they poll.
+	Queue(id string) (queues *wait.Queues, key string)
+}
+
+// Claim is the ownership of a running record. It lasts until another takes the record,
+// however long ago the lease has lapsed.
+type Claim interface {
+	// Renew sets the lease to length from now. It does not block, and calls done on another
+	// goroutine: with nil, an outage, or lease.ErrTaken if the record is no longer the claim's.
+	Renew(length time.Duration, done func(error))
+	// End stores next in place of the running record, or deletes that if next is nil. A next
+	// of the claim's own Owner is also stored if there is no record any more, and a second
+	// such End corrects the first.
+	//
+	// An error means that the ending failed and undid the work, as a commit can. A back end
+	// whose work cannot be undone keeps trying instead, after End has returned if need be.
+	// Either way it calls over once: with nil, lease.ErrTaken, or why it gave up.
+	End(next *Record, over func(error)) error
+}
+
+// Store is the records of one back end.
+type Store struct {
+	Backend
+	*report.Reporter
+	renewals alarm.Clock
+}
+
+// Source is a public store. Only a type that embeds a Handle is one.
+type Source interface{ records() *Store }
+
+// Handle lets the library reach a public store's records, and shows users nothing.
+type Handle struct{ store *Store }
+
+// NewHandle returns the handle of a back end's records.
+func NewHandle(backend Backend, reporter *report.Reporter) Handle {
+	return Handle{&Store{Backend: backend, Reporter: reporter}}
+}
+
+func (h Handle) records() *Store { return h.store }
+
+// Of returns the records of a public store, or nil if that is nil.
+func Of(source Source) *Store {
+	if v := reflect.ValueOf(source); !v.IsValid() || v.IsZero() {
+		return nil
+	}
+	return source.records()
+}

@@ -1,0 +1,109 @@
+// Package record is the state machine behind once.Do and the idempotency guard.
+//
+// A record stands for one piece of work. Whoever stores it first owns the work, and holds a
+// lease on it until it has stored how the work ended. Everybody else finds the record, and
+// gets that ending or is refused. If the owner dies, its lease lapses and the record is in
+// doubt: the work may or may not have happened. Only a caller who can find out, or who
+// accepts a repeat, may then take the record over.
+//
+// Start with [Store.Do], which is the whole sequence. The rules are in rules.go. A [Backend]
+// only keeps records, and replaces one if it has not changed since it was read. Payloads
+// are bytes here: the callers know whether they are JSON or HTTP.
+package record
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"time"
+)
+
+var (
+	// ErrInProgress means that the work is running.
+	ErrInProgress = errors.New("the work is in progress")
+	// ErrMismatch means that the id belongs to other work.
+	ErrMismatch = errors.New("the key was used with another fingerprint")
+	// ErrOutcomeUnknown means that the record is in doubt.
+	ErrOutcomeUnknown = errors.New("the outcome of an earlier run is unknown")
+	// ErrNotFound means that there is no record.
+	ErrNotFound = errors.New("there is no such record")
+	// ErrSettled means that a record already has its result.
+	ErrSettled = errors.New("the record already has a result")
+	// ErrCorrupt means that a record is damaged, or is not what its reader wants.
+	ErrCorrupt = errors.New("the record is unreadable")
+	// ErrNewer is the ErrCorrupt of a record that a later release wrote.
+	ErrNewer = fmt.Errorf("%w: it has an unknown format version", ErrCorrupt)
+)
+
+// Kind says what a payload is. Back ends store its values, and those of State.
+type Kind byte
+
+// The kinds of record.
+const (
+	KindJob  Kind = 'j'
+	KindHTTP Kind = 'h'
+)
+
+// NotKept returns the payload that stands for a result which could not be stored.
+func (k Kind) NotKept() string {
+	if k == KindHTTP {
+		return "-" // an empty one is a request without an answer
+	}
+	return ""
+}
+
+// State is how far the work has come.
+type State byte
+
+// The states of a record. One that is Running is in doubt too, once its lease has lapsed.
+const (
+	Running  State = 'r'
+	Done     State = 'd'
+	Rejected State = 'x' // done for this fingerprint, free for any other
+	InDoubt  State = 'u'
+)
+
+// Record is what a back end keeps under one id.
+type Record struct {
+	Owner       string // new for each attempt
+	State       State
+	Kind        Kind
+	Reported    bool // its lapse has been logged
+	Fingerprint string
+	Started     time.Time // the first attempt
+	Attempts    int
+	Host        string
+	Failure     string // the first reason for doubt
+	Payload     string
+
+	// TTL is how long the record is kept from now, by the back end's clock.
+	TTL time.Duration
+	// DoubtRetention is how long a running record outlives its lease. So the lease is the
+	// first part of TTL, and to renew it is to extend TTL.
+	DoubtRetention time.Duration
+	// Version is set by a back end that reads the record, to tell later whether it has changed.
+	Version string
+}
+
+// LeaseLeft returns how long a running record's lease lasts unless it is renewed.
+func (r *Record) LeaseLeft() time.Duration { return max(r.TTL-r.DoubtRetention, 0) }
+
+// Lapsed reports whether the record's owner has stopped renewing it.
+func (r *Record) Lapsed() bool { return r.State == Running && r.LeaseLeft() == 0 }
+
+// InProgress reports whether the record's owner is at work.
+func (r *Record) InProgress() bool { return r.State == Running && !r.Lapsed() }
+
+// Doubtful reports whether nobody is at work and nobody knows how the work ended.
+func (r *Record) Doubtful() bool { return r.State == InDoubt || r.Lapsed() }
+
+// Cause says why the record is, or was, in doubt.
+func (r *Record) Cause() string {
+	if r.Failure == "" && r.Lapsed() {
+		return "its process died or stalled, and its lease ran out"
+	}
+	return r.Failure
+}
+
+// Fingerprint turns a digest into a record's field.
+func Fingerprint(digest [16]byte) string { return base64.RawURLEncoding.EncodeToString(digest[:]) }

@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxBatchCalls = 128
+	maxBatchBytes = 256 << 10
+	// bulkyBytes is the size from which a call travels alone. claim.lua has it for replies.
+	bulkyBytes = 64 << 10
+	// deadlineSlack lets calls that began in one moment share a batch in any order.
+	deadlineSlack = 5 * time.Millisecond
+)
+
+// entry is a call in a batch. It is zero once it has been withdrawn.
+type entry struct {
+	Call
+	asking   bool // the key's slot is moving to this node
+	unmerged bool // it must not share a script run
+	uncached bool // its server lacks the script
+}
+
+// answer is what came of an entry.
+type answer struct {
+	reply    Reply
+	err      error
+	unsent   bool // it was left out of the batch's last copy
+	received bool // it comes from Redis, not from a broken connection
+	applied  bool // err is set, yet the call may have taken effect
+	merged   bool // err is Redis's answer to a script run that others shared
+}
+
+// batch is the calls of one pipeline. They share one deadline, and so one timer,
+// which holds whatever the client's own timeouts are.
+type batch struct {
+	lane     *lane
+	node     *node
+	deadline time.Time
+	ctx      context.Context // ends when the batch is answered or out of time
+	end      context.CancelFunc
+
+	// These are guarded by the lane's mutex until the batch leaves the queue.
+	queued  bool
+	entries []entry
+	calls   int // entries that are not withdrawn
+	bytes   int
+
+	mu        sync.Mutex
+	followers []func()
+
+	link        atomic.Pointer[link] // while it is in use
+	copies      atomic.Int32         // how often the pipeline began to go out
+	interrupted atomic.Bool          // its only caller has left
+
+	answered      atomic.Bool // the fields below may be read
+	answers       []answer
+	earlierCopies int32         // those before the last try
+	took          time.Duration // zero unless Redis answered
+}
+
+func newBatch(l *lane, deadline time.Time, expected int) *batch {
+	b := &batch{lane: l, node: l.node, deadline: deadline, queued: true, entries: make([]entry, 0, expected)}
+	b.ctx, b.end = context.WithDeadline(context.Background(), deadline)
+	return b
+}
+
+// takes reports whether there is room for t, and the batch's deadline is fair to it.
+func (b *batch) takes(t *callState) bool {
+	cut := t.deadline.Sub(b.deadline)
+	return b.calls < b.lane.maxCalls && b.bytes < maxBatchBytes &&
+		cut > -deadlineSlack && cut < b.node.store.config.Timeout/10
+}
+
+func (b *batch) add(e entry) (index int) {
+	b.entries = append(b.entries, e)
+	b.calls, b.bytes = b.calls+1, b.bytes+e.size()
+	return len(b.entries) - 1
+}
+
+func (b *batch) withdraw(index int) {
+	b.calls, b.bytes = b.calls-1, b.bytes-b.entries[index].size()
+	b.entries[index] = entry{}
+}
+
+// wait reports whether the batch ended before ctx did.
+func (b *batch) wait(ctx context.Context) bool {
+	if ctx.Done() == nil {
+		<-b.ctx.Done()
+		return true
+	}
+	select {
+	case <-b.ctx.Done():
+		return !b.interrupted.Load()
+	case <-ctx.Done():
+		return b.answered.Load() && !b.interrupted.Load()
+	}
+}
+
+// then calls fn once the batch has ended. One goroutine serves all such calls.
+func (b *batch) then(fn func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.followers = append(b.followers, fn)
+	if len(b.followers) > 1 {
+		return
+	}
+	context.AfterFunc(b.ctx, func() {
+		b.mu.Lock()
+		followers := b.followers
+		b.followers = nil
+		b.mu.Unlock()
+		for _, fn := range followers {
+			fn()
+		}
+	})
+}
+
+// answer returns an entry's answer once the batch has ended, and how many copies
+// of the entry went out without one.
+func (b *batch) answer(index int) (a answer, unanswered int32) {
+	if !b.answered.Load() {
+		return answer{err: b.node.store.noAnswer()}, b.copies.Load()
+	}
+	a = b.answers[index]
+	if a.unsent || a.received {
+		return a, b.earlierCopies
+	}
+	return a, b.copies.Load()
+}
+
+// refuse ends a batch that is not to be sent.
+func (b *batch) refuse(cause error) { b.finish(b.failAll(cause)) }
+
+func (b *batch) failAll(cause error) []answer {
+	answers := make([]answer, len(b.entries))
+	for i := range answers {
+		answers[i].err = cause
+	}
+	return answers
+}
+
+func (b *batch) finish(answers []answer) {
+	b.answers = answers
+	b.answered.Store(true)
+	b.end()
+}
+
+// sendCounter is the last argument of a batch's first command. go-redis encodes it
+// each time it writes the pipeline to a connection, which is the only way to learn
+// whether a failed call ever left, and whether a successful one left twice.
+type sendCounter batch
+
+func (d *sendCounter) MarshalBinary() ([]byte, error) {
+	// Counting comes first: whoever saw the batch end and no copy must be right for good.
+	d.copies.Add(1)
+	return []byte(d.String()), d.ctx.Err()
+}
+
+// String is the argument that batch.lua reads.
+func (d *sendCounter) String() string {
+	if d.calls > 1 {
+		return "1"
+	}
+	return "0"
+}

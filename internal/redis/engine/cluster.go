@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// clusterPeers is the namer of a Cluster node: the primaries, whose majority elects its successor.
+type clusterPeers struct {
+	node    *node
+	members []member // as the node sees them; nil if it will not say
+}
+
+// member is one line of CLUSTER NODES.
+type member struct {
+	id, primaryID string
+	flags         []string
+	pinged, heard time.Time // by the clock of the node that reports; pinged is zero if no ping is unanswered
+	hasSlots      bool
+}
+
+func parseMembers(text string) (members []member) {
+	for line := range strings.Lines(text) {
+		fields := strings.Fields(line)
+		if len(fields) < 8 {
+			continue
+		}
+		members = append(members, member{
+			id: fields[0], flags: strings.Split(fields[2], ","), primaryID: fields[3],
+			pinged: parseMillis(fields[4]), heard: parseMillis(fields[5]),
+			hasSlots: len(fields) > 8 && !strings.HasPrefix(fields[8], "["), // brackets mark a slot on the move
+		})
+	}
+	return members
+}
+
+func parseMillis(field string) (t time.Time) {
+	if millis, _ := strconv.ParseInt(field, 10, 64); millis > 0 {
+		t = time.UnixMilli(millis)
+	}
+	return t
+}
+
+func (m member) is(flag string) bool { return slices.Contains(m.flags, flag) }
+
+// votes reports whether the member has a say in failovers.
+func (m member) votes() bool { return m.is("master") && m.hasSlots }
+
+func find(members []member, match func(member) bool) (m member) {
+	if i := slices.IndexFunc(members, match); i >= 0 {
+		m = members[i]
+	}
+	return m
+}
+
+func reporter(members []member) member {
+	return find(members, func(m member) bool { return m.is("myself") })
+}
+
+func (*clusterPeers) locate(context.Context) error { return nil }
+
+func (c *clusterPeers) replicas(ctx context.Context, server *link) (n int, err error) {
+	text, err := server.ClusterNodes(ctx).Result()
+	if err != nil && !isFromRedis(err) {
+		return 0, err
+	}
+	if err != nil && !c.node.store.hasOwnSlotMap() {
+		c.node.store.Log(report.Once, slog.LevelWarn, "the server hides CLUSTER NODES, so a primary that is cut off may go on alone; allow cluster|nodes")
+	}
+	c.members = parseMembers(text)
+	self := reporter(c.members)
+	for _, m := range c.members {
+		if m.primaryID == self.id {
+			n++
+		}
+	}
+	return n, nil
+}
+
+// peerView is what one other primary thinks of the node.
+type peerView struct {
+	peer, subject member
+	now           time.Time // by the peer's clock
+}
+
+func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
+	if c.members == nil {
+		return nil
+	}
+	self, voters := reporter(c.members), map[string]bool{}
+	for _, m := range c.members {
+		if m.votes() {
+			voters[m.id] = true
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	age := time.Since(since)
+	views, _ := askAll(ctx, c.node.store.primaries(), func(ctx context.Context, peer *goredis.Client) (peerView, error) {
+		return askPeer(ctx, c.node.store.nodeOf(peer), self.id)
+	}, func(views []peerView) bool { return len(views) > len(voters)/2 })
+
+	inTouch := map[string]bool{}
+	for _, v := range views {
+		switch {
+		case !voters[v.peer.id]: // such as the primary that this one has replaced
+		case v.subject.is("fail"), v.subject.is("slave"), self.hasSlots && v.subject.is("master") && !v.subject.hasSlots:
+			return errors.New("the Cluster is replacing it")
+		case v.vouches(age):
+			inTouch[v.peer.id] = true
+		}
+	}
+	if len(inTouch) <= len(voters)/2 {
+		return fmt.Errorf("only %d of the Cluster's %d primaries vouch for it", len(inTouch), len(voters))
+	}
+	return nil
+}
+
+// vouches reports whether the peer has heard from the subject within age, and is not waiting for it in vain.
+func (v peerView) vouches(age time.Duration) bool {
+	if v.subject.is("myself") {
+		return true
+	}
+	waiting := !v.subject.pinged.IsZero() && v.now.Sub(v.subject.pinged) >= lostTouch
+	return !waiting && !v.subject.is("fail?") && v.now.Sub(v.subject.heard) < age
+}
+
+func askPeer(ctx context.Context, peer *node, subjectID string) (v peerView, err error) {
+	err = peer.links.ask(ctx, func(l *link) error {
+		pipe := l.Pipeline()
+		nodes, now := pipe.ClusterNodes(ctx), pipe.Time(ctx)
+		_, err := pipe.Exec(ctx)
+		members := parseMembers(nodes.Val())
+		v = peerView{peer: reporter(members), subject: find(members, func(m member) bool { return m.id == subjectID }), now: now.Val()}
+		return err
+	})
+	return v, err
+}
+
+// primaries returns the Cluster's primaries from memory.
+func (s *Store) primaries() (clients []*goredis.Client) {
+	ended, end := context.WithCancel(context.Background())
+	end() // keeps go-redis from loading the slot map anew
+	var mu sync.Mutex
+	_ = s.cluster.ForEachMaster(ended, func(_ context.Context, client *goredis.Client) error { // fails only without a map
+		mu.Lock()
+		defer mu.Unlock()
+		clients = append(clients, client)
+		return nil
+	})
+	return clients
+}
+
+// hasOwnSlotMap reports whether the client gets its slot map from a function, as one from NewFailoverClusterClient does.
+func (s *Store) hasOwnSlotMap() bool { return s.Sharded() && s.cluster.Options().ClusterSlots != nil }

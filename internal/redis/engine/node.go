@@ -1,0 +1,225 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// node is the way to one primary. Off Cluster it is whichever server is the primary now.
+type node struct {
+	store *Store
+	// client serves the subscription, and is the model of the links.
+	client     *goredis.Client
+	ownsClient bool
+	life       context.Context
+	end        context.CancelFunc
+
+	lanes
+	links        *linkPool
+	renewalLinks *linkPool // links itself, unless renewals could wait there behind other calls
+	primary      primary
+	watcher      watcher
+	listener     listener
+	scripts      sync.Map // the *Script values that the server should have cached
+
+	used     atomic.Bool
+	failing  atomic.Bool
+	refusing sync.Map // the logged causes for refusing claims, as text
+}
+
+// addNode needs s.mu. ownsClient is for a client that was made for the node.
+func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
+	n := &node{store: s, client: client, ownsClient: ownsClient}
+	n.life, n.end = context.WithCancel(s.life)
+	n.lanes = newLanes(n)
+	n.links = &linkPool{life: n.life, options: optionsLike(client)}
+	if !s.ownsClient && !ownsClient {
+		n.links.wrapped = client
+	}
+	n.renewalLinks = n.links
+	if n.links.wrapped != nil && client.Options().PoolSize < allSenders {
+		n.renewalLinks = &linkPool{life: n.life, options: n.links.options}
+	}
+	n.primary.config = &s.config
+	n.watcher.node, n.watcher.namer, n.watcher.wake = n, s.namerOf(n), make(chan struct{}, 1)
+	s.nodes[client] = n
+	go n.watcher.run()
+	return n
+}
+
+func (s *Store) namerOf(n *node) namer {
+	switch {
+	case s.sentinels != nil:
+		return s.sentinels
+	case s.Sharded():
+		return &clusterPeers{node: n}
+	}
+	return address{}
+}
+
+func (s *Store) nodeFor(key string) (*node, error) {
+	if s.single != nil {
+		return s.single, nil
+	}
+	client, err := s.cluster.MasterForKey(s.life, key) // from memory: connect loaded the slot map
+	if err != nil {
+		s.cluster.ReloadState(s.life)
+		return nil, err
+	}
+	return s.nodeOf(client), nil
+}
+
+func (s *Store) nodeOf(client *goredis.Client) *node {
+	s.mu.RLock()
+	n := s.nodes[client]
+	s.mu.RUnlock()
+	if n == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if n = s.nodes[client]; n == nil {
+			n = s.addNode(client, false)
+		}
+	}
+	n.markUsed()
+	return n
+}
+
+// nodeAt returns the node that a redirect names. A node that is receiving its
+// first slot is in no slot map, so it gets a client modelled on its sibling's.
+func (s *Store) nodeAt(addr string, sibling *node) *node {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for client, n := range s.nodes {
+		if client.Options().Addr == addr {
+			n.markUsed()
+			return n
+		}
+	}
+	return s.addNode(goredis.NewClient(s.optionsAt(addr, sibling.links.options)), true)
+}
+
+func (n *node) markUsed() {
+	if !n.used.Load() {
+		n.used.Store(true)
+	}
+}
+
+// needed reports whether the node is a primary, or has had a call since it was last asked.
+func (n *node) needed() bool {
+	return !n.store.Sharded() || n.used.Swap(false) || slices.Contains(n.store.primaries(), n.client)
+}
+
+// eachPrimary visits the primaries at once, and returns within the timeout even
+// if the client does not.
+func (s *Store) eachPrimary(ctx context.Context, visit func(context.Context, *node) error) error {
+	return s.bounded(ctx, func(ctx context.Context) error {
+		if s.single != nil {
+			return visit(ctx, s.single)
+		}
+		var visited atomic.Bool
+		err := s.cluster.ForEachMaster(ctx, func(ctx context.Context, client *goredis.Client) error {
+			visited.Store(true)
+			return visit(ctx, s.nodeOf(client))
+		})
+		if !visited.Load() {
+			return unavailable(errors.Join(errors.New("found no Cluster primary"), err))
+		}
+		return err
+	})
+}
+
+func (s *Store) bounded(caller context.Context, work func(context.Context) error) error {
+	if s.life.Err() != nil {
+		return outage.ErrClosed
+	}
+	ctx, cancel := context.WithTimeout(caller, s.config.Timeout)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- work(ctx) }()
+	select {
+	case err := <-done:
+		if err == nil || caller.Err() == nil {
+			return err
+		}
+	case <-ctx.Done():
+	}
+	if caller.Err() != nil {
+		return interrupted(caller)
+	}
+	return unavailable(s.noAnswer())
+}
+
+func (n *node) ping(ctx context.Context) error {
+	return unavailable(n.links.ask(ctx, func(l *link) error { return l.Ping(ctx).Err() }))
+}
+
+// rules returns a batch's rules. If what is known of the server is stale it waits for a look,
+// so that nothing is sent, and has to be undone, while the server is away.
+func (n *node) rules(ctx context.Context) (rules, error) {
+	r, stale := n.primary.rules(Now())
+	if stale {
+		if err := n.watcher.refresh(ctx); err != nil {
+			return r, err
+		}
+		r, _ = n.primary.rules(Now())
+	}
+	if r.history != replicaHistory {
+		return r, nil
+	}
+	if n.store.Sharded() {
+		return rules{history: replicaHistory}, nil // it will say where the key is now
+	}
+	return r, errReplica
+}
+
+func (n *node) drop() {
+	n.store.mu.Lock()
+	delete(n.store.nodes, n.client)
+	n.store.mu.Unlock()
+	n.end()
+	n.links.clear()
+	n.renewalLinks.clear()
+	if n.ownsClient {
+		_ = n.client.Close()
+	}
+}
+
+func (n *node) noteFailure(err error) {
+	n.failing.Store(true)
+	if n.store.Sharded() && errors.Is(err, goredis.ErrClosed) && n.links.wrapped != nil {
+		n.end() // go-redis has closed the client of a node that left
+	}
+}
+
+func (n *node) noteSuccess() {
+	if n.failing.Load() && n.failing.Swap(false) {
+		n.store.Log(report.Rarely, slog.LevelInfo, "Redis calls succeed again")
+	}
+}
+
+// noteRefusal logs the first of a spell of claims that the server's state rules out.
+func (n *node) noteRefusal(cause error) {
+	if _, logged := n.refusing.LoadOrStore(cause.Error(), nil); !logged {
+		n.store.Log(report.Each, slog.LevelError, "new claims are refused", "error", cause)
+	}
+}
+
+// forgetRefusals ends the spells whose cause has passed.
+func (n *node) forgetRefusals() {
+	r, _ := n.primary.rules(Now())
+	for cause := range n.refusing.Range {
+		if cause != fmt.Sprint(r.lockRefusal) && cause != fmt.Sprint(r.recordRefusal) {
+			n.refusing.Delete(cause)
+		}
+	}
+}

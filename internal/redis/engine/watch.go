@@ -1,0 +1,246 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+const (
+	watchInterval     = time.Second
+	unsettledInterval = 250 * time.Millisecond
+	// lookSpacing bounds the looks that failing calls can ask for.
+	lookSpacing = 50 * time.Millisecond
+	// redialInterval is how soon an address that has moved is followed, though the old server lives on.
+	redialInterval = 5 * time.Second
+	// idleNodeLife is how long a node is kept that has left the Cluster's primaries.
+	idleNodeLife = time.Minute
+)
+
+// namer is whatever says which server is the primary: an address, Sentinels or a Cluster.
+// One watcher uses it, and calls the methods in this order.
+type namer interface {
+	// locate makes the next dial reach the server that is named now.
+	locate(ctx context.Context) error
+	// replicas returns how many the server is known to have, dead ones included.
+	replicas(ctx context.Context, server *link) (int, error)
+	// confirm fails unless the server, which has just been dialled, is still named by
+	// enough of those who could replace it, and they have heard from it after since.
+	confirm(ctx context.Context, since time.Time) error
+}
+
+// watcher looks at a node's server at intervals and on request.
+type watcher struct {
+	node     *node
+	namer    namer
+	standbys standbys
+	wake     chan struct{}
+
+	link     *link
+	dialedAt time.Time
+
+	mu   sync.Mutex
+	next *look // the one that has been asked for, if any
+}
+
+// look is a look that somebody waits for.
+type look struct {
+	done chan struct{}
+	err  error
+}
+
+// request asks for a look, on a new connection, that begins after now.
+func (w *watcher) request() *look {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.next == nil {
+		w.next = &look{done: make(chan struct{})}
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+	}
+	return w.next
+}
+
+// refresh waits for such a look.
+func (w *watcher) refresh(ctx context.Context) error {
+	l := w.request()
+	select {
+	case <-l.done:
+		return l.err
+	case <-ctx.Done():
+		return w.node.store.noAnswer()
+	case <-w.node.life.Done():
+		return errors.New("the connection was closed")
+	}
+}
+
+func (w *watcher) takeRequest() *look {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	l := w.next
+	w.next = nil
+	return l
+}
+
+// run lasts as long as the node, and drops one that the Cluster no longer needs.
+func (w *watcher) run() {
+	n := w.node
+	defer n.drop()
+	defer w.keep(nil)
+	interval := watchInterval
+	for neededAt := Now(); Now().Sub(neededAt) < idleNodeLife; {
+		select {
+		case <-n.life.Done():
+			return
+		case <-w.wake:
+		case <-time.After(interval - lookSpacing):
+		}
+		n.resumeLanes()
+		requested := w.takeRequest()
+		err := w.look(requested != nil)
+		if requested != nil {
+			requested.err = err
+			close(requested.done)
+		}
+		interval = watchInterval
+		if !n.primary.condition(Now()).settled {
+			interval = unsettledInterval
+		}
+		if n.needed() {
+			neededAt = Now()
+		}
+		pause(n.life, lookSpacing)
+	}
+}
+
+// look prefers a new connection if there is any reason to doubt the old one. Where no new one
+// can be had, as when the server has too many, the old one still shows that calls may go on.
+func (w *watcher) look(doubted bool) error {
+	n := w.node
+	was := n.primary.condition(Now())
+	redialDue := !n.store.Sharded() && Now().Sub(w.dialedAt) >= redialInterval
+	preferNew := doubted || redialDue || was.wantsNaming || was.server.history() == replicaHistory
+	if !preferNew && w.lookAgain() == nil {
+		return nil
+	}
+	err := w.lookAnew()
+	if err == nil {
+		return nil
+	}
+	if preferNew && w.lookAgain() == nil {
+		n.primary.noteNaming(w.dialedAt, err)
+		return nil
+	}
+	n.primary.noteFailedLook(err)
+	return err
+}
+
+func (w *watcher) lookAgain() error {
+	if w.link == nil {
+		return errors.New("there is no connection")
+	}
+	ctx, cancel := context.WithTimeout(w.node.life, min(w.node.store.config.Timeout, 2*watchInterval))
+	defer cancel()
+	seen, err := w.see(ctx, w.link)
+	if err != nil {
+		w.keep(nil)
+		return err
+	}
+	w.note(seen)
+	return nil
+}
+
+func (w *watcher) lookAnew() error {
+	n := w.node
+	ctx, cancel := context.WithTimeout(n.life, n.store.config.Timeout)
+	defer cancel()
+	w.dialedAt = Now()
+	if err := w.namer.locate(ctx); err != nil {
+		return err
+	}
+	l, err := n.links.dial(ctx)
+	if err != nil {
+		return err
+	}
+	seen, err := w.see(ctx, l)
+	if err == nil {
+		seen.replicas, err = w.namer.replicas(ctx, l)
+	}
+	if err != nil {
+		l.close()
+		return err
+	}
+	w.keep(l)
+	w.note(seen)
+
+	if c := n.primary.condition(Now()); c.wantsNaming {
+		n.primary.noteNaming(w.dialedAt, w.namer.confirm(ctx, c.cutBy))
+	}
+	return nil
+}
+
+func (w *watcher) see(ctx context.Context, l *link) (seen observation, err error) {
+	seen.began = Now()
+	seen.server, err = askInfo(ctx, l)
+	if err == nil && w.node.store.config.Replicas > 0 && !w.node.store.Sharded() {
+		seen.standby = w.standbys.count(ctx, w.node, seen.server)
+	}
+	return seen, err
+}
+
+func (w *watcher) keep(l *link) {
+	if w.link != nil {
+		w.link.close()
+	}
+	w.link = l
+}
+
+func (w *watcher) note(seen observation) {
+	n, s := w.node, w.node.store
+	if seen.server.get("redis_version") == "" {
+		s.oneKeyScripts.Store(true)
+	}
+	before := n.primary.condition(Now()).server
+	if before != "" && seen.server == "" {
+		s.logUnchecked(seen.server)
+	}
+	c := n.primary.noteLook(seen)
+	n.forgetRefusals()
+	if before.history() != seen.server.history() {
+		n.links.clear()
+		n.renewalLinks.clear()
+		n.listener.reconnect()
+	}
+	if c.forgot {
+		s.Log(report.Each, slog.LevelError, "Redis restarted without an append-only file, and forgot locks and records")
+	}
+	if c.diedAlone {
+		s.Log(report.Each, slog.LevelError, "the primary was replaced while no replica confirmed its writes; the last ones may be lost")
+	}
+	if c.lostReplicas > 0 && s.config.Replicas != 0 {
+		s.Log(report.Each, slog.LevelWarn, "a replica is gone or silent, and no longer confirms writes", "remaining", c.replicas)
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// pause reports whether d passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

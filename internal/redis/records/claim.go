@@ -1,0 +1,71 @@
+package records
+
+import (
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// claim is a record.Claim. It knows its record by how the value starts: with the owner, and then the state.
+type claim struct {
+	engine           *engine.Store
+	id, key          string
+	record, previous *record.Record
+	running          string // how the value starts until the first End
+	resent           bool   // a copy of the claim may still be on its way to Redis
+	ended            bool
+}
+
+// undo returns the call that puts back what was there before the claim.
+func (c *claim) undo() engine.Call { return replace(c.key, c.running, c.previous, "") }
+
+func (c *claim) Renew(length time.Duration, done func(error)) {
+	ops.Renew(c.engine, c.key, c.running, length+c.record.DoubtRetention, done)
+}
+
+// End never fails: the work has happened, so a write that Redis cannot take is retried from memory.
+func (c *claim) End(next *record.Record, over func(error)) error {
+	isResult := next != nil && next.Owner == c.record.Owner
+	expected, condition := c.running, ""
+	if isResult {
+		condition = orMissing
+	}
+	if c.ended {
+		expected = ownerPrefix(c.record.Owner)
+	}
+	c.ended = true
+
+	write := engine.Write{Call: replace(c.key, expected, next, condition), Patience: c.record.DoubtRetention}
+	if isResult {
+		write.Smaller = func() engine.Call { return replace(c.key, expected, c.withoutPayload(*next), condition) }
+	}
+	write.Done = func(reply engine.Reply, err error) {
+		// A late copy of the claim would start the record anew, so it is undone for a while. Not so after
+		// a refused result: the new owner may yet put our running record back, and that must stay.
+		if err == nil && c.resent && (reply.Wrote() || !isResult) {
+			c.engine.Undo(c.undo())
+		}
+		refused := err == nil && !reply.Wrote() && !reply.Resent
+		if refused && !strings.HasPrefix(reply.Text, ownerPrefix(c.record.Owner)) {
+			err = lease.ErrTaken
+		}
+		over(err)
+	}
+	c.engine.Persist(write)
+	return nil
+}
+
+func (c *claim) withoutPayload(r record.Record) *record.Record {
+	c.engine.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.id, "cause", "too many answers wait for Redis")
+	r.Payload = ""
+	if r.State != record.InDoubt {
+		r.Payload = r.Kind.NotKept()
+	}
+	return &r
+}

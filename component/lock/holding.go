@@ -111,11 +111,16 @@ func (h *holding) rollBack(ctx context.Context, won []string, ttl time.Duration,
 		return
 	}
 	for _, key := range won {
-		if call := releaseCall(key, h.owner, 0); h.resent {
-			h.store.Undo(call)
-		} else {
-			h.store.Postpone(engine.Write{Call: call, Patience: ttl})
-		}
+		h.releaseLater(releaseCall(key, h.owner, 0), ttl)
+	}
+}
+
+// releaseLater runs a release in the background while the key could still be ours.
+func (h *holding) releaseLater(call engine.Call, ttl time.Duration) {
+	if h.resent && call.Script == releaseScript { // a cooldown is not to be repeated
+		h.store.Undo(call)
+	} else {
+		h.store.Postpone(call, ttl)
 	}
 }
 
@@ -143,12 +148,12 @@ func (h *holding) release(ctx context.Context, cooldown, ttl time.Duration) erro
 }
 
 func (h *holding) released(call engine.Call, reply engine.Reply, err error, ttl time.Duration) error {
-	if h.resent && (err == nil || call.Script == releaseScript) { // a sweep must not overtake a cooldown
-		h.store.Undo(releaseCall(call.Key, h.owner, 0))
-	}
 	if err != nil {
-		h.store.Postpone(engine.Write{Call: call, Patience: ttl})
+		h.releaseLater(call, ttl)
 		return err
+	}
+	if h.resent {
+		h.store.Undo(releaseCall(call.Key, h.owner, 0))
 	}
 	h.store.Waiters().Wake(call.Key)
 	if !reply.Wrote() && !reply.Resent {

@@ -95,7 +95,8 @@ func (h *history) heard(key string, status int, body string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	j := h.jobs[key]
-	if j.last = status; succeeded(status) && !slices.Contains(j.bodies, body) {
+	j.last = status
+	if succeeded(status) && !slices.Contains(j.bodies, body) {
 		j.bodies = append(j.bodies, body)
 	}
 }
@@ -156,7 +157,8 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 				note(next.from <= latest.to, "holdings overlapped", key)
 			}
 			note(next.fence <= before.fence, "a fence did not rise", key)
-			if before = *next; next.to > latest.to {
+			before = *next
+			if next.to > latest.to {
 				latest = *next
 			}
 		}

@@ -59,9 +59,42 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	}
 }
 
-func TestTheGuardsLinkNeitherMiniredisNorPrometheus(t *testing.T) {
-	linked, err := exec.Command("go", "list", "-deps", "../../component/...", "../../middleware/...").Output()
+const module = "github.com/ginonce/ginonce/"
+
+func goTool(t *testing.T, args ...string) string {
+	command := exec.Command("go", args...)
+	command.Dir = "../.."
+	out, err := command.Output()
 	require.NoError(t, err)
-	assert.Contains(t, string(linked), "go-redis")
-	assert.NotRegexp(t, "miniredis|prometheus|testify", string(linked))
+	return string(out)
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	const redis, http, extras = `go-redis|internal/redis/|ginonce/redis`, `gin-gonic|net/http|internal/http/|ginonce/middleware`, `miniredis|prometheus|testify`
+	for packages, forbidden := range map[string]string{
+		"./internal/record":                        redis + "|" + http + "|database/sql\n|ginonce/component",
+		"./component/once":                         redis + "|" + http,
+		"./middleware/idempotency":                 redis + "|" + extras,
+		"./internal/http/...":                      redis + "|internal/record",
+		"./internal/redis/engine":                  `gin-gonic|internal/record|internal/lease`,
+		"./component/lock ./redis":                 `gin-gonic|` + extras,
+		"./middleware/dedup ./middleware/by":       extras,
+		"./internal/lease ./internal/wait ./event": redis + "|" + http + "|internal/record",
+	} {
+		linked := goTool(t, append([]string{"list", "-deps"}, strings.Fields(packages)...)...)
+		assert.Contains(t, linked, module)
+		assert.Empty(t, regexp.MustCompile(forbidden).FindAllString(linked, -1), packages)
+	}
+}
+
+func TestTheReferenceShowsOnlyPublicTypes(t *testing.T) {
+	declaration := regexp.MustCompile(`(?m)^(func|type) .*`)
+	hidden := regexp.MustCompile(`\b(engine|record|records|guard|keys|lease|report|wait)\.[A-Z]|\bsettings\b`)
+	for name := range strings.FieldsSeq(goTool(t, "list", "./component/...", "./middleware/...", "./redis/...", "./event")) {
+		declarations := declaration.FindAllString(goTool(t, "doc", "-all", name), -1)
+		assert.NotEmpty(t, declarations, name)
+		for _, line := range declarations {
+			assert.NotRegexp(t, hidden, line, name)
+		}
+	}
 }

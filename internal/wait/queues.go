@@ -51,7 +51,7 @@ func (qs *Queues) Wake(key string) {
 	}
 	for place := q.waiters.Front(); place != nil; place = place.Next() {
 		w := waiterAt(place)
-		w.signal()
+		Signal(w.turn)
 		if !w.terms.Shared {
 			return
 		}
@@ -122,7 +122,7 @@ func (qs *Queues) spread(w *waiter, key string, err error) {
 		if key == w.queue.key {
 			other.outage = err
 		}
-		other.signal()
+		Signal(other.turn)
 	}
 }
 
@@ -151,7 +151,7 @@ func (qs *Queues) enqueue(w *waiter, key string) error {
 		return nil
 	}
 	w.place = q.waiters.PushFront(w)
-	w.signal()
+	Signal(w.turn)
 	return nil
 }
 
@@ -165,7 +165,7 @@ func (qs *Queues) dequeue(w *waiter) {
 	w.queue, w.place = nil, nil
 	if next := q.waiters.Front(); next != nil {
 		if wasFirst {
-			waiterAt(next).signal()
+			Signal(waiterAt(next).turn)
 		}
 		return
 	}
@@ -176,14 +176,12 @@ func (qs *Queues) dequeue(w *waiter) {
 	}
 }
 
-func waiterAt(place *list.Element) *waiter {
-	w, _ := place.Value.(*waiter)
-	return w
-}
+func waiterAt(place *list.Element) *waiter { return place.Value.(*waiter) }
 
-func (w *waiter) signal() {
+// Signal wakes whoever receives from a channel with room for one, now or later. It never blocks.
+func Signal(c chan<- struct{}) {
 	select {
-	case w.turn <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

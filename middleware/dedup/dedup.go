@@ -33,8 +33,8 @@ func New(store *redis.Store, key by.Key, opts ...Option) gin.HandlerFunc {
 // Lease returns the lock that the innermost dedup guard holds for this request,
 // for its Fence. It is nil if the request was skipped or let through by [FailOpen].
 func Lease(c *gin.Context) *lock.Lease {
-	if shared := guard.SharedOf(c); shared != nil && len(shared.Locks) > 0 {
-		return shared.Locks[len(shared.Locks)-1].(*lock.Lease)
+	if locks := guard.SharedOf(c).Locks; len(locks) > 0 {
+		return locks[len(locks)-1].(*lock.Lease)
 	}
 	return nil
 }

@@ -33,8 +33,10 @@ type Shared struct {
 	delaying bool // an outer guard delays the answer's end
 }
 
-// SharedOf returns nil if no guard has seen the request.
-func SharedOf(c *gin.Context) *Shared {
+// SharedOf returns a Shared that nobody reads if no guard has seen the request.
+func SharedOf(c *gin.Context) *Shared { return cmp.Or(sharedOf(c), new(Shared)) }
+
+func sharedOf(c *gin.Context) *Shared {
 	value, _ := c.Get(sharedKey{})
 	shared, _ := value.(*Shared)
 	return shared
@@ -58,7 +60,7 @@ type Request struct {
 
 // Enter takes a request in. The caller defers Leave.
 func (g *Guard) Enter(c *gin.Context) *Request {
-	r := &Request{Source: keys.Source{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: SharedOf(c), Scope: g.scope, Label: g.scope, guard: g}
+	r := &Request{Source: keys.Source{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: sharedOf(c), Scope: g.scope, Label: g.scope, guard: g}
 	if r.Shared == nil {
 		r.Shared = &r.first
 		c.Set(sharedKey{}, r.Shared)
@@ -120,7 +122,7 @@ func (r *Request) Leave() {
 
 // Current reports whether the Gin context still belongs to this request. Timeout
 // middleware can return while we wait or run, and Gin then hands it to another.
-func (r *Request) Current() bool { return SharedOf(r.C) == r.Shared }
+func (r *Request) Current() bool { return sharedOf(r.C) == r.Shared }
 
 // EndOnLoss calls cancel with the cause when one of locks is lost, until stop is called.
 func EndOnLoss(locks []Lock, cancel context.CancelCauseFunc) (stop func()) {

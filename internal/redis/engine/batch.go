@@ -68,9 +68,9 @@ func newBatch(l *lane, deadline time.Time, expected int) *batch {
 	return b
 }
 
-// takes reports whether there is room for t, and the batch's deadline is fair to it.
-func (b *batch) takes(t *callState) bool {
-	cut := t.deadline.Sub(b.deadline)
+// takes reports whether there is room for c, and the batch's deadline is fair to it.
+func (b *batch) takes(c *callState) bool {
+	cut := c.deadline.Sub(b.deadline)
 	return b.calls < b.lane.maxCalls && b.bytes < maxBatchBytes &&
 		cut > -deadlineSlack && cut < b.node.store.config.Timeout/10
 }

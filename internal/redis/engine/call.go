@@ -1,9 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -36,12 +36,9 @@ type callState struct {
 
 // Do runs a call. It ends within the store's timeout, or with ctx.
 func (s *Store) Do(ctx context.Context, call Call) (Reply, error) {
-	if err := ctx.Err(); err != nil {
-		return Reply{}, err
-	}
-	t := s.newCallState(call)
-	s.submit(&t, nil, ctx)
-	return s.await(ctx, &t)
+	c := s.newCallState(ctx, call)
+	s.submit(&c, nil, ctx)
+	return s.await(ctx, &c)
 }
 
 // Result is the end of one call among several.
@@ -52,165 +49,158 @@ type Result struct {
 
 // DoAll runs calls side by side, under one timeout.
 func (s *Store) DoAll(ctx context.Context, calls []Call) []Result {
-	results := make([]Result, len(calls))
-	for i, t := range s.submitAll(ctx, calls) {
-		results[i].Reply, results[i].Err = s.await(ctx, t)
+	return s.runAll(ctx, calls, s.await)
+}
+
+func (s *Store) runAll(ctx context.Context, calls []Call, await func(context.Context, *callState) (Reply, error)) []Result {
+	states, results := make([]callState, len(calls)), make([]Result, len(calls))
+	for i, call := range calls {
+		states[i] = s.newCallState(ctx, call)
+		s.submit(&states[i], nil, nil)
+	}
+	for i := range states {
+		results[i].Reply, results[i].Err = await(ctx, &states[i])
 	}
 	return results
 }
 
 // Go runs a call without a waiting goroutine, and hands its end to done.
 func (s *Store) Go(call Call, done func(Reply, error)) {
-	t := s.newCallState(call)
-	s.submit(&t, nil, nil)
-	s.follow(&t, func() { done(t.reply, t.err) })
+	c := s.newCallState(context.Background(), call)
+	s.submit(&c, nil, nil)
+	s.follow(&c, func() { done(c.reply, c.err) })
 }
 
-func (s *Store) newCallState(call Call) callState {
+func (s *Store) newCallState(ctx context.Context, call Call) callState {
 	return callState{
 		entry:    entry{Call: call},
 		deadline: Now().Add(s.config.Timeout),
 		bulky:    call.size() > bulkyBytes,
 		removed:  s.pending.removed.Load(),
+		err:      ctx.Err(), // then it is never sent
 	}
 }
 
-func (s *Store) submitAll(ctx context.Context, calls []Call) []*callState {
-	tickets := make([]*callState, len(calls))
-	for i, call := range calls {
-		t := s.newCallState(call)
-		if t.err = ctx.Err(); t.err == nil {
-			s.submit(&t, nil, nil)
-		}
-		tickets[i] = &t
-	}
-	return tickets
-}
-
-// submit queues t on n, or on its key's primary if n is nil. A caller that gives its
+// submit queues c on n, or on its key's primary if n is nil. A caller that gives its
 // context has nothing else to do, and may do the sending itself.
-func (s *Store) submit(t *callState, n *node, caller context.Context) { //nolint:revive // the context is optional
-	var err error
-	t.batch = nil
-	if s.life.Err() != nil {
-		t.err = outage.ErrClosed
+func (s *Store) submit(c *callState, n *node, caller context.Context) { //nolint:revive // the context is optional
+	if c.err == nil && s.life.Err() != nil {
+		c.err = outage.ErrClosed
+	}
+	if c.err != nil {
 		return
 	}
+	var err error
 	if n == nil {
-		n, err = s.nodeFor(t.Key)
+		n, err = s.nodeFor(c.Key)
 	}
 	if err == nil {
-		t.tries++
-		err = n.laneFor(t).add(t, caller)
+		c.tries++
+		err = n.laneFor(c).add(c, caller)
 	}
 	if err != nil {
-		s.fail(t, err)
+		s.fail(c, nil, err)
 	}
 }
 
-func (s *Store) await(ctx context.Context, t *callState) (Reply, error) {
-	for t.batch != nil {
-		if !t.batch.wait(ctx) {
-			if t.batch.lane.withdraw(t.batch, t.index) {
-				t.batch = nil
+func (s *Store) await(ctx context.Context, c *callState) (Reply, error) {
+	for c.batch != nil {
+		if !c.batch.wait(ctx) {
+			if c.batch.lane.withdraw(c.batch, c.index) {
+				c.batch = nil
 			}
 			return Reply{}, interrupted(ctx)
 		}
-		s.advance(t)
+		s.advance(c)
 	}
-	return t.reply, t.err
+	return c.reply, c.err
 }
 
-// follow calls done, on another goroutine, once t is final.
-func (s *Store) follow(t *callState, done func()) {
-	if t.batch == nil {
+// follow calls done, on another goroutine, once c is final.
+func (s *Store) follow(c *callState, done func()) {
+	if c.batch == nil {
 		go done()
 		return
 	}
-	t.batch.then(func() {
-		s.advance(t)
-		if t.batch != nil {
-			s.follow(t, done)
+	c.batch.then(func() {
+		s.advance(c)
+		if c.batch != nil {
+			s.follow(c, done)
 			return
 		}
 		done()
 	})
 }
 
-// advance reads t's answer from its ended batch, and either makes it final or sends t again.
-func (s *Store) advance(t *callState) {
-	from, interrupted := t.batch.node, t.batch.interrupted.Load()
-	answer, unanswered := t.batch.answer(t.index)
-	t.batch = nil
-	t.unanswered = t.unanswered || unanswered > 0
+// advance reads c's answer from its ended batch, and either makes it final or sends c again.
+func (s *Store) advance(c *callState) {
+	from, interrupted := c.batch.node, c.batch.interrupted.Load()
+	answer, unanswered := c.batch.answer(c.index)
+	c.batch = nil
+	c.unanswered = c.unanswered || unanswered > 0
 	if answer.err == nil && answer.reply.Code != codeBulky {
-		t.reply = answer.reply
-		t.reply.Resent = t.unanswered || t.applied
+		c.reply = answer.reply
+		c.reply.Resent = c.unanswered || c.applied
 		from.noteSuccess()
 		return
 	}
-	t.applied = t.applied || answer.applied
+	c.applied = c.applied || answer.applied
 	if interrupted {
-		t.err = context.Canceled // no failure of Redis's
+		c.err = context.Canceled // no failure of Redis's
 		return
 	}
-	if errors.Is(answer.err, ErrUnsafe) {
-		t.err = fmt.Errorf("%w: %w", outage.ErrUnavailable, answer.err)
-		s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeError})
-		from.noteRefusal(answer.err)
+	to, again := s.redirect(c, from, answer)
+	if !again || c.tries >= maxTries {
+		s.fail(c, from, cmp.Or(answer.err, errors.New("redirected too often")))
 		return
 	}
-	to, again := s.redirect(t, from, answer)
-	if !again || t.tries >= maxTries {
-		from.noteFailure(answer.err)
-		s.fail(t, answer.err)
-		return
-	}
-	s.submit(t, to, nil)
+	s.submit(c, to, nil)
 }
 
 // redirect decides whether a call is worth sending again, how, and where to.
-func (s *Store) redirect(t *callState, from *node, answer answer) (to *node, again bool) {
+func (s *Store) redirect(c *callState, from *node, answer answer) (to *node, again bool) {
 	if answer.err == nil {
-		t.bulky = true
+		c.bulky = true
 		return from, true
 	}
 	if goredis.HasErrorPrefix(answer.err, "NOSCRIPT") {
 		from.scripts.Clear()
-		t.uncached = true // behind a proxy, each shard has a cache of its own
+		c.uncached = true // behind a proxy, each shard has a cache of its own
 		return from, true
+	}
+	if errors.Is(answer.err, ErrUnsafe) || errors.Is(answer.err, errOverloaded) {
+		return nil, false
 	}
 	if goredis.HasErrorPrefix(answer.err, "CROSSSLOT") {
 		s.oneKeyScripts.Store(true)
 	}
 	if s.cluster == nil {
 		// One call's error, such as a key outside the ACL, must not be its neighbours' too.
-		t.unmerged = true
+		c.unmerged = true
 		return from, answer.merged
 	}
-	if addr, ok := goredis.IsAskError(answer.err); ok {
-		t.asking = true
-		return s.nodeAt(addr, from), true
+	addr, asked := goredis.IsAskError(answer.err)
+	c.asking, again = asked, asked
+	if !asked {
+		s.cluster.ReloadState(s.life)
+		addr, again = goredis.IsMovedError(answer.err)
 	}
-	t.asking = false
-	if errors.Is(answer.err, errOverloaded) {
-		return nil, false
+	if again {
+		to = s.nodeAt(addr, from)
 	}
-	s.cluster.ReloadState(s.life)
-	if addr, ok := goredis.IsMovedError(answer.err); ok {
-		return s.nodeAt(addr, from), true
-	}
-	return nil, false
+	return to, again
 }
 
-func (s *Store) fail(t *callState, cause error) {
-	if cause == nil {
-		cause = errors.New("redirected too often")
-	}
-	t.err = unavailable(cause)
-	if t.Purpose == Sweep {
+// fail ends c. from is the node that failed it, if it got that far.
+func (s *Store) fail(c *callState, from *node, cause error) {
+	c.err = unavailable(cause)
+	if c.Purpose == Sweep {
 		return // it was most likely not needed
 	}
-	s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeError})
-	s.Log(report.Rarely, slog.LevelError, "a Redis call failed", "error", t.err)
+	s.emit(report.OutcomeError)
+	if from == nil || !from.noteFailure(cause) {
+		s.Log(report.Rarely, slog.LevelError, "a Redis call failed", "error", c.err)
+	}
 }
+
+func (s *Store) emit(outcome string) { s.Emit(event.Event{Kind: event.KindStore, Outcome: outcome}) }

@@ -24,7 +24,7 @@ var (
 		"set appendonly yes, or accept that with redis.AllowDataLoss()", ErrUnsafe)
 )
 
-// checkAtStart refuses, at start-up, a server on which locks would not be safe.
+// checkAtStart refuses a server on which locks would not be safe.
 func (n *node) checkAtStart(ctx context.Context) error {
 	err := n.watcher.refresh(ctx)
 	if err != nil && strings.Contains(err.Error(), "SELECT is not allowed in cluster mode") {
@@ -34,14 +34,7 @@ func (n *node) checkAtStart(ctx context.Context) error {
 		return unavailable(err)
 	}
 	server := n.primary.condition(Now()).server
-	if err := cmp.Or(checkVersion(server), n.checkRole(server), checkEviction(server, &n.store.config)); err != nil {
-		return err
-	}
-	if err := cmp.Or(n.ping(ctx), n.checkWait(ctx, server)); err != nil {
-		return err
-	}
-	n.store.logUnchecked(server)
-	return nil
+	return cmp.Or(checkVersion(server), n.checkRole(server), checkEviction(server, &n.store.config), n.ping(ctx), n.checkWait(ctx, server))
 }
 
 func checkVersion(server info) error {
@@ -56,13 +49,13 @@ func checkVersion(server info) error {
 func (n *node) checkRole(server info) error {
 	s := n.store
 	switch {
-	case server.mode() == "cluster" && !s.Sharded():
+	case server.mode() == "cluster" && !s.isCluster():
 		return errClusterNode
 	case server.mode() == "sentinel":
 		return errors.New("redis: the server is a Sentinel; add master_name to the URL")
 	case server.mode() == "standalone" && s.hasOwnSlotMap() && s.config.Replicas == AllReplicas:
 		return errors.New("redis: this ClusterClient hides who names its primaries; wrap a NewFailoverClient with redis.WithSentinels, or set redis.WithReplicas")
-	case server.history() != replicaHistory, s.Sharded():
+	case server.history() != replicaHistory, s.isCluster():
 		return nil
 	case s.sentinels != nil:
 		return unavailable(errReplica) // a failover is under way
@@ -96,17 +89,9 @@ func checkEviction(server info, config *Config) error {
 		"set that to noeviction, or accept double runs with redis.AllowEviction()", ErrUnsafe, policy)
 }
 
-// checkPersistence judges a server that is not known to keep an append-only file. The embedded one does not say.
-func checkPersistence(server info, config *Config) error {
-	if config.AllowDataLoss || server.get("aof_enabled") == "" {
-		return nil
-	}
-	return errNoFile
-}
-
 // CheckRecords returns why the store would refuse every new record, as far as it last knew.
 func (s *Store) CheckRecords() error {
-	for _, n := range s.knownNodes() {
+	for _, n := range s.knownPrimaries() {
 		if r, _ := n.primary.rules(Now()); r.recordRefusal != nil && r.history != replicaHistory {
 			return r.recordRefusal
 		}
@@ -134,12 +119,7 @@ func (s *Store) logUnchecked(server info) {
 	}
 }
 
-// awaitNaming gives a store that is opened beside a dead replica the moment that it needs to hear
-// that the primary is still the primary. Without that word it opens all the same, and refuses claims.
-func (n *node) awaitNaming(ctx context.Context) {
-	for {
-		if r, _ := n.primary.rules(Now()); r.writeRefusal == nil || !pause(ctx, lookSpacing) {
-			return
-		}
-	}
+func (n *node) isUnnamed() bool {
+	r, _ := n.primary.rules(Now())
+	return r.writeRefusal != nil
 }

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
-
-	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/ginonce/ginonce/internal/report"
 )
@@ -19,7 +17,8 @@ import (
 // clusterPeers is the namer of a Cluster node: the primaries, whose majority elects its successor.
 type clusterPeers struct {
 	node    *node
-	members []member // as the node sees them; nil if it will not say
+	self    member
+	members map[string]member // by id, as the node sees them; empty if it will not say
 }
 
 // member is one line of CLUSTER NODES.
@@ -30,19 +29,24 @@ type member struct {
 	hasSlots      bool
 }
 
-func parseMembers(text string) (members []member) {
+func parseMembers(text string) (self member, members map[string]member) {
+	members = map[string]member{}
 	for line := range strings.Lines(text) {
 		fields := strings.Fields(line)
 		if len(fields) < 8 {
 			continue
 		}
-		members = append(members, member{
+		m := member{
 			id: fields[0], flags: strings.Split(fields[2], ","), primaryID: fields[3],
 			pinged: parseMillis(fields[4]), heard: parseMillis(fields[5]),
 			hasSlots: len(fields) > 8 && !strings.HasPrefix(fields[8], "["), // brackets mark a slot on the move
-		})
+		}
+		members[m.id] = m
+		if m.is("myself") {
+			self = m
+		}
 	}
-	return members
+	return self, members
 }
 
 func parseMillis(field string) (t time.Time) {
@@ -57,17 +61,6 @@ func (m member) is(flag string) bool { return slices.Contains(m.flags, flag) }
 // votes reports whether the member has a say in failovers.
 func (m member) votes() bool { return m.is("master") && m.hasSlots }
 
-func find(members []member, match func(member) bool) (m member) {
-	if i := slices.IndexFunc(members, match); i >= 0 {
-		m = members[i]
-	}
-	return m
-}
-
-func reporter(members []member) member {
-	return find(members, func(m member) bool { return m.is("myself") })
-}
-
 func (*clusterPeers) locate(context.Context) error { return nil }
 
 func (c *clusterPeers) replicas(ctx context.Context, server *link) (n int, err error) {
@@ -78,10 +71,9 @@ func (c *clusterPeers) replicas(ctx context.Context, server *link) (n int, err e
 	if err != nil && !c.node.store.hasOwnSlotMap() {
 		c.node.store.Log(report.Once, slog.LevelWarn, "the server hides CLUSTER NODES, so a primary that is cut off may go on alone; allow cluster|nodes")
 	}
-	c.members = parseMembers(text)
-	self := reporter(c.members)
+	c.self, c.members = parseMembers(text)
 	for _, m := range c.members {
-		if m.primaryID == self.id {
+		if m.primaryID == c.self.id {
 			n++
 		}
 	}
@@ -95,26 +87,20 @@ type peerView struct {
 }
 
 func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
-	if c.members == nil {
+	if len(c.members) == 0 {
 		return nil
 	}
-	self, voters := reporter(c.members), map[string]bool{}
-	for _, m := range c.members {
-		if m.votes() {
-			voters[m.id] = true
-		}
-	}
+	self, voters := c.self, maps.Clone(c.members)
+	maps.DeleteFunc(voters, func(_ string, m member) bool { return !m.votes() })
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	age := time.Since(since)
-	views, _ := askAll(ctx, c.node.store.primaries(), func(ctx context.Context, peer *goredis.Client) (peerView, error) {
-		return askPeer(ctx, c.node.store.nodeOf(peer), self.id)
-	}, func(views []peerView) bool { return len(views) > len(voters)/2 })
+	views, _ := askAll(ctx, c.node.store.knownPrimaries(), self.askAbout, func(views []peerView) bool { return len(views) > len(voters)/2 })
 
 	inTouch := map[string]bool{}
 	for _, v := range views {
 		switch {
-		case !voters[v.peer.id]: // such as the primary that this one has replaced
+		case !voters[v.peer.id].votes(): // such as the primary that this one has replaced
 		case v.subject.is("fail"), v.subject.is("slave"), self.hasSlots && v.subject.is("master") && !v.subject.hasSlots:
 			return errors.New("the Cluster is replacing it")
 		case v.vouches(age):
@@ -136,31 +122,18 @@ func (v peerView) vouches(age time.Duration) bool {
 	return !waiting && !v.subject.is("fail?") && v.now.Sub(v.subject.heard) < age
 }
 
-func askPeer(ctx context.Context, peer *node, subjectID string) (v peerView, err error) {
+// askAbout returns what peer thinks of m.
+func (m member) askAbout(ctx context.Context, peer *node) (v peerView, err error) {
 	err = peer.links.ask(ctx, func(l *link) error {
 		pipe := l.Pipeline()
 		nodes, now := pipe.ClusterNodes(ctx), pipe.Time(ctx)
 		_, err := pipe.Exec(ctx)
-		members := parseMembers(nodes.Val())
-		v = peerView{peer: reporter(members), subject: find(members, func(m member) bool { return m.id == subjectID }), now: now.Val()}
+		self, members := parseMembers(nodes.Val())
+		v = peerView{peer: self, subject: members[m.id], now: now.Val()}
 		return err
 	})
 	return v, err
 }
 
-// primaries returns the Cluster's primaries from memory.
-func (s *Store) primaries() (clients []*goredis.Client) {
-	ended, end := context.WithCancel(context.Background())
-	end() // keeps go-redis from loading the slot map anew
-	var mu sync.Mutex
-	_ = s.cluster.ForEachMaster(ended, func(_ context.Context, client *goredis.Client) error { // fails only without a map
-		mu.Lock()
-		defer mu.Unlock()
-		clients = append(clients, client)
-		return nil
-	})
-	return clients
-}
-
 // hasOwnSlotMap reports whether the client gets its slot map from a function, as one from NewFailoverClusterClient does.
-func (s *Store) hasOwnSlotMap() bool { return s.Sharded() && s.cluster.Options().ClusterSlots != nil }
+func (s *Store) hasOwnSlotMap() bool { return s.isCluster() && s.cluster.Options().ClusterSlots != nil }

@@ -30,24 +30,20 @@ var (
 func isFailover(client *goredis.Client) bool { return client.Options().Addr == failoverAddr }
 
 // Open returns a store on a client of its own.
-func Open(ctx context.Context, rawURL string, config Config) (*Store, error) {
+func Open(ctx context.Context, rawURL string, config Config) (s *Store, err error) {
 	if config.Sentinels != nil {
 		return nil, errNoFailover
 	}
-	s, err := open(ctx, rawURL, false, config)
-	if errors.Is(err, errClusterNode) {
-		return open(ctx, rawURL, true, config)
+	for _, cluster := range []bool{false, true} { // a URL with one address may be a Cluster's
+		var client goredis.UniversalClient
+		if client, config.Sentinels, err = dial(rawURL, cluster); err != nil {
+			return nil, err
+		}
+		if s, err = start(ctx, client, true, config); !errors.Is(err, errClusterNode) {
+			break
+		}
 	}
 	return s, err
-}
-
-func open(ctx context.Context, rawURL string, cluster bool, config Config) (*Store, error) {
-	client, sentinels, err := dial(rawURL, cluster)
-	if err != nil {
-		return nil, err
-	}
-	config.Sentinels = sentinels
-	return start(ctx, client, true, config)
 }
 
 // dial makes the client that a URL stands for, without connecting.
@@ -57,7 +53,7 @@ func dial(rawURL string, cluster bool) (goredis.UniversalClient, *goredis.Failov
 	case err == nil, errors.Is(err, errClusterDB), errors.Is(err, errReplicaRouting):
 		return client, sentinels, err
 	case strings.Contains(rawURL, "@"), strings.Contains(rawURL, "password"):
-		// Parse errors quote pieces of the URL, and a unanswered character moves a password into any piece.
+		// Parse errors quote pieces of the URL, and a stray character moves a password into any piece.
 		return nil, nil, errSecretURL
 	}
 	return nil, nil, fmt.Errorf("redis: invalid URL: %w", err)
@@ -68,17 +64,16 @@ func newClient(rawURL string, cluster bool) (goredis.UniversalClient, *goredis.F
 	if err != nil {
 		return nil, nil, err
 	}
-	switch query := u.Query(); {
+	cluster = cluster || u.Query().Has("addr")
+	switch {
 	case strings.Contains(u.Fragment+u.Opaque, "@"):
 		return nil, nil, errSecretURL
-	case query.Has("master_name"):
+	case u.Query().Has("master_name"):
 		return newSentinelClient(rawURL)
-	case query.Has("addr"), cluster:
-		if strings.Trim(u.Path, "/0") != "" { // go-redis would ignore it
-			return nil, nil, errClusterDB
-		}
-		client, err := newClusterClient(rawURL)
-		return client, nil, err
+	case cluster && strings.Trim(u.Path, "/0") != "": // go-redis would ignore the number
+		return nil, nil, errClusterDB
+	case cluster:
+		return newClusterClient(rawURL)
 	}
 	options, err := goredis.ParseURL(rawURL)
 	if err != nil {
@@ -90,10 +85,7 @@ func newClient(rawURL string, cluster bool) (goredis.UniversalClient, *goredis.F
 
 func newSentinelClient(rawURL string) (goredis.UniversalClient, *goredis.FailoverOptions, error) {
 	options, err := goredis.ParseFailoverURL(rawURL)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := CheckSentinels(options); err != nil {
+	if err := cmp.Or(err, CheckSentinels(options)); err != nil {
 		return nil, nil, err
 	}
 	if options.TLSConfig != nil {
@@ -114,11 +106,11 @@ func CheckSentinels(options *goredis.FailoverOptions) error {
 	return nil
 }
 
-func newClusterClient(rawURL string) (goredis.UniversalClient, error) {
+func newClusterClient(rawURL string) (goredis.UniversalClient, *goredis.FailoverOptions, error) {
 	options, err := goredis.ParseClusterURL(rawURL)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
-	return goredis.NewClusterClient(options), nil
+	return goredis.NewClusterClient(options), nil, nil
 }

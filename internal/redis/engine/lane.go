@@ -43,22 +43,26 @@ func newLanes(n *node) lanes {
 	}
 }
 
-func (l *lanes) laneFor(t *callState) *lane {
+func (ls *lanes) laneFor(c *callState) *lane {
 	switch {
-	case t.Purpose == Renewal:
-		return l.renewals
-	case t.bulky:
-		return l.bulky
-	case t.Purpose == Ending && l.ordinary.backlog.Load():
-		return l.endings
+	case c.Purpose == Renewal:
+		return ls.renewals
+	case c.bulky:
+		return ls.bulky
+	case c.Purpose == Ending && ls.ordinary.backlog.Load():
+		return ls.endings
 	}
-	return l.ordinary
+	return ls.ordinary
 }
 
 // resumeLanes helps calls that queued behind stuck batches and were followed by no others.
-func (l *lanes) resumeLanes() {
-	for _, lane := range []*lane{l.renewals, l.endings, l.ordinary, l.bulky} {
-		lane.resume()
+func (ls *lanes) resumeLanes() {
+	for _, l := range []*lane{ls.renewals, ls.endings, ls.ordinary, ls.bulky} {
+		l.mu.Lock()
+		if len(l.queue) > 0 && l.addSender(Now()) {
+			l.dispatch()
+		}
+		l.mu.Unlock()
 	}
 }
 
@@ -71,30 +75,30 @@ type lane struct {
 	work       chan struct{}
 	backlog    atomic.Bool // a call that joins now has to wait for a round trip or more
 
-	mu          sync.Mutex
-	queue       []*batch
-	senders     int
-	recentTrips recentTrips
-	lastSize    int
-	lastStart   time.Time
+	mu        sync.Mutex
+	queue     []*batch
+	senders   int
+	trips     []time.Duration // the last ones; zero until there have been so many
+	lastSize  int
+	lastStart time.Time
 }
 
 func newLane(n *node, maxSenders, maxCalls int) *lane {
-	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, work: make(chan struct{}), recentTrips: newRecentTrips(maxSenders)}
+	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, work: make(chan struct{}), trips: make([]time.Duration, maxSenders+1)}
 }
 
-// add puts t in a batch. If the caller is given and is alone, it sends the batch too.
-func (l *lane) add(t *callState, caller context.Context) error { //nolint:revive // the context is optional
+// add puts c in a batch. If the caller is given and is alone, it sends the batch too.
+func (l *lane) add(c *callState, caller context.Context) error { //nolint:revive // the context is optional
 	l.mu.Lock()
-	b := l.openBatch(t)
+	b := l.openBatch(c)
 	if b == nil {
 		l.backlog.Store(true)
 		l.mu.Unlock()
 		return errOverloaded
 	}
-	t.batch, t.index = b, b.add(t.entry)
-	alone := caller != nil && l.isQuiet() && t.index == 0
-	needsSender := l.addSender(t.deadline.Add(-l.node.store.config.Timeout))
+	c.batch, c.index = b, b.add(c.entry)
+	alone := caller != nil && l.isQuiet() && c.index == 0
+	needsSender := l.addSender(c.deadline.Add(-l.node.store.config.Timeout))
 	if alone {
 		l.pop()
 	}
@@ -115,25 +119,25 @@ func (l *lane) isQuiet() bool {
 	return l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1 && l.node.links.wrapped == nil
 }
 
-// openBatch returns nil if t is to be refused.
-func (l *lane) openBatch(t *callState) *batch {
-	if t.Purpose == Sweep && 2*len(l.queue) >= l.capacity() {
+// openBatch returns nil if c is to be refused.
+func (l *lane) openBatch(c *callState) *batch {
+	if c.Purpose == Sweep && 2*len(l.queue) >= l.capacity() {
 		return nil
 	}
-	if n := len(l.queue); n > 0 && l.queue[n-1].takes(t) {
+	if n := len(l.queue); n > 0 && l.queue[n-1].takes(c) {
 		return l.queue[n-1]
 	}
 	for len(l.queue) > 0 && l.queue[0].ctx.Err() != nil {
-		l.shift()
+		l.remove(0)
 	}
-	if t.Purpose.isNewWork() && len(l.queue) >= l.capacity() {
+	if c.Purpose.isNewWork() && len(l.queue) >= l.capacity() {
 		return nil
 	}
 	expected := 1
 	if l.lastSize > 8 || len(l.queue) > 0 {
 		expected = l.maxCalls // cheaper than growing there
 	}
-	b := newBatch(l, t.deadline, expected)
+	b := newBatch(l, c.deadline, expected)
 	l.queue = append(l.queue, b)
 	if len(l.queue) >= l.maxSenders {
 		l.backlog.Store(true)
@@ -143,7 +147,7 @@ func (l *lane) openBatch(t *callState) *batch {
 
 // capacity is how many batches may be queued, if each is to be answered in two thirds of the timeout.
 func (l *lane) capacity() int {
-	trip := l.recentTrips.roundTrip()
+	trip := slices.Min(l.trips)
 	if trip == 0 {
 		return maxQueuedBatches
 	}
@@ -161,8 +165,7 @@ func (l *lane) withdraw(b *batch, index int) bool {
 	}
 	b.withdraw(index)
 	if b.calls == 0 {
-		l.remove(slices.Index(l.queue, b))
-		b.end()
+		l.remove(slices.Index(l.queue, b)).end()
 	}
 	return true
 }
@@ -176,15 +179,6 @@ func (l *lane) addSender(now time.Time) bool {
 	l.senders++
 	l.lastStart = now
 	return true
-}
-
-func (l *lane) resume() {
-	l.mu.Lock()
-	needsSender := len(l.queue) > 0 && l.addSender(Now())
-	l.mu.Unlock()
-	if needsSender {
-		l.dispatch()
-	}
 }
 
 func (l *lane) dispatch() {
@@ -216,9 +210,7 @@ func (l *lane) sender() {
 func (l *lane) next(sent *batch) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if sent != nil {
-		l.recentTrips.note(sent.took)
-	}
+	l.noteTrip(sent)
 	l.dropLate()
 	if len(l.queue) == 0 {
 		l.senders--
@@ -230,7 +222,7 @@ func (l *lane) next(sent *batch) *batch {
 // dropLate fails the batches that would not be answered in time. Sent all the same, they
 // would take the place of those that could, and leave claims behind that have to be undone.
 func (l *lane) dropLate() {
-	trip, timeout := l.recentTrips.roundTrip(), l.node.store.config.Timeout
+	trip, timeout := slices.Min(l.trips), l.node.store.config.Timeout
 	needs := func(place int) time.Duration {
 		return trip*time.Duration(place/l.maxSenders) + min(trip+trip/2, timeout/2)
 	}
@@ -239,9 +231,8 @@ func (l *lane) dropLate() {
 	}
 	now := Now()
 	for place := 0; place < len(l.queue); {
-		if b := l.queue[place]; b.deadline.Sub(now) < needs(place) {
-			l.remove(place)
-			b.refuse(errOverloaded)
+		if l.queue[place].deadline.Sub(now) < needs(place) {
+			l.remove(place).refuse(errOverloaded)
 		} else {
 			place++
 		}
@@ -252,7 +243,7 @@ func (l *lane) dropLate() {
 func (l *lane) removeSender(sent *batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.recentTrips.note(sent.took)
+	l.noteTrip(sent)
 	if len(l.queue) > 0 {
 		return false
 	}
@@ -261,42 +252,25 @@ func (l *lane) removeSender(sent *batch) bool {
 }
 
 func (l *lane) pop() *batch {
-	b := l.shift()
+	b := l.remove(0)
 	l.lastSize, l.lastStart = b.calls, Now()
 	return b
 }
 
-func (l *lane) shift() *batch {
-	b := l.queue[0]
-	l.remove(0)
-	return b
-}
-
-func (l *lane) remove(place int) {
-	l.queue[place].queued = false
+func (l *lane) remove(place int) *batch {
+	b := l.queue[place]
+	b.queued = false
 	l.queue = slices.Delete(l.queue, place, place+1)
 	if len(l.queue) == 0 && l.backlog.Load() {
 		l.backlog.Store(false)
 	}
+	return b
 }
 
-// recentTrips is how long a lane's last round trips took.
-type recentTrips struct {
-	trips []time.Duration
-	next  int
-}
-
-// newRecentTrips remembers one more trip than there are senders. One stall delays a batch of each, and is not taken for slowness.
-func newRecentTrips(senders int) recentTrips {
-	return recentTrips{trips: make([]time.Duration, senders+1)}
-}
-
-func (p *recentTrips) note(trip time.Duration) {
-	if trip > 0 {
-		p.trips[p.next] = trip
-		p.next = (p.next + 1) % len(p.trips)
+// noteTrip remembers one more round trip than there are senders. The lane goes by the shortest, so
+// one stall, which delays a batch of each sender, is not taken for slowness.
+func (l *lane) noteTrip(sent *batch) {
+	if sent != nil && sent.took > 0 {
+		l.trips = append(slices.Delete(l.trips, 0, 1), sent.took)
 	}
 }
-
-// roundTrip is zero until enough is known.
-func (p *recentTrips) roundTrip() time.Duration { return slices.Min(p.trips) }

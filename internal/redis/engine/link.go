@@ -99,7 +99,7 @@ func asGiven(timeout time.Duration) time.Duration {
 type linkPool struct {
 	life    context.Context
 	options *goredis.Options
-	// wrapped is a wrapped client. Links are borrowed from it for one use each, so that its hooks run.
+	// wrapped is the application's client. Links are borrowed from it for one use each, so that its hooks run.
 	wrapped *goredis.Client
 
 	mu   sync.Mutex
@@ -124,7 +124,7 @@ func (p *linkPool) take(ctx context.Context) (*link, error) {
 	return p.dial(ctx)
 }
 
-// dial makes a new link, even beside a wrapped.
+// dial makes a new link, even beside a wrapped client.
 func (p *linkPool) dial(ctx context.Context) (*link, error) { return dialLink(ctx, p.life, p.options) }
 
 func (p *linkPool) put(l *link) {

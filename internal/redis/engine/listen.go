@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/ginonce/ginonce/internal/wait"
 )
 
 // The channels of wake.lua.
@@ -49,7 +51,7 @@ func (n *node) want(keyChannel string, delta int) {
 			l.changed[channel] = true
 		}
 	}
-	l.signal()
+	wait.Signal(l.work)
 }
 
 // reconnect moves the subscription, if there is one, to a new primary.
@@ -63,14 +65,7 @@ func (l *listener) reconnect() {
 	for channel := range l.wanted {
 		l.changed[channel] = true
 	}
-	l.signal()
-}
-
-func (l *listener) signal() {
-	select {
-	case l.work <- struct{}{}:
-	default:
-	}
+	wait.Signal(l.work)
 }
 
 func (l *listener) takeChanges() (join, leave []string, moved bool) {

@@ -21,7 +21,7 @@ func (address) replicas(context.Context, *link) (int, error) { return 0, nil }
 func (address) confirm(context.Context, time.Time) error     { return nil }
 
 // askAll asks all at once. It returns the answers that came before ctx ended, or soon
-// after there were enough, and one of the failures.
+// after there were enough, and one of the failures. A nil enough waits for all.
 func askAll[Who, Answer any](ctx context.Context, all []Who,
 	ask func(context.Context, Who) (Answer, error), enough func([]Answer) bool,
 ) (answers []Answer, failure error) {
@@ -38,7 +38,7 @@ func askAll[Who, Answer any](ctx context.Context, all []Who,
 	}
 	var stragglers <-chan time.Time
 	for range all {
-		if stragglers == nil && enough(answers) {
+		if stragglers == nil && enough != nil && enough(answers) {
 			stragglers = time.After(stragglerTime)
 		}
 		select {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ type node struct {
 	refusing sync.Map // the logged causes for refusing claims, as text
 }
 
-// addNode needs s.mu. ownsClient is for a client that was made for the node.
+// addNode needs s.mu once the store is open. ownsClient is for a client that was made for the node.
 func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
 	n := &node{store: s, client: client, ownsClient: ownsClient}
 	n.life, n.end = context.WithCancel(s.life)
@@ -61,7 +62,7 @@ func (s *Store) namerOf(n *node) namer {
 	switch {
 	case s.sentinels != nil:
 		return s.sentinels
-	case s.Sharded():
+	case s.isCluster():
 		return &clusterPeers{node: n}
 	}
 	return address{}
@@ -116,47 +117,62 @@ func (n *node) markUsed() {
 
 // needed reports whether the node is a primary, or has had a call since it was last asked.
 func (n *node) needed() bool {
-	return !n.store.Sharded() || n.used.Swap(false) || slices.Contains(n.store.primaries(), n.client)
+	return n.used.Swap(false) || slices.Contains(n.store.knownPrimaries(), n)
 }
 
-// eachPrimary visits the primaries at once, and returns within the timeout even
-// if the client does not.
-func (s *Store) eachPrimary(ctx context.Context, visit func(context.Context, *node) error) error {
-	return s.bounded(ctx, func(ctx context.Context) error {
-		if s.single != nil {
-			return visit(ctx, s.single)
-		}
-		var visited atomic.Bool
-		err := s.cluster.ForEachMaster(ctx, func(ctx context.Context, client *goredis.Client) error {
-			visited.Store(true)
-			return visit(ctx, s.nodeOf(client))
-		})
-		if !visited.Load() {
-			return unavailable(errors.Join(errors.New("found no Cluster primary"), err))
-		}
-		return err
+// primaries loads a Cluster's slot map anew, and goes by the old one if that fails.
+func (s *Store) primaries(ctx context.Context) (nodes []*node, err error) {
+	if s.single != nil {
+		return []*node{s.single}, nil
+	}
+	var mu sync.Mutex
+	err = s.cluster.ForEachMaster(ctx, func(_ context.Context, client *goredis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		nodes = append(nodes, s.nodeOf(client))
+		return nil
 	})
+	if nodes == nil {
+		return nil, errors.Join(errors.New("found no Cluster primary"), err)
+	}
+	return nodes, nil
 }
 
-func (s *Store) bounded(caller context.Context, work func(context.Context) error) error {
+// knownPrimaries is primaries from memory.
+func (s *Store) knownPrimaries() []*node {
+	ended, end := context.WithCancel(context.Background())
+	end()
+	nodes, _ := s.primaries(ended)
+	return nodes
+}
+
+// eachPrimary visits the primaries at once, and returns within the timeout.
+func (s *Store) eachPrimary(ctx context.Context, visit func(*node, context.Context) error) error {
+	failures, err := within(ctx, s, func(ctx context.Context) ([]error, error) {
+		nodes, err := s.primaries(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return askAll(ctx, nodes, func(ctx context.Context, n *node) (error, error) { return visit(n, ctx), nil }, nil)
+	})
+	return cmp.Or(err, cmp.Or(failures...))
+}
+
+// within returns what ask does, or fails after the timeout even if ask goes on, as a wrapped client may.
+func within[T any](caller context.Context, s *Store, ask func(context.Context) (T, error)) (answer T, err error) {
 	if s.life.Err() != nil {
-		return outage.ErrClosed
+		return answer, outage.ErrClosed
 	}
 	ctx, cancel := context.WithTimeout(caller, s.config.Timeout)
 	defer cancel()
-	done := make(chan error, 1)
-	go func() { done <- work(ctx) }()
-	select {
-	case err := <-done:
-		if err == nil || caller.Err() == nil {
-			return err
-		}
-	case <-ctx.Done():
+	answers, err := askAll(ctx, []*Store{s}, func(ctx context.Context, _ *Store) (T, error) { return ask(ctx) }, nil)
+	switch {
+	case err == nil:
+		return answers[0], nil
+	case caller.Err() != nil:
+		return answer, interrupted(caller)
 	}
-	if caller.Err() != nil {
-		return interrupted(caller)
-	}
-	return unavailable(s.noAnswer())
+	return answer, unavailable(err)
 }
 
 func (n *node) ping(ctx context.Context) error {
@@ -176,7 +192,7 @@ func (n *node) rules(ctx context.Context) (rules, error) {
 	if r.history != replicaHistory {
 		return r, nil
 	}
-	if n.store.Sharded() {
+	if n.store.isCluster() {
 		return rules{history: replicaHistory}, nil // it will say where the key is now
 	}
 	return r, errReplica
@@ -194,23 +210,24 @@ func (n *node) drop() {
 	}
 }
 
-func (n *node) noteFailure(err error) {
+// noteFailure reports whether the cause is an unsafe setting. Of a spell of those it logs the first.
+func (n *node) noteFailure(cause error) (isUnsafe bool) {
+	if errors.Is(cause, ErrUnsafe) {
+		if _, logged := n.refusing.LoadOrStore(cause.Error(), nil); !logged {
+			n.store.Log(report.Each, slog.LevelError, "new claims are refused", "error", cause)
+		}
+		return true
+	}
 	n.failing.Store(true)
-	if n.store.Sharded() && errors.Is(err, goredis.ErrClosed) && n.links.wrapped != nil {
+	if n.store.isCluster() && errors.Is(cause, goredis.ErrClosed) && n.links.wrapped != nil {
 		n.end() // go-redis has closed the client of a node that left
 	}
+	return false
 }
 
 func (n *node) noteSuccess() {
 	if n.failing.Load() && n.failing.Swap(false) {
 		n.store.Log(report.Rarely, slog.LevelInfo, "Redis calls succeed again")
-	}
-}
-
-// noteRefusal logs the first of a spell of claims that the server's state rules out.
-func (n *node) noteRefusal(cause error) {
-	if _, logged := n.refusing.LoadOrStore(cause.Error(), nil); !logged {
-		n.store.Log(report.Each, slog.LevelError, "new claims are refused", "error", cause)
 	}
 }
 

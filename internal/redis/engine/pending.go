@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/alarm"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
@@ -41,7 +40,7 @@ type Write struct {
 	Patience time.Duration // how long it is worth retrying
 	// Smaller, if set, returns the call to keep in its place when memory is short.
 	Smaller func() Call
-	Done    func(Reply, error) // hears how it ended; optional for Postpone
+	Done    func(Reply, error) // hears how it ended
 }
 
 // write is a Write that is pending. Its fields are guarded by pendingWrites.mu.
@@ -50,47 +49,52 @@ type write struct {
 	ordered     bool // it waits for the key's earlier ordered writes
 	sweep       bool // keep sending it for sweepTime after it has landed
 	outstanding bool // it has yet to land
-	removed     bool
 	until       time.Time
 	delay       time.Duration
 	alarm       alarm.Alarm
-	tried       chan struct{} // closed when the current or next try ends; nil if nobody waits for that
+	tried       chan struct{} // closed when the current or next try ends; nil if there will be none
 }
 
 type pendingWrites struct {
-	retries alarm.Clock
-	removed atomic.Uint64 // how many have ever left byKey
+	retries     alarm.Clock
+	removed     atomic.Uint64 // how many have ever left byKey
+	outstanding atomic.Int64  // writes yet to land, and calls that may leave such a write
 
-	mu          sync.Mutex
-	byKey       map[string][]*write // oldest first
-	count       int
-	bytes       int
-	outstanding int           // writes yet to land, and promises of such
-	settled     chan struct{} // closed when outstanding is zero; made by Close
-	closed      bool
+	mu     sync.Mutex
+	byKey  map[string][]*write // oldest first
+	count  int
+	bytes  int
+	closed bool
 }
 
 // Persist runs a write now, and in the background if that fails. Such writes to one key keep their order.
 func (s *Store) Persist(w Write) {
+	p := &s.pending
+	p.outstanding.Add(1) // Close must wait for it
+	defer p.outstanding.Add(-1)
 	w.Purpose = Ending
-	queued := s.pending.expectFor(w.Key)
-	defer s.pending.finishOne()
-	if !queued {
+	p.mu.Lock()
+	ahead := p.firstOrdered(w.Key)
+	p.mu.Unlock()
+	if ahead == nil {
 		if reply, err := s.Do(context.Background(), w.Call); err == nil {
 			w.Done(reply, nil)
 			return
 		}
 	}
-	s.postpone(&write{Write: w, ordered: true})
-	if queued {
+	queued := &write{Write: w, ordered: true}
+	s.postpone(queued)
+	if ahead != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), s.config.Timeout)
 		defer cancel()
-		s.pending.flush(ctx, s.pending.orderedFor(w.Key))
+		p.flush(ctx, []*write{ahead, queued})
 	}
 }
 
-// Postpone runs a clean-up in the background until it lands.
-func (s *Store) Postpone(w Write) { s.postpone(&write{Write: w}) }
+// Postpone runs a clean-up in the background until it lands, or patience ends.
+func (s *Store) Postpone(call Call, patience time.Duration) {
+	s.postpone(&write{Write: Write{Call: call, Patience: patience}})
+}
 
 // Undo runs call in the background, and goes on repeating it for a while, because
 // what it undoes may still be on its way to Redis.
@@ -99,12 +103,11 @@ func (s *Store) Undo(call Call) {
 }
 
 func (s *Store) postpone(w *write) {
-	s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeWriteDeferred})
-	w.Purpose, w.alarm.Ring = Ending, func() { s.retry(w) }
+	s.emit(report.OutcomeWriteDeferred)
+	w.alarm.Ring = func() { s.retry(w) }
 	kept := s.pending.add(w)
 	if !kept && w.Smaller != nil && w.size() > smallWrite {
 		w.Call = w.Smaller()
-		w.Purpose = Ending
 		kept = s.pending.add(w)
 	}
 	if !kept {
@@ -122,27 +125,27 @@ func (p *pendingWrites) add(w *write) bool {
 	if p.closed || p.count >= limit || w.size() > smallWrite && p.bytes+w.size() > maxPendingBytes {
 		return false
 	}
-	if p.byKey == nil {
-		p.byKey = map[string][]*write{}
-	}
 	w.sweep = w.sweep && p.count < limit/2 // one pass for each beats many for some
-	w.outstanding, w.until = true, time.Now().Add(w.Patience)
+	w.outstanding, w.until, w.tried = true, time.Now().Add(w.Patience), make(chan struct{})
 	if !w.ordered || p.firstOrdered(w.Key) == nil {
 		p.retries.Set(&w.alarm, time.Now())
 	}
 	p.byKey[w.Key] = append(p.byKey[w.Key], w)
-	p.count, p.bytes, p.outstanding = p.count+1, p.bytes+w.size(), p.outstanding+1
+	p.count, p.bytes = p.count+1, p.bytes+w.size()
+	p.outstanding.Add(1)
 	return true
 }
 
 func (s *Store) retry(w *write) {
-	s.pending.mu.Lock()
-	call := w.Call
-	s.pending.mu.Unlock()
+	call := w.Call // no other try of w is under way, so its fields stand still
+	call.Purpose = Sweep
+	if w.outstanding {
+		call.Purpose = Ending
+	}
 	s.Go(call, func(reply Reply, err error) {
 		if s.pending.reschedule(w, err) {
 			s.conclude(w, reply, err)
-			s.pending.finishOne()
+			s.pending.outstanding.Add(-1)
 		}
 	})
 }
@@ -151,10 +154,8 @@ func (s *Store) retry(w *write) {
 func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if w.tried != nil {
-		close(w.tried)
-		w.tried = nil
-	}
+	close(w.tried)
+	w.tried = nil
 	if p.closed {
 		return false
 	}
@@ -162,7 +163,7 @@ func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 	over := now.After(w.until) || errors.Is(err, outage.ErrClosed)
 	concluded = w.outstanding && (err == nil || over)
 	if concluded {
-		w.outstanding, w.Purpose = false, Sweep
+		w.outstanding = false
 		over = over || !w.sweep
 		w.until, w.delay = now.Add(sweepTime), 0
 	}
@@ -170,21 +171,16 @@ func (p *pendingWrites) reschedule(w *write, err error) (concluded bool) {
 		p.remove(w)
 		return concluded
 	}
-	w.delay = max(2*w.delay, firstRetry)
-	switch {
-	case !w.outstanding:
-		w.delay = min(w.delay, lastSweep)
-	case p.settled != nil: // Close is waiting
-		w.delay = min(w.delay, 4*firstRetry)
-	default:
-		w.delay = min(w.delay, lastRetry)
+	longest := lastSweep
+	if w.outstanding {
+		longest = lastRetry
 	}
+	w.delay, w.tried = min(max(2*w.delay, firstRetry), longest), make(chan struct{})
 	p.retries.Set(&w.alarm, now.Add(w.delay))
 	return concluded
 }
 
 func (p *pendingWrites) remove(w *write) {
-	w.removed = true
 	p.removed.Add(1)
 	p.count, p.bytes = p.count-1, p.bytes-w.size()
 	p.byKey[w.Key] = slices.DeleteFunc(p.byKey[w.Key], func(other *write) bool { return other == w })
@@ -207,35 +203,14 @@ func (p *pendingWrites) firstOrdered(key string) *write {
 
 func (s *Store) conclude(w *write, reply Reply, err error) {
 	if err == nil {
-		s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeWriteLanded})
+		s.emit(report.OutcomeWriteLanded)
 	} else {
-		s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeWriteDropped})
+		s.emit(report.OutcomeWriteDropped)
 		if id, ok := strings.CutPrefix(w.Key, s.Key(RecordSpace)); ok {
 			s.Log(report.Each, slog.LevelError, "gave up a write to a record, which may be left in doubt", "id", id, "error", err)
 		}
 	}
 	if w.Done != nil {
 		w.Done(reply, err)
-	}
-}
-
-// expect makes Close wait for a write that may be postponed shortly.
-func (p *pendingWrites) expect() { p.expectFor("") }
-
-// expectFor also reports whether key has an ordered write pending.
-func (p *pendingWrites) expectFor(key string) (queued bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.outstanding++
-	return p.firstOrdered(key) != nil
-}
-
-func (p *pendingWrites) finishOne() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.outstanding--
-	if p.outstanding == 0 && p.settled != nil {
-		close(p.settled)
-		p.settled = nil
 	}
 }

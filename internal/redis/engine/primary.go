@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 )
@@ -189,8 +190,8 @@ func (p *primary) noteSettings(server info, sameProcess bool) {
 		server.number("aof_rewrite_in_progress")+server.number("aof_rewrite_scheduled") > 0
 	p.appendOnly = server.get("aof_enabled") == "1" && !starting
 	p.evicts, p.forgets = checkEviction(server, p.config), nil
-	if !p.appendOnly {
-		p.forgets = checkPersistence(server, p.config)
+	if !p.appendOnly && server.get("aof_enabled") != "" && !p.config.AllowDataLoss { // the embedded server does not say
+		p.forgets = errNoFile
 	}
 }
 
@@ -214,6 +215,7 @@ func (p *primary) noteNaming(asked time.Time, refusal error) {
 // condition is what the watcher has to know of a primary.
 type condition struct {
 	server      info
+	lookErr     error
 	wantsNaming bool      // it needs the word on its name, or soon will
 	cutBy       time.Time // that word must rest on contact with the server after this
 	settled     bool      // nothing is about to change
@@ -224,9 +226,9 @@ func (p *primary) condition(now time.Time) condition {
 	defer p.mu.Unlock()
 	counts := p.config.Replicas != 0
 	return condition{
-		server:      p.server,
+		server: p.server, lookErr: p.lookErr,
 		wantsNaming: p.needsNaming() || counts && !p.replicas.shortSince.IsZero(),
-		cutBy:       later(p.replicas.cutBy(), p.since), // what was cut before the first look cannot be dated
+		cutBy:       slices.MaxFunc([]time.Time{p.replicas.cutBy(), p.since}, time.Time.Compare), // what was cut before the first look cannot be dated
 		settled: p.lookErr == nil && p.history != replicaHistory && p.unnamed(now) == nil &&
 			(!counts || p.replicas.settled() && (!p.replaced || now.Sub(p.since) >= rejoinTime)),
 	}

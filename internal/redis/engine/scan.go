@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"strings"
-	"sync"
 )
 
 const scanPage = 1000
@@ -13,46 +12,24 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 // Scan visits, a page at a time, the keys that start with prefix. A key may come
 // twice. The timeout applies to each page.
 func (s *Store) Scan(ctx context.Context, prefix string, visit func(keys []string) error) error {
-	var (
-		mu    sync.Mutex
-		nodes []*node
-	)
-	err := s.eachPrimary(ctx, func(_ context.Context, n *node) error {
-		mu.Lock()
-		defer mu.Unlock()
-		nodes = append(nodes, n)
-		return nil
-	})
-	if err != nil {
-		return err
+	nodes, err := within(ctx, s, s.primaries)
+	for i := 0; i < len(nodes) && err == nil; i++ {
+		err = nodes[i].scan(ctx, globEscaper.Replace(prefix)+"*", visit)
 	}
-	for _, n := range nodes {
-		if err := n.scan(ctx, globEscaper.Replace(prefix)+"*", visit); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
 // scan has a link of its own, since a cursor means nothing to another server.
 func (n *node) scan(ctx context.Context, pattern string, visit func(keys []string) error) error {
-	scanning, end := context.WithCancel(n.life)
-	defer end()
-	var (
-		l      *link
-		cursor uint64
-	)
-	for {
-		var keys []string
-		err := n.store.bounded(ctx, func(ctx context.Context) (err error) {
-			if l == nil {
-				if l, err = n.links.dial(ctx); err != nil {
-					return unavailable(err)
-				}
-				context.AfterFunc(scanning, l.close)
-			}
+	l, err := within(ctx, n.store, n.links.dial)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	for cursor := uint64(0); ; {
+		keys, err := within(ctx, n.store, func(ctx context.Context) (keys []string, err error) {
 			keys, cursor, err = l.Scan(ctx, cursor, pattern, scanPage).Result()
-			return unavailable(err)
+			return keys, err
 		})
 		if err != nil {
 			return err

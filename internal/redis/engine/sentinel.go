@@ -67,7 +67,7 @@ func (s *sentinels) dialer(options *goredis.Options) func(context.Context, strin
 func (s *sentinels) locate(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, min(s.store.config.Timeout/2, 2*time.Second))
 	defer cancel()
-	known := s.known()
+	known := s.discover()
 	answers, err := askAll(ctx, known, s.ask, isMajority)
 	s.opinions = distinct(answers)
 	if len(known) >= population(answers) && !isMajority(answers) && s.primary.Load() != nil {
@@ -86,7 +86,6 @@ func (s *sentinels) locate(ctx context.Context) error {
 		s.epoch = best.epoch
 		s.primary.Store(&best.primary)
 	}
-	s.discover()
 	return nil
 }
 
@@ -143,21 +142,16 @@ func distinct(opinions []opinion) []opinion {
 	return slices.Collect(maps.Values(byWho))
 }
 
-// known returns the ways to the Sentinels that were given, and to those that they know.
-func (s *sentinels) known() []*linkPool {
-	for _, addr := range s.options.SentinelAddrs {
-		s.add(addr)
-	}
-	return slices.Collect(maps.Values(s.links))
-}
-
-func (s *sentinels) discover() {
+// discover keeps the ways to the Sentinels that were given, and to those that they know.
+func (s *sentinels) discover() []*linkPool {
 	current := slices.Clone(s.options.SentinelAddrs)
 	for _, o := range s.opinions {
 		current = append(current, o.others...)
 	}
 	for _, addr := range current {
-		s.add(addr)
+		if s.links[addr] == nil {
+			s.links[addr] = s.newLinks(addr)
+		}
 	}
 	for addr, links := range s.links {
 		// A Sentinel does not list itself, so only two answers show that one has left.
@@ -166,20 +160,18 @@ func (s *sentinels) discover() {
 			delete(s.links, addr)
 		}
 	}
+	return slices.Collect(maps.Values(s.links))
 }
 
-func (s *sentinels) add(addr string) {
-	if s.links[addr] != nil {
-		return
-	}
+func (s *sentinels) newLinks(addr string) *linkPool {
 	options := &goredis.Options{
 		Network: "tcp", Addr: addr, TLSConfig: s.options.TLSConfig, Protocol: resp2, DisableIdentity: true,
 		Username: s.options.SentinelUsername, Password: s.options.SentinelPassword, AuthEmptyPassword: s.options.SentinelAuthEmptyPassword,
 	}
 	options.Dialer = s.dialer(options)
 	links := &linkPool{life: s.store.life, options: options}
-	s.links[addr] = links
 	context.AfterFunc(s.store.life, links.clear)
+	return links
 }
 
 func (s *sentinels) ask(ctx context.Context, links *linkPool) (o opinion, err error) {

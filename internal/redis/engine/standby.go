@@ -57,7 +57,7 @@ func (s *standbys) ask(ctx context.Context, n *node, addrs []string) {
 			addr = ""
 		}
 		return addr, err
-	}, func([]string) bool { return false })
+	}, nil)
 }
 
 // optionsAt returns the options for another server of the deployment.

@@ -11,7 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -79,25 +79,6 @@ type Store struct {
 	nodes map[*goredis.Client]*node
 }
 
-// Handle lets the library reach a public store's engine, and shows users nothing.
-type Handle struct{ store *Store }
-
-// Handle returns what a public store embeds.
-func (s *Store) Handle() Handle { return Handle{s} }
-
-func (h Handle) engine() *Store { return h.store }
-
-// Of returns the engine of a public store, or nil if that is nil.
-func Of[Public any, P interface {
-	*Public
-	engine() *Store
-}](public P) *Store {
-	if public == nil {
-		return nil
-	}
-	return public.engine()
-}
-
 // Wrap returns a store on a client that the caller keeps and closes.
 func Wrap(ctx context.Context, client goredis.UniversalClient, config Config) (*Store, error) {
 	return start(ctx, client, false, config)
@@ -106,7 +87,7 @@ func Wrap(ctx context.Context, client goredis.UniversalClient, config Config) (*
 func start(ctx context.Context, client goredis.UniversalClient, ownsClient bool, config Config) (*Store, error) {
 	s := &Store{Reporter: config.Reporter, config: config, client: client, ownsClient: ownsClient, nodes: map[*goredis.Client]*node{}}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.waiters = wait.NewQueues(s.listen)
+	s.waiters, s.pending.byKey = wait.NewQueues(s.listen), map[string][]*write{}
 	if err := s.connect(ctx); err != nil {
 		_ = s.Close() // nothing is pending yet
 		return nil, err
@@ -118,32 +99,30 @@ func (s *Store) connect(ctx context.Context) error {
 	if err := s.adopt(); err != nil {
 		return err
 	}
-	if err := s.eachPrimary(ctx, func(ctx context.Context, n *node) error { return n.checkAtStart(ctx) }); err != nil {
+	if err := s.eachPrimary(ctx, (*node).checkAtStart); err != nil {
 		return err
 	}
+	// Beside a dead replica, a store needs a moment to hear that the primary is still the
+	// primary. Without that word it opens all the same, and refuses claims.
 	ctx, cancel := context.WithTimeout(ctx, min(s.config.Timeout, replicaGrace))
 	defer cancel()
-	for _, n := range s.knownNodes() {
-		n.awaitNaming(ctx)
+	for slices.ContainsFunc(s.knownPrimaries(), (*node).isUnnamed) && pause(ctx, lookSpacing) { //nolint:revive // the pause is the body
 	}
 	return nil
 }
 
 // adopt checks the kind of client, and makes the node of one that has a single primary.
 func (s *Store) adopt() error {
+	if v := reflect.ValueOf(s.client); !v.IsValid() || v.IsZero() {
+		return errors.New("redis: the client is nil")
+	}
 	switch client := s.client.(type) {
 	case *goredis.Client:
-		if client == nil {
-			return errors.New("redis: the client is nil")
-		}
 		if isFailover(client) {
 			return s.adoptFailover(client)
 		}
-		s.single = s.nodeOf(client)
+		s.single = s.addNode(client, false)
 	case *goredis.ClusterClient:
-		if client == nil {
-			return errors.New("redis: the client is nil")
-		}
 		s.cluster = client
 		s.oneKeyScripts.Store(true)
 	case *goredis.Ring:
@@ -158,30 +137,19 @@ func (s *Store) adopt() error {
 }
 
 func (s *Store) adoptFailover(client *goredis.Client) error {
-	options := s.config.Sentinels
 	switch {
-	case options == nil && s.config.Replicas == AllReplicas:
+	case s.config.Sentinels != nil:
+		s.sentinels = &sentinels{store: s, options: s.config.Sentinels, links: map[string]*linkPool{}}
+		client = goredis.NewClient(s.sentinels.primaryOptions(client))
+	case s.config.Replicas == AllReplicas:
 		return errors.New("redis: a failover client hides its Sentinels, and one Sentinel's word is no majority; " +
 			"pass its options to redis.WithSentinels, or set redis.WithReplicas")
-	case options == nil:
-		s.single = s.nodeOf(client)
-		return nil
 	}
-	s.sentinels = &sentinels{store: s, options: options, links: map[string]*linkPool{}}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.single = s.addNode(goredis.NewClient(s.sentinels.primaryOptions(client)), true)
+	s.single = s.addNode(client, s.sentinels != nil)
 	return nil
 }
 
-func (s *Store) knownNodes() []*node {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return slices.Collect(maps.Values(s.nodes))
-}
-
-// Sharded reports whether two keys may live on different servers.
-func (s *Store) Sharded() bool { return s.cluster != nil }
+func (s *Store) isCluster() bool { return s.cluster != nil }
 
 // Key returns the Redis key for a name.
 func (s *Store) Key(name string) string { return s.config.Prefix + name }
@@ -193,9 +161,7 @@ func (s *Store) Waiters() *wait.Queues { return s.waiters }
 func (s *Store) Renewals() *alarm.Clock { return &s.renewals }
 
 // Ping checks that every primary answers.
-func (s *Store) Ping(ctx context.Context) error {
-	return s.eachPrimary(ctx, func(ctx context.Context, n *node) error { return n.ping(ctx) })
-}
+func (s *Store) Ping(ctx context.Context) error { return s.eachPrimary(ctx, (*node).ping) }
 
 // Close gives pending writes one more timeout to land, then stops the store.
 func (s *Store) Close() error {
@@ -215,8 +181,8 @@ func unavailable(err error) error {
 	switch {
 	case err == nil, errors.Is(err, outage.ErrUnavailable):
 		return err
-	case errors.Is(err, goredis.ErrClosed):
-		return fmt.Errorf("%w: %w", outage.ErrUnavailable, err) // not outage.ErrClosed: a failover closes connections too
+	case errors.Is(err, goredis.ErrClosed), errors.Is(err, ErrUnsafe): // the first is not ours: a failover closes connections too
+		return fmt.Errorf("%w: %w", outage.ErrUnavailable, err)
 	}
 	// The cause goes in as text, or our own timeout would pass for the end of the caller's context.
 	return fmt.Errorf("%w: %s", outage.ErrUnavailable, err.Error())

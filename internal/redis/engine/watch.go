@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/wait"
 )
 
 const (
@@ -43,49 +44,31 @@ type watcher struct {
 	link     *link
 	dialedAt time.Time
 
-	mu   sync.Mutex
-	next *look // the one that has been asked for, if any
+	mu        sync.Mutex
+	requested chan struct{} // nil unless a look has been asked for
 }
 
-// look is a look that somebody waits for.
-type look struct {
-	done chan struct{}
-	err  error
-}
-
-// request asks for a look, on a new connection, that begins after now.
-func (w *watcher) request() *look {
+// request asks for a look, on a new connection, that begins after now. It returns what is closed at its end.
+func (w *watcher) request() <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.next == nil {
-		w.next = &look{done: make(chan struct{})}
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
+	if w.requested == nil {
+		w.requested = make(chan struct{})
+		wait.Signal(w.wake)
 	}
-	return w.next
+	return w.requested
 }
 
 // refresh waits for such a look.
 func (w *watcher) refresh(ctx context.Context) error {
-	l := w.request()
 	select {
-	case <-l.done:
-		return l.err
+	case <-w.request():
+		return w.node.primary.condition(Now()).lookErr
 	case <-ctx.Done():
 		return w.node.store.noAnswer()
 	case <-w.node.life.Done():
 		return errors.New("the connection was closed")
 	}
-}
-
-func (w *watcher) takeRequest() *look {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	l := w.next
-	w.next = nil
-	return l
 }
 
 // run lasts as long as the node, and drops one that the Cluster no longer needs.
@@ -102,11 +85,13 @@ func (w *watcher) run() {
 		case <-time.After(interval - lookSpacing):
 		}
 		n.resumeLanes()
-		requested := w.takeRequest()
-		err := w.look(requested != nil)
+		w.mu.Lock()
+		requested := w.requested
+		w.requested = nil
+		w.mu.Unlock()
+		w.look(requested != nil)
 		if requested != nil {
-			requested.err = err
-			close(requested.done)
+			close(requested)
 		}
 		interval = watchInterval
 		if !n.primary.condition(Now()).settled {
@@ -121,39 +106,37 @@ func (w *watcher) run() {
 
 // look prefers a new connection if there is any reason to doubt the old one. Where no new one
 // can be had, as when the server has too many, the old one still shows that calls may go on.
-func (w *watcher) look(doubted bool) error {
+func (w *watcher) look(doubted bool) {
 	n := w.node
 	was := n.primary.condition(Now())
-	redialDue := !n.store.Sharded() && Now().Sub(w.dialedAt) >= redialInterval
+	redialDue := !n.store.isCluster() && Now().Sub(w.dialedAt) >= redialInterval
 	preferNew := doubted || redialDue || was.wantsNaming || was.server.history() == replicaHistory
-	if !preferNew && w.lookAgain() == nil {
-		return nil
+	if !preferNew && w.lookAgain() {
+		return
 	}
-	err := w.lookAnew()
-	if err == nil {
-		return nil
-	}
-	if preferNew && w.lookAgain() == nil {
+	switch err := w.lookAnew(); {
+	case err == nil:
+	case w.lookAgain():
 		n.primary.noteNaming(w.dialedAt, err)
-		return nil
+	default:
+		n.primary.noteFailedLook(err)
 	}
-	n.primary.noteFailedLook(err)
-	return err
 }
 
-func (w *watcher) lookAgain() error {
+// lookAgain reports whether the old connection still answers.
+func (w *watcher) lookAgain() bool {
 	if w.link == nil {
-		return errors.New("there is no connection")
+		return false
 	}
 	ctx, cancel := context.WithTimeout(w.node.life, min(w.node.store.config.Timeout, 2*watchInterval))
 	defer cancel()
 	seen, err := w.see(ctx, w.link)
 	if err != nil {
 		w.keep(nil)
-		return err
+		return false
 	}
 	w.note(seen)
-	return nil
+	return true
 }
 
 func (w *watcher) lookAnew() error {
@@ -188,7 +171,7 @@ func (w *watcher) lookAnew() error {
 func (w *watcher) see(ctx context.Context, l *link) (seen observation, err error) {
 	seen.began = Now()
 	seen.server, err = askInfo(ctx, l)
-	if err == nil && w.node.store.config.Replicas > 0 && !w.node.store.Sharded() {
+	if err == nil && w.node.store.config.Replicas > 0 && !w.node.store.isCluster() {
 		seen.standby = w.standbys.count(ctx, w.node, seen.server)
 	}
 	return seen, err
@@ -207,7 +190,7 @@ func (w *watcher) note(seen observation) {
 		s.oneKeyScripts.Store(true)
 	}
 	before := n.primary.condition(Now()).server
-	if before != "" && seen.server == "" {
+	if seen.server.mode() != "sentinel" { // Open refuses that
 		s.logUnchecked(seen.server)
 	}
 	c := n.primary.noteLook(seen)
@@ -226,13 +209,6 @@ func (w *watcher) note(seen observation) {
 	if c.lostReplicas > 0 && s.config.Replicas != 0 {
 		s.Log(report.Each, slog.LevelWarn, "a replica is gone or silent, and no longer confirms writes", "remaining", c.replicas)
 	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
 
 // pause reports whether d passed before ctx ended.

@@ -1,0 +1,168 @@
+package record_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/recordtest"
+)
+
+// Time moves in ticks of three leases. Each retention ends in the middle of a tick.
+const (
+	tick                    = 30 * time.Second
+	answerTicks, doubtTicks = 4, 9
+	forever                 = 1 << 30
+)
+
+// model is what the manual says of one record, written without the code under test.
+type model struct {
+	state, fingerprint, payload string
+	owner                       *caller
+	ticksLeft                   int
+}
+
+func (m model) String() string {
+	if m.state == "" {
+		return "none"
+	}
+	return fmt.Sprintf("%s(%s,%s)", m.state, m.fingerprint, m.payload)
+}
+
+func (m model) doubtful() bool { return m.state == "doubt" || m.state == "lapsed" }
+
+// history plays random events on the state machine and on the model.
+type history struct {
+	*testing.T
+	random  *rand.Rand
+	backend *recordtest.Memory
+	model   model
+	working []*caller
+	log     []string
+	runs    int
+}
+
+func TestRandomHistories(t *testing.T) {
+	runs := 0
+	for seed := range uint64(300) {
+		inMemory(t, fmt.Sprint("seed ", seed), func(t *testing.T, m *recordtest.Memory) {
+			h := &history{T: t, random: rand.New(rand.NewPCG(seed, 0)), backend: m}
+			defer func() {
+				for _, c := range h.working {
+					c.end(record.Unknown, "")
+				}
+			}()
+			events := []func() string{h.call, h.call, h.call, h.end, h.pause, h.tick, h.tick, h.settle, h.forget}
+			for range 80 {
+				h.log = append(h.log, events[h.random.IntN(len(events))]())
+				require.Equal(t, h.model.String(), describe(stored(t, m)), "%q", h.log)
+			}
+			runs += h.runs
+		})
+	}
+	assert.Greater(t, runs, 1500, "the histories are not all refusals")
+}
+
+func (h *history) call() string {
+	fingerprint, way := []string{"a", "a", "a", "b"}[h.random.IntN(4)], h.random.IntN(5)
+	c := call(h.T, h.backend, func(c *caller) {
+		c.work.Fingerprint = fingerprint
+		c.work.Retention, c.work.DoubtRetention = answerTicks*tick-tick/2, doubtTicks*tick-tick*5/6
+	}, []func(*caller){func(*caller) {}, reruns, recovers(false, nil), recovers(true, nil), recovers(false, assert.AnError)}[way])
+
+	m, want := &h.model, ""
+	switch {
+	case m.state == "", m.state == "rejected" && m.fingerprint != fingerprint:
+	case m.fingerprint != fingerprint:
+		want = "mismatch"
+	case m.state == "running":
+		want = "in progress"
+	case !m.doubtful() || way == 0:
+		want = "finds " + m.String()
+	case way == 3:
+		want, *m = "recovered", model{"done", fingerprint, "found", c, answerTicks}
+	case way == 4:
+		want = "unknown"
+	}
+	require.Equal(h, want, c.outcome, "%q", h.log)
+	if want == "" {
+		require.True(h, c.atWork())
+		*m, h.working, h.runs = model{"running", fingerprint, "", c, doubtTicks}, append(h.working, c), h.runs+1
+	}
+	return fmt.Sprint("call ", fingerprint, way)
+}
+
+func (h *history) end() string {
+	if len(h.working) == 0 {
+		return "nothing"
+	}
+	i, effect, payload := h.random.IntN(len(h.working)), record.Effect(h.random.IntN(4)), fmt.Sprint(len(h.log))
+	c := h.working[i]
+	h.working = slices.Delete(h.working, i, i+1)
+	c.end(effect, payload)
+	if h.model.owner == c || h.model.state == "" { // a result is kept unless another has the record
+		fingerprint := c.work.Fingerprint
+		h.model = map[record.Effect]model{
+			record.Happened: {"done", fingerprint, payload, c, answerTicks},
+			record.Declined: {"rejected", fingerprint, payload, c, answerTicks},
+			record.Unknown:  {"doubt", fingerprint, payload, c, doubtTicks},
+		}[effect]
+	}
+	return fmt.Sprint("end ", i, " with ", effect)
+}
+
+func (h *history) pause() string {
+	if len(h.working) == 0 {
+		return "nothing"
+	}
+	c := h.working[len(h.working)-1]
+	c.paused.Store(!c.paused.Load())
+	return fmt.Sprint("paused ", c.paused.Load())
+}
+
+func (h *history) tick() string {
+	advance(tick)
+	m := &h.model
+	m.ticksLeft--
+	if m.state == "running" || m.state == "lapsed" {
+		m.state = "lapsed"
+		if !m.owner.paused.Load() {
+			m.state, m.ticksLeft = "running", doubtTicks
+		}
+	}
+	if m.ticksLeft <= 0 {
+		*m = model{}
+	}
+	return "tick"
+}
+
+func (h *history) settle() string {
+	m, want := &h.model, "settled"
+	switch {
+	case m.state == "":
+		want = "not found"
+	case m.state == "running":
+		want = "in progress"
+	case m.doubtful():
+		want, *m = "ok", model{"done", m.fingerprint, "set", nil, forever}
+	case m.payload == "set":
+		want = "ok"
+	}
+	require.Equal(h, want, describeError(newStore(h.backend).Settle(h.Context(), id, record.KindJob, "set")), "%q", h.log)
+	return "settle"
+}
+
+func (h *history) forget() string {
+	want := "in progress"
+	if h.model.state != "running" {
+		want, h.model = "ok", model{}
+	}
+	require.Equal(h, want, describeError(newStore(h.backend).Forget(h.Context(), id)), "%q", h.log)
+	return "forget"
+}

@@ -1,0 +1,143 @@
+// Package recordtest has the suite that every back end passes, and a back end in memory.
+package recordtest
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/wait"
+)
+
+// Memory is the simplest record.Backend. It goes by the process's clock, so testing/synctest can move that.
+type Memory struct {
+	queues *wait.Queues
+
+	mu      sync.Mutex
+	entries map[string]entry
+	writes  int
+}
+
+type entry struct {
+	record  record.Record
+	expires time.Time
+}
+
+// NewMemory returns an empty back end.
+func NewMemory() *Memory {
+	return &Memory{entries: map[string]entry{}, queues: wait.NewQueues(func(string) func() { return func() {} })}
+}
+
+func (m *Memory) get(id string) *record.Record {
+	e := m.entries[id]
+	e.record.TTL = time.Until(e.expires)
+	if e.record.TTL <= 0 {
+		return nil
+	}
+	return &e.record
+}
+
+func (m *Memory) put(id string, r *record.Record) {
+	delete(m.entries, id)
+	if r != nil {
+		m.writes++
+		e := entry{record: *r, expires: time.Now().Add(r.TTL)}
+		e.record.Version = strconv.Itoa(m.writes)
+		m.entries[id] = e
+	}
+}
+
+func (m *Memory) swap(ctx context.Context, id string, previous, next *record.Record) (swapped bool, found *record.Record, err error) {
+	if err := ctx.Err(); err != nil {
+		return false, nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	found = m.get(id)
+	unchanged := found != nil && previous != nil && found.Version == previous.Version && !found.InProgress()
+	if !unchanged && (found != nil || previous != nil) {
+		return false, found, nil
+	}
+	m.put(id, next)
+	return true, nil, nil
+}
+
+// Check implements record.Backend.
+func (*Memory) Check() error { return nil }
+
+// Queue implements record.Backend.
+func (m *Memory) Queue(id string) (*wait.Queues, string) { return m.queues, id }
+
+// Read implements record.Backend.
+func (m *Memory) Read(_ context.Context, id string) (*record.Record, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r := m.get(id); r != nil {
+		return r, nil
+	}
+	return nil, record.ErrNotFound
+}
+
+// Swap implements record.Backend.
+func (m *Memory) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
+	swapped, _, err := m.swap(ctx, id, previous, next)
+	return swapped, err
+}
+
+// List implements record.Backend.
+func (m *Memory) List(_ context.Context, visit func(id string) error) error {
+	m.mu.Lock()
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(m.entries)), func(id string) bool {
+		r := m.get(id)
+		return r == nil || r.State == record.Done || r.State == record.Rejected
+	})
+	m.mu.Unlock()
+	for _, id := range ids {
+		if err := visit(id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Claim implements record.Backend.
+func (m *Memory) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
+	if claimed, found, err := m.swap(ctx, id, previous, next); !claimed {
+		return nil, found, err
+	}
+	return &memoryClaim{Memory: m, id: id, owner: next.Owner}, nil, nil
+}
+
+type memoryClaim struct {
+	*Memory
+	id, owner string
+}
+
+func (c *memoryClaim) Renew(length time.Duration, done func(error)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.get(c.id)
+	if r == nil || r.Owner != c.owner || r.State != record.Running {
+		go done(lease.ErrTaken)
+		return
+	}
+	c.entries[c.id] = entry{record: *r, expires: time.Now().Add(length + r.DoubtRetention)}
+	go done(nil)
+}
+
+func (c *memoryClaim) End(next *record.Record, over func(error)) error {
+	c.mu.Lock()
+	r, err := c.get(c.id), lease.ErrTaken
+	if r != nil && r.Owner == c.owner || r == nil && next != nil && next.Owner == c.owner {
+		c.put(c.id, next)
+		err = nil
+	}
+	c.mu.Unlock()
+	over(err)
+	return nil
+}

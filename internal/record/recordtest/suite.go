@@ -1,0 +1,308 @@
+package recordtest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/wait"
+)
+
+const (
+	retention = time.Hour
+	patience  = 30 * time.Second
+)
+
+// Run checks that a back end keeps the contract of record.Backend and record.Claim.
+func Run(t *testing.T, backend record.Backend) {
+	require.NoError(t, backend.Check())
+	for name, test := range map[string]func(*subject){
+		"a claim is stored, and refuses the next":         claimIsStored,
+		"one of many claims wins":                         oneClaimWins,
+		"a cancelled claim leaves nothing":                cancelledClaim,
+		"a lapsed lease can be renewed":                   renewal,
+		"a lapsed record is taken over once":              takeover,
+		"a renewal stops a takeover":                      renewalStopsTakeover,
+		"an ending is stored and amended":                 endingAndAmendment,
+		"an ending deletes or puts back":                  endingWithoutResult,
+		"a result is stored though its record has gone":   resultWithoutRecord,
+		"a swap needs the record that was read":           swapping,
+		"a record expires":                                expiry,
+		"the unfinished are listed":                       listing,
+		"ids and payloads are bytes":                      oddBytes,
+		"a waiter finds the record once it has an ending": waiting,
+	} {
+		t.Run(name, func(t *testing.T) { test(&subject{T: t, backend: backend, id: rand.Text()}) })
+	}
+}
+
+// subject is one id in the back end under test.
+type subject struct {
+	*testing.T
+	backend record.Backend
+	id      string
+}
+
+func running(leaseLength time.Duration) *record.Record {
+	return &record.Record{
+		Owner: record.Fingerprint(lease.NewOwner()), State: record.Running, Kind: record.KindHTTP,
+		Fingerprint: record.Fingerprint([16]byte{1}), Started: time.UnixMilli(1_700_000_000_123), Attempts: 2, Host: "pay-1",
+		Failure: "first\nfailure", TTL: leaseLength + retention, DoubtRetention: retention,
+	}
+}
+
+func ended(r *record.Record, state record.State, payload string) *record.Record {
+	next := *r
+	next.State, next.Payload, next.TTL, next.DoubtRetention = state, payload, 2*retention, 0
+	return &next
+}
+
+func (s *subject) claim(previous, next *record.Record) record.Claim {
+	s.Helper()
+	claim, _, err := s.backend.Claim(s.Context(), s.id, previous, next)
+	require.NoError(s, err)
+	require.NotNil(s, claim)
+	return claim
+}
+
+func (s *subject) refused(previous *record.Record) (found *record.Record) {
+	s.Helper()
+	claim, found, err := s.backend.Claim(s.Context(), s.id, previous, running(time.Minute))
+	require.NoError(s, err)
+	require.Nil(s, claim)
+	return found
+}
+
+// read returns nil if there is no record.
+func (s *subject) read() *record.Record {
+	s.Helper()
+	r, err := s.backend.Read(s.Context(), s.id)
+	if !errors.Is(err, record.ErrNotFound) {
+		require.NoError(s, err)
+	}
+	return r
+}
+
+func (s *subject) swap(previous, next *record.Record) bool {
+	s.Helper()
+	swapped, err := s.backend.Swap(s.Context(), s.id, previous, next)
+	require.NoError(s, err)
+	return swapped
+}
+
+func (s *subject) await(call func(done func(error))) error {
+	s.Helper()
+	result := make(chan error, 1)
+	call(func(err error) { result <- err })
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(patience):
+		return errors.New("the back end never called back")
+	}
+}
+
+func (s *subject) renew(c record.Claim) error {
+	return s.await(func(done func(error)) { c.Renew(time.Minute, done) })
+}
+
+func (s *subject) end(c record.Claim, next *record.Record) error {
+	return s.await(func(over func(error)) { require.NoError(s, c.End(next, over)) })
+}
+
+// lapsed claims with the shortest lease, and returns once that has lapsed.
+func (s *subject) lapsed() (record.Claim, *record.Record) {
+	claim := s.claim(nil, running(time.Millisecond))
+	require.Eventually(s, func() bool { return s.read().Lapsed() }, patience, time.Millisecond)
+	return claim, s.read()
+}
+
+// same compares all that is stored, and the times to live loosely.
+func (s *subject) same(want, got *record.Record) {
+	s.Helper()
+	require.NotNil(s, got)
+	assert.InDelta(s, want.TTL, got.TTL, float64(patience))
+	assert.NotEmpty(s, got.Version)
+	stored := *got
+	stored.TTL, stored.Version = want.TTL, want.Version
+	assert.Equal(s, *want, stored)
+}
+
+func claimIsStored(s *subject) {
+	require.Nil(s, s.read())
+	first := running(time.Minute)
+	s.claim(nil, first)
+	s.same(first, s.read())
+	s.same(first, s.refused(nil))
+	assert.True(s, s.read().InProgress())
+	assert.False(s, s.swap(s.read(), nil), "a record in progress is nobody else's")
+}
+
+func oneClaimWins(s *subject) {
+	race := func(previous *record.Record) {
+		var winners atomic.Int32
+		var rivals sync.WaitGroup
+		for range 30 {
+			rivals.Go(func() {
+				claim, found, err := s.backend.Claim(s.Context(), s.id, previous, running(time.Minute))
+				if assert.NoError(s, err) && assert.True(s, (claim == nil) != (found == nil)) && claim != nil {
+					winners.Add(1)
+				}
+			})
+		}
+		rivals.Wait()
+		assert.EqualValues(s, 1, winners.Load())
+	}
+	race(nil)
+	s.id = rand.Text()
+	_, lapsed := s.lapsed()
+	race(lapsed)
+}
+
+func cancelledClaim(s *subject) {
+	ctx, cancel := context.WithCancel(s.Context())
+	cancel()
+	claim, _, err := s.backend.Claim(ctx, s.id, nil, running(time.Minute))
+	require.ErrorIs(s, err, context.Canceled)
+	assert.Nil(s, claim)
+	assert.Nil(s, s.read())
+}
+
+func renewal(s *subject) {
+	claim, _ := s.lapsed()
+	require.NoError(s, s.renew(claim))
+	assert.InDelta(s, time.Minute, s.read().LeaseLeft(), float64(patience))
+}
+
+func takeover(s *subject) {
+	first, lapsed := s.lapsed()
+	second := running(time.Minute)
+	s.claim(lapsed, second)
+	s.same(second, s.refused(lapsed))
+
+	require.ErrorIs(s, s.renew(first), lease.ErrTaken)
+	require.ErrorIs(s, s.end(first, ended(lapsed, record.Done, "late")), lease.ErrTaken)
+	s.same(second, s.read())
+}
+
+func renewalStopsTakeover(s *subject) {
+	claim, lapsed := s.lapsed()
+	require.NoError(s, s.renew(claim))
+	assert.True(s, s.refused(lapsed).InProgress())
+	assert.False(s, s.swap(lapsed, nil))
+}
+
+func endingAndAmendment(s *subject) {
+	first := running(time.Minute)
+	claim := s.claim(nil, first)
+	for _, next := range []*record.Record{ended(first, record.Done, "answer"), ended(first, record.InDoubt, "-")} {
+		require.NoError(s, s.end(claim, next))
+		s.same(next, s.read())
+		s.same(next, s.refused(nil))
+		require.ErrorIs(s, s.renew(claim), lease.ErrTaken, "a late renewal must not change the retention")
+	}
+}
+
+func endingWithoutResult(s *subject) {
+	require.NoError(s, s.end(s.claim(nil, running(time.Minute)), nil))
+	require.Nil(s, s.read())
+
+	first, lapsed := s.lapsed()
+	require.NoError(s, s.end(s.claim(lapsed, running(time.Minute)), lapsed))
+	s.same(lapsed, s.read())
+	assert.True(s, s.read().Lapsed())
+	assert.NoError(s, s.end(first, ended(lapsed, record.Done, "late")), "the record is its first owner's again")
+}
+
+func resultWithoutRecord(s *subject) {
+	claim, lapsed := s.lapsed()
+	require.True(s, s.swap(lapsed, nil))
+	assert.Nil(s, s.refused(lapsed))
+	require.ErrorIs(s, s.renew(claim), lease.ErrTaken)
+	result := ended(lapsed, record.Done, "late")
+	require.NoError(s, s.end(claim, result))
+	s.same(result, s.read())
+}
+
+func swapping(s *subject) {
+	_, lapsed := s.lapsed()
+	reported := *lapsed
+	reported.Reported = true
+	require.True(s, s.swap(lapsed, &reported))
+	assert.False(s, s.swap(lapsed, &reported), "only one of two equal swaps is the first")
+	assert.False(s, s.swap(lapsed, nil))
+	s.same(&reported, s.read())
+	require.True(s, s.swap(s.read(), nil))
+	assert.False(s, s.swap(lapsed, &reported))
+	assert.Nil(s, s.read())
+}
+
+func expiry(s *subject) {
+	first := running(time.Minute)
+	brief := ended(first, record.Done, "answer")
+	brief.TTL = time.Millisecond
+	require.NoError(s, s.end(s.claim(nil, first), brief))
+	require.Eventually(s, func() bool { return s.read() == nil }, patience, time.Millisecond)
+	s.claim(nil, running(time.Minute))
+}
+
+func listing(s *subject) {
+	prefix, want := s.id, map[string]bool{}
+	for i := range 120 {
+		s.id = fmt.Sprint(prefix, i)
+		first := running(time.Minute)
+		claim, state := s.claim(nil, first), []record.State{record.Running, record.InDoubt, record.Done, record.Rejected}[i%4]
+		if state != record.Running {
+			require.NoError(s, s.end(claim, ended(first, state, "answer")))
+		}
+		if i%4 < 2 {
+			want[s.id] = true
+		}
+	}
+	got := map[string]bool{}
+	require.NoError(s, s.backend.List(s.Context(), func(id string) error {
+		if strings.HasPrefix(id, prefix) {
+			got[id] = true
+		}
+		return nil
+	}))
+	assert.Equal(s, want, got)
+	assert.ErrorIs(s, s.backend.List(s.Context(), func(string) error { return assert.AnError }), assert.AnError)
+}
+
+func oddBytes(s *subject) {
+	prefix, long := s.id, strings.Repeat("x", 900)
+	for _, odd := range []string{"a", "A", "a ", "a\x00", "a\xff", "a\xfe", "{a}", "*", "'; --", long + "1", long + "2"} {
+		s.id = prefix + odd
+		first := running(time.Minute)
+		result := ended(first, record.Done, "\n\x00"+strings.Repeat(odd, 200))
+		require.NoError(s, s.end(s.claim(nil, first), result))
+		s.same(result, s.read())
+	}
+}
+
+func waiting(s *subject) {
+	first := running(time.Minute)
+	claim := s.claim(nil, first)
+	queues, key := s.backend.Queue(s.id)
+	var found *record.Record
+	require.NoError(s, queues.Wait(s.Context(), key, wait.Terms{Patience: patience, Max: 1}, func() (wait.Busy, error) {
+		found = s.read()
+		if !found.InProgress() {
+			return wait.Busy{}, nil
+		}
+		return wait.Busy{Key: key, Left: found.LeaseLeft()}, s.end(claim, ended(first, record.Done, "answer"))
+	}))
+	assert.Equal(s, "answer", found.Payload)
+}

@@ -1,0 +1,27 @@
+package records_test
+
+import (
+	"testing"
+
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/recordtest"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func TestConformance(t *testing.T) {
+	for name, url := range map[string]func(*testing.T) string{
+		"embedded": func(t *testing.T) string { return testkit.Embedded(t).URL },
+		"single":   func(t *testing.T) string { return redistest.Start(t).URL() },
+		"Sentinel": func(t *testing.T) string { return redistest.StartSentinel(t).URL() },
+		"Cluster":  func(t *testing.T) string { return redistest.StartCluster(t, false).URL() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			recordtest.Run(t, record.Of(testkit.Open(t, url(t), redis.WithPrefix("shop[1]:"))).Backend)
+		})
+	}
+}

@@ -22,8 +22,10 @@ var (
 	ErrNotFound = record.ErrNotFound
 	// ErrSettled means that an operator tried to settle a record that has a result.
 	ErrSettled = record.ErrSettled
-
-	errNotKept = errors.New("once: the job is done, but its result could not be stored as JSON")
+	// ErrResultUnreadable means that the job is done, but its result cannot be given. It was
+	// not kept, a value would change or not fit, or a field was renamed. Adding or removing
+	// a field is fine. The job does not run again.
+	ErrResultUnreadable = record.ErrResultUnreadable
 )
 
 // Retryable marks err as the job's word that nothing happened. It is the only kind

@@ -8,7 +8,6 @@ package once
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -17,16 +16,18 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// Store keeps records. A *redis.Store is one; no type outside this library can be.
+// Store keeps records. *redis.Store and *sqlstore.Store are the two; no other type can be one.
 type Store interface{ sealed }
 
 type sealed = record.Source
 
 // Do runs job, unless it was started under key before. A later call gets the first
 // one's result, [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. With
-// [ErrUnavailable] the job did not run.
+// [ErrUnavailable] the job did not run, or with [InTx] its commit failed or went unanswered: call again.
 //
-// The result is stored as JSON, so T must survive encoding/json. The key, up to
+// The result is stored as JSON, so T must survive encoding/json: see [ErrResultUnreadable].
+// A T that holds a struct with only unexported fields is refused before the job starts.
+// The key, up to
 // 1,024 bytes, appears as it is in the store and in logs.
 func Do[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error), opts ...Option) (T, error) {
 	return DoOrRecover(ctx, store, key, job, nil, opts...)
@@ -49,12 +50,17 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	if job == nil {
 		return result, errors.New("once: the job is nil")
 	}
+	if flaw := flawsOf[T]().silent; flaw != nil {
+		return result, fmt.Errorf("once: %w", flaw)
+	}
 	p.work.Recovers = lookUp != nil
 
 	name := "failed" // if the job panics, too
 	defer func() { records.Emit(p.event(name)) }()
 	outcome, err := records.Do(ctx, &p.work, p)
 	switch {
+	case errors.Is(err, record.ErrInTransaction):
+		name, err = outcomeOf(err, ""), fmt.Errorf("once: the job was not started: %w", err)
 	case err != nil:
 		name = outcomeOf(err, "")
 	case outcome.Found != nil:
@@ -72,17 +78,10 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 }
 
 func replay[T any](found *record.Record) (result T, err error) {
-	if found.Doubtful() {
+	if found.Unfinished() {
 		return result, fmt.Errorf("%w: %s", ErrOutcomeUnknown, found.Cause())
 	}
-	if found.Payload == record.KindJob.NotKept() {
-		return result, errNotKept
-	}
-	if err := json.Unmarshal([]byte(found.Payload), &result); err != nil {
-		var zero T
-		return zero, fmt.Errorf("once: the job is done, but its result does not fit %T: %w", zero, err)
-	}
-	return result, nil
+	return decode[T](found.Payload)
 }
 
 // performer is one call's job and look-up as a record.Performer.
@@ -101,12 +100,13 @@ func (p *performer[T]) Begin(ctx context.Context) (context.Context, context.Canc
 	return context.WithCancelCause(ctx)
 }
 
-func (p *performer[T]) LookUp(ctx context.Context) (payload string, found bool, err error) {
-	p.result, found, err = p.lookUp(ctx)
+func (p *performer[T]) LookUp(ctx context.Context) (record.Ending, error) {
+	result, found, err := p.lookUp(ctx)
 	if err != nil || !found {
-		return "", false, unmark(err)
+		return record.Ending{Effect: record.NotStarted}, unmark(err)
 	}
-	return p.encode(), true, nil
+	p.result = result
+	return p.happened(), nil
 }
 
 func (p *performer[T]) Run(ctx context.Context, ending *record.Ending) {
@@ -120,22 +120,20 @@ func (p *performer[T]) Run(ctx context.Context, ending *record.Ending) {
 	p.result, p.err = p.job(ctx)
 	switch {
 	case p.err == nil:
-		*ending = record.Ending{Effect: record.Happened, Payload: p.encode()}
+		*ending = p.happened()
 	case isRetryable(p.err):
-		ending.Effect = record.NotStarted
+		*ending = record.Ending{Effect: record.NotStarted, Failure: p.err.Error()}
 	default:
 		ending.Failure = p.err.Error()
 	}
 }
 
-// encode returns no payload for a result that JSON cannot hold. The work is done all the
+// happened has no payload for a result that JSON cannot hold. The work is done all the
 // same, and not even RerunOnFailure may repeat it.
-func (p *performer[T]) encode() string {
-	payload, err := json.Marshal(p.result)
-	if err != nil {
-		p.err = fmt.Errorf("%w: %w", errNotKept, err)
-	}
-	return string(payload)
+func (p *performer[T]) happened() record.Ending {
+	ending := record.Ending{Effect: record.Happened}
+	ending.Payload, p.err = encode(p.result)
+	return ending
 }
 
 func (p *performer[T]) event(outcome string) event.Event {

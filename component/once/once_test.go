@@ -16,11 +16,12 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) { sqltest.Main(m) }
 
 const (
 	recordKey  = "ginonce:record:k"
@@ -54,7 +55,7 @@ func outcome(result string, err error) string {
 }
 
 func do(t *testing.T, store *testkit.Store, fn job, opts ...once.Option) (string, error) {
-	return once.Do(t.Context(), store.Store, "k", fn, opts...)
+	return once.Do(t.Context(), store.Records, "k", fn, opts...)
 }
 
 // begin starts a job that returns "late" once its gate opens.
@@ -67,22 +68,22 @@ func begin(t *testing.T, store *testkit.Store, opts ...once.Option) (*testkit.Ga
 	return gate, done
 }
 
-// stall starts a job whose lease then looks lapsed to Redis, as after a pause.
-func stall(t *testing.T, r *testkit.Redis) (*testkit.Gate, <-chan string) {
+// stall starts a job whose lease then looks lapsed to the store, as after a pause.
+func stall(t *testing.T, r *sqltest.Place) (*testkit.Gate, <-chan string) {
 	gate, done := begin(t, r.Store, once.WithLease(time.Hour))
-	r.Client.PExpire(t.Context(), recordKey, 29*24*time.Hour)
+	r.SetTTL(recordKey, 29*24*time.Hour)
 	return gate, done
 }
 
 func TestAResultIsReplayed(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		type receipt struct {
 			ID    int64
 			Bytes []byte
 		}
 		want, runs := receipt{ID: 1<<62 + 1, Bytes: []byte{0, 0xff, '\n'}}, 0
 		for range 2 {
-			got, err := once.Do(t.Context(), r.Store.Store, "k", func(context.Context) (receipt, error) { runs++; return want, nil })
+			got, err := once.Do(t.Context(), r.Records, "k", func(context.Context) (receipt, error) { runs++; return want, nil })
 			require.NoError(t, err)
 			assert.Equal(t, want, got)
 		}
@@ -96,10 +97,10 @@ func TestAResultIsReplayed(t *testing.T) {
 }
 
 func TestWhileItRuns(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		input := once.WithFingerprint("100 EUR")
 		gate, done := begin(t, r.Store, input)
-		other := testkit.Open(t, r.URL)
+		other := r.Another(t)
 		for _, opts := range [][]once.Option{{input}, {input, once.WithWait(20 * time.Millisecond)}, {input, once.RerunOnFailure()}} {
 			_, err := do(t, other, never(t), opts...)
 			require.ErrorIs(t, err, once.ErrInProgress)
@@ -121,7 +122,7 @@ func TestWhileItRuns(t *testing.T) {
 }
 
 func TestAJobThatOutlastsItsLeaseRunsOnce(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		gate, done := begin(t, r.Store, once.WithLease(shortLease))
 		_, err := do(t, r.Store, never(t), once.RerunOnFailure(), once.WithWait(3*shortLease))
 		require.ErrorIs(t, err, once.ErrInProgress)
@@ -139,7 +140,7 @@ func TestAFailureLeavesDoubt(t *testing.T) {
 		"goroutine exited":   func(context.Context) (string, error) { runtime.Goexit(); return "", nil },
 	} {
 		t.Run(cause, func(t *testing.T) {
-			testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+			sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 				panicked := make(chan any, 1)
 				go func() {
 					defer func() { panicked <- recover() }()
@@ -159,21 +160,21 @@ func TestAFailureLeavesDoubt(t *testing.T) {
 }
 
 func TestOnlyRetryableFreesTheKey(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		harmless := fails(fmt.Errorf("dial: %w", once.Retryable(errDeclined)))
 		_, err := do(t, r.Store, harmless)
 		require.ErrorIs(t, err, errDeclined)
 		assert.Empty(t, r.Keys())
 		require.NoError(t, once.Retryable(nil))
 
-		_, err = do(t, r.Store, func(ctx context.Context) (string, error) { return once.Do(ctx, r.Store.Store, "inner", harmless) })
+		_, err = do(t, r.Store, func(ctx context.Context) (string, error) { return once.Do(ctx, r.Records, "inner", harmless) })
 		require.ErrorIs(t, err, errDeclined)
 		assert.Equal(t, []string{recordKey}, r.Keys(), "an inner job's word is not the outer one's")
 	})
 }
 
 func TestRerunOnFailure(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		_, _ = do(t, r.Store, fails(errDeclined), once.RerunOnFailure())
 		assert.Equal(t, "second", outcome(do(t, r.Store, fails(errors.New("second")), once.RerunOnFailure())))
 		assert.Contains(t, outcome(do(t, r.Store, never(t))), errDeclined.Error(), "the first failure's text")
@@ -192,9 +193,9 @@ func TestAResultThatCannotBeStoredIsStillDone(t *testing.T) {
 }
 
 func TestRecovery(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		settle := func(fn job, look func(context.Context) (string, bool, error)) (string, error) {
-			return once.DoOrRecover(t.Context(), r.Store.Store, "k", fn, look)
+			return once.DoOrRecover(t.Context(), r.Records, "k", fn, look)
 		}
 		_, _ = settle(fails(errDeclined), lookUp("too early", true, nil))
 		before := r.Get(recordKey)
@@ -209,7 +210,7 @@ func TestRecovery(t *testing.T) {
 
 		var lookUps atomic.Int32
 		for _, result := range testkit.Crowd(20, func(int) string {
-			return outcome(once.DoOrRecover(t.Context(), r.Store.Store, "k", never(t), func(context.Context) (string, bool, error) {
+			return outcome(once.DoOrRecover(t.Context(), r.Records, "k", never(t), func(context.Context) (string, bool, error) {
 				lookUps.Add(1)
 				return "found", true, nil
 			}, once.WithWait(redistest.Patience)))
@@ -221,13 +222,13 @@ func TestRecovery(t *testing.T) {
 }
 
 func TestALateOwnerStillRecordsItsResult(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		gate, done := stall(t, r)
 		for _, err := range testkit.Crowd(20, func(int) error { _, err := do(t, r.Store, never(t)); return err }) {
 			require.ErrorIs(t, err, once.ErrOutcomeUnknown)
 		}
 		assert.Equal(t, 1, r.Logged("a record is in doubt"))
-		_, err := once.DoOrRecover(t.Context(), r.Store.Store, "k", never(t), lookUp("", false, assert.AnError))
+		_, err := once.DoOrRecover(t.Context(), r.Records, "k", never(t), lookUp("", false, assert.AnError))
 		require.ErrorIs(t, err, once.ErrOutcomeUnknown)
 
 		gate.Open()
@@ -237,7 +238,7 @@ func TestALateOwnerStillRecordsItsResult(t *testing.T) {
 }
 
 func TestALateOwnerLeavesItsSuccessorAlone(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		gate, done := stall(t, r)
 		assert.Equal(t, "successor", outcome(do(t, r.Store, func(context.Context) (string, error) {
 			before := r.Get(recordKey)
@@ -255,7 +256,7 @@ func TestARefusedResultLeavesTheDoubtThatIsGivenBack(t *testing.T) {
 	t.Parallel()
 	r, proxy := testkit.Proxied(t)
 	proxy.LoseReply(recordKey, nil) // so the first owner has a stray claim to look out for
-	gate, done := stall(t, r)
+	gate, done := stall(t, sqltest.OnRedis(r))
 	_, err := once.DoOrRecover(t.Context(), testkit.Open(t, r.URL).Store, "k", never(t), func(context.Context) (string, bool, error) {
 		gate.Open()
 		return testkit.Receive(t, done), false, assert.AnError

@@ -49,7 +49,7 @@ func Inspect(ctx context.Context, store Store, key string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	found, err := records.Read(ctx, key)
+	found, err := records.Find(ctx, key)
 	if err != nil {
 		return Record{}, err
 	}

@@ -13,13 +13,14 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
 )
 
 func TestAnOperatorSettlesDoubt(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		ctx, store := t.Context(), r.Store.Store
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		ctx, store := t.Context(), r.Records
 		_, err := once.Inspect(ctx, store, "k")
 		require.ErrorIs(t, err, once.ErrNotFound)
 		require.ErrorIs(t, once.Settle(ctx, store, "k", "x"), once.ErrNotFound)
@@ -49,8 +50,8 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 }
 
 func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		ctx, store := t.Context(), r.Store.Store
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		ctx, store := t.Context(), r.Records
 		gate, done := begin(t, r.Store)
 		found, err := once.Inspect(ctx, store, "k")
 		require.NoError(t, err)
@@ -67,13 +68,13 @@ func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {
 }
 
 func TestALateOwnerDoesNotOverruleTheOperator(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		gate, done := stall(t, r)
-		doubts, err := once.ListInDoubt(t.Context(), r.Store.Store)
+		doubts, err := once.ListInDoubt(t.Context(), r.Records)
 		require.NoError(t, err)
 		require.Len(t, doubts, 1)
 		assert.Contains(t, doubts[0].Failure, "lease ran out")
-		require.NoError(t, once.Settle(t.Context(), r.Store.Store, doubts[0].Key, "by hand"))
+		require.NoError(t, once.Settle(t.Context(), r.Records, doubts[0].Key, "by hand"))
 		gate.Open()
 		testkit.Receive(t, done)
 		assert.Equal(t, "by hand", outcome(do(t, r.Store, never(t))))
@@ -85,7 +86,7 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 		ctx, store := t.Context(), r.Store.Store
 		_, _ = do(t, r.Store, returns("first"))
 		sound := r.Get(recordKey)
-		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "2" + sound[1:]} {
+		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "3" + sound[1:]} {
 			r.Client.Set(ctx, recordKey, damaged, time.Hour)
 			assert.Contains(t, outcome(do(t, r.Store, never(t), once.RerunOnFailure())), "unreadable")
 			doubts, err := once.ListInDoubt(ctx, store)
@@ -93,7 +94,7 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 			if !strings.HasPrefix(damaged, sound[:27]) { // the list reads no further than "done"
 				assert.Equal(t, []once.Record{{Key: "k", State: once.Unreadable}}, doubts, damaged)
 			}
-			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '2' {
+			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '3' {
 				require.ErrorContains(t, err, "unknown format version")
 			} else {
 				require.NoError(t, err)
@@ -121,4 +122,16 @@ func TestListInDoubtOnCluster(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, doubts, 40)
 	assert.True(t, slices.IsSortedFunc(doubts, func(a, b once.Record) int { return a.Started.Compare(b.Started) }))
+}
+
+func TestAResentResultDoesNotUndoAForget(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	operator := testkit.Open(t, r.URL)
+	proxy.LoseReply("the-result", func() { assert.NoError(t, once.Forget(t.Context(), operator.Store, "k")) })
+	assert.Equal(t, "the-result", outcome(do(t, r.Store, returns("the-result"))))
+	_, err := once.Inspect(t.Context(), operator.Store, "k")
+	require.ErrorIs(t, err, once.ErrNotFound)
+	assert.Equal(t, "afresh", outcome(do(t, operator, returns("afresh"))))
+	assert.Empty(t, r.Log())
 }

@@ -1,6 +1,7 @@
 package once
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"time"
@@ -43,6 +44,20 @@ func WithLabel(label string) Option { return Option{func(w *record.Work) { w.Lab
 // where a loss is worse than a repeat.
 func RerunOnFailure() Option { return Option{func(w *record.Work) { w.Reruns = true }} }
 
+// InTx runs a job or step in a transaction of a sqlstore, which sqlstore.Tx gives. It is the
+// application's word that there is no effect outside that. The writes commit with the record if
+// the function returns nil. After anything else, a crash too, they roll back and a retry runs.
+func InTx() Option { return Option{func(w *record.Work) { w.InTx = true }} }
+
+// WithIsolation sets the level of the transaction of [InTx].
+func WithIsolation(level sql.IsolationLevel) Option {
+	return Option{func(w *record.Work) { w.Isolation = int(level) }}
+}
+
+// InSteps is the application's word that every effect of a job is inside a [Step]. After a
+// failure or a crash, a retry runs the job from the top, and finished steps return their results.
+func InSteps() Option { return Option{func(w *record.Work) { w.InSteps = true }} }
+
 // configure sets work up, and returns the store's records.
 func configure(work *record.Work, store Store, key string, opts []Option) (*record.Store, error) {
 	*work = record.NewWork(record.KindJob)
@@ -50,10 +65,15 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 	for _, opt := range opts {
 		opt.apply(work)
 	}
-	if err := work.Check(); err != nil {
+	work.Seed = work.Fingerprint
+	records, err := recordsFor(store, key)
+	if err != nil {
+		return nil, err
+	}
+	if err := work.Check(records); err != nil {
 		return nil, fmt.Errorf("once: %w", err)
 	}
-	return recordsFor(store, key)
+	return records, nil
 }
 
 var errNilStore = errors.New("once: the store is nil")

@@ -4,9 +4,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/gin-gonic/gin"
 
@@ -26,5 +29,17 @@ func main() {
 	r.POST("/payments", idempotency.New(store, user, idempotency.WithKey(by.JSON("order_id"))), func(c *gin.Context) {
 		c.JSON(http.StatusCreated, gin.H{"charged": true})
 	})
-	log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080")))
+
+	// At a deploy, let running payments end: one that is cut off is left in doubt.
+	stopping, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	server := &http.Server{Addr: "127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: r}
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
+	<-stopping.Done()
+	if err := errors.Join(server.Shutdown(context.Background()), store.Close()); err != nil {
+		log.Fatal(err)
+	}
 }

@@ -3,7 +3,6 @@ package manual_test
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -26,7 +25,7 @@ import (
 )
 
 // Those that no test runs are here to be compiled.
-var _ = []any{inventory, reserve, queueConsumer, hostedRedis, behindSentinels, observe, afterMoving}
+var _ = []any{inventory, queueConsumer, hostedRedis, behindSentinels, observe, afterMoving}
 
 func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, reserve, pay, transfer, receive gin.HandlerFunc) {
 	user, order := by.Value("user_id"), by.JSON("order_id")
@@ -39,7 +38,7 @@ func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, res
 	r.POST("/hooks/bank", verify, idempotency.Webhook(store, by.JSON("id")), receive)
 }
 
-var errNotSent = errors.New("the request never left")
+var errNotSent, errDeclined = errors.New("the request never left"), errors.New("the card was declined")
 
 type provider interface {
 	Charge(ctx context.Context, idempotencyKey string) (receipt string, err error)
@@ -53,6 +52,8 @@ func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, ba
 		case errors.Is(err, errNotSent):
 			idempotency.AllowRetry(c)
 			c.Status(http.StatusServiceUnavailable)
+		case errors.Is(err, errDeclined):
+			c.Status(http.StatusPaymentRequired) // the next attempt gets a new provider key
 		case err != nil:
 			c.Status(http.StatusBadGateway) // in doubt: the bank may have charged
 		default:
@@ -62,6 +63,9 @@ func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, ba
 	askBank := func(c *gin.Context) {
 		receipt, found, err := bank.Find(c.Request.Context(), idempotency.ProviderKey(c))
 		switch {
+		case errors.Is(err, errDeclined):
+			idempotency.Reject(c)
+			c.Status(http.StatusPaymentRequired)
 		case err != nil:
 			_ = c.Error(err) // still in doubt
 		case found:
@@ -88,35 +92,14 @@ func reserve(c *gin.Context, db *sql.DB, sku string, count int) error {
 	if err != nil {
 		return err
 	}
-	// Reading stamps the row, which shuts out every earlier holder's write.
-	var have int
-	err = db.QueryRowContext(ctx, `UPDATE stock SET fence = $2 WHERE sku = $1 AND fence <= $2 RETURNING units`, sku, fence).Scan(&have)
-	if err != nil {
-		return err
-	}
-	if have < count {
-		return errors.New("sold out")
-	}
-	// sql.ErrNoRows means that a later holder has stamped it.
-	return db.QueryRowContext(ctx, `UPDATE stock SET units = $3 WHERE sku = $1 AND fence = $2 RETURNING units`, sku, fence, have-count).Scan(&have)
-}
-
-func webhook(r gin.IRouter, store *redis.Store, verifySignature, receive gin.HandlerFunc) {
-	r.POST("/hooks/bank", verifySignature, idempotency.Webhook(store, by.Header("Webhook-Id")), receive)
+	// One statement checks the fence and changes the count, so no other writer's change is lost.
+	var left int
+	return db.QueryRowContext(ctx, `UPDATE stock SET units = units - $3, fence = $2
+		WHERE sku = $1 AND fence <= $2 AND units >= $3 RETURNING units`, sku, fence, count).Scan(&left) // sql.ErrNoRows: sold out, or too late
 }
 
 func envelope(r *gin.Engine, store *redis.Store, auth, pay gin.HandlerFunc) {
-	verdict := func(_ *gin.Context, _ int, body []byte) middleware.Verdict {
-		var envelope struct{ Code string }
-		_ = json.Unmarshal(body, &envelope) // what cannot be read is in doubt
-		switch envelope.Code {
-		case "ok":
-			return middleware.Done
-		case "invalid":
-			return middleware.Rejected
-		}
-		return middleware.InDoubt
-	}
+	verdict := middleware.ByCode("code", map[string]middleware.Verdict{"0": middleware.Done, "40001": middleware.Rejected})
 	refuse := func(c *gin.Context, p *middleware.Problem) {
 		c.JSON(http.StatusOK, gin.H{"code": p.Code, "message": p.Detail, "id": p.ID})
 	}

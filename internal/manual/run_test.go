@@ -2,14 +2,18 @@ package manual_test
 
 import (
 	"context"
+	"database/sql"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	_ "modernc.org/sqlite"
 
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -68,15 +72,14 @@ func TestTheRoutesOfTheRecipes(t *testing.T) {
 	accessLog(r)
 	overview(r, store, auth, nil, send, send, send, send, send, send)
 	email(r, store, send)
-	webhook(r.Group("/v2"), store, nil, send)
-	envelope(r, store, auth, func(c *gin.Context) { c.JSON(http.StatusOK, gin.H{"code": "invalid"}) })
+	envelope(r, store, auth, func(c *gin.Context) { c.JSON(http.StatusOK, gin.H{"code": 40001}) })
 	site := testkit.Serve(t, r)
 
-	header := []string{"Origin", "https://shop.example", "Idempotency-Key", "K", "Webhook-Id", "W"}
+	header := []string{"Origin", "https://shop.example", "Idempotency-Key", "K"}
 	const body = `{"order_id":1,"id":1,"to":"ann","items":[{"sku":1}]}`
 	for path, want := range map[string]string{
 		"/refunds": "ran", "/checkout": "ran", "/emails": "refused", "/password-reset": "refused",
-		"/payments": "replayed", "/transfers": "replayed", "/hooks/bank": "replayed", "/v2/hooks/bank": "replayed", "/pay": "replayed",
+		"/payments": "replayed", "/transfers": "replayed", "/hooks/bank": "replayed", "/pay": "replayed",
 	} {
 		site.Post(path, body, header...)
 		again := site.Post(path, body, header...)
@@ -84,7 +87,7 @@ func TestTheRoutesOfTheRecipes(t *testing.T) {
 		assert.Equal(t, want == "refused", again.Status == http.StatusConflict, path)
 		assert.Contains(t, again.Header.Get("Access-Control-Expose-Headers"), "Idempotent-Replayed")
 	}
-	assert.JSONEq(t, `{"code":"invalid"}`, site.Post("/pay", `{"corrected":true}`, header...).Body)
+	assert.JSONEq(t, `{"code":40001}`, site.Post("/pay", `{"corrected":true}`, header...).Body)
 }
 
 func TestTheCronRecipeRunsOnOneHost(t *testing.T) {
@@ -95,4 +98,27 @@ func TestTheCronRecipeRunsOnOneHost(t *testing.T) {
 		assert.NoError(t, err)
 	}
 	assert.Len(t, runs, 1)
+}
+
+func TestTheFenceRecipeLosesNoRestock(t *testing.T) {
+	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "stock.db"))
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, db.Close()) }()
+	// The trigger is an unfenced restock that comes right after the first statement of the sale.
+	_, err = db.Exec(`CREATE TABLE stock (sku, units, fence); INSERT INTO stock VALUES ('a', 10, 0);
+		CREATE TRIGGER restock AFTER UPDATE ON stock WHEN old.fence = 0 BEGIN UPDATE stock SET units = units + 50; END`)
+	require.NoError(t, err)
+	r := gin.New()
+	r.POST("/", dedup.New(testkit.Embedded(t).Store.Store, by.Const("a")), func(c *gin.Context) {
+		if reserve(c, db, "a", 3) != nil {
+			c.Status(http.StatusConflict)
+		}
+	})
+	assert.Equal(t, 200, post(r, "/", ""))
+	_, err = db.Exec(`UPDATE stock SET fence = fence * 2`) // a later holder has been
+	require.NoError(t, err)
+	assert.Equal(t, 409, post(r, "/", ""))
+	var units int
+	require.NoError(t, db.QueryRow(`SELECT units FROM stock`).Scan(&units))
+	assert.Equal(t, 57, units)
 }

@@ -18,30 +18,58 @@ type Attempt struct {
 	work     *Work
 	previous *Record // what it took over, if anything
 	running  Record  // what it claimed with
-	claim    Claim
+	claim    Claim   // nil if the work has no record
 	lease    lease.Lease
+	run      Run
+	steps    *stepper // nil unless the work is in steps, and has begun
+	doubtful bool     // it has left the record in doubt
 
 	mu     sync.Mutex
 	cancel context.CancelCauseFunc // ends the work when the lease is lost; may be nil
 	ended  bool
-	left   *Record // what it ended with
 }
 
-func (a *Attempt) recovering() bool { return a.previous != nil && a.previous.Doubtful() }
+// recovering reports whether the attempt has taken over doubt that steps do not account for.
+func (a *Attempt) recovering() bool {
+	return a.previous != nil && a.previous.Unfinished() && !a.work.resumes(a.previous)
+}
 
-// bind has ctx end if the lease is lost while somebody could take the record over.
-// Where nobody can, a brief outage must not abort the work.
+// bind returns the work's context. It ends if the lease is lost while somebody could take
+// the record over. Where nobody can, a brief outage must not abort the work.
 func (a *Attempt) bind(ctx context.Context, cancel context.CancelCauseFunc) context.Context {
-	if !a.work.takesOver() {
-		return ctx
+	if a.claim != nil && a.needsLease() {
+		a.mu.Lock()
+		a.cancel = cancel
+		a.mu.Unlock()
+		if lost := a.lease.Err(); lost != nil {
+			cancel(lost)
+		}
+		ctx = a.lease.Clocked(ctx)
 	}
-	a.mu.Lock()
-	a.cancel = cancel
-	a.mu.Unlock()
-	if lost := a.lease.Err(); lost != nil {
-		cancel(lost)
+	a.run.Context, a.run.attempt = ctx, a
+	return &a.run
+}
+
+func (a *Attempt) needsLease() bool {
+	if a.work.mode() == Plain {
+		return a.work.settlesDoubt()
 	}
-	return a.lease.Clocked(ctx)
+	return !a.store.singleWriter() // there, a transaction keeps its own lease from being renewed
+}
+
+// open gives the work its transaction or its steps.
+func (a *Attempt) open(ctx context.Context) (err error) {
+	switch a.work.mode() {
+	case InTx:
+		a.run.tx, err = a.begin(ctx, a.work.Isolation)
+	case InSteps:
+		a.steps = newStepper(a)
+	}
+	return err
+}
+
+func (a *Attempt) begin(ctx context.Context, isolation int) (Tx, error) {
+	return a.store.Backend.(Transactor).Begin(ctx, a.claim, isolation)
 }
 
 // Renew implements lease.Holder.
@@ -60,40 +88,69 @@ func (a *Attempt) LeaseLost(cause error) {
 	}
 }
 
-// Amend corrects the ending of an attempt that left a record.
-func (a *Attempt) Amend(ending Ending) { _ = a.end(ending) } // the work is over, so nothing can be undone
-
-func (a *Attempt) end(ending Ending) error {
-	s, w, before := a.store, a.work, a.left
-	a.left = w.onEnd(a.running, a.previous, ending)
+// Finish stores how the attempt ended. An error means that it did not end so: an outage if
+// its transaction failed to commit, and ErrOutcomeUnknown if its steps do not bear it out.
+func (a *Attempt) Finish(ending Ending) (err error) {
 	a.mu.Lock()
 	a.ended = true
 	a.mu.Unlock()
+	a.run.over.Store(true)
 
-	isResult := w.Keeps(ending.Effect) && before == nil
-	err := a.claim.End(a.left, func(err error) {
-		_ = a.lease.Stop()
-		queues, key := s.Queue(w.ID)
-		queues.Wake(key)
-		if isResult && errors.Is(err, lease.ErrTaken) {
-			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label)
+	w, state := a.work, a.work.stateAfter(ending.Effect)
+	switch tx := a.run.tx; {
+	case a.steps != nil:
+		state, err = a.steps.conclude(&ending, state)
+	case tx != nil && state != Done:
+		tx.Rollback()
+	case tx != nil:
+		err = tx.Commit(w.onEnd(a.running, a.previous, ending, Done), nil)
+		if err == nil {
+			a.release()
+			return nil
 		}
-	})
-	switch {
-	case err != nil:
-	case a.recovering() && ending.Effect == Untried:
-		s.Log(report.Each, slog.LevelWarn, "recovery left a record in doubt", "id", w.ID, "label", w.Label)
-	case !a.recovering() && isInDoubt(a.left) && !isInDoubt(before):
-		s.reportDoubt(w, a.left)
+		state = Free
 	}
+	a.end(w.onEnd(a.running, a.previous, ending, state), ending.Effect)
 	return err
 }
 
-func isInDoubt(r *Record) bool { return r != nil && r.State == InDoubt }
+// Doubtful reports whether Finish has left the record in doubt.
+func (a *Attempt) Doubtful() bool { return a.doubtful }
+
+func (a *Attempt) end(left *Record, effect Effect) {
+	s, w := a.store, a.work
+	a.doubtful = left != nil && left.Doubtful()
+	if a.claim == nil {
+		return
+	}
+	mayHaveEffect := w.mode() == Plain && (effect == Happened || effect == Unknown)
+	a.claim.End(left, func(err error) {
+		a.release()
+		if mayHaveEffect && errors.Is(err, lease.ErrTaken) {
+			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label)
+		}
+	})
+	wasDoubtful := a.previous != nil && a.previous.Doubtful()
+	switch {
+	case wasDoubtful && effect == Untried:
+		s.Log(report.Each, slog.LevelWarn, "recovery left a record in doubt", "id", w.ID, "label", w.Label)
+	case !wasDoubtful && a.doubtful:
+		s.reportDoubt(w, left)
+	}
+}
+
+// release is for when the ending is stored.
+func (a *Attempt) release() {
+	if a.claim != nil {
+		_ = a.lease.Stop()
+		queues, key := a.store.Queue(a.work.ID)
+		queues.Wake(key)
+	}
+}
 
 func (s *Store) reportDoubt(w *Work, r *Record) {
 	s.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: w.Label})
-	if !w.takesOver() { // otherwise the next caller sees to it
+	if !w.settlesDoubt() || w.resumes(r) { // otherwise the next caller sees to it
 		s.Log(report.Each, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause())
 	}
 }

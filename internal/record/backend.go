@@ -26,7 +26,7 @@ type Backend interface {
 	Claim(ctx context.Context, id string, previous, next *Record) (claim Claim, found *Record, err error)
 	// Swap stores next in place of previous, or deletes that if next is nil.
 	Swap(ctx context.Context, id string, previous, next *Record) (swapped bool, err error)
-	// List visits the id of every record that is not Done or Rejected, perhaps twice.
+	// List visits the id of every record whose State is not Finished, perhaps twice.
 	List(ctx context.Context, visit func(id string) error) error
 	// Queue returns where callers wait for a record. The back end may wake them when it
 	// changes elsewhere; otherwise they poll.
@@ -39,14 +39,33 @@ type Claim interface {
 	// Renew sets the lease to length from now. It does not block, and calls done on another
 	// goroutine: with nil, an outage, or lease.ErrTaken if the record is no longer the claim's.
 	Renew(length time.Duration, done func(error))
+	// Save adds a step to the running record, or a later Serial of one, in time that does not grow
+	// with the steps before it. It changes the record's Version. It fails with lease.ErrTaken or an outage.
+	Save(step Step) error
 	// End stores next in place of the running record, or deletes that if next is nil. A next
-	// of the claim's own Owner is also stored if there is no record any more, and a second
-	// such End corrects the first.
+	// of the claim's own Owner is also stored if there is no record any more.
 	//
-	// An error means that the ending failed and undid the work, as a commit can. A back end
-	// whose work cannot be undone keeps trying instead, after End has returned if need be.
-	// Either way it calls over once: with nil, lease.ErrTaken, or why it gave up.
-	End(next *Record, over func(error)) error
+	// The work cannot be undone, so the back end keeps trying, after End has returned if need
+	// be. It calls over once: with nil, lease.ErrTaken, or why it gave up.
+	End(next *Record, over func(error))
+}
+
+// Transactor is a Backend whose records can commit with the application's data.
+type Transactor interface {
+	// Begin opens a transaction for a claim, which is nil for work that has no record.
+	// It outlasts ctx. The isolation is a level of database/sql.
+	Begin(ctx context.Context, claim Claim, isolation int) (Tx, error)
+	// SingleWriter reports whether an open transaction holds up all other writes. It then
+	// holds up its own renewals, and any takeover as well.
+	SingleWriter() bool
+}
+
+// Tx is an open transaction. One of its methods is called, once.
+type Tx interface {
+	// Commit commits together with the claim's End if there is an ending, or its Save if there is a step.
+	// With an error it has not committed, or that is not known; the claim's End is safe either way.
+	Commit(ending *Record, step *Step) error
+	Rollback()
 }
 
 // Store is the records of one back end.
@@ -65,6 +84,11 @@ type Handle struct{ store *Store }
 // NewHandle returns the handle of a back end's records.
 func NewHandle(backend Backend, reporter *report.Reporter) Handle {
 	return Handle{&Store{Backend: backend, Reporter: reporter}}
+}
+
+func (s *Store) singleWriter() bool {
+	transactor, ok := s.Backend.(Transactor)
+	return ok && transactor.SingleWriter()
 }
 
 func (h Handle) records() *Store { return h.store }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,50 +20,89 @@ const maxTakeovers = 3
 // Outcome is what Do did. One of its fields is set.
 type Outcome struct {
 	Found     *Record  // the work had ended before, perhaps in doubt, and this is its record
-	Recovered bool     // the look-up found an earlier attempt's effect
-	Ran       *Attempt // the work ran, and has ended
+	Recovered bool     // the look-up found how an earlier attempt ended
+	Ran       *Attempt // the work ran
 }
 
-// Do has p perform w, unless w's record says that it was begun before: claim, recover, run,
-// finish. It fails with ErrInProgress, ErrMismatch, ErrCorrupt, an outage or ctx's error, or
-// with ErrOutcomeUnknown if a look-up was inconclusive.
-func (s *Store) Do(ctx context.Context, w *Work, p Performer) (outcome Outcome, err error) {
+// Do has p perform w, unless w's record says that it was begun before: claim, recover, run, finish.
+// It fails with ErrInProgress, ErrMismatch, ErrCorrupt, ErrInTransaction, an outage or ctx's error,
+// with ErrOutcomeUnknown if a look-up was inconclusive, or as Attempt.Finish does.
+func (s *Store) Do(ctx context.Context, w *Work, p Performer) (Outcome, error) {
+	if RunOf(ctx).Tx() != nil {
+		return Outcome{}, ErrInTransaction
+	}
+	if err := s.chooseID(ctx, w); err != nil {
+		return Outcome{}, err
+	}
 	// Claim. Without the record there is nothing to run: this is a replay or a refusal.
 	attempt, found, err := s.claimOrWait(ctx, w)
 	if attempt == nil {
 		return Outcome{Found: found}, err
 	}
+	return attempt.perform(ctx, p)
+}
+
+// DoUnrecorded runs work that has no record, with its transaction or steps.
+func (s *Store) DoUnrecorded(ctx context.Context, w *Work, p Performer) (Outcome, error) {
+	return (&Attempt{store: s, work: w}).perform(ctx, p)
+}
+
+func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, err error) {
 	ctx, cancel := p.Begin(ctx)
 	defer cancel(nil)
-	ctx = attempt.bind(ctx, cancel)
+	ctx = a.bind(ctx, cancel)
 
 	// Finish comes last, even after a panic. Until more is known, it leaves things as they were.
 	ending := Ending{Effect: Untried}
 	defer func() {
-		if endErr := attempt.end(ending); endErr != nil {
-			outcome, err = Outcome{}, endErr
+		if !ending.Postponed {
+			err = cmp.Or(a.Finish(ending), err)
 		}
 	}()
 
 	// Recover. The work runs again only if the look-up is sure that it has not happened.
-	if attempt.recovering() && w.Recovers {
-		payload, found, err := p.LookUp(ctx)
-		if err == nil && found {
-			ending = Ending{Effect: Happened, Payload: payload}
-			return Outcome{Recovered: true}, nil
-		}
-		if err == nil && ctx.Err() != nil {
-			err = context.Cause(ctx) // another caller may have the record by now
-		}
+	if a.recovering() && a.work.Recovers {
+		earlier, err := lookUp(ctx, p)
 		if err != nil {
-			return Outcome{}, fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, attempt.running.Failure, err)
+			return Outcome{}, fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, a.running.Failure, err)
+		}
+		if earlier.Effect != NotStarted {
+			ending = earlier
+			return Outcome{Recovered: true}, nil
 		}
 	}
 
 	// Run. From here on, silence means doubt.
+	if err := a.open(ctx); err != nil {
+		return Outcome{}, err
+	}
 	ending = Ending{Effect: Unknown}
 	p.Run(ctx, &ending)
-	return Outcome{Ran: attempt}, nil
+	return Outcome{Ran: a}, nil
+}
+
+func lookUp(ctx context.Context, p Performer) (Ending, error) {
+	earlier, err := p.LookUp(ctx)
+	if err == nil && earlier.Effect == NotStarted && ctx.Err() != nil {
+		err = context.Cause(ctx) // another caller may have the record by now
+	}
+	return earlier, err
+}
+
+// chooseID lets a record of format 1 answer for w, for as long as it is kept.
+func (s *Store) chooseID(ctx context.Context, w *Work) error {
+	if w.FormerID == "" {
+		return nil
+	}
+	found, err := s.Read(ctx, w.FormerID)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return nil
+	case errors.Is(err, ErrCorrupt), err == nil && found.Former:
+		w.ID = w.FormerID
+		return nil
+	}
+	return err
 }
 
 // claimOrWait is claim, repeated for up to w.Wait while another is at work.
@@ -119,12 +159,13 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (
 	if claim == nil {
 		return nil, found, err
 	}
-	if previous != nil && previous.Lapsed() && !previous.Reported {
+	if previous != nil && isNewLapse(previous) {
 		s.reportDoubt(w, previous)
 	}
 	a.claim = claim
 	if time.Since(sent) >= lease.Trusted(w.Lease) { // the record may be another's already
-		return nil, nil, errors.Join(lease.ErrSlow, claim.End(asReported(previous), func(error) {}))
+		claim.End(asReported(previous), func(error) {})
+		return nil, nil, lease.ErrSlow
 	}
 	a.lease.Start(&s.renewals, lease.Terms{Keys: 1, Length: w.Lease, Regainable: true}, sent, a)
 	return a, nil, nil
@@ -132,10 +173,12 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (
 
 // reportLapse reports a dead owner once, however many callers come across its record.
 func (s *Store) reportLapse(ctx context.Context, w *Work, found *Record) {
-	if !found.Lapsed() || found.Reported {
+	if !isNewLapse(found) {
 		return
 	}
 	if first, _ := s.Swap(ctx, w.ID, found, asReported(found)); first { // else the next caller tries
 		s.reportDoubt(w, found)
 	}
 }
+
+func isNewLapse(r *Record) bool { return r.Lapsed() && r.Doubtful() && !r.Reported }

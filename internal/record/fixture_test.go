@@ -51,6 +51,11 @@ func application(store *redis.Store, handler gin.HandlerFunc) http.Handler {
 		idempotency.WithKey(by.JSON("shop"), by.JSON("order.id")), idempotency.WithFingerprint(by.JSON("amount"), by.JSON("order")),
 		idempotency.WithRecover(func(c *gin.Context) { c.String(http.StatusOK, idempotency.ProviderKey(c)) })), handler)
 	router.POST("/hooks", idempotency.Webhook(store, by.Form("event")), handler)
+	router.POST("/hooks/:name", idempotency.Webhook(store, by.XML("event")), handler)
+	router.POST("/v2/credit/:account", idempotency.New(store, user, idempotency.Formerly("POST /accounts/:account/credit"),
+		idempotency.WithKey(by.JSON("order")), idempotency.WithFingerprint(by.JSON("amount"))), func(c *gin.Context) {
+		c.String(http.StatusOK, idempotency.ProviderKey(c))
+	})
 	router.POST("/emails", dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Hour)), handler)
 	return router
 }
@@ -75,11 +80,19 @@ func (e entry) call(t *testing.T, store *redis.Store, site testkit.Site, job fun
 	if code := answer.Problem().Code; code != "" {
 		return fmt.Sprint(answer.Status, " ", code)
 	}
-	return fmt.Sprint(answer.Status, " ", answer.Header["Location"], answer.Header["Vary"], " ", answer.Body)
+	text := fmt.Sprint(answer.Status, " ", answer.Header["Location"], answer.Header["Vary"], " ", answer.Body)
+	if answer.Trailer != nil {
+		text += fmt.Sprint(" ", answer.Trailer)
+	}
+	return text
 }
 
-func TestVersion1StillOpens(t *testing.T) {
-	data, err := os.ReadFile("testdata/v1.json")
+func TestVersion1StillOpens(t *testing.T) { opens(t, "testdata/v1.json") }
+
+func TestVersion2StillOpens(t *testing.T) { opens(t, "testdata/v2.json") }
+
+func opens(t *testing.T, fixture string) {
+	data, err := os.ReadFile(fixture)
 	require.NoError(t, err)
 	var entries []entry
 	require.NoError(t, json.Unmarshal(data, &entries))

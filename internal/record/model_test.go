@@ -72,7 +72,7 @@ func TestRandomHistories(t *testing.T) {
 func (h *history) call() string {
 	fingerprint, way := []string{"a", "a", "a", "b"}[h.random.IntN(4)], h.random.IntN(5)
 	c := call(h.T, h.backend, func(c *caller) {
-		c.work.Fingerprint = fingerprint
+		c.work.Fingerprint, c.work.FixedProviderKey = fingerprint, true
 		c.work.Retention, c.work.DoubtRetention = answerTicks*tick-tick/2, doubtTicks*tick-tick*5/6
 	}, []func(*caller){func(*caller) {}, reruns, recovers(false, nil), recovers(true, nil), recovers(false, assert.AnError)}[way])
 
@@ -106,7 +106,7 @@ func (h *history) end() string {
 	c := h.working[i]
 	h.working = slices.Delete(h.working, i, i+1)
 	c.end(effect, payload)
-	if h.model.owner == c || h.model.state == "" { // a result is kept unless another has the record
+	if h.model.owner == c || h.model.state == "" && h.model.ticksLeft <= 0 { // a result is kept unless another has the record
 		fingerprint := c.work.Fingerprint
 		h.model = map[record.Effect]model{
 			record.Happened: {"done", fingerprint, payload, c, answerTicks},
@@ -159,9 +159,15 @@ func (h *history) settle() string {
 }
 
 func (h *history) forget() string {
-	want := "in progress"
-	if h.model.state != "running" {
-		want, h.model = "ok", model{}
+	want := "ok"
+	switch h.model.state {
+	case "":
+	case "running":
+		want = "in progress"
+	case "lapsed":
+		h.model = model{}
+	default: // it stays forgotten, whatever ending comes late
+		h.model = model{ticksLeft: forever}
 	}
 	require.Equal(h, want, describeError(newStore(h.backend).Forget(h.Context(), id)), "%q", h.log)
 	return "forget"

@@ -4,7 +4,8 @@
 // lease on it until it has stored how the work ended. Everybody else finds the record, and
 // gets that ending or is refused. If the owner dies, its lease lapses and the record is in
 // doubt: the work may or may not have happened. Only a caller who can find out, or who
-// accepts a repeat, may then take the record over.
+// accepts a repeat, may then take the record over. Work that runs in a transaction or in
+// steps leaves less doubt: see [Mode].
 //
 // Start with [Store.Do], which is the whole sequence. The rules are in rules.go. A [Backend]
 // only keeps records, and replaces one if it has not changed since it was read. Payloads
@@ -15,6 +16,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -29,6 +31,8 @@ var (
 	ErrNotFound = errors.New("there is no such record")
 	// ErrSettled means that a record already has its result.
 	ErrSettled = errors.New("the record already has a result")
+	// ErrResultUnreadable means that the work is done, and its result cannot be given.
+	ErrResultUnreadable = errors.New("the work is done, but its result is unreadable")
 	// ErrCorrupt means that a record is damaged, or is not what its reader wants.
 	ErrCorrupt = errors.New("the record is unreadable")
 	// ErrNewer is the ErrCorrupt of a record that a later release wrote.
@@ -55,12 +59,27 @@ func (k Kind) NotKept() string {
 // State is how far the work has come.
 type State byte
 
-// The states of a record. One that is Running is in doubt too, once its lease has lapsed.
+// The states of a record. One that is Running means something else once its lease has lapsed: see its Mode.
 const (
-	Running  State = 'r'
-	Done     State = 'd'
-	Rejected State = 'x' // done for this fingerprint, free for any other
-	InDoubt  State = 'u'
+	Running     State = 'r'
+	Done        State = 'd'
+	Rejected    State = 'x' // done for this fingerprint, free for any other
+	InDoubt     State = 'u'
+	Interrupted State = 'i' // some steps are finished, and a retry resumes
+	Free        State = 'f' // as good as no record, but for the provider keys that it remembers
+)
+
+// Finished reports whether a record in this state needs nobody.
+func (s State) Finished() bool { return s == Done || s == Rejected || s == Free }
+
+// Mode is the application's word on where the work has its effects.
+type Mode byte
+
+// The modes, and what a dead owner leaves in each.
+const (
+	Plain   Mode = 0   // anywhere: doubt
+	InTx    Mode = 't' // only in a transaction that commits with the record: nothing
+	InSteps Mode = 's' // only in steps: those that were stored
 )
 
 // Record is what a back end keeps under one id.
@@ -68,6 +87,7 @@ type Record struct {
 	Owner       string // new for each attempt
 	State       State
 	Kind        Kind
+	Mode        Mode
 	Reported    bool // its lapse has been logged
 	Fingerprint string
 	Started     time.Time // the first attempt
@@ -75,6 +95,15 @@ type Record struct {
 	Host        string
 	Failure     string // the first reason for doubt
 	Payload     string
+	Label       string
+	Notes       []Note
+	Steps       []Step
+	Provider    Provider
+
+	// Former means that the record was found as format 1 named it, without the request's path parameters.
+	Former bool
+	// Later has the fields that only a later release knows, as they were stored.
+	Later string
 
 	// TTL is how long the record is kept from now, by the back end's clock.
 	TTL time.Duration
@@ -85,6 +114,9 @@ type Record struct {
 	Version string
 }
 
+// Note is a value that the application has stored in the clear, for the operator.
+type Note struct{ Name, Value string }
+
 // LeaseLeft returns how long a running record's lease lasts unless it is renewed.
 func (r *Record) LeaseLeft() time.Duration { return max(r.TTL-r.DoubtRetention, 0) }
 
@@ -94,15 +126,36 @@ func (r *Record) Lapsed() bool { return r.State == Running && r.LeaseLeft() == 0
 // InProgress reports whether the record's owner is at work.
 func (r *Record) InProgress() bool { return r.State == Running && !r.Lapsed() }
 
-// Doubtful reports whether nobody is at work and nobody knows how the work ended.
-func (r *Record) Doubtful() bool { return r.State == InDoubt || r.Lapsed() }
+// Vacant reports whether nothing has happened under the record, so that any work may have it.
+func (r *Record) Vacant() bool {
+	return r.State == Free || r.Lapsed() && r.Mode != Plain && !hasEffect(r.Steps)
+}
 
-// Cause says why the record is, or was, in doubt.
+// Unfinished reports whether work was begun, has not ended, and has nobody at it.
+func (r *Record) Unfinished() bool {
+	return r.State == InDoubt || r.State == Interrupted || r.Lapsed() && !r.Vacant()
+}
+
+// Doubtful reports whether the record is Unfinished, and resuming its steps will not mend that.
+func (r *Record) Doubtful() bool {
+	return r.State == InDoubt || r.Lapsed() && (r.Mode == Plain || slices.ContainsFunc(r.Steps, Step.NeedsOperator))
+}
+
+// Cause says why the record is, or was, unfinished.
 func (r *Record) Cause() string {
 	if r.Failure == "" && r.Lapsed() {
 		return "its process died or stalled, and its lease ran out"
 	}
 	return r.Failure
+}
+
+// WithoutPayload is for a back end that has no room for all of the record.
+func (r Record) WithoutPayload() *Record {
+	r.Payload = ""
+	if r.State == Done || r.State == Rejected {
+		r.Payload = r.Kind.NotKept()
+	}
+	return &r
 }
 
 // Fingerprint turns a digest into a record's field.

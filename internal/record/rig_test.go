@@ -29,7 +29,7 @@ func newStore(backend record.Backend) *record.Store {
 type caller struct {
 	record.Backend
 	work   record.Work
-	lookUp func() (string, bool, error)
+	lookUp func() (record.Ending, error)
 
 	paused  atomic.Bool // its renewals do not arrive
 	ending  chan record.Ending
@@ -56,7 +56,12 @@ func reruns(c *caller) { c.work.Reruns = true }
 func recovers(found bool, err error) func(*caller) {
 	return func(c *caller) {
 		c.work.Recovers = true
-		c.lookUp = func() (string, bool, error) { return "found", found, err }
+		c.lookUp = func() (record.Ending, error) {
+			if !found {
+				return record.Ending{Effect: record.NotStarted}, err
+			}
+			return record.Ending{Effect: record.Happened, Payload: "found"}, err
+		}
 	}
 }
 
@@ -71,7 +76,7 @@ func (*caller) Begin(ctx context.Context) (context.Context, context.CancelCauseF
 	return context.WithCancelCause(context.WithoutCancel(ctx))
 }
 
-func (c *caller) LookUp(context.Context) (string, bool, error) { return c.lookUp() }
+func (c *caller) LookUp(context.Context) (record.Ending, error) { return c.lookUp() }
 
 func (c *caller) Run(ctx context.Context, ending *record.Ending) {
 	c.ctx = ctx
@@ -130,7 +135,7 @@ func describeError(err error) string {
 
 // describe gives a record's state, fingerprint and payload.
 func describe(r *record.Record) string {
-	if r == nil {
+	if r == nil || r.Vacant() {
 		return "none"
 	}
 	state := map[record.State]string{record.Running: "running", record.Done: "done", record.Rejected: "rejected", record.InDoubt: "doubt"}[r.State]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -24,55 +25,95 @@ var thisHost = hostName()
 // onFound decides what a record that is already there means for w. If w is neither to
 // take it over nor refused, the record is w's answer.
 func (w *Work) onFound(found *Record) (takeOver bool, err error) {
+	samePayload := found.Fingerprint == w.Fingerprint ||
+		found.Former && w.FormerFingerprint != "" && found.Fingerprint == w.FormerFingerprint
 	switch {
+	case found.Vacant():
+		return true, nil
 	case found.Kind != w.Kind:
 		return false, wrongKind(found)
-	case found.Fingerprint != w.Fingerprint && found.State == Rejected:
+	case !samePayload && found.State == Rejected && !hasEffect(found.Steps):
 		return true, nil // a corrected request
-	case found.Fingerprint != w.Fingerprint:
+	case !samePayload:
 		return false, ErrMismatch
 	case found.InProgress():
 		return false, ErrInProgress
 	}
-	return found.Doubtful() && w.takesOver(), nil
+	return found.Unfinished() && (w.settlesDoubt() || w.resumes(found)), nil
 }
 
 // onClaim returns the record of a new attempt in place of previous, which may be nil.
 func (w *Work) onClaim(previous *Record) Record {
 	retention := w.DoubtRetention.Truncate(time.Millisecond)
 	r := Record{
-		Owner: newOwner(), State: Running, Kind: w.Kind, Fingerprint: w.Fingerprint, Started: time.Now(),
-		Attempts: 1, Host: thisHost, TTL: w.Lease + retention, DoubtRetention: retention,
+		Owner: newOwner(), State: Running, Kind: w.Kind, Mode: w.mode(), Fingerprint: w.Fingerprint, Started: time.Now(),
+		Attempts: 1, Host: thisHost, Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed},
+		Former: w.ID == w.FormerID, TTL: w.Lease + retention, DoubtRetention: retention,
 	}
-	if previous != nil && previous.Doubtful() {
+	switch {
+	case previous == nil:
+	case previous.Unfinished():
 		r.Started, r.Attempts, r.Failure = previous.Started, previous.Attempts+1, previous.Cause()
+		r.Provider, r.Steps = previous.Provider, previous.Steps
+		if !w.resumes(previous) { // if this attempt dies, the first one's doubt must remain
+			r.Mode, r.Provider.Doubted = Plain, true
+		}
+	default:
+		r.Provider, r.Steps = previous.Provider.next(w.Seed, previous.Steps), withoutOutcomes(previous.Steps)
 	}
 	return r
 }
 
 // onEnd returns what an attempt leaves in place of its running record; nil for nothing.
-func (w *Work) onEnd(running Record, previous *Record, ending Ending) *Record {
-	r := running
-	r.Payload, r.Failure, r.TTL, r.DoubtRetention = ending.Payload, "", w.Retention, 0
-	switch {
-	case ending.Effect == Untried:
+func (w *Work) onEnd(running Record, previous *Record, ending Ending, state State) *Record {
+	if ending.Effect == Untried {
 		return asReported(previous)
-	case !w.Keeps(ending.Effect):
-		return nil
-	case ending.Effect == Happened:
-		r.State = Done
-	case ending.Effect == Declined:
-		r.State = Rejected
+	}
+	r := running
+	r.State, r.Payload, r.Failure, r.TTL, r.DoubtRetention = state, "", "", w.Retention, 0
+	if ending.Effect == Declined && !w.FixedProviderKey && (ending.Certain || !r.Provider.Doubted) {
+		r.Provider.Spent = true
+	}
+	switch state {
+	case Done, Rejected:
+		r.Payload, r.Steps = ending.Payload, withoutResults(r.Steps)
+	case Free:
+		return asFree(r, w.DoubtRetention)
 	default:
-		r.State, r.TTL = InDoubt, w.DoubtRetention
-		r.Failure = cmp.Or(running.Failure, clip(ending.Failure, maxFailure))
+		r.TTL, r.Failure = w.DoubtRetention, cmp.Or(running.Failure, clip(ending.Failure, maxFailure))
+		if !w.InSteps {
+			r.Payload = ending.Payload
+		}
 	}
 	return &r
 }
 
-// Keeps reports whether an attempt with such an effect leaves a record of its own.
-func (w *Work) Keeps(effect Effect) bool {
-	return effect == Happened || effect == Unknown || effect == Declined && !w.ForgetsRejections
+// stateAfter returns the state that an effect leads to, steps aside.
+func (w *Work) stateAfter(effect Effect) State {
+	switch {
+	case effect == Happened:
+		return Done
+	case effect == Declined && !w.ForgetsRejections:
+		return Rejected
+	case effect == Unknown && w.mode() == Plain:
+		return InDoubt
+	}
+	return Free
+}
+
+// Replays reports whether retries may get the payload of an attempt with such an effect.
+func (w *Work) Replays(effect Effect) bool { return w.stateAfter(effect) != Free }
+
+// asFree returns r with nothing but its provider keys, or nil if the next attempt would come to the same ones.
+func asFree(r Record, doubtRetention time.Duration) *Record {
+	doubtMatters := r.Provider.Doubted && r.Kind == KindHTTP // a job is never Declined
+	if doubtMatters {
+		r.TTL = max(r.TTL, doubtRetention)
+	} else if !r.Provider.hasMoved() && len(r.Steps) == 0 {
+		return nil
+	}
+	r.Notes, r.Steps = nil, withoutOutcomes(r.Steps)
+	return &r
 }
 
 // asReported returns r with a lapse marked as logged, so that the next to find it stays silent.
@@ -90,18 +131,60 @@ func onSettle(found *Record, kind Kind, payload string) (*Record, error) {
 	switch {
 	case found.Kind != kind:
 		return nil, wrongKind(found)
-	case found.InProgress():
-		return nil, ErrInProgress
 	case found.State == Done && found.Payload == payload:
 		return nil, nil
-	case !found.Doubtful() && found.Payload != kind.NotKept():
+	case !found.Unfinished() && found.Payload != kind.NotKept():
 		return nil, ErrSettled
 	}
+	r := byOperator(found, Done)
+	r.Payload, r.Failure, r.Steps = payload, "", withoutResults(r.Steps)
+	return r, nil
+}
+
+// onForget returns what stands in place of a forgotten record; nil for nothing.
+func onForget(found *Record) *Record {
+	r := byOperator(found, Free)
+	r.Payload, r.Failure, r.Notes, r.Steps = "", "", nil, withoutOutcomes(r.Steps)
+	// An ending may be on its way a second time, and is stored if it finds no record. A paused
+	// owner's first one should be: the operator did not know that the work had happened.
+	if found.Lapsed() && !r.Provider.hasMoved() && len(r.Steps) == 0 {
+		return nil
+	}
+	return r
+}
+
+// onSettleStep returns the record with an operator's word on one step: its result, or none if it did not happen.
+func onSettleStep(found *Record, name, result string) (*Record, error) {
+	at := slices.IndexFunc(found.Steps, func(s Step) bool { return s.Name == name })
+	if at < 0 {
+		return nil, fmt.Errorf("%w: it has no step %q", ErrNotFound, name)
+	}
+	step := found.Steps[at]
+	switch {
+	case !found.Unfinished():
+		return nil, ErrSettled
+	case result == "":
+		step = step.withoutOutcome()
+	case step.State == StepDone && step.Result != "" && step.Result != result:
+		return nil, fmt.Errorf("%w for the step %q", ErrSettled, name)
+	default:
+		step.State, step.Result = StepDone, result
+	}
+	r := byOperator(found, Interrupted)
+	r.Failure, r.Steps = found.Cause(), slices.Clone(r.Steps)
+	r.Steps[at] = step
+	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, Step.NeedsOperator) {
+		r.State = InDoubt
+	}
+	return r, nil
+}
+
+func byOperator(found *Record, state State) *Record {
 	r := *found
 	r.Owner = newOwner() // so that a first owner who wakes cannot overrule the operator
-	r.State, r.Payload, r.Failure, r.DoubtRetention, r.Reported = Done, payload, "", 0, false
-	r.TTL = max(found.TTL, DefaultRetention) // whoever would have found the doubt must find the result
-	return &r, nil
+	r.State, r.DoubtRetention, r.Reported = state, 0, false
+	r.TTL = max(found.TTL, DefaultRetention) // whoever would have found the doubt must find the decision
+	return &r
 }
 
 func wrongKind(found *Record) error {

@@ -1,8 +1,11 @@
 package record
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
@@ -20,16 +23,25 @@ const (
 type Work struct {
 	ID          string
 	Fingerprint string
-	Label       string
-	Kind        Kind
+	// FormerID and FormerFingerprint are what format 1 derived, if that differs. Its records answer to them.
+	FormerID, FormerFingerprint string
+	// Seed is what the first provider key is derived from, beside the id.
+	Seed  string
+	Label string
+	Notes []Note
+	Kind  Kind
 
 	Lease, Wait               time.Duration
 	Retention, DoubtRetention time.Duration
 
+	InTx, InSteps bool
+	Isolation     int // of database/sql
 	// Recovers and Reruns each let the caller take over a record in doubt. The first asks Performer.LookUp before a new run.
 	Recovers, Reruns bool
 	// ForgetsRejections has rejected work run again, even with the same fingerprint.
 	ForgetsRejections bool
+	// FixedProviderKey keeps the work's own provider key from ever moving.
+	FixedProviderKey bool
 }
 
 // NewWork returns work that was given no options.
@@ -37,9 +49,16 @@ func NewWork(kind Kind) Work {
 	return Work{Kind: kind, Lease: lease.Default, Retention: DefaultRetention, DoubtRetention: DefaultDoubtRetention}
 }
 
-// Check names the option that makes no sense, if one does not.
-func (w *Work) Check() error {
+// Check names the option that makes no sense on a store, if one does not.
+func (w *Work) Check(store *Store) error {
+	_, transactional := store.Backend.(Transactor)
 	switch {
+	case w.InTx && !transactional:
+		return errors.New("InTx: the store has no transactions; use sqlstore")
+	case w.InTx && w.InSteps:
+		return errors.New("InTx: it cannot stand beside InSteps; give once.InTx to a step instead")
+	case w.Isolation != 0 && !w.InTx:
+		return errors.New("WithIsolation: it needs InTx")
 	case w.Wait < 0:
 		return fmt.Errorf("WithWait: %v is negative", w.Wait)
 	case w.Retention < time.Millisecond || w.Retention > maxRetention:
@@ -47,17 +66,38 @@ func (w *Work) Check() error {
 	case w.DoubtRetention < time.Millisecond || w.DoubtRetention > maxRetention:
 		return fmt.Errorf("WithDoubtRetention: %v is not between 1 ms and 100 years", w.DoubtRetention)
 	}
-	return lease.CheckTerms(w.Lease, 0, wait.DefaultMax)
+	return cmp.Or(CheckIsolation(w.Isolation), lease.CheckTerms(w.Lease, 0, wait.DefaultMax))
 }
 
-func (w *Work) takesOver() bool { return w.Recovers || w.Reruns }
+// CheckIsolation refuses a level of database/sql that none of the databases has.
+func CheckIsolation(level int) error {
+	const readUncommitted, readCommitted, repeatableRead, serializable = 1, 2, 4, 6
+	if !slices.Contains([]int{0, readUncommitted, readCommitted, repeatableRead, serializable}, level) {
+		return errors.New("WithIsolation: want LevelReadUncommitted, LevelReadCommitted, LevelRepeatableRead or LevelSerializable")
+	}
+	return nil
+}
 
-// Performer is the application's side of the work: a job, or a request's handlers.
+func (w *Work) mode() Mode {
+	switch {
+	case w.InTx:
+		return InTx
+	case w.InSteps:
+		return InSteps
+	}
+	return Plain
+}
+
+func (w *Work) settlesDoubt() bool { return w.Recovers || w.Reruns }
+
+func (w *Work) resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
+
+// Performer is the application's side of the work: a job, a step, or a request's handlers.
 type Performer interface {
 	// Begin hears that the work is its to do, and returns the context for that.
 	Begin(caller context.Context) (context.Context, context.CancelCauseFunc)
-	// LookUp finds out whether an earlier attempt had its effect, and if so gives its payload.
-	LookUp(ctx context.Context) (payload string, found bool, err error)
+	// LookUp finds out how an earlier attempt ended. NotStarted lets the work run again.
+	LookUp(ctx context.Context) (Ending, error)
 	// Run does the work. What it has put in ending counts even if it panics.
 	Run(ctx context.Context, ending *Ending)
 }
@@ -66,7 +106,11 @@ type Performer interface {
 type Ending struct {
 	Effect  Effect
 	Payload string
-	Failure string // why, if the effect is Unknown
+	Failure string // why, unless it Happened
+	// Certain means that what was Declined is the first attempt, so that the doubt about that is over.
+	Certain bool
+	// Postponed means that the ending is not known yet. The caller gives it to Attempt.Finish.
+	Postponed bool
 }
 
 // Effect is what is known of an attempt's effect.

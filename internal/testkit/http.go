@@ -15,10 +15,11 @@ import (
 
 // Response is an answer that has been read to its end.
 type Response struct {
-	Status int
-	Header http.Header
-	Body   string
-	Err    error
+	Status  int
+	Header  http.Header
+	Body    string
+	Trailer http.Header
+	Err     error
 }
 
 // Problem decodes the body as a refusal. Its fields are empty if it is none.
@@ -62,7 +63,7 @@ func Send(client *http.Client, request *http.Request) Response {
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(response.Body)
-	return Response{Status: response.StatusCode, Header: response.Header, Body: string(body), Err: err}
+	return Response{Status: response.StatusCode, Header: response.Header, Body: string(body), Trailer: response.Trailer, Err: err}
 }
 
 // Site is a handler on a real HTTP server.

@@ -16,24 +16,28 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
 )
 
 // Main runs a package's tests, and fails if they leave a goroutine behind.
-func Main(m *testing.M) {
+func Main(m goleak.TestingM) {
 	gin.SetMode(gin.TestMode)
 	goleak.VerifyTestMain(m,
 		// go-redis sleeps for up to a second before these notice that their client is closed.
 		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
-		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*clusterStateHolder).LazyReload.func1"))
+		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*clusterStateHolder).LazyReload.func1"),
+		// GORM never ends this one.
+		goleak.IgnoreAnyFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // Store is a store that remembers its log and its events.
 type Store struct {
-	*redis.Store
+	*redis.Store // nil for SQL
+	Records      once.Store
 
 	mu     sync.Mutex
 	log    bytes.Buffer
@@ -61,20 +65,24 @@ func connect(t testing.TB, opts []redis.Option, open func([]redis.Option) (*redi
 	var err error
 	s.Store, err = open(append(s.Options(), opts...))
 	require.NoError(t, err)
+	s.Records = s.Store
 	t.Cleanup(func() { _ = s.Close() }) // tests that break Redis leave writes pending
 	return s
 }
 
 // Options makes a store report to s.
 func (s *Store) Options() []redis.Option {
-	return []redis.Option{
-		redis.WithLogger(slog.New(slog.NewTextHandler((*logWriter)(s), nil))),
-		redis.WithObserver(func(e redis.Event) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.events = append(s.events, e)
-		}),
-	}
+	return []redis.Option{redis.WithLogger(s.Logger()), redis.WithObserver(s.Observe)}
+}
+
+// Logger writes to the log of s.
+func (s *Store) Logger() *slog.Logger { return slog.New(slog.NewTextHandler((*logWriter)(s), nil)) }
+
+// Observe adds to the events of s.
+func (s *Store) Observe(e redis.Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.events = append(s.events, e)
 }
 
 type logWriter Store
@@ -119,7 +127,8 @@ func (s *Store) AwaitEvent(t testing.TB, kind redis.Kind, outcome string) {
 // AwaitWaiters waits until n callers of the store wait for keys.
 func (s *Store) AwaitWaiters(t testing.TB, n int) {
 	t.Helper()
-	redistest.Await(t, "the callers wait", func() bool { return engine.Of(s.Store).Waiters().Len() == n })
+	queues, _ := record.Of(s.Records).Queue("") // on Redis, those of locks too
+	redistest.Await(t, "the callers wait", func() bool { return queues.Len() == n })
 }
 
 // Redis is a server with a store on it.

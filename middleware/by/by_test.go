@@ -73,6 +73,8 @@ func refused(t *testing.T, key by.Key, c *gin.Context, code middleware.Code, cau
 
 func form(body string) sample { return sample{contentType: formType, body: body} }
 
+func xmlBody(body string) sample { return sample{contentType: "text/xml", body: body} }
+
 // upload makes a multipart form of names and values. A name with @ is a file's.
 func upload(fields ...string) sample {
 	var body bytes.Buffer
@@ -104,6 +106,12 @@ func TestValues(t *testing.T) {
 		"negative zero":    {id, sample{body: `{"id":-0.0}`}, "0"},
 		"huge exponent":    {id, sample{body: `{"id":10E999998}`}, "1e999999"},
 		"64 bits":          {id, sample{body: `{"id":9007199254740993}`}, "9007199254740993"},
+		"byte order mark":  {id, sample{body: "\ufeff{\"id\":1}"}, "1"},
+		"marked form":      {by.Form("id"), form("\ufeffid=1"), "1"},
+		"XML":              {by.XML("id"), xmlBody("\ufeff<?xml version='1.0'?>\n<xml><x><id>2</id></x><n:id>\n <![CDATA[a<]]>&amp;<!-- -->b </n:id></xml>\n"), "a<&b"},
+		"XML as JSON":      {by.XML("a.id"), sample{body: `<x><a><id>1</id></a></x>`}, "1"},
+		"one XML repeat":   {by.XML("item.1.sku"), xmlBody(`<x><item><sku>a</sku></item><item><sku>b</sku></item></x>`), "b"},
+		"every XML repeat": {by.XML("item.*.sku"), xmlBody(`<x><item><sku>a</sku></item><item><sku>b</sku></item></x>`), "a|b"},
 		"boolean":          {id, sample{body: `{"id":false}`}, "false"},
 		"escapes":          {id, sample{body: `{"\u0069d":"\u00e9\/\ud83d\ude00"}`}, "é/😀"},
 		"case":             {id, sample{body: `{"ID":1}`}, "1"},
@@ -175,7 +183,17 @@ func TestInvalidRequestsNameTheCause(t *testing.T) {
 		"form against query": {by.Form("q"), sample{target: "/?q=1", contentType: formType, body: "q=2"}, "ambiguous"},
 		"cut short":          {id, sample{body: `{"id":1,`}, "cut short"},
 		"trailing":           {id, sample{body: `{"id":1}{"id":2}`}, "goes on after its JSON value, at byte 8"},
-		"byte order mark":    {id, sample{body: "\ufeff{\"id\":1}"}, `\ufeff`},
+		"XML twice":          {by.XML("id"), xmlBody(`<a><id>1</id><ID>1</ID></a>`), "ambiguous"},
+		"XML parent twice":   {by.XML("b.id"), xmlBody(`<a><b><id>1</id></b><b/></a>`), "ambiguous"},
+		"XML and form":       {by.XML("id"), form(`<a><id>1</id><!--&id=2&--></a>`), "ambiguous"},
+		"XML and YAML":       {by.XML("id"), sample{contentType: "application/yaml", body: `<a><id>1</id></a>`}, "ambiguous"},
+		"two roots":          {by.XML("id"), xmlBody(`<a><id>1</id></a><a/>`), "goes on"},
+		"XML cut short":      {by.XML("id"), xmlBody(`<a><id>1</id>`), "unexpected EOF"},
+		"JSON for XML":       {by.XML("id"), sample{body: `{"id":1}`}, "not XML"},
+		"an entity":          {by.XML("id"), xmlBody(`<!DOCTYPE a [<!ENTITY e SYSTEM "file:///nowhere">]><a><id>&e;</id></a>`), "entity &e;"},
+		"GBK":                {by.XML("id"), xmlBody(`<?xml version="1.0" encoding="GBK"?><a><id>1</id></a>`), "GBK"},
+		"deep XML":           {by.XML("id"), xmlBody(strings.Repeat("<a>", 1<<20)), "nested more than 10000"},
+		"too many in XML":    {by.XML("b.*"), xmlBody("<a>" + strings.Repeat("<b>1</b>", 1001) + "</a>"), "more than 1000"},
 		"UTF-16":             {id, sample{body: "\xff\xfe{\x00"}, "not JSON in UTF-8"},
 		"Latin-1":            {id, sample{body: "{\"id\":\"\xe9\"}"}, "not valid UTF-8"},
 		"half a surrogate":   {id, sample{body: `{"id":"\ud83d"}`}, "not valid UTF-8"},
@@ -350,5 +368,15 @@ func TestALargeBodyIsRefusedEarly(t *testing.T) {
 		c.Request.Body, c.Request.ContentLength = io.NopCloser(body), declared
 		refused(t, by.Body(), c, middleware.BodyTooLarge, "10485760 bytes")
 		assert.Equal(t, wantTaken, body.taken)
+	}
+}
+
+func TestAnXMLElementWithChildrenGoesByThem(t *testing.T) {
+	order := func(body string) string { return value(t, by.XML("order"), xmlBody("<x><order>"+body+"</order></x>")) }
+	assert.Equal(t, order(`<id n="1">a</id>`), order("\n <id n='1'><![CDATA[a]]></id>\n"))
+	assert.NotEqual(t, order(`<id n="1">a</id>`), order(`<id n="2">a</id>`))
+	assert.NotEqual(t, order(`<id>a</id>`), order(`<id/>a`))
+	for _, body := range []string{"", "<x/>", "<x><order> </order></x>", "<order>1</order>"} {
+		refused(t, by.XML("order"), xmlBody(body).context(), middleware.KeyMissing, `XML field "order"`)
 	}
 }

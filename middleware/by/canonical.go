@@ -1,8 +1,10 @@
 package by
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"hash"
 	"slices"
 	"unicode"
 	"unicode/utf8"
@@ -16,22 +18,31 @@ import (
 // sorting the objects around it does not move its bytes again.
 const maxInlineObject = 128
 
+// hashBuffer is how much of a large object is gathered before it is hashed.
+const hashBuffer = 1 << 10
+
+// maxCanonicalBody lets an offset fit 32 bits.
+const maxCanonicalBody = 1 << 30
+
 // canonical rewrites JSON so that member order, spacing and escapes do not count.
 // Numbers stay as written: 1.0 fails where 1 binds, and the correction is another request.
 type canonical struct {
 	*jsontext.Decoder
 	out     []byte
-	members []member // of the objects that are open
+	members []uint32 // where in out those of the open objects start
 	scratch []byte
+	hash    hash.Hash
 }
-
-// member is a span of out.
-type member struct{ start, name, value, end int }
 
 // canonicalValue reads the next value. Its result is good until the scanner is used again.
 func (s *scanner) canonicalValue() ([]byte, error) {
+	if len(s.body) > maxCanonicalBody {
+		return nil, syntaxError{cause: "JSON of over 1 GiB cannot be compared", pastLimit: true}
+	}
+	// Room for the worst case at once costs less than growing towards it.
 	c := &s.canonical
-	c.Decoder, c.out, c.members = &s.Decoder, c.out[:0], c.members[:0]
+	c.Decoder, c.out = &s.Decoder, slices.Grow(c.out[:0], len(s.body)+len(s.body)/12)
+	c.members = slices.Grow(c.members[:0], min(bytes.Count(s.body, []byte(`"`))/2, len(s.body)/len(`"":0,`)+1))
 	err := c.value()
 	return c.out, err
 }
@@ -46,26 +57,24 @@ func (c *canonical) value() error {
 		c.out = append(c.out, ']')
 		return err
 	case '"':
-		_, err := c.text()
-		return err
+		return c.text()
 	}
 	raw, err := c.ReadValue()
 	c.out = append(append(c.out, raw...), ',')
 	return err
 }
 
-// text writes a string, and returns how many bytes at the end of out are its content.
-func (c *canonical) text() (size int, err error) {
+func (c *canonical) text() error {
 	raw, err := c.ReadValue()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if c.scratch, err = jsontext.AppendUnquote(c.scratch[:0], raw); err != nil {
 		c.out = digest.Append(append(c.out, '?'), []byte(raw)) // bad UTF-8, kept apart from other bad UTF-8
-		return len(raw), nil
+		return nil
 	}
 	c.out = digest.Append(append(c.out, '"'), c.scratch)
-	return len(c.scratch), nil
+	return nil
 }
 
 func (c *canonical) object() error {
@@ -75,36 +84,65 @@ func (c *canonical) object() error {
 	}
 	// Of names that differ only in case Gin binds the last, so those keep their order.
 	members := c.members[first:]
-	slices.SortFunc(members, func(a, b member) int {
-		return cmp.Or(compareFolded(c.out[a.name:a.value], c.out[b.name:b.value]), a.start-b.start)
+	slices.SortFunc(members, func(a, b uint32) int {
+		x, _ := cutText(c.out[a:])
+		y, _ := cutText(c.out[b:])
+		return cmp.Or(compareFolded(x, y), cmp.Compare(a, b))
 	})
+	large := len(c.out)-start+len("{}") > maxInlineObject
 	c.scratch = append(c.scratch[:0], '{')
-	for _, m := range members {
-		c.scratch = append(c.scratch, c.out[m.start:m.end]...)
+	for _, at := range members {
+		member := c.out[at : len(c.out)-len(skip(skip(c.out[at:])))]
+		if large && len(c.scratch)+len(member) > hashBuffer {
+			c.hash.Write(c.scratch)
+			c.hash.Write(member)
+			c.scratch, member = c.scratch[:0], nil
+		}
+		c.scratch = append(c.scratch, member...)
 	}
 	c.scratch = append(c.scratch, '}')
-	if len(c.scratch) > maxInlineObject {
-		sum := sha256.Sum256(c.scratch)
-		c.scratch = append(append(c.scratch[:0], '#'), sum[:]...)
+	if large {
+		c.hash.Write(c.scratch)
+		c.scratch = c.hash.Sum(append(c.scratch[:0], '#'))
+		c.hash.Reset()
 	}
 	c.out, c.members = append(c.out[:start], c.scratch...), c.members[:first]
 	return nil
 }
 
 func (c *canonical) member() error {
-	m := member{start: len(c.out)}
-	size, err := c.text()
-	if err != nil {
+	c.members = append(c.members, uint32(len(c.out)))
+	if err := c.text(); err != nil {
 		return err
 	}
-	m.name, m.value = len(c.out)-size, len(c.out)
-	err = c.value()
-	m.end = len(c.out)
-	if len(c.members) == cap(c.members) {
-		c.members = slices.Grow(c.members, len(c.members)+8) // append's small steps would cost a wide object dear
+	return c.value()
+}
+
+// cutText returns the content of the canonical string that form starts with, and what follows it.
+func cutText(form []byte) (content, rest []byte) {
+	size, at := 0, 1
+	for ; form[at] != ':'; at++ {
+		size = 10*size + int(form[at]-'0')
 	}
-	c.members = append(c.members, m)
-	return err
+	return form[at+1 : at+1+size], form[at+1+size:]
+}
+
+// skip returns what follows the canonical value that form starts with.
+func skip(form []byte) []byte {
+	switch form[0] {
+	case '"', '?':
+		_, rest := cutText(form)
+		return rest
+	case '#':
+		return form[1+sha256.Size:]
+	case '[', '{':
+		rest := form[1:]
+		for rest[0] != ']' && rest[0] != '}' {
+			rest = skip(rest)
+		}
+		return rest[1:]
+	}
+	return form[bytes.IndexByte(form, ',')+1:]
 }
 
 func compareFolded(a, b []byte) int {

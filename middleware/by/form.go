@@ -93,7 +93,7 @@ func parseForm(r *keys.Source) (*http.Request, error) {
 	if r.Form != nil {
 		return r.Form, nil
 	}
-	body, err := r.Body()
+	body, err := r.Text()
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package by
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,10 +14,10 @@ import (
 // maxDepth is where jsontext stops, as Gin's decoder does.
 const maxDepth = 10_000
 
-// syntaxError says why a body is not JSON.
+// syntaxError says why a body is not JSON, or not XML.
 type syntaxError struct {
-	cause   string
-	tooDeep bool
+	cause     string
+	pastLimit bool
 }
 
 func (e syntaxError) Error() string { return e.cause }
@@ -24,11 +25,12 @@ func (e syntaxError) Error() string { return e.cause }
 // scanner is a decoder and the buffers that go with it.
 type scanner struct {
 	jsontext.Decoder
+	body      []byte
 	source    bytes.Buffer
 	canonical canonical
 }
 
-var scanners = sync.Pool{New: func() any { return new(scanner) }}
+var scanners = sync.Pool{New: func() any { return &scanner{canonical: canonical{hash: sha256.New()}} }}
 
 // maxPooledBody keeps one large request's buffers from staying for good.
 const maxPooledBody = 64 << 10
@@ -39,6 +41,7 @@ func scan(body []byte, read func(*scanner) error) error {
 	if len(body) <= maxPooledBody {
 		defer scanners.Put(d)
 	}
+	d.body = body
 	d.source = *bytes.NewBuffer(body)
 	d.Reset(&d.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	err := read(d)
@@ -53,7 +56,7 @@ func scan(body []byte, read func(*scanner) error) error {
 	case !ok:
 		return err
 	case d.StackDepth() >= maxDepth:
-		return syntaxError{cause: fmt.Sprintf("the body is nested more than %d deep", maxDepth), tooDeep: true}
+		return syntaxError{cause: fmt.Sprintf("the body is nested more than %d deep", maxDepth), pastLimit: true}
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return syntaxError{cause: "the body's JSON is cut short"}
 	}

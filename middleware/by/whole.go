@@ -1,17 +1,19 @@
 package by
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"mime/multipart"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/gin-gonic/gin/binding"
 
@@ -33,24 +35,9 @@ func Request() Key {
 	return Key{keys.New("the request", func(r *keys.Source) (string, error) {
 		body, err := bodyDigest(r)
 		target := r.HTTP.URL
-		return digest.Hex(plainPath(target), plainQuery(target), body), err
+		return digest.Hex(cmp.Or(r.Path, keys.PlainPath(target)), plainQuery(target), body), err
 	})}
 }
-
-// plainPath spells escapes one way, and keeps an escaped slash apart from a real one.
-func plainPath(target *url.URL) string {
-	if !strings.Contains(target.EscapedPath(), "%") {
-		return target.Path
-	}
-	segments := strings.Split(target.EscapedPath(), "/")
-	for i, segment := range segments {
-		plain, _ := url.PathUnescape(segment) // EscapedPath is always valid
-		segments[i] = pathEscaper.Replace(plain)
-	}
-	return strings.Join(segments, "/")
-}
-
-var pathEscaper = strings.NewReplacer("%", "%25", "/", "%2F")
 
 func plainQuery(target *url.URL) string {
 	if target.RawQuery == "" {
@@ -73,7 +60,8 @@ func bodyDigest(r *keys.Source) (string, error) {
 	if err != nil || len(body) == 0 {
 		return "", err
 	}
-	if sum, err := jsonDigest(body); sum != "" || err != nil {
+	text, _ := r.Text() // the body has been read
+	if sum, err := jsonDigest(text); sum != "" || err != nil {
 		return sum, err
 	}
 	if formType(request) == "" {
@@ -97,7 +85,6 @@ func jsonDigest(body []byte) (string, error) {
 	}
 	var sum string
 	err := scan(body, func(s *scanner) error {
-		s.canonical.out = slices.Grow(s.canonical.out[:0], len(body))
 		form, err := s.canonicalValue()
 		sum = digestOf("json", form)
 		return err
@@ -105,7 +92,7 @@ func jsonDigest(body []byte) (string, error) {
 	if err == nil {
 		return sum, nil
 	}
-	if syntax, _ := errors.AsType[syntaxError](err); syntax.tooDeep {
+	if syntax, _ := errors.AsType[syntaxError](err); syntax.pastLimit {
 		return "", refusal.Invalid(bodySubject, syntax.cause)
 	}
 	return "", nil
@@ -119,7 +106,8 @@ func formDigest(form *http.Request) (string, error) {
 	if len(form.PostForm) == 0 && len(files) == 0 {
 		return "", nil
 	}
-	out := digest.Append(nil, form.PostForm.Encode())
+	hash := sha256.New()
+	writeFields(hash, form.PostForm)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		for _, file := range files[name] {
 			sum, err := fileDigest(file)
@@ -127,11 +115,43 @@ func formDigest(form *http.Request) (string, error) {
 				return "", err
 			}
 			for _, part := range []string{name, file.Filename, file.Header.Get("Content-Type"), sum} {
-				out = digest.Append(out, part)
+				hash.Write(digest.Append(nil, part))
 			}
 		}
 	}
-	return digestOf("form", out), nil
+	return "form:" + hex.EncodeToString(hash.Sum(nil)), nil
+}
+
+// escapes has url.QueryEscape of each byte.
+var escapes = func() (table [256]string) {
+	for b := range table {
+		table[b] = url.QueryEscape(string([]byte{byte(b)}))
+	}
+	return table
+}()
+
+// writeFields writes the length of fields.Encode(), a colon and that text, without ever having it in memory.
+func writeFields(to io.Writer, fields url.Values) {
+	names := slices.Sorted(maps.Keys(fields))
+	encode := func(emit func(string)) {
+		separator := ""
+		for _, name := range names {
+			for _, value := range fields[name] {
+				for _, part := range [][2]string{{separator, name}, {"=", value}} {
+					emit(part[0])
+					for i := range len(part[1]) {
+						emit(escapes[part[1][i]])
+					}
+				}
+				separator = "&"
+			}
+		}
+	}
+	size, out := 0, bufio.NewWriterSize(to, 256)
+	encode(func(text string) { size += len(text) })
+	fmt.Fprint(out, size, ":")
+	encode(func(text string) { _, _ = out.WriteString(text) })
+	_ = out.Flush() // a hash takes everything
 }
 
 func fileDigest(header *multipart.FileHeader) (string, error) {

@@ -51,6 +51,7 @@ func (s *settings) handle(c *gin.Context) {
 	defer r.Leave()
 	if r.Exempt() {
 		r.Skip()
+		r.PassThrough()
 		return
 	}
 	names, err := keys.Values(s.key, &r.Source)
@@ -63,7 +64,7 @@ func (s *settings) handle(c *gin.Context) {
 	}
 	r.ID = names[0]
 
-	ctx := c.Request.Context()
+	ctx := r.C.Request.Context()
 	lease, err := s.acquire(ctx, names, r.Label)
 	if err != nil {
 		s.refuse(ctx, r, err)
@@ -75,12 +76,26 @@ func (s *settings) handle(c *gin.Context) {
 	defer cancel(nil)
 	defer guard.EndOnLoss(r.Locks[len(r.Locks)-1:], cancel)()
 
+	var ending guard.Ending
+	defer func() { // after a panic too
+		if !ending.Open {
+			s.release(lease, ending)
+			return
+		}
+		r.AwaitOuter(ending, func(final guard.Ending) *middleware.Problem {
+			s.release(lease, final)
+			return nil
+		})
+	}()
+	ending = r.Serve(ctx, s.recording())
+}
+
+func (s *settings) release(lease *lock.Lease, ending guard.Ending) {
 	var cooldown time.Duration
-	// A failed release is retried and a loss is logged; the answer stands either way.
-	defer func() { _ = lease.ReleaseAfter(cooldown) }()
-	if r.Serve(ctx, s.recording()).Verdict == middleware.Done {
+	if ending.Verdict == middleware.Done {
 		cooldown = s.cooldown
 	}
+	_ = lease.ReleaseAfter(cooldown) // a failure is retried and a loss is logged; the answer stands either way
 }
 
 func (s *settings) acquire(ctx context.Context, names []string, label string) (*lock.Lease, error) {
@@ -103,6 +118,7 @@ func (s *settings) refuse(ctx context.Context, r *guard.Request, err error) {
 		r.Refuse(refusal.InProgress(held.Key))
 	case s.failOpen && errors.Is(err, redis.ErrUnavailable) && ctx.Err() == nil:
 		r.Note(middleware.Unguarded)
+		r.PassThrough()
 	default:
 		r.RefuseUnclaimed(err, s.wait > 0)
 	}

@@ -80,6 +80,7 @@ func configure(store *redis.Store, key by.Key, opts []Option) *settings {
 		opt.apply(s)
 	}
 	s.Must(lease.CheckTerms(s.lease, s.maxHold, s.maxWaiters))
+	s.SetLease(s.lease)
 	s.Require(s.wait >= 0, "WithWait: the duration is negative")
 	s.Require(s.cooldown >= 0, "WithCooldown: the duration is negative")
 	return s

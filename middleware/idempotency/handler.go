@@ -1,10 +1,12 @@
 package idempotency
 
 import (
+	"cmp"
+
 	"github.com/gin-gonic/gin"
 
-	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/record"
 )
 
 // AllowRetry is the handler's word that nothing happened. Its answer goes to the
@@ -18,16 +20,29 @@ func AllowRetry(c *gin.Context) { guard.SharedOf(c).AllowRetry = true }
 // that is fenced, or that its provider deduplicates: see [ProviderKey].
 func RunAgain(c *gin.Context) { guard.SharedOf(c).RunAgain = true }
 
+// Reject is the recovery handler's word that the first attempt was refused, as by a
+// bank that declined. The answer that it writes then counts as [middleware.Rejected].
+func Reject(c *gin.Context) { guard.SharedOf(c).Reject = true }
+
 // ID returns the key of the request's record, for [Settle] and the operator's calls
 // of package once. It is empty if the request has none.
-func ID(c *gin.Context) string { return guard.SharedOf(c).RecordID }
-
-// ProviderKey returns 32 hex digits to send to a payment provider as its own
-// idempotency key. They are the same in every attempt and in recovery, and differ
-// for a corrected payload. It is empty if the request has no record.
-func ProviderKey(c *gin.Context) string {
-	if shared := guard.SharedOf(c); shared.RecordID != "" {
-		return digest.Hex("provider", shared.RecordID, shared.Fingerprint)
+func ID(c *gin.Context) string {
+	if r := guard.SharedOf(c).Record; r != nil {
+		return r.RecordID()
 	}
 	return ""
+}
+
+// ProviderKey returns 32 hex digits to send to a payment provider as its own idempotency
+// key. It is empty if the request has no record, and a step's own while one runs.
+//
+// The key is the same in every attempt and in recovery, until an attempt is rejected. Then it
+// moves on, or the provider would replay its decline. A key that has been in doubt may have
+// charged, so it moves only by [Reject] or once.StartOver. A webhook's never moves.
+func ProviderKey(c *gin.Context) string {
+	r := guard.SharedOf(c).Record
+	if r == nil {
+		return ""
+	}
+	return cmp.Or(record.RunOf(c).ProviderKey(), r.ProviderKey())
 }

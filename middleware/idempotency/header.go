@@ -2,6 +2,7 @@ package idempotency
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -37,6 +38,9 @@ func headerKey(header http.Header) (string, error) {
 	}
 }
 
+// parameters may follow a quoted key, and mean nothing to it.
+var parameters = regexp.MustCompile(`^(; *[a-z*][a-z0-9_.*-]*(=(%?"([^"\\]|\\.)*"|[^\s;,"]+))?)*$`)
+
 // unquote undoes the quoting of an RFC 9651 string, if text has it.
 func unquote(text string) (string, bool) {
 	if !strings.HasPrefix(text, `"`) {
@@ -46,7 +50,7 @@ func unquote(text string) (string, bool) {
 	for i := 1; i < len(text); i++ {
 		switch text[i] {
 		case '"':
-			return plain.String(), i == len(text)-1
+			return plain.String(), parameters.MatchString(text[i+1:])
 		case '\\':
 			i++
 			if i == len(text) || text[i] != '"' && text[i] != '\\' {

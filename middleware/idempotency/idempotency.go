@@ -26,13 +26,13 @@ func New(store once.Store, caller by.Key, opts ...Option) gin.HandlerFunc {
 }
 
 // Webhook returns a guard for a sender that redelivers until it hears success. An
-// event is known by its id alone and remembered for 7 days. Anything but a
+// event is known by its id and the path's parameters, and remembered for 30 days. Anything but a
 // [middleware.Done] answer runs again on redelivery, and no refusal is a 2xx.
 //
 // Mount it after the signature check. It panics as [New] does.
 func Webhook(store once.Store, event by.Key, opts ...Option) gin.HandlerFunc {
 	s := newSettings(store)
 	s.key, s.webhook, s.NeverSucceed = s.join("event", event), true, true
-	s.work.Retention, s.work.Reruns, s.work.ForgetsRejections = webhookRetention, true, true
+	s.work.Reruns, s.work.FixedProviderKey = true, true
 	return s.apply(opts).handle
 }

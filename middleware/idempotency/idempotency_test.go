@@ -18,6 +18,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -29,7 +30,7 @@ func TestMain(m *testing.M) {
 	if url := os.Getenv(childRedis); url != "" {
 		serveAsChild(url)
 	}
-	testkit.Main(m)
+	sqltest.Main(m)
 }
 
 const (
@@ -57,7 +58,7 @@ func chain(t *testing.T, handlers ...gin.HandlerFunc) *route {
 }
 
 func serve(t *testing.T, store *testkit.Store, handler gin.HandlerFunc, opts ...idempotency.Option) *route {
-	return chain(t, gin.RecoveryWithWriter(nil), idempotency.New(store.Store, user, opts...), handler)
+	return chain(t, gin.RecoveryWithWriter(nil), idempotency.New(store.Records, user, opts...), handler)
 }
 
 func request(url, body string, header ...string) *http.Request {
@@ -92,7 +93,6 @@ func sameAnswer(t *testing.T, first, retry testkit.Response) {
 }
 
 func TestTheTableOfFirstAttempts(t *testing.T) {
-	t.Parallel()
 	const replayed, runs, recovered = "replayed", "ran", "recovered"
 	type row struct {
 		handler                   gin.HandlerFunc
@@ -116,48 +116,49 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 			rows[fmt.Sprint(status)] = group.row
 		}
 	}
-	r := testkit.Real(t)
-	recovery := idempotency.WithRecover(func(c *gin.Context) { c.String(http.StatusOK, "found") })
-	for name, row := range rows {
-		for column, cell := range map[string]struct {
-			want, body string
-			opts       []idempotency.Option
-		}{
-			"same payload":                 {row.same, payment, nil},
-			"same payload, with recovery":  {row.withRecovery, payment, []idempotency.Option{recovery}},
-			"other payload":                {row.other, otherPayment, nil},
-			"other payload, with recovery": {row.other, otherPayment, []idempotency.Option{recovery}},
-		} {
-			t.Run(name+", "+column, func(t *testing.T) {
-				site := serve(t, r.Store, row.handler, append(cell.opts, idempotency.WithScope(t.Name()))...)
-				first, second := site.pay(), site.send(cell.body)
-				switch cell.want {
-				case runs:
-					site.ran(t, 2)
-					assert.False(t, second.Replayed())
-					return
-				case replayed:
-					sameAnswer(t, first, second)
-				case recovered:
-					assert.Equal(t, "found", second.Body)
-					sameAnswer(t, second, site.pay())
-				case "key_reused":
-					second.Refused(t, http.StatusUnprocessableEntity, middleware.KeyReused)
-				default:
-					second.Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
-				}
-				site.ran(t, 1)
-			})
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		recovery := idempotency.WithRecover(func(c *gin.Context) { c.String(http.StatusOK, "found") })
+		for name, row := range rows {
+			for column, cell := range map[string]struct {
+				want, body string
+				opts       []idempotency.Option
+			}{
+				"same payload":                 {row.same, payment, nil},
+				"same payload, with recovery":  {row.withRecovery, payment, []idempotency.Option{recovery}},
+				"other payload":                {row.other, otherPayment, nil},
+				"other payload, with recovery": {row.other, otherPayment, []idempotency.Option{recovery}},
+			} {
+				t.Run(name+", "+column, func(t *testing.T) {
+					site := serve(t, r.Store, row.handler, append(cell.opts, idempotency.WithScope(t.Name()))...)
+					first, second := site.pay(), site.send(cell.body)
+					switch cell.want {
+					case runs:
+						site.ran(t, 2)
+						assert.False(t, second.Replayed())
+						return
+					case replayed:
+						sameAnswer(t, first, second)
+					case recovered:
+						assert.Equal(t, "found", second.Body)
+						sameAnswer(t, second, site.pay())
+					case "key_reused":
+						second.Refused(t, http.StatusUnprocessableEntity, middleware.KeyReused)
+					default:
+						second.Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+					}
+					site.ran(t, 1)
+				})
+			}
 		}
-	}
-	for _, key := range r.Keys() {
-		assert.Positive(t, r.TTL(key), "every key expires")
-	}
+		for _, key := range r.Keys() {
+			assert.Positive(t, r.TTL(key), "every key expires")
+		}
+	})
 }
 
 func TestWhileTheFirstAttemptRuns(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		gate, other := testkit.NewGate(t), testkit.Open(t, r.URL)
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		gate, other := testkit.NewGate(t), r.Another(t)
 		site := serve(t, r.Store, func(c *gin.Context) { gate.Pass(); c.String(http.StatusCreated, "paid") }, idempotency.WithLease(shortLease))
 		done := testkit.Go(site.pay)
 		gate.Await(t)
@@ -186,7 +187,7 @@ func TestWhileTheFirstAttemptRuns(t *testing.T) {
 }
 
 func TestACorrectedRequestRunsAndIsThenTheOne(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		providerKeys := map[string]bool{}
 		site := serve(t, r.Store, func(c *gin.Context) {
 			providerKeys[idempotency.ProviderKey(c)] = true
@@ -203,10 +204,10 @@ func TestACorrectedRequestRunsAndIsThenTheOne(t *testing.T) {
 }
 
 func TestARecordBelongsToACallerAScopeAndAKey(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		router, handler := gin.New(), answers(http.StatusOK)
-		router.Any("/a", idempotency.New(r.Store.Store, user), handler)
-		router.POST("/b", idempotency.New(r.Store.Store, user), handler)
+		router.Any("/a", idempotency.New(r.Records, user), handler)
+		router.POST("/b", idempotency.New(r.Records, user), handler)
 		site := testkit.Serve(t, router)
 		for i, who := range [][4]string{
 			{"POST", "/a", "ann", "K"}, {"PUT", "/a", "ann", "K"}, {"POST", "/b", "ann", "K"},
@@ -259,7 +260,7 @@ func TestWhatPassesThrough(t *testing.T) {
 }
 
 func TestKeyAndFingerprintFromFields(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		site := serve(t, r.Store, answers(http.StatusOK), idempotency.WithKey(by.JSON("order")), idempotency.WithFingerprint(by.JSON("order"), by.JSON("amount")))
 		for range 2 {
 			site.send(`{"amount":100}`).Refused(t, http.StatusBadRequest, middleware.KeyMissing)
@@ -301,7 +302,7 @@ func TestRecoveryThatIsNotConclusiveRunsNothing(t *testing.T) {
 }
 
 func TestRunAgain(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		var seen []string
 		read := func(c *gin.Context) {
 			body, _ := c.GetRawData()
@@ -327,7 +328,7 @@ func TestRunAgain(t *testing.T) {
 }
 
 func TestAClientThatLeavesGetsItsAnswerOnRetry(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		gate, body := testkit.NewGate(t), strings.Repeat("x", 100_000)
 		deadline := time.Now().Add(time.Hour)
 		var client context.Context
@@ -336,7 +337,7 @@ func TestAClientThatLeavesGetsItsAnswerOnRetry(t *testing.T) {
 			defer cancel()
 			client, c.Request = ctx, c.Request.WithContext(ctx)
 			c.Next()
-		}, idempotency.New(r.Store.Store, user), func(c *gin.Context) {
+		}, idempotency.New(r.Records, user), func(c *gin.Context) {
 			gate.Pass()
 			<-client.Done()
 			assert.NoError(t, c.Request.Context().Err())
@@ -366,14 +367,14 @@ func TestAClientThatLeavesGetsItsAnswerOnRetry(t *testing.T) {
 }
 
 func TestWhichHeadersAreReplayed(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		requests := 0
 		site := chain(t, func(c *gin.Context) {
 			requests++
 			c.Header("X-Trace", fmt.Sprint(requests))
 			c.Header("Link", fmt.Sprint("outer ", requests))
 			c.Header("Cache-Control", "public")
-		}, idempotency.New(r.Store.Store, user), func(c *gin.Context) {
+		}, idempotency.New(r.Records, user), func(c *gin.Context) {
 			c.SetCookie("session", "SECRET", 0, "", "", true, true)
 			c.Header("Cache-Control", "no-store")
 			c.Header("Connection", "X-Hop")
@@ -396,7 +397,7 @@ func TestWhichHeadersAreReplayed(t *testing.T) {
 }
 
 func TestALargeAnswerReachesOnlyTheFirstClient(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
 		sized := func(n int) *route {
 			return serve(t, r.Store, func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", make([]byte, n)) },
 				idempotency.WithScope(fmt.Sprint(n)), idempotency.WithRecover(idempotency.RunAgain))
@@ -410,15 +411,15 @@ func TestALargeAnswerReachesOnlyTheFirstClient(t *testing.T) {
 		refusal.Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
 		assert.Equal(t, 1, r.Logged(refusal.Problem().ID))
 
-		require.NoError(t, idempotency.Settle(t.Context(), r.Store.Store, refusal.Problem().ID, idempotency.Answer{Status: http.StatusAccepted}))
+		require.NoError(t, idempotency.Settle(t.Context(), r.Records, refusal.Problem().ID, idempotency.Answer{Status: http.StatusAccepted}))
 		assert.Equal(t, http.StatusAccepted, site.pay().Status)
 		site.ran(t, 1)
 	})
 }
 
 func TestAnOperatorNeedsOnlyTheID(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		ctx, store := t.Context(), r.Store.Store
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		ctx, store := t.Context(), r.Records
 		site := serve(t, r.Store, panics)
 		site.pay()
 		id := site.pay().Problem().ID
@@ -437,7 +438,7 @@ func TestAnOperatorNeedsOnlyTheID(t *testing.T) {
 		assert.Equal(t, []any{201, "/7", "by hand"}, []any{retry.Status, retry.Header.Get("Location"), retry.Body})
 		site.send(otherPayment).Refused(t, http.StatusUnprocessableEntity, middleware.KeyReused)
 
-		r.Client.Append(ctx, "ginonce:record:"+id, "damage")
+		r.Set("ginonce:record:"+id, r.Get("ginonce:record:"+id)+"damage")
 		site.pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
 		site.ran(t, 1)
 

@@ -1,6 +1,9 @@
 package idempotency
 
 import (
+	"database/sql"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -15,7 +18,8 @@ import (
 )
 
 const (
-	webhookRetention = 7 * 24 * time.Hour
+	// businessRetention is for keys that their sender cannot swap for new ones.
+	businessRetention = 30 * 24 * time.Hour
 	// responseCeiling keeps a record well under the 512 MiB that a Redis string holds.
 	responseCeiling = 128 << 20
 )
@@ -34,9 +38,14 @@ type settings struct {
 	maxResponse int
 	optional    bool
 	webhook     bool
+
+	ownFingerprint, ownRetention bool
+	formerRoute, formerPath      string
 }
 
-// WithKey takes the key from the request's own fields instead of the header.
+// WithKey takes the key from the request's own fields instead of the header. Such a key names
+// the business, and a client cannot swap it for a new one. So answers are kept for 30 days,
+// and a [middleware.Rejected] one is not replayed: the request runs again.
 func WithKey(parts ...by.Key) Option {
 	return Option{func(s *settings) {
 		s.Require(!s.webhook, "WithKey: a webhook's key is its event argument")
@@ -49,12 +58,13 @@ func Optional() Option { return Option{func(s *settings) { s.optional = true }} 
 
 // WithFingerprint chooses what must be the same in a retry. The default is
 // [by.Request]; choose fields if retries carry a new timestamp or envelope id.
+// The path's parameters always count.
 func WithFingerprint(parts ...by.Key) Option {
-	return Option{func(s *settings) { s.fingerprint = s.join("WithFingerprint", parts...) }}
+	return Option{func(s *settings) { s.fingerprint, s.ownFingerprint = s.join("WithFingerprint", parts...), true }}
 }
 
 // WithRecover sets the handler that one retry runs when the first attempt is in
-// doubt. It looks the work up, and writes a [middleware.Done] answer or calls
+// doubt. It looks the work up, and writes a [middleware.Done] answer, or calls [Reject] or
 // [RunAgain]. Anything else leaves the record in doubt, and the client gets 500
 // outcome_unknown. It runs alone, without the middleware that follows the guard.
 func WithRecover(handler gin.HandlerFunc) Option {
@@ -64,9 +74,29 @@ func WithRecover(handler gin.HandlerFunc) Option {
 	}}
 }
 
-// WithRetention sets how long an answer is kept. The default is 24 hours, and 7 days
-// for [Webhook].
-func WithRetention(d time.Duration) Option { return Option{func(s *settings) { s.work.Retention = d }} }
+// InTx runs the handler in a transaction of a sqlstore, which sqlstore.Tx gives. It is the
+// application's word that there is no effect outside that. The writes commit with the record
+// if the answer is [middleware.Done]. After anything else, a crash too, they roll back.
+//
+// No byte of the answer leaves before the commit. If that fails, the client gets 503.
+func InTx() Option { return Option{func(s *settings) { s.work.InTx = true }} }
+
+// WithIsolation sets the level of the transaction of [InTx].
+func WithIsolation(level sql.IsolationLevel) Option {
+	return Option{func(s *settings) { s.work.Isolation = int(level) }}
+}
+
+// InSteps is the application's word that every effect of the handler is inside a once.Step.
+// After a failure or a crash, a retry runs the handler again, and finished steps return their results.
+//
+// The answer leaves when the handler has returned. If its steps belie it, the client gets 500 outcome_unknown.
+func InSteps() Option { return Option{func(s *settings) { s.work.InSteps = true }} }
+
+// WithRetention sets how long an answer is kept. The default is 24 hours, and 30 days
+// with [WithKey] and for a [Webhook].
+func WithRetention(d time.Duration) Option {
+	return Option{func(s *settings) { s.work.Retention, s.ownRetention = d, true }}
+}
 
 // WithDoubtRetention sets how long a record in doubt is kept. The default is 30 days.
 func WithDoubtRetention(d time.Duration) Option {
@@ -85,18 +115,31 @@ func WithLease(d time.Duration) Option { return Option{func(s *settings) { s.wor
 // WithWait has a duplicate wait up to d for the first answer, instead of getting 409.
 func WithWait(d time.Duration) Option { return Option{func(s *settings) { s.work.Wait = d }} }
 
-// WithScope names the records' namespace, which routes may share and which survives
-// a renamed route. The default is the method and the route's path.
+// WithScope names the records' namespace, which routes may share. The default is the method
+// and the route's path. Records made under one scope are not found under another, so to
+// rename a route use [Formerly].
 func WithScope(name string) Option { return Option{func(s *settings) { s.SetScope(name) }} }
+
+// Formerly keeps a renamed route's records, fingerprints and provider keys. Give it the
+// first name that the route had, as in "POST /v1/orders/:id/pay", and keep it for good.
+// The two must have the same parameters, by name. With [WithScope] it supplies only the path.
+func Formerly(route string) Option {
+	return Option{func(s *settings) {
+		s.Require(methodAndPath.MatchString(route), `Formerly: want a method and a path, as in "POST /v1/orders/:id/pay"`)
+		_, s.formerPath, _ = strings.Cut(route, " ")
+		s.formerRoute = route
+	}}
+}
+
+var methodAndPath = regexp.MustCompile(`^[A-Z]+ /`)
 
 // WithMaxBody sets the size above which a request's body gets 413, if the key or the
 // fingerprint needs it. The default is 10 MiB.
 func WithMaxBody(n int64) Option { return Option{func(s *settings) { s.SetMaxBody(n) }} }
 
 // WithVerdict judges answers in place of [middleware.ByStatus], for an API that
-// reports failure in a 200. The body is cut at [WithMaxResponse], and is empty if
-// outer middleware writes it. On such part of an answer, Rejected and NotStarted
-// count as InDoubt, unless the handler left a c.Error.
+// reports failure in a 200: see [middleware.ByCode]. Rejected and NotStarted count as
+// InDoubt if the body was cut at [WithMaxResponse], or outer middleware wrote it.
 func WithVerdict(fn func(c *gin.Context, status int, body []byte) middleware.Verdict) Option {
 	return Option{func(s *settings) { s.SetVerdict(fn) }}
 }
@@ -120,7 +163,12 @@ func (s *settings) apply(opts []Option) *settings {
 	for _, opt := range opts {
 		opt.apply(s)
 	}
-	s.Must(s.work.Check())
+	s.work.ForgetsRejections = s.key != nil
+	if s.key != nil && !s.ownRetention {
+		s.work.Retention = businessRetention
+	}
+	s.SetLease(s.work.Lease)
+	s.Must(s.work.Check(s.records))
 	s.Must(s.records.Check())
 	s.Require(s.maxResponse > 0 && s.maxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
 	return s

@@ -37,12 +37,19 @@ func encode(answer *guard.Answer) string {
 	var b strings.Builder
 	b.Grow(len(answer.Body) + 64*len(answer.Header) + 8)
 	b.WriteString(strconv.Itoa(answer.Status))
-	for _, line := range answer.Header {
+	for i, line := range slices.Concat(answer.Header, answer.Trailer) {
+		isTrailer := i >= len(answer.Header)
+		if isTrailer {
+			line.Name = strings.TrimPrefix(line.Name, http.TrailerPrefix)
+		}
 		if slices.Contains(unstored, http.CanonicalHeaderKey(line.Name)) || !httpguts.ValidHeaderFieldName(line.Name) ||
 			httpguts.HeaderValuesContainsToken(hopByHop, line.Name) {
 			continue
 		}
 		b.WriteByte('\n')
+		if isTrailer {
+			b.WriteByte('\t')
+		}
 		if line.Added {
 			b.WriteByte(' ')
 		}
@@ -64,12 +71,17 @@ func decode(payload string) (answer *guard.Answer, ok bool) {
 	}
 	answer = &guard.Answer{Status: status, Body: []byte(body)}
 	for _, line := range lines[1:] {
+		line, isTrailer := strings.CutPrefix(line, "\t")
 		line, added := strings.CutPrefix(line, " ")
 		name, value, ok := strings.Cut(line, ":")
 		if !ok {
 			return nil, false
 		}
-		answer.Header = append(answer.Header, guard.HeaderLine{Name: name, Value: value, Added: added})
+		part := &answer.Header
+		if isTrailer {
+			part = &answer.Trailer
+		}
+		*part = append(*part, guard.HeaderLine{Name: name, Value: value, Added: added})
 	}
 	return answer, true
 }

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"compress/gzip"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/refusal"
@@ -47,13 +50,13 @@ func (r *request) send(answer *guard.Answer) {
 		}
 	}
 	header := c.Writer.Header()
-	for _, line := range lines {
-		if line.Added {
-			header[line.Name] = append(header[line.Name], line.Value)
-		} else {
-			header[line.Name] = []string{line.Value}
+	guard.Apply(header, lines)
+	for _, line := range answer.Trailer {
+		if name := strings.TrimPrefix(line.Name, http.TrailerPrefix); !line.Added && !httpguts.HeaderValuesContainsToken(header["Trailer"], name) {
+			header.Add("Trailer", name)
 		}
 	}
+	defer guard.Apply(header, answer.Trailer)
 	c.Status(answer.Status)
 	if len(answer.Body) == 0 {
 		c.Writer.WriteHeaderNow()

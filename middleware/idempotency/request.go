@@ -6,20 +6,22 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/http/guard"
-	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware"
 )
+
+func init() { record.RequestKey = gin.ContextRequestKey }
 
 // request is one request in the guard, and the record.Performer of its work.
 type request struct {
 	*guard.Request
 	settings *settings
 	work     record.Work
+	run      *record.Run  // once the work has begun
 	ending   guard.Ending // of the route's handler, or of the recovery handler
+	mistake  error        // why the handler's success could not be committed
 }
 
 // handle names the request's record and hands the rest to record.Store.Do. That calls back
@@ -27,13 +29,16 @@ type request struct {
 func (s *settings) handle(c *gin.Context) {
 	r := &request{Request: s.Enter(c), settings: s, work: s.work}
 	defer r.Leave()
-	if s.passes(c.Request) || r.Exempt() {
-		r.Skip()
+	if s.passes(r.HTTP) || r.Exempt() {
+		r.skip()
 		return
 	}
-	key, err := r.readKey()
-	if s.optional && s.keyIsAbsent(c.Request, err) {
-		r.Skip()
+	if s.formerRoute != "" {
+		r.assumeFormerRoute()
+	}
+	key, err := s.readKey(&r.Source)
+	if s.optional && s.keyIsAbsent(r.HTTP, err) {
+		r.skip()
 		return
 	}
 	if err == nil {
@@ -43,24 +48,40 @@ func (s *settings) handle(c *gin.Context) {
 		r.RefuseKey(err)
 		return
 	}
+	r.answer(s.records.Do(r.C.Request.Context(), &r.work, r))
+}
 
-	outcome, err := s.records.Do(c.Request.Context(), &r.work, r)
+// skip lets the request through without a record. It still gets its transaction or its steps.
+func (r *request) skip() {
+	r.Skip()
+	if !r.withholds() {
+		r.PassThrough()
+		return
+	}
+	r.work.Label = r.Label
+	r.answer(r.settings.records.DoUnrecorded(r.C.Request.Context(), &r.work, r))
+}
+
+func (r *request) answer(outcome record.Outcome, err error) {
+	r.ID = r.work.ID
 	switch {
+	case outcome.Ran != nil:
+		r.afterRun(outcome.Ran, err)
 	case errors.Is(err, record.ErrOutcomeUnknown), errors.Is(err, record.ErrCorrupt):
 		r.Refuse(refusal.Unknown(r.ID))
 	case errors.Is(err, record.ErrInProgress):
 		r.Refuse(refusal.InProgress(r.ID))
 	case errors.Is(err, record.ErrMismatch):
 		r.Refuse(refusal.Reused())
+	case errors.Is(err, record.ErrInTransaction):
+		r.Refuse(r.Misconfigured(err))
 	case err != nil:
 		r.RefuseUnclaimed(err, r.work.Wait > 0)
-	case outcome.Found != nil:
-		r.replay(outcome.Found)
 	case outcome.Recovered:
 		r.Note(middleware.Recovered)
 		r.send(r.ending.Answer)
 	default:
-		r.amendIfAnsweredOutside(outcome.Ran)
+		r.replay(outcome.Found)
 	}
 }
 
@@ -74,13 +95,6 @@ func (s *settings) passes(request *http.Request) bool {
 	return false
 }
 
-func (r *request) readKey() (string, error) {
-	if r.settings.key == nil {
-		return headerKey(r.C.Request.Header)
-	}
-	return keys.Value(*r.settings.key, &r.Source)
-}
-
 // keyIsAbsent tells a client that sends no key from one whose header is blank by mistake.
 func (s *settings) keyIsAbsent(request *http.Request, err error) bool {
 	if s.key == nil {
@@ -90,22 +104,13 @@ func (s *settings) keyIsAbsent(request *http.Request, err error) bool {
 	return ok && problem.Code == middleware.KeyMissing
 }
 
-// identify derives the record's id and fingerprint, which are part of the stored format.
-func (r *request) identify(key string) (err error) {
-	s, caller := r.settings, ""
-	if s.caller != nil {
-		if caller, err = keys.Value(*s.caller, &r.Source); err != nil {
-			return err
-		}
+// RecordID implements guard.Record.
+func (r *request) RecordID() string { return r.work.ID }
+
+// ProviderKey implements guard.Record.
+func (r *request) ProviderKey() string {
+	if r.run != nil {
+		return r.run.ProviderKey()
 	}
-	if s.fingerprint != nil {
-		payload, err := keys.Value(*s.fingerprint, &r.Source)
-		if err != nil {
-			return err
-		}
-		r.work.Fingerprint = record.Fingerprint(digest.Of("http", payload))
-	}
-	r.work.ID, r.work.Label = "http:"+digest.Hex(r.Scope, caller, key), r.Label
-	r.ID, r.RecordID, r.Fingerprint = r.work.ID, r.work.ID, r.work.Fingerprint
-	return nil
+	return record.Provider{Seed: r.work.Seed}.Key(r.work.ID)
 }

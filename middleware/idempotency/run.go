@@ -2,10 +2,12 @@ package idempotency
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/middleware"
@@ -13,7 +15,8 @@ import (
 
 // A first request has claimed its record. Begin makes the handler's context, and Run runs
 // the handler and turns its answer into the record's ending. The answer's last bytes reach
-// the client only after that has been stored, when the request leaves the guard.
+// the client only after that has been stored, when the request leaves the guard. With InTx or
+// InSteps the ending can fail, so the whole answer is withheld until afterRun has heard how it went.
 
 // afterClientLeft is how long a handler's context lasts with nobody waiting for it.
 const afterClientLeft = 5 * time.Minute
@@ -21,6 +24,7 @@ const afterClientLeft = 5 * time.Minute
 // Begin returns a context that has the request's values and deadline, but outlasts the client.
 func (r *request) Begin(client context.Context) (context.Context, context.CancelCauseFunc) {
 	r.NoteClaimed()
+	r.ID = r.work.ID
 	ctx, endDeadline := context.WithoutCancel(client), func() {}
 	if deadline, ok := client.Deadline(); ok {
 		ctx, endDeadline = context.WithDeadline(ctx, deadline)
@@ -49,23 +53,84 @@ func cancelLater(client, handler context.Context, cancel context.CancelCauseFunc
 
 // Run runs the rest of the route's chain.
 func (r *request) Run(ctx context.Context, ending *record.Ending) {
-	if !r.Current() {
-		ending.Effect = record.Untried
+	r.run = record.RunOf(ctx)
+	ending.Failure = "the handler panicked" // unless Serve returns
+	r.ending = r.Serve(ctx, &guard.Recording{MaxBody: r.settings.maxResponse, Detach: true, Withhold: r.withholds()})
+	// Whatever outer middleware adds, an attempt that frees its key has nothing to replay.
+	r.ending.Open = r.ending.Open && (r.withholds() || r.work.Replays(record.Effect(r.ending.Verdict)))
+	if r.ending.Open {
+		ending.Postponed = true
 		return
 	}
-	ending.Failure = "the handler panicked" // unless Serve returns
-	r.ending = r.Serve(ctx, &guard.Recording{MaxBody: r.settings.maxResponse, Detach: true})
-	*ending = record.Ending{Effect: record.Effect(r.ending.Verdict), Failure: r.ending.Failure}
-	if r.work.Keeps(ending.Effect) {
-		ending.Payload = r.payloadOf(r.ending.Answer)
+	*ending = r.recordEnding()
+}
+
+func (r *request) withholds() bool { return r.work.InTx || r.work.InSteps }
+
+// afterRun hears how the ending went, or waits until outer middleware has had its say in it.
+func (r *request) afterRun(attempt *record.Attempt, err error) {
+	if r.ending.Open {
+		r.SendWithheld(r.ending)
+		r.AwaitOuter(r.ending, func(final guard.Ending) *middleware.Problem {
+			r.ending = final
+			return r.objection(attempt, attempt.Finish(r.recordEnding()))
+		})
+		return
 	}
+	if problem := r.objection(attempt, err); problem != nil {
+		r.Refuse(problem)
+		return
+	}
+	r.SendWithheld(r.ending)
+}
+
+// objection returns what the client gets in place of a withheld answer that would mislead it.
+func (r *request) objection(attempt *record.Attempt, err error) *middleware.Problem {
+	e := r.ending
+	switch {
+	case !r.withholds():
+		return nil
+	case r.mistake != nil:
+		return r.Misconfigured(r.mistake)
+	case errors.Is(err, record.ErrOutcomeUnknown), attempt.Doubtful() && e.Shown != middleware.InDoubt:
+		return refusal.Unknown(r.ID)
+	case err != nil, e.Shown == middleware.Done && e.Verdict == middleware.InDoubt:
+		return refusal.NotCommitted()
+	}
+	return nil
+}
+
+func (r *request) recordEnding() record.Ending {
+	e := r.ending
+	if r.work.InTx && e.Shown == middleware.Done {
+		switch {
+		case e.Verdict == middleware.NotStarted:
+			r.mistake = errors.New("with InTx, the handler answered with a success and called AllowRetry")
+		case e.Answer != nil && e.Answer.Unseen:
+			r.mistake = errors.New("with InTx, " + whyUnseen)
+		case e.Answer != nil && r.tooLarge(e.Answer) && r.ID != "":
+			r.mistake = errors.New("with InTx, the answer is over WithMaxResponse")
+		}
+	}
+	if r.mistake != nil {
+		return record.Ending{Effect: record.NotStarted}
+	}
+	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure}
+	if r.ID != "" && r.work.Replays(ending.Effect) {
+		ending.Payload = r.payloadOf(e.Answer)
+	}
+	return ending
+}
+
+func (r *request) tooLarge(answer *guard.Answer) bool {
+	return answer.Truncated || len(answer.Body) > r.settings.maxResponse
 }
 
 func (r *request) payloadOf(answer *guard.Answer) string {
 	switch {
 	case answer == nil:
 		return noAnswer
-	case answer.Truncated:
+	case r.tooLarge(answer):
 		r.logNotKept("it is over WithMaxResponse")
 	case answer.Unseen:
 		r.logNotKept(whyUnseen)
@@ -75,30 +140,7 @@ func (r *request) payloadOf(answer *guard.Answer) string {
 	return notKept
 }
 
-// amendIfAnsweredOutside takes back a bodiless answer if outer middleware goes on to write the
-// real one. A success can then only turn to doubt, since the handler has run.
-func (r *request) amendIfAnsweredOutside(attempt *record.Attempt) {
-	answer, effect := r.ending.Answer, record.Effect(r.ending.Verdict)
-	if answer == nil || len(answer.Body) > 0 || !r.work.Keeps(effect) {
-		return
-	}
-	replayable := !answer.Unseen
-	r.WatchOuterWrites(answer.Status, func(outer middleware.Verdict) {
-		contradicted := effect == record.Happened && outer != middleware.Done
-		if contradicted {
-			effect = record.Unknown
-		}
-		if contradicted || replayable {
-			attempt.Amend(record.Ending{Effect: effect, Payload: notKept, Failure: "outer middleware answered with a failure"})
-		}
-		if replayable {
-			replayable = false
-			r.logNotKept(whyUnseen)
-		}
-	})
-}
-
-const whyUnseen = "the handler left it to outer middleware; mount that inside the guard, or end with c.Status for an empty answer"
+const whyUnseen = "the handler left its answer to outer middleware; mount that inside the guard"
 
 func (r *request) logNotKept(why string) {
 	r.settings.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", r.ID, "label", r.Label, "cause", why)

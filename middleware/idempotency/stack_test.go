@@ -145,7 +145,7 @@ func TestAnAnswerWrittenOutsideIsNotKept(t *testing.T) {
 	}
 }
 
-func TestAnAmendmentWaitsForRedisBehindItsResult(t *testing.T) {
+func TestAnOuterAnswersEndingWaitsForRedis(t *testing.T) {
 	t.Parallel()
 	r, proxy := testkit.Proxied(t)
 	const requests = 30
@@ -296,9 +296,10 @@ func TestAWaiterGetsNoSuccessThatOuterMiddlewareHasYetToDeny(t *testing.T) {
 		func(c *gin.Context) { c.Status(http.StatusCreated); c.Set("failure", "declined") })
 	first := testkit.Go(site.pay)
 	gate.Await(t)
-	serve(t, r.Store, panics).pay().Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+	serve(t, r.Store, panics).pay().Refused(t, http.StatusConflict, middleware.InProgress)
 	gate.Open()
 	assert.Equal(t, http.StatusBadGateway, testkit.Receive(t, first).Status)
+	serve(t, r.Store, panics).pay().Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
 }
 
 func TestHalfAnUploadDoesNotSpoilItsKey(t *testing.T) {

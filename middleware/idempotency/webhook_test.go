@@ -46,7 +46,7 @@ func TestAnEventIsRedeliveredUntilItSucceeds(t *testing.T) {
 				site.ran(t, try+1)
 			}
 			sameAnswer(t, last, site.Post("/pay", fmt.Sprintf(source.body, try), source.header...))
-			assert.InDelta(t, 7*24, r.TTL(r.Keys()[0]).Hours(), 0.1)
+			assert.InDelta(t, 30*24, r.TTL(r.Keys()[0]).Hours(), 0.1)
 		})
 	}
 }

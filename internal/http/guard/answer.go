@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 // Answer is what a handler wrote.
@@ -14,6 +16,8 @@ type Answer struct {
 	Status int
 	Header []HeaderLine // what was set inside the guard
 	Body   []byte
+	// Trailer has the names by which net/http knows them: announced in Header, or with its TrailerPrefix.
+	Trailer []HeaderLine
 
 	Truncated bool // Body is only the start
 	Unseen    bool // the answer is written where the guard cannot see it
@@ -50,6 +54,34 @@ func (a *Answer) plainBody(limit int) (body []byte, whole bool) {
 
 // Lines lists a header.
 func Lines(header http.Header) []HeaderLine { return changes(nil, header) }
+
+// Apply sets lines in a header.
+func Apply(header http.Header, lines []HeaderLine) {
+	for _, line := range lines {
+		if line.Added {
+			header[line.Name] = append(header[line.Name], line.Value)
+		} else {
+			header[line.Name] = []string{line.Value}
+		}
+	}
+}
+
+// trailersOf lists the part of a header that is sent after the body.
+func trailersOf(header http.Header) []HeaderLine {
+	var trailers http.Header
+	for name, values := range header {
+		if strings.HasPrefix(name, http.TrailerPrefix) || httpguts.HeaderValuesContainsToken(header["Trailer"], name) {
+			if trailers == nil {
+				trailers = http.Header{}
+			}
+			trailers[name] = values
+		}
+	}
+	if trailers == nil {
+		return nil
+	}
+	return Lines(trailers)
+}
 
 // changes lists what after has that before did not, by name.
 func changes(before, after http.Header) []HeaderLine {

@@ -8,26 +8,41 @@ import (
 	"net/http"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/ginonce/ginonce/middleware"
 )
 
 // Capture runs a handler whose answer does not reach the client. It gets a copy of the
 // Gin context, on which Next runs nothing. silent means that it gave no sign at all.
 func (r *Request) Capture(ctx context.Context, handler gin.HandlerFunc) (ending Ending, silent bool) {
-	c := r.C.Copy()
-	c.Request = r.HTTP.WithContext(ctx)
-	recorded := newRecorder(ctx, c, &discardWriter{header: http.Header{}, status: http.StatusOK, size: -1},
-		Recording{MaxBody: math.MaxInt - 1, Detach: true})
-	c.Writer = recorded
+	c, recorded := r.recordedCopy(ctx)
 	defer func() { copyForm(r.HTTP, c.Request) }()
 	handler(c)
 	if _, signs := recorded.result(); !signs.stated && !signs.sent {
 		return Ending{}, !signs.failed && !r.AllowRetry
 	}
-	ending = r.judge(c, recorded)
-	if ending.Answer != nil {
-		ending.Answer.Unseen = false // no outer middleware can add to it
+	return r.judge(c, recorded), false
+}
+
+// render returns a refusal as the guard would send it.
+func (r *Request) render(problem *middleware.Problem) *Answer {
+	c, recorded := r.recordedCopy(r.HTTP.Context())
+	if r.guard.NeverSucceed {
+		c.Writer = &failingWriter{wrapper{c.Writer}, problem.Status}
 	}
-	return ending, false
+	r.guard.write(c, problem)
+	answer, _ := recorded.result()
+	return &answer
+}
+
+// recordedCopy returns a copy of the Gin context whose answer is only recorded.
+func (r *Request) recordedCopy(ctx context.Context) (*gin.Context, *recorder) {
+	c := r.C.Copy()
+	c.Request = r.HTTP.WithContext(ctx)
+	recorded := newRecorder(ctx, c, &discardWriter{header: http.Header{}, status: http.StatusOK, size: -1},
+		Recording{MaxBody: math.MaxInt - 1, Detach: true})
+	c.Writer = recorded
+	return c, recorded
 }
 
 // discardWriter is a writer with no client behind it.

@@ -5,21 +5,24 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
-	// maxHeld bounds the copy that holding back costs.
-	maxHeld = 64 << 10
+	// piece is how much of a long answer is written at a time, and held back at its end.
+	piece = 64 << 10
 	// buffered is how much net/http holds back by itself, until a flush.
 	buffered = 2 << 10
 )
 
-// delayingWriter keeps the end of an answer from the client until the guard has let go
-// of the key. Otherwise a client could read it all, retry, and be refused as its
-// own duplicate. Any write may be the last, so it waits for the next one or a flush;
-// one that completes a declared length waits for release.
+// delayingWriter keeps an answer from the client until the guard has let go of the key.
+// Otherwise a client could read it all, retry, and be refused as its own duplicate, or
+// stop reading, and so keep the key. A stream, or an answer past the limit, has to leave
+// earlier: then only its end waits, and a client that stops reading is cut off.
 type delayingWriter struct {
 	wrapper
+	request  *Request
+	limit    int
 	bodiless bool // the request is a HEAD
 
 	mu       sync.Mutex // timeout middleware writes from a second goroutine
@@ -32,37 +35,42 @@ type delayingWriter struct {
 	// Outer writers may ask for these while they write, so they need no mutex.
 	holding  atomic.Bool // the answer counts as written, though it may not have left
 	heldSize atomic.Int64
+	late     atomic.Pointer[http.Header] // takes what is set while holding, which is too late but for trailers
+}
+
+func (h *delayingWriter) Header() http.Header {
+	if !h.holding.Load() {
+		return h.ResponseWriter.Header()
+	}
+	if h.late.Load() == nil {
+		h.late.CompareAndSwap(nil, new(h.ResponseWriter.Header().Clone()))
+	}
+	return *h.late.Load()
 }
 
 func (h *delayingWriter) Write(p []byte) (int, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.start()
-	switch {
-	case len(p) == 0 && h.holding.Load():
-		return 0, nil
-	case len(p) == 0:
-		return h.ResponseWriter.Write(p)
-	case h.complete():
+	if len(p) > 0 && h.complete() {
 		return 0, http.ErrContentLength
 	}
-	if err := h.pass(); err != nil {
-		return 0, err
-	}
 	h.size += int64(len(p))
-	if !h.complete() && (h.declared >= 0 || h.size <= buffered) {
+	if len(p) > 0 && len(h.held) == 0 && h.size <= buffered && !h.complete() {
 		return h.ResponseWriter.Write(p)
 	}
-	now := p[:max(len(p)-maxHeld, 0)]
-	if len(now) > 0 {
-		if n, err := h.ResponseWriter.Write(now); err != nil {
-			return n, err
-		}
-	}
-	h.held = append(h.held, p[len(now):]...)
-	h.heldSize.Store(int64(len(h.held)))
 	h.holding.Store(true)
-	return len(p), nil
+	written := len(p)
+	if len(h.held)+len(p) > h.limit {
+		early := max(len(p)-piece, 0)
+		if err := h.pass(p[:early]); err != nil {
+			return 0, err
+		}
+		p = p[early:]
+	}
+	h.held = append(h.held, p...)
+	h.heldSize.Store(int64(len(h.held)))
+	return written, nil
 }
 
 func (h *delayingWriter) WriteString(s string) (int, error) { return h.Write([]byte(s)) }
@@ -75,14 +83,35 @@ func (h *delayingWriter) start() {
 
 func (h *delayingWriter) complete() bool { return h.declared >= 0 && h.size >= h.declared }
 
-// pass writes what is held.
-func (h *delayingWriter) pass() (err error) {
-	if len(h.held) > 0 {
-		_, err = h.ResponseWriter.Write(h.held)
-		h.held = h.held[:0]
-		h.heldSize.Store(0)
+// pass writes what is held, and then more, while the guard has the key.
+func (h *delayingWriter) pass(more []byte) (err error) {
+	held := h.held
+	h.held = h.held[:0]
+	h.heldSize.Store(0)
+	for _, p := range [][]byte{held, more} {
+		for ; len(p) > 0 && err == nil; p = p[min(len(p), piece):] {
+			h.unlessStalled(func() { _, err = h.ResponseWriter.Write(p[:min(len(p), piece)]) })
+		}
 	}
 	return err
+}
+
+// unlessStalled makes write fail if the client takes none of it for too long.
+func (h *delayingWriter) unlessStalled(write func()) {
+	if !h.request.abandoned() {
+		server := http.NewResponseController(*serverWriter(h.request.pooledContext()))
+		cut := make(chan struct{})
+		timer := time.AfterFunc(h.request.guard.Stall, func() {
+			defer close(cut)
+			_ = server.SetWriteDeadline(time.Now()) // a writer without deadlines has no socket to stall on
+		})
+		defer func() {
+			if !timer.Stop() {
+				<-cut
+			}
+		}()
+	}
+	write()
 }
 
 func (h *delayingWriter) Flush() {
@@ -94,15 +123,11 @@ func (h *delayingWriter) Flush() {
 		h.holding.Store(true)
 		return
 	}
-	_ = h.pass() // the next write fails too
-	h.ResponseWriter.Flush()
+	_ = h.pass(nil) // the next write fails too
+	h.unlessStalled(h.ResponseWriter.Flush)
 }
 
-func (h *delayingWriter) WriteHeaderNow() {
-	if !h.holding.Load() {
-		h.ResponseWriter.WriteHeaderNow()
-	}
-}
+func (h *delayingWriter) WriteHeaderNow() { h.holding.Store(true) }
 
 func (h *delayingWriter) WriteHeader(code int) {
 	if !h.holding.Load() {
@@ -122,7 +147,18 @@ func (h *delayingWriter) Size() int {
 func (h *delayingWriter) release() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	_ = h.pass() // only a client that has left fails this
+	late := h.late.Load()
+	if late != nil && late.Get("Content-Encoding") == "" { // inner middleware announced gzip, and then thought the body too short
+		h.ResponseWriter.Header().Del("Content-Encoding")
+	}
+	if len(h.held) > 0 {
+		_, _ = h.ResponseWriter.Write(h.held) // only a client that has left fails this
+	} else if h.size == 0 && h.holding.Load() && !h.request.outer.undecided() {
+		h.ResponseWriter.WriteHeaderNow()
+	}
+	if late != nil {
+		Apply(h.ResponseWriter.Header(), trailersOf(*late))
+	}
 	if h.flushed {
 		h.ResponseWriter.Flush()
 	}

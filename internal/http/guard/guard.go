@@ -5,6 +5,8 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
@@ -27,6 +29,10 @@ type Guard struct {
 	Kind event.Kind
 	// NeverSucceed keeps even the application's error handler from refusing with a 2xx.
 	NeverSucceed bool
+	// Stall is how long a client may keep the key by not reading an answer that cannot wait in memory.
+	Stall time.Duration
+
+	timedRoutes *sync.Map // by path: whether the route has timeout middleware
 
 	scope   string
 	maxBody int64
@@ -36,7 +42,14 @@ type Guard struct {
 }
 
 // New returns a guard at its defaults, which still needs its Reporter. kind is also the name in its panics.
-func New(kind event.Kind) Guard { return Guard{Kind: kind, maxBody: defaultMaxBody} }
+func New(kind event.Kind) Guard {
+	g := Guard{Kind: kind, maxBody: defaultMaxBody, timedRoutes: new(sync.Map)}
+	g.Must(checkGin())
+	return g
+}
+
+// SetLease gives a client that has stopped reading three times as long as a server that has died.
+func (g *Guard) SetLease(lease time.Duration) { g.Stall = 3 * max(lease, time.Second) }
 
 // Must panics with err, as Gin does for a bad route. It is for start-up only.
 func (g *Guard) Must(err error) {
@@ -65,6 +78,9 @@ func (g *Guard) SetScope(name string) {
 	g.Require(name != "", "WithScope: the name is empty")
 	g.scope = name
 }
+
+// Scoped reports whether the guard has WithScope.
+func (g *Guard) Scoped() bool { return g.scope != "" }
 
 // SetMaxBody is WithMaxBody.
 func (g *Guard) SetMaxBody(n int64) {

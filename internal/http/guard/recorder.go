@@ -18,6 +18,8 @@ type Recording struct {
 	// Detach hides the client's leaving from the handler, so that the answer is
 	// whole.
 	Detach bool
+	// Withhold keeps all of the answer from the client, whatever its size, until SendWithheld.
+	Withhold bool
 }
 
 // maxLateWrites lets a handler whose client and context are both gone finish its
@@ -33,6 +35,7 @@ type recorder struct {
 	c      *gin.Context
 	errors int         // of c, when the handler began
 	outer  http.Header // as outer middleware left it
+	pooled bool        // c is Gin's own, which another request's handler may still have
 
 	lateWrites atomic.Int32
 
@@ -40,16 +43,16 @@ type recorder struct {
 	answer    Answer
 	size      int64
 	declared  int64
-	keys      int  // of c, when the handler began or last chose a status
 	stated    bool // the handler chose a status
+	onEngine  bool // and did so on the request's own goroutine
 	committed bool // the status and headers can no longer change
 	sent      bool // and the handler meant that
-	timedOut  bool // a bare 408 was sent, perhaps by outer middleware
+	flushed   bool
 	cut       bool // a stream was told to stop
 }
 
 func newRecorder(ctx context.Context, c *gin.Context, w gin.ResponseWriter, recording Recording) *recorder {
-	r := &recorder{wrapper: wrapper{w}, Recording: recording, ctx: ctx, c: c, errors: len(c.Errors), keys: countKeys(c), answer: Answer{Status: w.Status()}}
+	r := &recorder{wrapper: wrapper{w}, Recording: recording, ctx: ctx, c: c, errors: len(c.Errors), answer: Answer{Status: w.Status()}}
 	if header := w.Header(); len(header) > 0 {
 		r.outer = maps.Clone(header)
 	}
@@ -57,18 +60,18 @@ func newRecorder(ctx context.Context, c *gin.Context, w gin.ResponseWriter, reco
 }
 
 func (r *recorder) WriteHeader(code int) {
+	onEngine := code > 0 && r.pooled && onEngineGoroutine()
 	r.mu.Lock()
 	switch {
 	case code <= 0:
 	case !r.committed:
-		r.answer.Status, r.stated, r.timedOut = code, true, false
-		if code < http.StatusBadRequest { // so not timeout middleware, which must leave c alone
-			r.keys = countKeys(r.c)
-		}
+		r.answer.Status, r.stated, r.onEngine = code, true, onEngine
 	case code >= http.StatusInternalServerError && r.answer.Status < http.StatusInternalServerError:
 		r.answer.flaw = "the handler failed after it had begun its answer"
 	case code < http.StatusBadRequest && r.answer.Status >= http.StatusBadRequest:
 		r.answer.flaw = "the handler succeeded after a failure had been sent; is an Abort missing?"
+	case r.stated && r.onEngine != onEngine:
+		r.answer.flaw = "two goroutines answered; does a handler of another route outlive its timeout?"
 	}
 	r.mu.Unlock()
 	r.ResponseWriter.WriteHeader(code)
@@ -76,11 +79,7 @@ func (r *recorder) WriteHeader(code int) {
 
 func (r *recorder) WriteHeaderNow() {
 	r.mu.Lock()
-	if !r.committed && r.answer.Status == http.StatusRequestTimeout {
-		r.timedOut = true // the handler may yet give its own answer, which is the one to keep
-	} else {
-		r.commit(true)
-	}
+	r.commit(true)
 	r.mu.Unlock()
 	r.ResponseWriter.WriteHeaderNow()
 }
@@ -88,9 +87,6 @@ func (r *recorder) WriteHeaderNow() {
 func (r *recorder) Write(p []byte) (int, error) {
 	r.mu.Lock()
 	r.commit(len(p) > 0)
-	if r.timedOut && len(p) > 0 {
-		r.answer.flaw = "the handler answered after a timeout"
-	}
 	room := max(r.MaxBody-len(r.answer.Body), 0)
 	r.answer.Body = append(r.answer.Body, p[:min(len(p), room)]...)
 	r.size += int64(len(p))
@@ -118,6 +114,7 @@ func (r *recorder) WriteString(s string) (int, error) { return r.Write([]byte(s)
 func (r *recorder) Flush() {
 	r.mu.Lock()
 	r.commit(true)
+	r.flushed = true
 	r.mu.Unlock()
 	r.ResponseWriter.Flush()
 }
@@ -158,7 +155,7 @@ func (r *recorder) commit(meant bool) {
 type signs struct {
 	stated, sent bool
 	failed       bool // it sent nothing, and left an error
-	delegated    bool // it sent nothing, and its last act was to leave a key or to abort
+	open         bool // a body could still follow
 }
 
 // result is for after the handler has returned.
@@ -174,20 +171,11 @@ func (r *recorder) result() (Answer, signs) {
 	if r.cut {
 		a.flaw = "the handler's context ended during its stream"
 	}
-	if r.sent || r.timedOut {
-		return a, signs{stated: r.stated, sent: true}
-	}
+	a.Trailer = trailersOf(r.Header())
 	return a, signs{
-		stated:    r.stated,
-		failed:    len(r.c.Errors) > r.errors,
-		delegated: a.Status < http.StatusBadRequest && (countKeys(r.c) > r.keys || !r.stated && r.c.IsAborted()),
+		stated: r.stated,
+		sent:   r.sent,
+		failed: !r.sent && len(r.c.Errors) > r.errors,
+		open:   r.size == 0 && !r.flushed && a.Trailer == nil && (!r.sent || allowsBody(a.Status)),
 	}
-}
-
-// countKeys leaves out the one that Gin's own binding sets.
-func countKeys(c *gin.Context) int {
-	if _, bound := c.Get(gin.BodyBytesKey); bound {
-		return len(c.Keys) - 1
-	}
-	return len(c.Keys)
 }

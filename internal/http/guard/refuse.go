@@ -6,6 +6,8 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/gin-gonic/gin"
+
 	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
@@ -14,34 +16,46 @@ import (
 
 // Refuse answers with a problem, and ends the chain.
 func (r *Request) Refuse(problem *middleware.Problem) {
-	r.outcome = middleware.Outcome{Action: middleware.Refused, Code: problem.Code, ID: r.ID}
+	r.noteRefusal(problem)
 	if !r.Current() {
 		return
 	}
-	c := r.C
-	c.Abort()
-	if problem.RetryAfter > 0 {
-		c.Header("Retry-After", strconv.Itoa(int(math.Ceil(problem.RetryAfter.Seconds()))))
-	}
+	r.C.Abort()
 	if r.guard.NeverSucceed {
 		r.leaveWriter(&failingWriter{status: problem.Status}) // outer middleware may be the one to write
 	}
-	if r.guard.onError == nil {
+	r.guard.write(r.C, problem)
+}
+
+func (r *Request) noteRefusal(problem *middleware.Problem) {
+	r.outcome = middleware.Outcome{Action: middleware.Refused, Code: problem.Code, ID: r.ID}
+}
+
+func (g *Guard) write(c *gin.Context, problem *middleware.Problem) {
+	if problem.RetryAfter > 0 {
+		c.Header("Retry-After", strconv.Itoa(int(math.Ceil(problem.RetryAfter.Seconds()))))
+	}
+	if g.onError == nil {
 		c.Header("Content-Type", "application/problem+json")
 		c.JSON(problem.Status, problem)
 		return
 	}
 	// An error handler that stays silent must not leave a 200.
 	c.Status(problem.Status)
-	r.guard.onError(c, problem)
+	g.onError(c, problem)
+}
+
+// Misconfigured logs a mistake of the application's, and returns its refusal.
+func (r *Request) Misconfigured(err error) *middleware.Problem {
+	r.guard.Log(report.Rarely, slog.LevelError, "a guard is misconfigured", "label", r.Label, "error", err)
+	return refusal.Misconfigured()
 }
 
 // RefuseKey answers a request whose key could not be read.
 func (r *Request) RefuseKey(err error) {
 	problem, ok := errors.AsType[*middleware.Problem](err)
 	if !ok {
-		r.guard.Log(report.Rarely, slog.LevelError, "a guard is misconfigured", "label", r.Label, "error", err)
-		problem = refusal.Misconfigured()
+		problem = r.Misconfigured(err)
 	}
 	r.Refuse(problem)
 }

@@ -22,15 +22,22 @@ type Lock interface{ Context() context.Context }
 
 // Shared is what the guards on one request, and its handler, tell each other.
 type Shared struct {
-	Locks       []Lock // of dedup guards, outermost first
-	RecordID    string
-	Fingerprint string
-	AllowRetry  bool
-	RunAgain    bool
+	Locks  []Lock // of dedup guards, outermost first
+	Record Record // of the innermost idempotency guard, or nil
 
-	outcome  middleware.Outcome
-	lasting  []lastingWriter
-	delaying bool // an outer guard delays the answer's end
+	AllowRetry, RunAgain, Reject bool
+
+	outcome   middleware.Outcome
+	lasting   []lastingWriter
+	delaying  bool            // an outer guard delays the answer
+	outer     *outerWatcher   // nil unless a guard waits for outer middleware
+	isolation *isolatedWriter // nil unless the chain has a context of its own
+}
+
+// Record is what a handler can ask about its request's record.
+type Record interface {
+	RecordID() string
+	ProviderKey() string
 }
 
 // SharedOf returns a Shared that nobody reads if no guard has seen the request.
@@ -50,15 +57,18 @@ type Request struct {
 	Label string // Scope, or a constant where clients could make up scopes
 	ID    string // of the lock or record, once known
 
-	guard   *Guard
-	delayed *delayingWriter // set by Serve in the outermost guard that runs the handler
-	first   Shared          // what Shared points to, in the outermost guard
-	began   time.Time
-	waited  time.Duration
-	skipped bool
+	guard         *Guard
+	delayed       *delayingWriter // set by Serve in the outermost guard that runs the handler
+	withheld      *discardWriter  // set by Serve if the whole answer waits
+	first         Shared          // what Shared points to, in the outermost guard
+	ownsIsolation bool
+	awaiting      bool // the request is reported when outer middleware has answered
+	began         time.Time
+	waited        time.Duration
+	skipped       bool
 }
 
-// Enter takes a request in. The caller defers Leave.
+// Enter takes a request in. The caller defers Leave, and uses the Request's C in place of c.
 func (g *Guard) Enter(c *gin.Context) *Request {
 	r := &Request{Source: keys.Source{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: sharedOf(c), Scope: g.scope, Label: g.scope, guard: g}
 	if r.Shared == nil {
@@ -73,6 +83,9 @@ func (g *Guard) Enter(c *gin.Context) *Request {
 			r.Label = "no route"
 		}
 	}
+	if r.isolation == nil && g.mayOutliveRequest(c) {
+		r.isolate()
+	}
 	if g.Observed() {
 		r.began = time.Now()
 	}
@@ -82,11 +95,18 @@ func (g *Guard) Enter(c *gin.Context) *Request {
 // Exempt reports whether the application exempts the request.
 func (r *Request) Exempt() bool { return r.guard.skip != nil && r.guard.skip(r.C) }
 
-// Skip lets the request through.
+// Skip notes that the guard does not apply.
 func (r *Request) Skip() {
 	r.skipped = true
 	if r.outcome.Action == "" { // an outer guard's action says more
 		r.outcome.Action = middleware.Skipped
+	}
+}
+
+// PassThrough has the rest of the chain run unguarded. It is the guard's last act.
+func (r *Request) PassThrough() {
+	if r.ownsIsolation {
+		r.C.Next()
 	}
 }
 
@@ -107,6 +127,15 @@ func (r *Request) Leave() {
 	if r.delayed != nil {
 		r.delayed.release()
 	}
+	if r.ownsIsolation {
+		r.endIsolation()
+	}
+	if !r.awaiting {
+		r.report()
+	}
+}
+
+func (r *Request) report() {
 	if !r.guard.Observed() {
 		return
 	}
@@ -120,8 +149,8 @@ func (r *Request) Leave() {
 	r.guard.Emit(e)
 }
 
-// Current reports whether the Gin context still belongs to this request. Timeout
-// middleware can return while we wait or run, and Gin then hands it to another.
+// Current reports whether the Gin context still belongs to this request. HandleContext resets it,
+// and so does Gin after a timeout that the guard has not known of.
 func (r *Request) Current() bool { return sharedOf(r.C) == r.Shared }
 
 // EndOnLoss calls cancel with the cause when one of locks is lost, until stop is called.

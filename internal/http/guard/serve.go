@@ -2,58 +2,90 @@ package guard
 
 import (
 	"context"
+	"maps"
+	"math"
 	"net/http"
-	"strconv"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/middleware"
 )
 
-// Ending is how a handler ended.
-type Ending struct {
-	Verdict middleware.Verdict
-	Answer  *Answer // nil if there is none to trust, or none was recorded
-	Failure string  // why, if the verdict is InDoubt
-}
-
 // Serve runs the rest of the chain under ctx, and judges its answer. Without a recording, the
 // verdict is always InDoubt. The client cannot have the whole answer before Leave.
 func (r *Request) Serve(ctx context.Context, recording *Recording) Ending {
 	c := r.C
-	if !r.Current() {
+	if !r.Current() || r.abandoned() || c.IsAborted() { // outer middleware gave up while we claimed
 		return Ending{Verdict: middleware.NotStarted}
 	}
-	r.Note(middleware.Ran)
+	if !r.skipped {
+		r.Note(middleware.Ran)
+	}
 	request, writer := c.Request, c.Writer
 	inner := request.WithContext(ctx)
 	c.Request = inner
-	// The outermost guard lets go last. A second delayingWriter would only hide late statuses from it.
-	if !r.delaying {
-		r.delayed = &delayingWriter{wrapper: wrapper{writer}, bodiless: request.Method == http.MethodHead}
-		c.Writer, r.delaying = r.delayed, true
-	}
-	var recorded *recorder
-	if recording != nil {
-		recorded = newRecorder(ctx, c, c.Writer, *recording)
-		c.Writer = recorded
-	}
-
+	recorded := r.interpose(ctx, recording)
 	defer func() {
 		if r.Current() {
 			inner, c.Request = c.Request, request
-			r.restoreWriter(writer)
+			r.restoreWriter(c, writer)
 		}
 		copyForm(request, inner)
 	}()
-	if c.IsAborted() { // outer middleware gave up while we claimed
-		return Ending{Verdict: middleware.NotStarted}
-	}
+
 	c.Next()
-	if recorded == nil || !r.Current() {
-		return Ending{Failure: "outer middleware returned while the handler ran"}
+	switch {
+	case !r.Current():
+		return Ending{Failure: "the Gin context was reset while the handler ran"}
+	case recorded == nil:
+		return Ending{Open: r.outer.undecided()} // an inner guard still has its key
 	}
 	return r.judge(c, recorded)
+}
+
+// interpose puts the guard's writers on the context.
+func (r *Request) interpose(ctx context.Context, recording *Recording) *recorder {
+	c := r.C
+	switch {
+	case recording != nil && recording.Withhold:
+		r.withheld = &discardWriter{header: c.Writer.Header().Clone(), status: c.Writer.Status(), size: -1}
+		c.Writer, recording = r.withheld, &Recording{MaxBody: math.MaxInt - 1, Detach: true}
+	case !r.delaying: // the outermost guard lets go last, and a second delay would hide late statuses from it
+		r.delayed = &delayingWriter{wrapper: wrapper{c.Writer}, request: r, limit: DefaultMaxResponse, bodiless: c.Request.Method == http.MethodHead}
+		if recording != nil {
+			r.delayed.limit = max(recording.MaxBody, DefaultMaxResponse)
+		}
+		c.Writer = r.delayed
+	}
+	r.delaying = true
+	if recording == nil {
+		return nil
+	}
+	recorded := newRecorder(ctx, c, c.Writer, *recording)
+	recorded.pooled, c.Writer = r.isolation == nil, recorded
+	return recorded
+}
+
+// SendWithheld gives the client the answer of a Recording with Withhold, as the handler wrote it.
+func (r *Request) SendWithheld(e Ending) {
+	if r.withheld == nil || e.written == nil {
+		return
+	}
+	w, answer := r.C.Writer, e.written
+	maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return r.withheld.header[name] == nil })
+	Apply(w.Header(), answer.Header)
+	switch {
+	case e.leftError && middleware.ByStatus(answer.Status) == middleware.Done:
+		w.WriteHeader(http.StatusInternalServerError) // unless outer middleware has another
+	case answer.Status != w.Status():
+		w.WriteHeader(answer.Status)
+	}
+	if len(answer.Body) > 0 {
+		_, _ = w.Write(answer.Body) // only a client that has left fails this
+	} else if e.sent && !e.Open {
+		w.WriteHeaderNow()
+	}
+	Apply(w.Header(), answer.Trailer)
 }
 
 // copyForm hands back a form that was parsed on a copy of the request. The body is
@@ -64,40 +96,11 @@ func copyForm(to, from *http.Request) {
 	}
 }
 
-func (r *Request) judge(c *gin.Context, recorded *recorder) Ending {
-	if r.AllowRetry || r.outcome.Action == middleware.Refused {
-		return Ending{Verdict: middleware.NotStarted}
+// restoreWriter takes the guard's writers off a context, but not those that are to outlast it.
+func (r *Request) restoreWriter(c *gin.Context, original gin.ResponseWriter) {
+	c.Writer = original
+	for _, w := range r.lasting {
+		w.wrap(c.Writer)
+		c.Writer = w
 	}
-	answer, signs := recorded.result()
-	if answer.flaw != "" {
-		return Ending{Failure: answer.flaw}
-	}
-	answer.Unseen = answer.Unseen || signs.failed || signs.delegated
-	// An empty 2xx that was never sent may be only the start of what outer middleware writes.
-	complete := signs.sent || signs.failed || middleware.ByStatus(answer.Status) != middleware.Done
-
-	ending := Ending{Answer: &answer, Verdict: r.verdictOn(c, &answer, recorded.MaxBody, complete)}
-	switch {
-	case signs.failed && (ending.Verdict == middleware.Done || ending.Verdict == middleware.InDoubt):
-		ending.Verdict, ending.Failure = middleware.InDoubt, "the handler left an error to outer middleware"
-	case ending.Verdict == middleware.InDoubt:
-		ending.Failure = "the handler answered " + strconv.Itoa(answer.Status)
-	case ending.Verdict == middleware.Rejected && r.HTTP.Context().Err() != nil && r.MayBeCutShort():
-		ending.Verdict = middleware.NotStarted // what was rejected may be half an upload
-	}
-	return ending
-}
-
-func (r *Request) verdictOn(c *gin.Context, answer *Answer, limit int, complete bool) middleware.Verdict {
-	if r.guard.verdict == nil {
-		return middleware.ByStatus(answer.Status)
-	}
-	body, whole := answer.plainBody(limit)
-	switch verdict := r.guard.verdict(c, answer.Status, body); {
-	case verdict == middleware.Done:
-		return verdict
-	case complete && whole && (verdict == middleware.Rejected || verdict == middleware.NotStarted):
-		return verdict // part of an answer is no ground for running again
-	}
-	return middleware.InDoubt
 }

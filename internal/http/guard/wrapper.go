@@ -23,12 +23,3 @@ func (r *Request) leaveWriter(w lastingWriter) {
 	w.wrap(r.C.Writer)
 	r.C.Writer, r.lasting = w, append(r.lasting, w)
 }
-
-// restoreWriter takes the guard's writers off the context, but not those that inner guards left.
-func (r *Request) restoreWriter(original gin.ResponseWriter) {
-	r.C.Writer = original
-	for _, w := range r.lasting {
-		w.wrap(r.C.Writer)
-		r.C.Writer = w
-	}
-}

@@ -21,6 +21,20 @@ type Source struct {
 	HTTP    *http.Request // c.Request as the guard found it
 	MaxBody int64
 	Form    *http.Request // a copy with its form parsed, once a key has needed that
+	Path    string        // stands for the request's, unless empty
+
+	// KeepMark has Text leave a byte order mark in place, as format 1 did. Marked means that it has met one.
+	KeepMark, Marked bool
+}
+
+// Text is Body without a byte order mark, which later middleware may strip.
+func (r *Source) Text() ([]byte, error) {
+	body, err := r.Body()
+	if text, marked := bytes.CutPrefix(body, []byte("\ufeff")); marked && !r.KeepMark {
+		r.Marked = true
+		return text, nil
+	}
+	return body, err
 }
 
 // keptBody is a body in memory. A second guard finds it in the request and need not read again.
@@ -79,7 +93,7 @@ func (r *Source) read() ([]byte, error) {
 	if request.ContentLength > r.MaxBody {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
-	data, err := io.ReadAll(http.MaxBytesReader(nil, request.Body, r.MaxBody))
+	data, err := readAll(http.MaxBytesReader(nil, request.Body, r.MaxBody), request.ContentLength)
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, refusal.TooLarge(tooLarge.Limit)
 	}
@@ -93,6 +107,20 @@ func (r *Source) read() ([]byte, error) {
 		return nil, refusal.Invalid("the body could not be read", err.Error())
 	}
 	return data, nil
+}
+
+// readAll makes room for the declared length in one step, but only once a client has sent a sixteenth of it.
+func readAll(body io.Reader, declared int64) ([]byte, error) {
+	if declared < 64<<10 {
+		return io.ReadAll(body)
+	}
+	start, err := io.ReadAll(io.LimitReader(body, declared/16))
+	if err != nil {
+		return nil, err
+	}
+	all := bytes.NewBuffer(append(make([]byte, 0, declared+bytes.MinRead), start...))
+	_, err = all.ReadFrom(body)
+	return all.Bytes(), err
 }
 
 // PreserveBody lets use read the body, and leaves all of it for the next reader. It loads

@@ -60,11 +60,17 @@ func NotKept(id string) *middleware.Problem {
 
 // Misconfigured refuses a request for a mistake that only the log describes.
 func Misconfigured() *middleware.Problem {
-	return problem(http.StatusInternalServerError, middleware.Misconfigured, "", "the server cannot derive this request's key", 0)
+	return problem(http.StatusInternalServerError, middleware.Misconfigured, "", "the server is misconfigured, and this request had no effect", 0)
 }
 
-// Unavailable refuses a request that Redis could not vouch for.
+// Unavailable refuses a request that the store could not vouch for.
 func Unavailable() *middleware.Problem {
 	return problem(http.StatusServiceUnavailable, middleware.StoreUnavailable, "",
 		"duplicates cannot be checked for now, so the request was not run; send it again", time.Second)
+}
+
+// NotCommitted takes the place of an answer whose transaction has failed to commit, or may have.
+func NotCommitted() *middleware.Problem {
+	return problem(http.StatusServiceUnavailable, middleware.StoreUnavailable, "",
+		"the request could not be completed; send it again with the same key", time.Second)
 }

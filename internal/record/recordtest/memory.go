@@ -94,7 +94,7 @@ func (m *Memory) List(_ context.Context, visit func(id string) error) error {
 	m.mu.Lock()
 	ids := slices.DeleteFunc(slices.Collect(maps.Keys(m.entries)), func(id string) bool {
 		r := m.get(id)
-		return r == nil || r.State == record.Done || r.State == record.Rejected
+		return r == nil || r.State.Finished()
 	})
 	m.mu.Unlock()
 	for _, id := range ids {
@@ -118,11 +118,35 @@ type memoryClaim struct {
 	id, owner string
 }
 
+func (c *memoryClaim) own() *record.Record {
+	if r := c.get(c.id); r != nil && r.Owner == c.owner && r.State == record.Running {
+		return r
+	}
+	return nil
+}
+
+func (c *memoryClaim) Save(step record.Step) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.own()
+	if r == nil {
+		return lease.ErrTaken
+	}
+	r.Steps = slices.Clone(r.Steps)
+	if at := slices.IndexFunc(r.Steps, func(s record.Step) bool { return s.Name == step.Name }); at < 0 {
+		r.Steps = append(r.Steps, step)
+	} else if step.Serial > r.Steps[at].Serial {
+		r.Steps[at] = step
+	}
+	c.put(c.id, r)
+	return nil
+}
+
 func (c *memoryClaim) Renew(length time.Duration, done func(error)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r := c.get(c.id)
-	if r == nil || r.Owner != c.owner || r.State != record.Running {
+	r := c.own()
+	if r == nil {
 		go done(lease.ErrTaken)
 		return
 	}
@@ -130,14 +154,13 @@ func (c *memoryClaim) Renew(length time.Duration, done func(error)) {
 	go done(nil)
 }
 
-func (c *memoryClaim) End(next *record.Record, over func(error)) error {
+func (c *memoryClaim) End(next *record.Record, over func(error)) {
 	c.mu.Lock()
-	r, err := c.get(c.id), lease.ErrTaken
-	if r != nil && r.Owner == c.owner || r == nil && next != nil && next.Owner == c.owner {
+	err := lease.ErrTaken
+	if c.own() != nil || c.get(c.id) == nil && next != nil && next.Owner == c.owner {
 		c.put(c.id, next)
 		err = nil
 	}
 	c.mu.Unlock()
 	over(err)
-	return nil
 }

@@ -34,7 +34,9 @@ func Run(t *testing.T, backend record.Backend) {
 		"a lapsed lease can be renewed":                   renewal,
 		"a lapsed record is taken over once":              takeover,
 		"a renewal stops a takeover":                      renewalStopsTakeover,
-		"an ending is stored and amended":                 endingAndAmendment,
+		"an ending is stored":                             ending,
+		"steps are saved":                                 savingSteps,
+		"a saved step stops a takeover":                   saveStopsTakeover,
 		"an ending deletes or puts back":                  endingWithoutResult,
 		"a result is stored though its record has gone":   resultWithoutRecord,
 		"a swap needs the record that was read":           swapping,
@@ -59,6 +61,7 @@ func running(leaseLength time.Duration) *record.Record {
 		Owner: record.Fingerprint(lease.NewOwner()), State: record.Running, Kind: record.KindHTTP,
 		Fingerprint: record.Fingerprint([16]byte{1}), Started: time.UnixMilli(1_700_000_000_123), Attempts: 2, Host: "pay-1",
 		Failure: "first\nfailure", TTL: leaseLength + retention, DoubtRetention: retention,
+		Label: "POST /pay", Notes: []record.Note{{Name: "order", Value: "A\x00"}}, Provider: record.Provider{Seed: "seed", Place: 2, Doubted: true},
 	}
 }
 
@@ -118,7 +121,7 @@ func (s *subject) renew(c record.Claim) error {
 }
 
 func (s *subject) end(c record.Claim, next *record.Record) error {
-	return s.await(func(over func(error)) { require.NoError(s, c.End(next, over)) })
+	return s.await(func(over func(error)) { c.End(next, over) })
 }
 
 // lapsed claims with the shortest lease, and returns once that has lapsed.
@@ -203,15 +206,51 @@ func renewalStopsTakeover(s *subject) {
 	assert.False(s, s.swap(lapsed, nil))
 }
 
-func endingAndAmendment(s *subject) {
-	first := running(time.Minute)
-	claim := s.claim(nil, first)
-	for _, next := range []*record.Record{ended(first, record.Done, "answer"), ended(first, record.InDoubt, "-")} {
+func ending(s *subject) {
+	for _, state := range []record.State{record.Done, record.Rejected, record.InDoubt, record.Interrupted, record.Free} {
+		s.id = rand.Text()
+		first := running(time.Minute)
+		claim, next := s.claim(nil, first), ended(first, state, "answer")
 		require.NoError(s, s.end(claim, next))
 		s.same(next, s.read())
 		s.same(next, s.refused(nil))
 		require.ErrorIs(s, s.renew(claim), lease.ErrTaken, "a late renewal must not change the retention")
+		require.ErrorIs(s, claim.Save(step("late", 1)), lease.ErrTaken)
 	}
+}
+
+func step(name string, serial int) record.Step {
+	return record.Step{Name: name, Serial: serial, State: record.StepDone, Result: fmt.Sprint("\x00", serial), Place: 1}
+}
+
+func savingSteps(s *subject) {
+	first := running(time.Minute)
+	first.Mode, first.Steps = record.InSteps, []record.Step{step("a", 2), step("b", 1)}
+	claim, want := s.claim(nil, first), *first
+	for _, saved := range []record.Step{step("b", 2), step("c", 1), step("c", 2), step("c", 1)} {
+		require.NoError(s, claim.Save(saved))
+	}
+	want.Steps = []record.Step{step("a", 2), step("b", 2), step("c", 2)}
+	s.same(&want, s.read())
+	s.same(&want, s.refused(nil))
+}
+
+func saveStopsTakeover(s *subject) {
+	claim, stale := s.lapsed()
+	require.NoError(s, claim.Save(step("a", 1)))
+	lapsed := s.refused(stale)
+	assert.False(s, s.swap(stale, nil))
+
+	reported := *lapsed
+	reported.Reported = true
+	require.True(s, s.swap(lapsed, &reported))
+	require.NoError(s, claim.Save(step("b", 1)))
+	assert.Equal(s, []record.Step{step("a", 1), step("b", 1)}, s.read().Steps)
+
+	second := running(time.Minute)
+	s.claim(s.read(), second)
+	require.ErrorIs(s, claim.Save(step("c", 1)), lease.ErrTaken)
+	s.same(second, s.read())
 }
 
 func endingWithoutResult(s *subject) {
@@ -262,11 +301,11 @@ func listing(s *subject) {
 	for i := range 120 {
 		s.id = fmt.Sprint(prefix, i)
 		first := running(time.Minute)
-		claim, state := s.claim(nil, first), []record.State{record.Running, record.InDoubt, record.Done, record.Rejected}[i%4]
+		claim, state := s.claim(nil, first), []record.State{record.Running, record.InDoubt, record.Interrupted, record.Done, record.Rejected, record.Free}[i%6]
 		if state != record.Running {
 			require.NoError(s, s.end(claim, ended(first, state, "answer")))
 		}
-		if i%4 < 2 {
+		if i%6 < 3 {
 			want[s.id] = true
 		}
 	}

@@ -2,13 +2,16 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/wait"
@@ -18,6 +21,10 @@ var (
 	//go:embed replace.lua
 	replaceLua    string
 	replaceScript = engine.NewScript(replaceLua, 4, engine.Confirmed|engine.Wakes)
+
+	//go:embed append.lua
+	appendLua    string
+	appendScript = engine.NewScript(appendLua, 2, engine.Confirmed)
 )
 
 // Words of replace.lua.
@@ -53,8 +60,8 @@ func (b Backend) Read(ctx context.Context, id string) (*record.Record, error) {
 func (b Backend) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
 	reply, err := b.Engine.Do(ctx, swap(b.key(id), previous, next))
 	if reply.Resent {
-		// The first copy may have done it. After a deletion, what is there now may be the record of the next run.
-		return reply.Wrote() || next == nil, err
+		// The first copy may have done it. Once it has freed the record, what is there now may be the next run's.
+		return reply.Wrote() || next == nil || next.State == record.Free, err
 	}
 	return reply.Wrote() && reply.Code != alreadyThis, err
 }
@@ -65,11 +72,11 @@ func (b Backend) List(ctx context.Context, visit func(id string) error) error {
 	return b.Engine.Scan(ctx, space, func(keys []string) error {
 		reads := make([]engine.Call, len(keys))
 		for i, key := range keys {
-			reads[i] = ops.Read(key, maxHead)
+			reads[i] = ops.Read(key, format.MaxHead)
 		}
 		for i, start := range b.Engine.DoAll(ctx, reads) {
 			err := start.Err
-			if err == nil && ops.Found(start.Reply) && !finished(start.Text) {
+			if err == nil && ops.Found(start.Reply) && !format.Finished(start.Text) {
 				err = visit(strings.TrimPrefix(keys[i], space))
 			}
 			if err != nil {
@@ -82,14 +89,16 @@ func (b Backend) List(ctx context.Context, visit func(id string) error) error {
 
 // Claim implements record.Backend.
 func (b Backend) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
-	c := &claim{engine: b.Engine, id: id, key: b.key(id), record: next, running: runningPrefix(next.Owner)}
+	c := &claim{engine: b.Engine, id: id, key: b.key(id), record: next, previous: previous}
 	var call engine.Call
 	if previous == nil {
-		call = ops.Claim(c.key, encode(next), next.TTL)
+		call = ops.Claim(c.key, format.Encode(next), next.TTL)
+		_, c.running = format.OwnerOf(call.Args[0])
 	} else {
 		call = swap(c.key, previous, next)
+		_, c.running = format.OwnerOf(call.Args[1])
 	}
-	call.Purpose, c.previous = engine.RecordClaim, previous
+	call.Purpose = engine.RecordClaim
 	reply, err := b.Engine.Claim(ctx, call, c.undo)
 	c.resent = reply.Resent
 
@@ -111,18 +120,32 @@ func (b Backend) Claim(ctx context.Context, id string, previous, next *record.Re
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.
 func swap(key string, previous, next *record.Record) engine.Call {
-	mostTTL := ""
-	if previous.State == record.Running {
-		mostTTL = strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)
+	length, head, _ := strings.Cut(previous.Version, " ")
+	if previous.State != record.Running {
+		return replace(key, head, next, "")
 	}
-	return replace(key, previous.Version, next, mostTTL)
+	return replace(key, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
 }
 
 // replace returns the call that puts next, or nothing, in place of a value that starts with expected.
 func replace(key, expected string, next *record.Record, condition string) engine.Call {
 	call := engine.Call{Script: replaceScript, Key: key, Args: [4]string{expected, "", "", condition}}
 	if next != nil {
-		call.Args[1], call.Args[2] = encode(next), engine.Millis(next.TTL)
+		call.Args[1], call.Args[2] = format.Encode(next), engine.Millis(next.TTL)
 	}
 	return call
+}
+
+// decode returns, with an error, a record that has only its Version. That is the value's length,
+// which a saved step changes, and its first line, which has the checksum of the rest.
+func decode(value string, ttl time.Duration) (*record.Record, error) {
+	r, err := format.Decode(value)
+	if err != nil {
+		return &record.Record{Version: " " + value[:min(len(value), format.MaxHead)]}, err
+	}
+	r.TTL, r.Version = ttl, strconv.Itoa(len(value))+" "+value[:strings.IndexByte(value, '\n')+1]
+	if ttl < 0 { // somebody took its expiry away
+		r.TTL = cmp.Or(r.DoubtRetention, record.DefaultDoubtRetention)
+	}
+	return r, nil
 }

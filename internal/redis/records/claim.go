@@ -1,12 +1,13 @@
 package records
 
 import (
+	"context"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/report"
@@ -17,9 +18,8 @@ type claim struct {
 	engine           *engine.Store
 	id, key          string
 	record, previous *record.Record
-	running          string // how the value starts until the first End
+	running          string // how the value starts until End
 	resent           bool   // a copy of the claim may still be on its way to Redis
-	ended            bool
 }
 
 // undo returns the call that puts back what was there before the claim.
@@ -29,21 +29,25 @@ func (c *claim) Renew(length time.Duration, done func(error)) {
 	ops.Renew(c.engine, c.key, c.running, length+c.record.DoubtRetention, done)
 }
 
-// End never fails: the work has happened, so a write that Redis cannot take is retried from memory.
-func (c *claim) End(next *record.Record, over func(error)) error {
+func (c *claim) Save(step record.Step) error {
+	call := engine.Call{Script: appendScript, Purpose: engine.Ending, Key: c.key, Args: [4]string{c.running, format.EncodeStep(step)}}
+	reply, err := c.engine.Do(context.Background(), call)
+	if err == nil && !reply.Wrote() {
+		return lease.ErrTaken
+	}
+	return err
+}
+
+// End retries from memory a write that Redis cannot take.
+func (c *claim) End(next *record.Record, over func(error)) {
 	isResult := next != nil && next.Owner == c.record.Owner
 	expected, condition := c.running, ""
 	if isResult {
 		condition = orMissing
 	}
-	if c.ended {
-		expected = ownerPrefix(c.record.Owner)
-	}
-	c.ended = true
-
 	write := engine.Write{Call: replace(c.key, expected, next, condition), Patience: c.record.DoubtRetention}
 	if isResult {
-		write.Smaller = func() engine.Call { return replace(c.key, expected, c.withoutPayload(*next), condition) }
+		write.Smaller = func() engine.Call { return replace(c.key, expected, c.withoutPayload(next), condition) }
 	}
 	write.Done = func(reply engine.Reply, err error) {
 		// A late copy of the claim would start the record anew, so it is undone for a while. Not so after
@@ -52,20 +56,15 @@ func (c *claim) End(next *record.Record, over func(error)) error {
 			c.engine.Undo(c.undo())
 		}
 		refused := err == nil && !reply.Wrote() && !reply.Resent
-		if refused && !strings.HasPrefix(reply.Text, ownerPrefix(c.record.Owner)) {
+		if owner, _ := format.OwnerOf(reply.Text); refused && owner != c.record.Owner {
 			err = lease.ErrTaken
 		}
 		over(err)
 	}
 	c.engine.Persist(write)
-	return nil
 }
 
-func (c *claim) withoutPayload(r record.Record) *record.Record {
+func (c *claim) withoutPayload(r *record.Record) *record.Record {
 	c.engine.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.id, "cause", "too many answers wait for Redis")
-	r.Payload = ""
-	if r.State != record.InDoubt {
-		r.Payload = r.Kind.NotKept()
-	}
-	return &r
+	return r.WithoutPayload()
 }

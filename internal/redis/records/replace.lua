@@ -1,6 +1,6 @@
 -- Replaces a record that starts with expected, or deletes it if value is empty.
--- The condition '*' also accepts a missing record. A number is the most time that
--- the record may have left to live, which is how a lapsed lease is told.
+-- The condition '*' also accepts a missing record. Two numbers are the most time that the
+-- record may have left to live, which is how a lapsed lease is told, and its length.
 local function op(key, expected, value, ttl, condition)
   local head = redis.call('getrange', key, '0', '255')
   if string.sub(head, 1, #expected) ~= expected and not (head == '' and condition == '*') then
@@ -10,8 +10,11 @@ local function op(key, expected, value, ttl, condition)
     end
     return {0, 0, head}
   end
-  if condition ~= '' and condition ~= '*' and redis.call('pttl', key) > tonumber(condition) then
-    return 0
+  if #condition > 1 then
+    local most, length = string.match(condition, '(%d+) (%d+)')
+    if redis.call('pttl', key) > tonumber(most) or redis.call('strlen', key) ~= tonumber(length) then
+      return 0
+    end
   end
   if value == '' then
     redis.call('del', key)

@@ -1,0 +1,100 @@
+package once
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// Step runs one step of a job or request that has the option InSteps, unless an earlier attempt
+// has finished it: then it returns the stored result. ctx may be the Gin context; the step then
+// gets the request's context, which lacks the keys of c.Set.
+//
+// A step that was begun and not finished gives [ErrOutcomeUnknown], unless it has [InTx] or
+// [RerunOnFailure], or returned [Retryable]. After any error but a Retryable one, no further step
+// starts and the work cannot end as done. If work goes on to another step after a Retryable
+// error, a resumed run gets that error's text again, and so takes the same path.
+//
+// Steps are known by name, of up to 255 bytes, and run one at a time. Work may have 1,000. A
+// result passes through JSON on the first run too. It may have 1 MiB, and those of all steps
+// 8 MiB; past that the step is done, and gives [ErrResultUnreadable].
+func Step[T any](ctx context.Context, name string, step func(context.Context) (T, error), opts ...Option) (T, error) {
+	return StepOrRecover(ctx, name, step, nil, opts...)
+}
+
+// StepOrRecover is [Step] with a look-up for when the step is in doubt, as in [DoOrRecover].
+// Both get the same [ProviderKey].
+func StepOrRecover[T any](ctx context.Context, name string, step func(context.Context) (T, error),
+	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
+) (T, error) {
+	p := &performer[T]{job: step, lookUp: lookUp, called: time.Now()}
+	flaws := flawsOf[T]()
+	flaw := cmp.Or(configureStep(&p.work, name, opts), flaws.silent, flaws.loud)
+	if step == nil {
+		flaw = errors.New("its function is nil")
+	}
+	p.work.Recovers = lookUp != nil
+
+	err := record.RunStep(ctx, &p.work, p, flaw)
+	switch {
+	case err == nil:
+		return p.result, nil
+	case p.err != nil && errors.Is(err, p.err):
+		return *new(T), unmark(err)
+	}
+	if _, kept := errors.AsType[record.KeptFailure](err); kept {
+		return *new(T), err
+	}
+	return *new(T), fmt.Errorf("once: step %.80q: %w", name, err)
+}
+
+func configureStep(work *record.Work, name string, opts []Option) error {
+	*work = record.NewWork(record.KindJob)
+	for _, opt := range opts {
+		opt.apply(work)
+	}
+	rest := *work
+	rest.InTx, rest.Isolation, rest.Reruns = false, 0, false
+	work.ID = name
+	switch {
+	case name == "" || len(name) > record.MaxStepName:
+		return fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
+	case !reflect.DeepEqual(rest, record.NewWork(record.KindJob)):
+		return errors.New("a step takes only the options InTx, WithIsolation and RerunOnFailure")
+	}
+	return nil
+}
+
+// Accept implements record.StepPerformer.
+func (p *performer[T]) Accept(result string) (err error) {
+	if result == "" && p.err != nil {
+		return p.err // why it could not be encoded
+	}
+	p.result, err = decode[T](result)
+	return err
+}
+
+// Failure implements record.StepPerformer.
+func (p *performer[T]) Failure() error { return p.err }
+
+// ProviderKey returns 32 hex digits to send to a provider as its own idempotency key: those of
+// the running step, or else of the job or request. It is empty if ctx belongs to no record.
+//
+// A job's is the same in every attempt. So is a step's, until it returns [Retryable], as for a
+// decline: then it moves on, unless the step has been in doubt and so may have charged.
+func ProviderKey(ctx context.Context) string { return record.RunOf(ctx).ProviderKey() }
+
+// StartOver is the word of work in steps that it has undone them, with further steps. When the
+// attempt ends other than as done, its steps are forgotten, and the next has new provider keys.
+// It fails while a step is in doubt, or after one has stopped the run.
+func StartOver(ctx context.Context) error {
+	if err := record.StartOver(ctx); err != nil {
+		return fmt.Errorf("once: StartOver: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package guard
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/gin-gonic/gin"
+)
+
+// Timeout middleware may return while the handler runs on. Gin then gives the context to the
+// next request, whose answer, keys and record the handler would take for its own. So on such a
+// route the rest of the chain gets a context of its own, which Gin never reuses.
+
+// mayOutliveRequest looks at a route once.
+func (g *Guard) mayOutliveRequest(c *gin.Context) bool {
+	if known, ok := g.timedRoutes.Load(c.FullPath()); ok {
+		return known.(bool)
+	}
+	timed := !onEngineGoroutine() || slices.ContainsFunc(c.HandlerNames(), func(name string) bool {
+		return strings.Contains(strings.ToLower(name), "timeout")
+	})
+	g.timedRoutes.Store(c.FullPath(), timed)
+	return timed
+}
+
+func (r *Request) isolate() {
+	pooled := r.C
+	r.isolation = &isolatedWriter{wrapper: wrapper{pooled.Writer}, pooled: pooled, shared: r.Shared}
+	r.isolation.nowhere = discardWriter{header: pooled.Writer.Header(), status: http.StatusOK, size: -1}
+	r.C = moveChain(pooled)
+	r.C.Writer, r.ownsIsolation = r.isolation, true
+}
+
+// abandoned reports whether outer middleware has given up on the handler, and answered the client itself.
+func (r *Request) abandoned() bool { return r.isolation != nil && r.isolation.abandoned() }
+
+// pooledContext returns the context that Gin itself has for the request.
+func (r *Request) pooledContext() *gin.Context {
+	if r.isolation != nil {
+		return r.isolation.pooled
+	}
+	return r.C
+}
+
+// endIsolation shows outer middleware what the chain has left on its context.
+func (r *Request) endIsolation() {
+	defer r.isolation.ended.Store(true)
+	if r.abandoned() {
+		return
+	}
+	own, pooled := r.C, r.isolation.pooled
+	for key, value := range own.Copy().Keys {
+		pooled.Set(key, value)
+	}
+	pooled.Errors, pooled.Request = own.Errors, own.Request
+	if own.IsAborted() {
+		pooled.Abort()
+	}
+	r.restoreWriter(pooled, pooled.Writer)
+}
+
+// isolatedWriter drops what is written once the pooled context is no longer its request's.
+type isolatedWriter struct {
+	wrapper
+	pooled  *gin.Context
+	shared  *Shared
+	nowhere discardWriter
+	ended   atomic.Bool
+}
+
+func (w *isolatedWriter) abandoned() bool {
+	return sharedOf(w.pooled) != w.shared || w.pooled.IsAborted()
+}
+
+func (w *isolatedWriter) target() gin.ResponseWriter {
+	if w.ended.Load() || w.abandoned() {
+		return &w.nowhere
+	}
+	return w.ResponseWriter
+}
+
+func (w *isolatedWriter) Header() http.Header               { return w.nowhere.header }
+func (w *isolatedWriter) Status() int                       { return w.target().Status() }
+func (w *isolatedWriter) Size() int                         { return w.target().Size() }
+func (w *isolatedWriter) Written() bool                     { return w.target().Written() }
+func (w *isolatedWriter) WriteHeader(code int)              { w.target().WriteHeader(code) }
+func (w *isolatedWriter) WriteHeaderNow()                   { w.target().WriteHeaderNow() }
+func (w *isolatedWriter) Write(p []byte) (int, error)       { return w.target().Write(p) }
+func (w *isolatedWriter) WriteString(s string) (int, error) { return w.target().WriteString(s) }
+func (w *isolatedWriter) Flush()                            { w.target().Flush() }
+func (w *isolatedWriter) Unwrap() http.ResponseWriter       { return w.target() }

@@ -1,0 +1,207 @@
+package format
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// A field is a tag, its content's length, a colon and its content. One that has its zero value is left out.
+const (
+	tagFailure = 'f'
+	tagMode    = 'm'
+	tagLabel   = 'l'
+	tagNote    = 'n' // fields: tagName, tagText
+	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagResumable, tagPlace, tagSpent, tagDoubted
+	tagFormer  = 'o'
+	tagSeed    = 'k'
+	tagPlace   = 'p'
+	tagSpent   = 'x'
+	tagDoubted = 'u'
+	tagRound   = 'r'
+
+	tagName      = 'a'
+	tagText      = 't'
+	tagState     = 'e'
+	tagSerial    = 'c'
+	tagResumable = 'y'
+)
+
+type fields []byte
+
+func (b fields) text(tag byte, content string) fields {
+	if content == "" {
+		return b
+	}
+	return digest.Append(append(b, tag), content)
+}
+
+func (b fields) number(tag byte, n int) fields {
+	if n == 0 {
+		return b
+	}
+	return b.text(tag, strconv.Itoa(n))
+}
+
+func (b fields) flag(tag byte, set bool) fields {
+	if !set {
+		return b
+	}
+	return append(b, tag, '0', ':')
+}
+
+func (b fields) nested(tag byte, content fields) fields {
+	return digest.Append(append(b, tag), []byte(content))
+}
+
+func (b fields) step(s record.Step) fields {
+	content := fields(nil).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
+	content = content.flag(tagResumable, s.Resumable).number(tagPlace, s.Place).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
+	return b.nested(tagStep, content)
+}
+
+func appendFields(b fields, r *record.Record) fields {
+	p := r.Provider
+	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagFormer, r.Former)
+	b = b.number(tagPlace, p.Place).flag(tagSpent, p.Spent).flag(tagDoubted, p.Doubted).number(tagRound, p.Round)
+	if p.Seed != r.Fingerprint {
+		b = b.nested(tagSeed, fields(p.Seed))
+	}
+	if r.Mode != record.Plain {
+		b = b.text(tagMode, string(r.Mode))
+	}
+	for _, note := range r.Notes {
+		b = b.nested(tagNote, fields(nil).text(tagName, note.Name).text(tagText, note.Value))
+	}
+	for _, step := range r.Steps {
+		b = b.step(step)
+	}
+	return append(b, r.Later...)
+}
+
+// EncodeStep returns what is appended to a running record's value to save a step.
+func EncodeStep(step record.Step) string { return string(appendChecksum(fields(nil).step(step), nil)) }
+
+// decoder remembers that something was malformed, so that its callers need not.
+type decoder struct {
+	malformed bool
+	places    map[string]int // of the steps, by name
+}
+
+// next takes the first field off rest.
+func (d *decoder) next(rest *string) (tag byte, content string) {
+	tag = (*rest)[0]
+	length, after, found := strings.Cut((*rest)[1:], ":")
+	size := d.number(length)
+	if d.malformed || !found || size > len(after) {
+		d.malformed, *rest = true, ""
+		return 0, ""
+	}
+	*rest = after[size:]
+	return tag, after[:size]
+}
+
+func (d *decoder) number(content string) int {
+	n, err := strconv.ParseUint(content, 10, 31)
+	d.malformed = d.malformed || err != nil
+	return int(n)
+}
+
+func (d *decoder) letter(content, allowed string) byte {
+	if len(content) != 1 || !strings.Contains(allowed, content) {
+		d.malformed = true
+		return 0
+	}
+	return content[0]
+}
+
+func decodeFields(r *record.Record, rest, saved string) error {
+	var d decoder
+	for rest != "" {
+		start := rest
+		switch tag, content := d.next(&rest); tag {
+		case tagFailure:
+			r.Failure = content
+		case tagMode:
+			r.Mode = record.Mode(d.letter(content, "ts"))
+		case tagLabel:
+			r.Label = content
+		case tagNote:
+			note := d.step(content) // it has a step's first two tags
+			r.Notes = append(r.Notes, record.Note{Name: note.Name, Value: note.Result})
+		case tagStep:
+			d.addStep(r, content)
+		case tagFormer:
+			r.Former = true
+		case tagSeed:
+			r.Provider.Seed = content
+		case tagPlace:
+			r.Provider.Place = d.number(content)
+		case tagSpent:
+			r.Provider.Spent = true
+		case tagDoubted:
+			r.Provider.Doubted = true
+		case tagRound:
+			r.Provider.Round = d.number(content)
+		default:
+			r.Later += start[:len(start)-len(rest)]
+		}
+	}
+	for saved != "" {
+		start := saved
+		tag, content := d.next(&saved)
+		checked := string(appendChecksum([]byte(start[:len(start)-len(saved)]), nil))
+		if d.malformed || !strings.HasPrefix(start, checked) {
+			return corrupt("a saved step's checksum is wrong")
+		}
+		saved = saved[checksumSize:]
+		if tag == tagStep {
+			d.addStep(r, content)
+		}
+	}
+	if d.malformed {
+		return corrupt("a field is malformed")
+	}
+	return nil
+}
+
+// addStep keeps the latest save of each step.
+func (d *decoder) addStep(r *record.Record, content string) {
+	step := d.step(content)
+	d.malformed = d.malformed || step.State == 0
+	if d.places == nil {
+		d.places = map[string]int{}
+	}
+	at, known := d.places[step.Name]
+	if !known {
+		d.places[step.Name], r.Steps = len(r.Steps), append(r.Steps, step)
+	} else if step.Serial > r.Steps[at].Serial {
+		r.Steps[at] = step
+	}
+}
+
+func (d *decoder) step(rest string) (s record.Step) {
+	for rest != "" {
+		switch tag, content := d.next(&rest); tag {
+		case tagName:
+			s.Name = content
+		case tagText:
+			s.Result = content
+		case tagState:
+			s.State = record.StepState(d.letter(content, "bdox"))
+		case tagSerial:
+			s.Serial = d.number(content)
+		case tagResumable:
+			s.Resumable = true
+		case tagPlace:
+			s.Place = d.number(content)
+		case tagSpent:
+			s.Spent = true
+		case tagDoubted:
+			s.Doubted = true
+		}
+	}
+	return s
+}

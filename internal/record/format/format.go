@@ -1,0 +1,159 @@
+// Package format turns a record into the bytes that every back end stores.
+//
+// A value is one line, then tagged fields, then the payload. A running record has no payload,
+// and its steps are appended to it as they are saved. docs/format.md is the reference; every
+// later release must read what this one wrote.
+package format
+
+import (
+	"cmp"
+	"encoding/hex"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+const (
+	// Format 1 has the failure's text where format 2 has fields.
+	version1, version2 = "1", "2"
+
+	headFields   = 10
+	none         = "-"
+	checksumSize = 8
+	maxCount     = 1 << 43 // as milliseconds, it fits a time.Duration
+
+	// MaxHead bounds the first line.
+	MaxHead = 256
+)
+
+var checksums = crc32.MakeTable(crc32.Castagnoli)
+
+// buffers hold all but large records, which outgrow them and leave them as they were.
+var buffers = sync.Pool{New: func() any { return new([2][4 << 10]byte) }}
+
+// Encode returns a record's value. One of format 1 stays so until it needs more, for the sake of the server that owns it.
+func Encode(r *record.Record) string {
+	buffer, _ := buffers.Get().(*[2][4 << 10]byte)
+	defer buffers.Put(buffer)
+	version, fields := version2, appendFields(buffer[0][:0], r)
+	if fitsVersion1(r) {
+		version, fields = version1, []byte(r.Failure)
+	}
+	b := append(append(buffer[1][:0], version...), ' ')
+	b = append(append(b, r.Owner...), ' ', byte(r.State), byte(r.Kind))
+	if r.Reported {
+		b = append(b, '!')
+	}
+	b = append(append(b, ' '), cmp.Or(r.Fingerprint, none)...)
+	for _, n := range [...]int64{r.Started.UnixMilli(), int64(r.Attempts), r.DoubtRetention.Milliseconds(), int64(len(fields))} {
+		b = strconv.AppendInt(append(b, ' '), n, 10)
+	}
+	b = append(append(append(b, ' '), cmp.Or(r.Host, none)...), ' ')
+	at := len(b)
+	b = append(append(append(b, "00000000\n"...), fields...), r.Payload...)
+	appendChecksum(b[:at], b[at+checksumSize:])
+	return string(b)
+}
+
+func fitsVersion1(r *record.Record) bool {
+	return r.Former && r.State != record.Free && r.State != record.Interrupted &&
+		r.Mode == record.Plain && r.Label+r.Later == "" &&
+		len(r.Notes)+len(r.Steps) == 0 && r.Provider == record.Provider{Seed: r.Fingerprint}
+}
+
+// appendChecksum adds to before the checksum of all that surrounds it.
+func appendChecksum(before, after []byte) []byte {
+	sum := crc32.Update(crc32.Checksum(before, checksums), checksums, after)
+	return hex.AppendEncode(before, []byte{byte(sum >> 24), byte(sum >> 16), byte(sum >> 8), byte(sum)})
+}
+
+// Decode returns a record without its TTL and Version, or a record.ErrCorrupt.
+func Decode(value string) (*record.Record, error) {
+	head, rest, complete := strings.Cut(value, "\n")
+	var words [headFields]string
+	count := 0
+	for word := range strings.SplitSeq(head[:min(len(head), MaxHead)], " ") {
+		words[min(count, headFields-1)], count = word, count+1
+	}
+	version := words[0]
+	known := version == version1 || version == version2
+	if _, err := strconv.ParseUint(version, 10, 16); err == nil && !known {
+		return nil, record.ErrNewer
+	}
+	if !complete || len(head) >= MaxHead || count != headFields || !known {
+		return nil, corrupt("its first line is malformed")
+	}
+	r, fieldsSize, err := decodeHead(words)
+	if err != nil || fieldsSize > int64(len(rest)) {
+		return nil, cmp.Or(err, corrupt("it is cut short"))
+	}
+	fields, saved := rest[:fieldsSize], ""
+	r.Payload = rest[fieldsSize:]
+	if version == version2 && r.State == record.Running {
+		r.Payload, saved = "", r.Payload
+	}
+	before := head[:len(head)-len(words[headFields-1])]
+	if string(appendChecksum([]byte(before), []byte(value[len(head):len(value)-len(saved)]))) != head {
+		return nil, corrupt("its checksum is wrong")
+	}
+	if version == version1 {
+		r.Failure, r.Former = fields, true
+		return r, nil
+	}
+	if err := decodeFields(r, fields, saved); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func decodeHead(words [headFields]string) (r *record.Record, fieldsSize int64, err error) {
+	var numbers [4]int64
+	for i := range numbers {
+		n, err := strconv.ParseInt(words[4+i], 10, 64)
+		if err != nil || n < 0 || n > maxCount {
+			return nil, 0, corrupt(fmt.Sprintf("field %d is no count", 5+i))
+		}
+		numbers[i] = n
+	}
+	flags, reported := strings.CutSuffix(words[2], "!")
+	states := "rdxuif"
+	if words[0] == version1 {
+		states = "rdxu"
+	}
+	if len(flags) != 2 || !strings.ContainsAny(flags[:1], states) || !strings.ContainsAny(flags[1:], "jh") {
+		return nil, 0, corrupt("its state or kind is unknown")
+	}
+	return &record.Record{
+		Owner: words[1], State: record.State(flags[0]), Kind: record.Kind(flags[1]), Reported: reported,
+		Fingerprint: fromNone(words[3]), Started: time.UnixMilli(numbers[0]), Attempts: int(numbers[1]),
+		DoubtRetention: time.Duration(numbers[2]) * time.Millisecond, Host: fromNone(words[8]),
+		Provider: record.Provider{Seed: fromNone(words[3])},
+	}, numbers[3], nil
+}
+
+// Finished tells from a value's start alone that it needs no operator.
+func Finished(start string) bool {
+	words := strings.SplitN(start, " ", 3)
+	return len(words) == 3 && (words[0] == version1 || words[0] == version2) && words[2] != "" && record.State(words[2][0]).Finished()
+}
+
+// OwnerOf returns the owner from a value's start, and the start up to and including its state.
+func OwnerOf(start string) (owner, prefix string) {
+	_, rest, _ := strings.Cut(start, " ")
+	owner, rest, _ = strings.Cut(rest, " ")
+	return owner, start[:len(start)-max(len(rest)-1, 0)]
+}
+
+func corrupt(why string) error { return fmt.Errorf("%w: %s", record.ErrCorrupt, why) }
+
+func fromNone(word string) string {
+	if word == none {
+		return ""
+	}
+	return word
+}

@@ -1,0 +1,47 @@
+package record
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/ginonce/ginonce/internal/digest"
+)
+
+// Provider is where a record stands in its fixed sequence of provider keys.
+//
+// A payment provider replays its first answer to a key, even a decline. So after a decline
+// the next attempt needs the next key. But a key that has been in doubt may have charged,
+// and only with the same key will the provider notice a repeat.
+type Provider struct {
+	Seed    string // a fingerprint
+	Place   int    // of the latest attempt's key
+	Spent   bool   // the next attempt takes the next key
+	Doubted bool   // an attempt with this key has been in doubt
+	Round   int    // how often the steps were started over
+}
+
+// Key returns the provider key of the work under id.
+func (p Provider) Key(id string) string {
+	if p.Place == 0 {
+		return digest.Hex("provider", id, p.Seed)
+	}
+	return digest.Hex("provider", id, p.Seed, strconv.Itoa(p.Place))
+}
+
+// StepKey returns the provider key of one of the work's steps.
+func (p Provider) StepKey(id string, step Step) string {
+	return digest.Hex("step", id, p.Seed, strconv.Itoa(p.Round), step.Name, strconv.Itoa(step.Place))
+}
+
+// next returns the place of an attempt that follows one without effect, perhaps with another payload.
+func (p Provider) next(seed string, steps []Step) Provider {
+	if p.Spent {
+		p.Place, p.Spent, p.Doubted = p.Place+1, false, false
+	}
+	if !p.Doubted && !slices.ContainsFunc(steps, func(s Step) bool { return s.Doubted }) {
+		p.Seed = seed
+	}
+	return p
+}
+
+func (p Provider) hasMoved() bool { return p.Place > 0 || p.Spent || p.Round > 0 }

@@ -1,0 +1,78 @@
+package record
+
+import (
+	"fmt"
+	"slices"
+)
+
+// The limits on steps. Results count as JSON.
+const (
+	MaxSteps       = 1000
+	MaxStepName    = 255
+	MaxStepResult  = 1 << 20
+	MaxStepResults = 8 << 20 // of one record
+)
+
+var errResultTooLarge = fmt.Errorf("a step's result may have %d MiB of JSON, and those of all steps %d MiB", MaxStepResult>>20, MaxStepResults>>20)
+
+// StepState is how far a step has come. Back ends store its values.
+type StepState byte
+
+// The states of a step.
+const (
+	StepBegun  StepState = 'b' // in doubt, unless its owner is at it
+	StepDone   StepState = 'd'
+	StepOpen   StepState = 'o' // it had no effect, and may run again
+	StepFailed StepState = 'x' // it had no effect, and the work went on without it
+)
+
+// Step is what a record holds of one step.
+type Step struct {
+	Name   string
+	Serial int // counts its saves, so that a late copy of an earlier one changes nothing
+	State  StepState
+	// Result is JSON if it is StepDone, or empty if that was not kept. Otherwise it is the text of a failure.
+	Result string
+	// Resumable means that it was begun with a look-up, or may be rerun.
+	Resumable bool
+
+	// Its provider key moves as its record's does.
+	Place          int
+	Spent, Doubted bool
+}
+
+// Doubtful reports whether the work cannot go past the step without knowing more.
+func (s Step) Doubtful() bool { return s.State == StepBegun || s.State == StepDone && s.Result == "" }
+
+// NeedsOperator reports whether the step is Doubtful, and no retry will settle it.
+func (s Step) NeedsOperator() bool { return s.Doubtful() && (s.State != StepBegun || !s.Resumable) }
+
+func (s Step) hasEffect() bool { return s.State == StepBegun || s.State == StepDone }
+
+func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.hasEffect) }
+
+// withoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
+func (s Step) withoutOutcome() Step {
+	s.State, s.Result, s.Doubted = StepOpen, "", s.Doubted || s.hasEffect()
+	return s
+}
+
+func withoutOutcomes(steps []Step) []Step { return mapSteps(steps, Step.withoutOutcome) }
+
+// withoutResults is for steps that will not be resumed.
+func withoutResults(steps []Step) []Step {
+	return mapSteps(steps, func(s Step) Step {
+		if s.State == StepDone && s.Result != "" {
+			s.Result = "null"
+		}
+		return s
+	})
+}
+
+func mapSteps(steps []Step, change func(Step) Step) []Step {
+	changed := slices.Clone(steps)
+	for i, step := range changed {
+		changed[i] = change(step)
+	}
+	return changed
+}

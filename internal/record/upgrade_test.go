@@ -1,0 +1,143 @@
+package record_test
+
+import (
+	"crypto/rand"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+)
+
+// firstRelease wrote format 1.
+const firstRelease = "d1bae59"
+
+// buildServer builds testdata/server with the library of a git revision, or of this tree.
+func buildServer(t *testing.T, revision string) (binary string) {
+	run := func(dir string, command ...string) error {
+		cmd := exec.Command(command[0], command[1:]...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS=") // the race detector would slow the build
+		out, err := cmd.CombinedOutput()
+		t.Logf("%s", out)
+		return err
+	}
+	scratch, tree := t.TempDir(), "../.."
+	if revision != "" {
+		err := run(tree, "git", "archive", "--output", filepath.Join(scratch, "tree.tar"), revision)
+		if err != nil && os.Getenv("CI") == "" {
+			t.Skip("this needs git, and the project's history")
+		}
+		require.NoError(t, err)
+		tree = scratch
+		require.NoError(t, run(tree, "tar", "xf", "tree.tar"))
+		require.NoError(t, os.CopyFS(filepath.Join(tree, "internal/record/testdata/server"), os.DirFS("testdata/server")))
+	}
+	binary = filepath.Join(scratch, "server")
+	require.NoError(t, run(tree, "go", "build", "-o", binary, "./internal/record/testdata/server"))
+	return binary
+}
+
+type server struct {
+	*redistest.Child
+	url string
+}
+
+func startServer(t *testing.T, binary, redisURL string) server {
+	child := redistest.StartCommand(t, exec.Command(binary, redisURL))
+	return server{child, "http://" + child.Hear()}
+}
+
+// order is one request, with its retries.
+type order struct{ path, body, key string }
+
+func newOrder(path, prefix string) order {
+	key := rand.Text()
+	return order{path, prefix + `{"order":"` + key + `","amount":5}`, key}
+}
+
+// send has the handler do as told. Its answer is its run's number, its record's id and its provider key.
+func (s server) send(c order, do string) testkit.Response {
+	return testkit.Send(http.DefaultClient, testkit.Request(http.MethodPost, s.url+c.path, c.body, "X-User", "ann", "Idempotency-Key", c.key, "X-Do", do))
+}
+
+func idAndProviderKey(r testkit.Response) []string { return strings.Fields(r.Body)[1:] }
+
+func TestUpgradeFromTheFirstRelease(t *testing.T) {
+	r := testkit.Real(t)
+	oldBinary := buildServer(t, firstRelease)
+	old, current := startServer(t, oldBinary, r.URL), startServer(t, buildServer(t, ""), r.URL)
+
+	for _, path := range []string{"/header/1", "/fields/1", "/hooks", "/hooks/billing"} {
+		for _, mark := range []string{"", "\ufeff"} {
+			if mark != "" && path != "/header/1" {
+				continue // the first release could read no key from it
+			}
+			t.Run(path+mark, func(t *testing.T) {
+				done := newOrder(path, mark)
+				first, retry := old.send(done, "201"), current.send(done, "201")
+				assert.Equal(t, first.Body, retry.Body)
+				assert.True(t, retry.Replayed())
+
+				failed := newOrder(path, mark)
+				first = old.send(failed, "502")
+				current.send(failed, "recovery fails").Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+				assert.Equal(t, "1 ", r.Get("ginonce:record:" + idAndProviderKey(first)[0])[:2], "an old server can still recover it")
+				assert.Equal(t, idAndProviderKey(first), idAndProviderKey(current.send(failed, "429")))
+				recovered := current.send(failed, "201")
+				assert.Equal(t, idAndProviderKey(first), idAndProviderKey(recovered))
+				assert.Equal(t, recovered.Body, current.send(failed, "201").Body)
+
+				settled := newOrder(path, mark)
+				id := idAndProviderKey(old.send(settled, "502"))[0]
+				require.NoError(t, idempotency.Settle(t.Context(), r.Store.Store, id, idempotency.Answer{Status: 200, Body: []byte("by hand")}))
+				assert.Equal(t, "by hand", current.send(settled, "201").Body)
+				assert.Equal(t, "by hand", old.send(settled, "201").Body)
+
+				// A mixed fleet: the old server cannot read the new record, and runs nothing.
+				fresh := newOrder(path, mark)
+				assert.Equal(t, http.StatusCreated, current.send(fresh, "201").Status)
+				if late := old.send(fresh, "201"); path != "/hooks/billing" {
+					late.Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+				}
+				if raced := newOrder(path, mark); path != "/hooks/billing" {
+					runs := map[string]bool{}
+					for _, answer := range testkit.Crowd(20, func(i int) testkit.Response { return []server{old, current}[i%2].send(raced, "201") }) {
+						if answer.Status == http.StatusCreated {
+							runs[answer.Body] = true
+						}
+					}
+					assert.Len(t, runs, 1)
+				}
+			})
+		}
+	}
+
+	t.Run("a rejection, and a provider key without a record", func(t *testing.T) {
+		rejected, free := newOrder("/fields/1", ""), newOrder("/fields/1", "")
+		assert.Equal(t, old.send(rejected, "402").Body, current.send(rejected, "201").Body)
+		assert.Equal(t, idAndProviderKey(old.send(free, "429")), idAndProviderKey(current.send(free, "201")))
+	})
+
+	t.Run("a crash", func(t *testing.T) {
+		dying, c := startServer(t, oldBinary, r.URL), newOrder("/fields/1", "")
+		go dying.send(c, "hang")
+		told := strings.Fields(dying.Hear())[1:]
+		current.send(c, "201").Refused(t, http.StatusConflict, middleware.InProgress)
+		dying.End()
+		redistest.Await(t, "the lease lapses", func() bool {
+			doubts, _ := once.ListInDoubt(t.Context(), r.Store.Store)
+			return len(doubts) == 1 && doubts[0].Key == told[0]
+		})
+		assert.Equal(t, told, idAndProviderKey(current.send(c, "201")))
+	})
+}

@@ -1,0 +1,160 @@
+package idempotency_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/dedup"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/redis"
+)
+
+func TestNoDuplicateGetsAnEmptyAnswerThatOuterMiddlewareWillFill(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t)
+	for name, handler := range map[string]gin.HandlerFunc{
+		"silence": func(*gin.Context) {}, "a status": func(c *gin.Context) { c.Status(http.StatusCreated) },
+		"a status that was sent": func(c *gin.Context) { c.AbortWithStatus(http.StatusBadRequest) },
+	} {
+		for _, swapsBack := range []bool{false, true} {
+			gate, scope := testkit.NewGate(t), idempotency.WithScope(rand.Text())
+			site := chain(t, func(c *gin.Context) {
+				writer := c.Writer
+				c.Next()
+				gate.Pass()
+				if swapsBack {
+					c.Writer = writer
+				}
+				c.String(c.Writer.Status(), "from outside")
+			}, idempotency.New(r.Store.Store, user, scope), handler)
+			first := testkit.Go(site.pay)
+			gate.Await(t)
+			waiter := testkit.Go(serve(t, r.Store, panics, scope, idempotency.WithWait(time.Hour)).pay)
+			r.AwaitWaiters(t, 1)
+			gate.Open()
+			assert.Equal(t, "from outside", testkit.Receive(t, first).Body, name)
+			testkit.Receive(t, waiter).Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+		}
+	}
+}
+
+func TestAnEmptyAnswerIsReplayedWhateverKeysAreSet(t *testing.T) {
+	r := testkit.Embedded(t)
+	site := chain(t, idempotency.New(r.Store.Store, user), func(c *gin.Context) {
+		c.Next()
+		c.Set("took", time.Second)
+	}, func(c *gin.Context) {
+		var others sync.WaitGroup
+		defer others.Wait()
+		others.Go(func() { c.Set("audit", true) })
+		c.Status(http.StatusNoContent)
+	})
+	sameAnswer(t, site.pay(), site.pay())
+	assert.Empty(t, r.Log())
+}
+
+func TestAnEnvelopesFailureStartsNoCooldown(t *testing.T) {
+	r := testkit.Embedded(t)
+	byCode := dedup.WithVerdict(middleware.ByCode("data", map[string]middleware.Verdict{"0": middleware.Done}))
+	for _, tc := range []struct {
+		key      string
+		value    int
+		opts     []dedup.Option
+		wantRuns int
+	}{{"failure", 0, nil, 2}, {"data", 0, nil, 1}, {"data", 7, []dedup.Option{byCode}, 2}, {"data", 0, []dedup.Option{byCode}, 1}} {
+		guard := dedup.New(r.Store.Store, user, append(tc.opts, dedup.WithScope(rand.Text()), dedup.WithCooldown(time.Hour))...)
+		site := chain(t, rendersEnvelope, guard, func(c *gin.Context) { c.Set(tc.key, tc.value) })
+		site.pay()
+		site.pay()
+		site.ran(t, tc.wantRuns)
+	}
+}
+
+func TestTrailersAreReplayed(t *testing.T) {
+	r := testkit.Embedded(t)
+	for _, size := range []int{0, 10, 100_000} {
+		site := serve(t, r.Store, func(c *gin.Context) {
+			c.Header("Trailer", "Digest")
+			c.String(http.StatusOK, strings.Repeat("x", size))
+			c.Header("Digest", "abc")
+			c.Header("X-Too-Late", "no")
+			c.Writer.Header()[http.TrailerPrefix+"X-Sum"] = []string{"1", "2"}
+		}, idempotency.WithScope(fmt.Sprint(size)))
+		for range 2 {
+			response, err := site.Client().Do(request(site.URL, payment))
+			require.NoError(t, err)
+			_, err = io.Copy(io.Discard, response.Body)
+			require.NoError(t, err)
+			require.NoError(t, response.Body.Close())
+			assert.Equal(t, http.Header{"Digest": {"abc"}, "X-Sum": {"1", "2"}}, response.Trailer, size)
+			assert.Empty(t, response.Header.Get("Digest")+response.Header.Get("X-Too-Late"), size)
+		}
+		site.ran(t, 1)
+	}
+}
+
+// smallBuffers keeps the kernel from taking a whole answer off the server's hands.
+type smallBuffers struct{ net.Listener }
+
+func (l smallBuffers) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		err = conn.(*net.TCPConn).SetWriteBuffer(4096)
+	}
+	return conn, err
+}
+
+func TestAClientThatStopsReadingKeepsNoKey(t *testing.T) {
+	t.Parallel()
+	body := make([]byte, 512<<10)
+	for name, tc := range map[string]struct {
+		handler gin.HandlerFunc
+		lease   time.Duration // which decides when a stream is cut off
+	}{
+		"at once": {func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", body) }, time.Hour},
+		"a stream": {func(c *gin.Context) {
+			for range 8 {
+				_, _ = c.Writer.Write(body[:len(body)/8])
+				c.Writer.Flush()
+			}
+		}, shortLease},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, router := testkit.Embedded(t), gin.New()
+			router.POST("/pay", dedup.New(r.Store.Store, user, dedup.WithLease(tc.lease)), idempotency.New(r.Store.Store, user), tc.handler)
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			require.NoError(t, err)
+			server := &http.Server{Handler: router}
+			go func() { _ = server.Serve(smallBuffers{listener}) }()
+			defer func() { assert.NoError(t, server.Close()) }()
+
+			conn, err := net.Dial("tcp", listener.Addr().String())
+			require.NoError(t, err)
+			defer func() { _ = conn.Close() }()
+			require.NoError(t, conn.(*net.TCPConn).SetReadBuffer(4096))
+			require.NoError(t, request("http://shop", payment).Write(conn))
+			r.AwaitEvent(t, redis.KindLock, "acquired")
+
+			retries := &route{Site: testkit.Serve(t, router)}
+			var retry testkit.Response
+			redistest.Await(t, "the key is free", func() bool { retry = retries.pay(); return retry.Status != http.StatusConflict })
+			assert.True(t, retry.Replayed())
+			assert.Len(t, retry.Body, len(body))
+		})
+	}
+}

@@ -1,0 +1,152 @@
+package records
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/format"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// claim is a record.Claim. It knows its record by the column owner.
+type claim struct {
+	store     *Store
+	name      string
+	id, owner []byte
+	record    *record.Record
+
+	version  int64        // of the row, as far as the claim knows
+	unsure   bool         // a step may have committed without the claim's knowing
+	saves    atomic.Int64 // how many it has tried
+	hasParts atomic.Bool
+}
+
+// take writes the claim's row in place of what was found.
+func (c *claim) take(ctx context.Context, w row, found stored, previous *record.Record) (won bool, err error) {
+	s := c.store
+	statement, args := s.q.insert, w.inserting(c.name)
+	switch {
+	case found.exists:
+		statement, args = s.q.swap, w.updating(c.id, found.version)
+	case c.record.Mode != record.Plain: // nothing has an effect before a later write, which takes this one to the disk with it
+		statement = s.q.insertLazily
+	}
+	var sent atomic.Bool // then it may land, though its caller hears of no success
+	won, err = s.write(ctx, func(ctx context.Context, conn *sql.Conn) (bool, error) {
+		sent.Store(true)
+		return changed(ctx, conn, statement, args...)
+	})
+	if err != nil && sent.Load() {
+		s.undo(func(ctx context.Context, conn *sql.Conn) (bool, error) { return c.replace(ctx, conn, previous) })
+	}
+	return won, err
+}
+
+// Save implements record.Claim.
+func (c *claim) Save(step record.Step) error {
+	s := c.store
+	saved, err := s.write(context.Background(), func(ctx context.Context, conn *sql.Conn) (saved bool, err error) {
+		if s.dialect == PostgreSQL {
+			return c.save(ctx, conn, s.q.save, step)
+		}
+		err = inTransaction(ctx, conn, func(tx *sql.Tx) (err error) {
+			saved, err = c.save(ctx, tx, "", step)
+			return err
+		})
+		return saved, err
+	})
+	if err != nil {
+		return err
+	}
+	if !saved {
+		return lease.ErrTaken
+	}
+	c.version++
+	return nil
+}
+
+// save uses the given statement if the dialect has one for both rows. Otherwise q must be a transaction.
+func (c *claim) save(ctx context.Context, q querier, statement string, step record.Step) (saved bool, err error) {
+	c.hasParts.Store(true)
+	args := []any{c.id, c.owner, c.owner, c.saves.Add(1), []byte(c.name), millis(c.record.TTL), []byte(format.EncodeStep(step))}
+	if statement != "" {
+		return changed(ctx, q, statement, args...)
+	}
+	if owned, err := changed(ctx, q, c.store.q.countSave, args[:2]...); !owned {
+		return false, err
+	}
+	return changed(ctx, q, c.store.q.insertSave, args[2:]...)
+}
+
+// End retries from memory a write that the database cannot take.
+func (c *claim) End(next *record.Record, over func(error)) {
+	s := c.store
+	if next != nil && s.maxValue > 0 && len(next.Payload) > s.maxValue {
+		s.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.name, "cause", "it is over half of max_allowed_packet")
+		next = next.WithoutPayload()
+	}
+	s.persist(time.Now().Add(c.record.DoubtRetention), func(ctx context.Context, conn *sql.Conn) (bool, error) {
+		return c.end(ctx, conn, next)
+	}, func(stored bool, err error) {
+		switch {
+		case err != nil:
+			s.Log(report.Each, slog.LevelError, "gave up a write to a record, which may be left in doubt", "id", c.name, "error", err)
+		case !stored:
+			err = lease.ErrTaken
+		case !c.unsure:
+			c.discardParts()
+		}
+		over(err)
+	})
+}
+
+func (c *claim) end(ctx context.Context, conn querier, next *record.Record) (stored bool, err error) {
+	s := c.store
+	if replaced, err := c.replace(ctx, conn, next); replaced || err != nil {
+		return replaced, err
+	}
+	for {
+		found, err := s.read(ctx, conn, c.name)
+		switch {
+		case err != nil:
+			return false, err
+		case found.record != nil: // an earlier try may have landed
+			return found.record.Owner == c.record.Owner, nil
+		case next == nil || next.Owner != c.record.Owner || c.unsure:
+			return next == nil, nil
+		case found.exists:
+			stored, err = s.replace(ctx, conn, c.name, found.version, next)
+		default:
+			stored, err = changed(ctx, conn, s.q.insert, rowOf(next).inserting(c.name)...)
+		}
+		if stored || err != nil {
+			return stored, err
+		}
+	}
+}
+
+// replace changes the row while it is the claim's, and has no step that the claim would forget.
+func (c *claim) replace(ctx context.Context, q querier, next *record.Record) (bool, error) {
+	switch s := c.store; {
+	case c.unsure:
+		return s.replace(ctx, q, c.name, c.version, next)
+	case next == nil:
+		return changed(ctx, q, s.q.endAway, c.id, c.owner)
+	default:
+		return changed(ctx, q, s.q.end, rowOf(next).updating(c.id, c.owner)...)
+	}
+}
+
+// discardParts is for when the record has ended. What a crash leaves behind expires.
+func (c *claim) discardParts() {
+	if s := c.store; c.hasParts.Load() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.leftover = append(s.leftover, c.owner)
+	}
+}

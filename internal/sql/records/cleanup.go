@@ -1,0 +1,95 @@
+package records
+
+import (
+	"context"
+	"database/sql"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+const (
+	sweepBatch    = 256
+	sweepInterval = 2 * time.Second
+)
+
+// cleanUp deletes what is no longer needed, in small batches and by primary key, so that it locks no range.
+// After a failure, which has been logged, it waits for the next round.
+func (s *Store) cleanUp() {
+	for s.sleep(sweepInterval/2 + rand.N(sweepInterval)) {
+		s.mu.Lock()
+		owners := s.leftover
+		s.leftover = nil
+		s.mu.Unlock()
+		for batch := range slices.Chunk(owners, sweepBatch) {
+			if s.delete(s.q.deleteParts, batch) != nil {
+				break
+			}
+		}
+		for _, kind := range []int{kindFinished, kindUnfinished, kindPart} {
+			for s.sweep(kind) == sweepBatch {
+			}
+		}
+	}
+}
+
+// delete pads ids to a power of two, so that a driver has few statements to prepare.
+func (s *Store) delete(statement func(n int) string, ids []any) error {
+	ids = slices.Clip(ids)
+	for len(ids)&(len(ids)-1) != 0 {
+		ids = append(ids, ids[0])
+	}
+	_, err := s.write(s.life, func(ctx context.Context, conn *sql.Conn) (bool, error) {
+		return changed(ctx, conn, statement(len(ids)), ids...)
+	})
+	return err
+}
+
+// sweep deletes one batch of expired rows, and returns how many it has dealt with.
+func (s *Store) sweep(kind int) (swept int) {
+	type expired struct {
+		ids   []any
+		names []string
+	}
+	rows, err := call(s.life, s, false, func(ctx context.Context, conn *sql.Conn) (rows expired, err error) {
+		var id, name string
+		err = each(ctx, conn, s.q.expired, []any{kind}, func() {
+			rows.ids, rows.names = append(rows.ids, []byte(id)), append(rows.names, name)
+		}, &id, &name)
+		return rows, err
+	})
+	ids, names := rows.ids, rows.names
+	if err != nil || ids == nil {
+		return 0
+	}
+	if kind == kindFinished {
+		if s.delete(s.q.deleteExpired, ids) != nil {
+			return 0
+		}
+		return len(ids)
+	}
+	for i, name := range names {
+		if s.sweepOne(kind, ids[i].([]byte), name) {
+			swept++
+		}
+	}
+	return swept
+}
+
+// sweepOne is for a row that a renewed lease may keep past its own expiry.
+func (s *Store) sweepOne(kind int, id []byte, name string) (swept bool) {
+	found, err := s.find(s.life, name)
+	switch r := found.record; {
+	case err != nil:
+		return false
+	case kind == kindPart:
+		inUse := r != nil && (found.damage != nil || r.State == record.Running && r.Owner == string(id))
+		return !inUse && s.delete(s.q.deleteParts, []any{id}) == nil
+	case r != nil:
+		return false
+	}
+	_, err = s.replaceFound(s.life, name, found, nil)
+	return err == nil
+}

@@ -1,0 +1,69 @@
+package records
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// pool shares out an application's connections among the stores that use them.
+//
+// Each store keeps one for its renewals, so that a full pool costs no lease. Transactions
+// leave one more free, so that handlers which also query the pool cannot deadlock.
+type pool struct {
+	db     *sql.DB
+	stores atomic.Int64
+	turns  *semaphore.Weighted
+}
+
+// allTurns is divided among the transactions that may be open, whose number can change.
+const allTurns = 1 << 40
+
+var (
+	poolsMu sync.Mutex
+	pools   = map[*sql.DB]*pool{}
+)
+
+func joinPool(db *sql.DB) (*pool, error) {
+	poolsMu.Lock()
+	defer poolsMu.Unlock()
+	p := pools[db]
+	if p == nil {
+		p = &pool{db: db, turns: semaphore.NewWeighted(allTurns)}
+	}
+	if size, least := int64(db.Stats().MaxOpenConnections), p.stores.Load()+3; size > 0 && size < least {
+		return nil, fmt.Errorf("the pool of %d is too small: call SetMaxOpenConns with at least %d, "+
+			"for a transaction, for other queries, and for each store's renewals", size, least)
+	}
+	p.stores.Add(1)
+	pools[db] = p
+	return p, nil
+}
+
+func (p *pool) leave() {
+	poolsMu.Lock()
+	defer poolsMu.Unlock()
+	if p.stores.Add(-1) == 0 {
+		delete(pools, p.db)
+	}
+}
+
+// transactions returns how many may be open at once.
+func (p *pool) transactions() int64 {
+	if size := int64(p.db.Stats().MaxOpenConnections); size > 0 {
+		return max(size-p.stores.Load()-1, 1)
+	}
+	return allTurns
+}
+
+// admit waits, in order of arrival, to be one of at most n.
+func (p *pool) admit(ctx context.Context, n int64) (release func(), err error) {
+	if err := p.turns.Acquire(ctx, allTurns/n); err != nil {
+		return nil, err
+	}
+	return func() { p.turns.Release(allTurns / n) }, nil
+}

@@ -1,0 +1,86 @@
+package records
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// One table holds three sorts of row. docs/format.md is the reference.
+//
+// A record's row has the SHA-256 of its name as id, and part 0. While it is running it has an
+// owner, and the rows with that owner as id are its parts: the saved steps, counted from 1, and
+// the renewed lease, as -1. The lease has a row of its own because the work's transaction
+// changes the record last, which under REPEATABLE READ fails if a renewal has changed it first.
+const (
+	schemaVersion = 1
+	schemaRowID   = "schema"
+
+	leasePart = -1
+)
+
+// The values of the column kind, which the index starts with.
+const (
+	kindUnfinished = iota
+	kindFinished
+	kindPart
+	kindSchema
+)
+
+var columns = []string{"id", "part", "kind", "name", "owner", "version", "saves", "expires", "value"}
+
+// DefaultTable is the table's name unless WithTable gives another.
+const DefaultTable = "ginonce_records"
+
+var tableName = regexp.MustCompile(`^([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,49}$`)
+
+// CheckTable refuses a name that is anything but a name.
+func CheckTable(name string) error {
+	if !tableName.MatchString(name) {
+		return fmt.Errorf("WithTable: %.80q is not up to 50 of a-z, 0-9 and _, with perhaps a schema and a dot before them", name)
+	}
+	return nil
+}
+
+func (d Dialect) quote(name string) string {
+	mark := `"`
+	if d == MySQL {
+		mark = "`"
+	}
+	return mark + strings.ReplaceAll(name, ".", mark+"."+mark) + mark
+}
+
+// Schema returns the statements that create a table.
+func Schema(d Dialect, table string) ([]string, error) {
+	types, known := map[Dialect][]any{
+		PostgreSQL: {"BYTEA", "BYTEA", "BYTEA"},
+		MySQL:      {"VARBINARY(32)", "BLOB", "LONGBLOB"},
+		SQLite:     {"BLOB", "BLOB", "BLOB"},
+	}[d]
+	if !known {
+		return nil, fmt.Errorf("the dialect %q is unknown", d)
+	}
+	if err := CheckTable(table); err != nil {
+		return nil, err
+	}
+	create := "CREATE TABLE IF NOT EXISTS " + d.quote(table) + fmt.Sprintf(` (
+  id %[1]s NOT NULL,
+  part INTEGER NOT NULL,
+  kind SMALLINT NOT NULL,
+  name %[2]s NOT NULL,
+  owner %[1]s,
+  version BIGINT NOT NULL,
+  saves INTEGER NOT NULL,
+  expires BIGINT NOT NULL,
+  value %[3]s NOT NULL,
+  PRIMARY KEY (id, part)`, types...)
+	if d == MySQL {
+		return []string{create + ",\n  INDEX expiry (kind, expires)\n) ENGINE=InnoDB"}, nil
+	}
+	bare := table[strings.IndexByte(table, '.')+1:]
+	index, on := bare+"_expiry", table
+	if d == SQLite { // it wants the schema on the index
+		index, on = table+"_expiry", bare
+	}
+	return []string{create + "\n)", "CREATE INDEX IF NOT EXISTS " + d.quote(index) + " ON " + d.quote(on) + " (kind, expires)"}, nil
+}

@@ -1,0 +1,277 @@
+package records
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// The work's transaction ends by changing its record, on condition that this is still the claim's.
+// A takeover changes the same row. So of an owner and its successor, at most one commits.
+//
+// MySQL and SQLite may roll a transaction back by themselves, and then commit each later statement
+// on its own. On MySQL, autocommit is off meanwhile, and a savepoint shows at the end whether
+// it is still the same transaction. On SQLite, each statement first checks that one is open.
+
+var errRolledBack = errors.New("the database has rolled the transaction back, after a deadlock or an interrupted write")
+
+// Tx is a record.Tx.
+type Tx struct {
+	store   *Store
+	claim   *claim // may be nil
+	conn    *sql.Conn
+	tx      *sql.Tx
+	ctx     context.Context // ending it rolls back, so it is not the work's
+	cancel  context.CancelFunc
+	release func()
+
+	mu      sync.Mutex
+	broken  error       // why it must not commit
+	closers []io.Closer // what the work may have left open
+}
+
+// SingleWriter implements record.Transactor.
+func (s *Store) SingleWriter() bool { return s.dialect == SQLite }
+
+// Begin implements record.Transactor.
+func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (record.Tx, error) {
+	if s.life.Err() != nil {
+		return nil, outage.ErrClosed
+	}
+	t := &Tx{store: s}
+	t.claim, _ = of.(*claim)
+	ctx, cancel := context.WithTimeout(caller, s.Timeout)
+	defer cancel()
+	limit := s.transactions()
+	if s.dialect == SQLite {
+		limit = 1
+	}
+	var err error
+	if t.release, err = s.admit(ctx, limit); err != nil {
+		return nil, s.failure(caller, err)
+	}
+	options := &sql.TxOptions{Isolation: cmp.Or(sql.IsolationLevel(isolation), s.Isolation)}
+	_, err = bounded(ctx, func() (*Tx, error) {
+		err := s.retrying(ctx, func() error { return t.begin(ctx, options) })
+		if err != nil {
+			t.release()
+		}
+		return t, err
+	}, (*Tx).Rollback)
+	if err != nil {
+		return nil, s.failure(caller, err)
+	}
+	if s.dialect == SQLite && t.claim != nil {
+		s.openTxs.Store(t.claim.record.Owner, nil)
+	}
+	return t, nil
+}
+
+func (t *Tx) begin(ctx context.Context, options *sql.TxOptions) (err error) {
+	if t.conn, err = t.store.db.Conn(ctx); err != nil {
+		return err
+	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	stop := context.AfterFunc(ctx, t.cancel)
+	t.tx, err = t.conn.BeginTx(t.ctx, options)
+	if err == nil {
+		err = t.setUp()
+	}
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		t.close(false)
+	}
+	return err
+}
+
+func (t *Tx) setUp() error {
+	switch s := t.store; {
+	case s.dialect == MySQL:
+		return cmp.Or(t.exec("SET autocommit = 0"), t.exec("SAVEPOINT ginonce"))
+	case s.dialect != SQLite:
+		return nil
+	case t.claim == nil:
+		return t.exec(s.q.lock, []byte(schemaRowID))
+	}
+	// A transaction that reads first could not go on to write after another has.
+	owned, err := changed(t.ctx, t.tx, t.store.q.lockOwn, t.claim.id, t.claim.owner)
+	if err == nil && !owned {
+		return lease.ErrTaken
+	}
+	return err
+}
+
+func (t *Tx) exec(statement string, args ...any) error {
+	_, err := t.tx.ExecContext(t.ctx, statement, args...)
+	return err
+}
+
+// Rollback implements record.Tx.
+func (t *Tx) Rollback() {
+	_ = t.finish(func(error) error { return sql.ErrTxDone }) // a connection that fails to roll back is dropped
+}
+
+// finish gives the transaction one timeout to end in. It rolls back unless commit returns nil.
+func (t *Tx) finish(commit func(broken error) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), t.store.Timeout)
+	defer cancel()
+	defer t.cancel() // after which no commit can begin
+	_, err := bounded(ctx, func() (struct{}, error) {
+		defer t.leave()
+		err := commit(t.seal())
+		t.close(err == nil)
+		return struct{}{}, err
+	}, nil)
+	return err
+}
+
+// Commit implements record.Tx.
+func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
+	s, c := t.store, t.claim
+	var sent atomic.Bool
+	saved := *cmp.Or(step, &record.Step{})
+	err := t.finish(func(broken error) error {
+		if broken != nil {
+			return broken
+		}
+		if err := t.storeRecord(ending, saved); err != nil {
+			return err
+		}
+		sent.Store(true)
+		return t.commit()
+	})
+	if c != nil && (err == nil || sent.Load() && c.hasCommitted(step)) {
+		c.version++
+		if step == nil {
+			c.discardParts()
+		}
+		return nil
+	}
+	if err != nil {
+		s.emit(report.OutcomeError)
+		s.Log(report.Each, slog.LevelWarn, "a transaction did not commit", "id", c.nameOrNone(), "error", err)
+		err = fmt.Errorf("%w: the transaction did not commit: %w", outage.ErrUnavailable, err)
+	}
+	return err
+}
+
+// seal ends the work's part, and returns why it must not commit.
+func (t *Tx) seal() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, closer := range t.closers {
+		_ = closer.Close() // what went wrong with it also fails the next statement
+	}
+	err := t.checkOpen()
+	t.broken = sql.ErrTxDone
+	return err
+}
+
+// checkOpen needs the mutex.
+func (t *Tx) checkOpen() error {
+	if t.broken == nil && t.store.dialect == SQLite && t.exec("BEGIN") == nil {
+		t.broken = errRolledBack
+	}
+	return t.broken
+}
+
+func (t *Tx) storeRecord(ending *record.Record, step record.Step) (err error) {
+	s, c, owned := t.store, t.claim, false
+	if s.dialect == MySQL {
+		if err := t.exec("RELEASE SAVEPOINT ginonce"); err != nil {
+			return fmt.Errorf("%w: %w", errRolledBack, err)
+		}
+	}
+	switch {
+	case c == nil:
+		return nil
+	case ending == nil:
+		owned, err = c.save(t.ctx, t.tx, s.q.saveInTx, step)
+	case s.dialect == PostgreSQL:
+		var version int64
+		args := slices.Concat([]any{c.id}, rowOf(ending).updating(c.owner))
+		err = each(t.ctx, t.tx, s.q.endInTx, args, func() { owned = version >= 0 }, &version)
+	default:
+		owned, err = changed(t.ctx, t.tx, s.q.end, rowOf(ending).updating(c.id, c.owner)...)
+	}
+	if err == nil && !owned {
+		return lease.ErrTaken
+	}
+	return err
+}
+
+func (t *Tx) commit() error {
+	if t.store.dialect == SQLite { // readers may hold its commit up, and a driver would give up at once
+		if err := t.store.retrying(t.ctx, func() error { return t.exec("COMMIT") }); err != nil {
+			return err
+		}
+		if err := t.exec("BEGIN"); err != nil {
+			return err
+		}
+	}
+	return t.tx.Commit()
+}
+
+// close gives the connection back as it was found, or else has the pool drop it.
+func (t *Tx) close(committed bool) {
+	defer t.cancel()
+	clean := committed || t.tx == nil || t.tx.Rollback() == nil
+	if clean && t.tx != nil && t.store.dialect == MySQL {
+		_, err := t.conn.ExecContext(t.ctx, "SET autocommit = 1")
+		clean = err == nil
+	}
+	if !clean {
+		_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
+	}
+	_ = t.conn.Close()
+}
+
+func (t *Tx) leave() {
+	if t.claim != nil {
+		t.store.openTxs.Delete(t.claim.record.Owner)
+	}
+	t.release()
+}
+
+// hasCommitted finds out about a commit that gave an error. Its transaction has the record's row
+// until it has gone one way or the other, so a write to that row waits for the answer.
+func (c *claim) hasCommitted(step *record.Step) bool {
+	s := c.store
+	found, err := call(context.Background(), s, s.dialect == SQLite, func(ctx context.Context, conn *sql.Conn) (stored, error) {
+		if _, err := conn.ExecContext(ctx, s.q.lock, c.id); err != nil {
+			return stored{}, err
+		}
+		return s.read(ctx, conn, c.name)
+	})
+	r := found.record
+	c.unsure = err != nil || found.damage != nil
+	switch {
+	case r == nil || r.Owner != c.record.Owner:
+		return false
+	case step == nil:
+		return r.State == record.Done
+	}
+	return slices.Contains(r.Steps, *step)
+}
+
+func (c *claim) nameOrNone() string {
+	if c == nil {
+		return ""
+	}
+	return c.name
+}

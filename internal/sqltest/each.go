@@ -1,0 +1,211 @@
+package sqltest
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/sqlstore"
+)
+
+// shared holds the servers that a package's tests share.
+var shared struct {
+	redistest.Program
+	sync.Mutex
+	servers map[string]*Server
+}
+
+// lasting is a test whose clean-ups wait for the end of the package.
+type lasting struct{ *testing.T }
+
+func (lasting) Cleanup(fn func()) { shared.Cleanup(fn) }
+
+type withServers struct{ *testing.M }
+
+func (m withServers) Run() int {
+	defer shared.Close()
+	return m.M.Run()
+}
+
+// Main is testkit.Main for a package that uses Each.
+func Main(m *testing.M) {
+	shared.servers = map[string]*Server{}
+	testkit.Main(withServers{m})
+}
+
+func sharedServer(t *testing.T, name string, start func(redistest.T) *Server) *Server {
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.servers[name] == nil {
+		shared.servers[name] = start(lasting{t})
+	}
+	return shared.servers[name]
+}
+
+func postgreSQL(t *testing.T) *Server {
+	return sharedServer(t, "PostgreSQL", func(t redistest.T) *Server { return StartPostgreSQL(t, "max_connections=300") })
+}
+
+var databases = map[string]func(*testing.T) Database{
+	"SQLite": func(t *testing.T) Database { return NewSQLite(t, "") },
+	"SQLite WAL": func(t *testing.T) Database {
+		return NewSQLite(t, "?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)")
+	},
+	"PostgreSQL": func(t *testing.T) Database { return postgreSQL(t).NewDatabase(t) },
+	"PostgreSQL pq": func(t *testing.T) Database {
+		d := postgreSQL(t).NewDatabase(t)
+		d.Driver = "postgres"
+		return d
+	},
+	"PgBouncer": func(t *testing.T) Database {
+		behind := postgreSQL(t)
+		return sharedServer(t, "PgBouncer", func(t redistest.T) *Server { return StartPgBouncer(t, behind) }).NewDatabase(t)
+	},
+	"MySQL": func(t *testing.T) Database {
+		return sharedServer(t, "MySQL", func(t redistest.T) *Server { return StartMySQL(t) }).NewDatabase(t)
+	},
+	"MariaDB": func(t *testing.T) Database { // in German, since errors must be told by their codes
+		return sharedServer(t, "MariaDB", func(t redistest.T) *Server { return StartMariaDB(t, "--lc-messages=de_DE") }).NewDatabase(t)
+	},
+}
+
+// Wanted skips a test unless the variable DATABASES, a pattern, is empty or matches name.
+func Wanted(t *testing.T, name string) {
+	if !regexp.MustCompile(os.Getenv("DATABASES")).MatchString(name) {
+		t.Skip("skipped: DATABASES leaves it out")
+	}
+}
+
+// Each runs a test on every database whose name matches a pattern.
+func Each(t *testing.T, pattern string, test func(t *testing.T, d Database)) {
+	for name, create := range databases {
+		if regexp.MustCompile(pattern).MatchString(name) {
+			t.Run(name, func(t *testing.T) {
+				Wanted(t, name)
+				t.Parallel()
+				test(t, create(t))
+			})
+		}
+	}
+}
+
+// Open opens a store on db that remembers its log and events, and is closed when the test ends.
+func Open(t testing.TB, db *sql.DB, opts ...sqlstore.Option) *testkit.Store {
+	t.Helper()
+	s := &testkit.Store{}
+	store, err := sqlstore.Open(context.Background(), db, append(opts, sqlstore.WithLogger(s.Logger()), sqlstore.WithObserver(s.Observe))...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = store.Close() }) // tests that break the database leave writes pending
+	s.Records = store
+	return s
+}
+
+// Place is a store of any kind, and ways around it. Its keys are as Redis has them.
+type Place struct {
+	*testkit.Store
+	Another func(*testing.T) *testkit.Store // opens a second store on the same data
+	Keys    func() []string
+	Get     func(key string) string
+	Set     func(key, value string)
+	SetTTL  func(key string, ttl time.Duration)
+}
+
+const keyPrefix = "ginonce:record:"
+
+// TTL returns a record's time to live.
+func (p *Place) TTL(key string) time.Duration {
+	r, err := record.Of(p.Records).Read(context.Background(), strings.TrimPrefix(key, keyPrefix))
+	if err != nil {
+		return 0
+	}
+	return r.TTL
+}
+
+// OnRedis returns a Redis as a Place.
+func OnRedis(r *testkit.Redis) *Place {
+	ctx := context.Background()
+	return &Place{
+		Store: r.Store, Keys: r.Keys, Get: r.Get,
+		Another: func(t *testing.T) *testkit.Store { return testkit.Open(t, r.URL) },
+		Set:     func(key, value string) { r.Client.Set(ctx, key, value, r.TTL(key)) },
+		SetTTL:  func(key string, ttl time.Duration) { r.Client.PExpire(ctx, key, ttl) },
+	}
+}
+
+// OnSQL returns a database as a Place.
+func OnSQL(t *testing.T, d Database) *Place {
+	db := d.Connect(t, 8)
+	p := &Place{Store: Open(t, db), Another: func(t *testing.T) *testkit.Store { return Open(t, d.Connect(t, 4)) }}
+	name := func(key string) []byte { return []byte(strings.TrimPrefix(key, keyPrefix)) }
+	const byName = " WHERE part = 0 AND name = ?"
+	p.Keys = func() (keys []string) {
+		for _, name := range d.Column(t, db, "SELECT name FROM ginonce_records WHERE kind < 2") {
+			keys = append(keys, keyPrefix+name)
+		}
+		return keys
+	}
+	p.Get = func(key string) string {
+		return strings.Join(d.Column(t, db, "SELECT value FROM ginonce_records"+byName, name(key)), "")
+	}
+	p.Set = func(key, value string) {
+		d.Exec(t, db, "UPDATE ginonce_records SET value = ?"+byName, []byte(value), name(key))
+	}
+	p.SetTTL = func(key string, ttl time.Duration) {
+		d.Exec(t, db, "UPDATE ginonce_records SET expires = ? WHERE name = ?", time.Now().Add(ttl).UnixMilli(), name(key))
+	}
+	return p
+}
+
+// Exec runs a statement, and outlasts an SQLite that is busy.
+func (d Database) Exec(t testing.TB, db *sql.DB, statement string, args ...any) {
+	t.Helper()
+	patiently(t, func() error {
+		_, err := db.ExecContext(context.Background(), d.SQL(statement), args...)
+		return err
+	})
+}
+
+// Column is Exec for a query of one column.
+func (d Database) Column(t testing.TB, db *sql.DB, query string, args ...any) (values []string) {
+	t.Helper()
+	patiently(t, func() error {
+		rows, err := db.QueryContext(context.Background(), d.SQL(query), args...)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = rows.Close() }()
+		for values = nil; rows.Next() && err == nil; {
+			values = append(values, "")
+			err = rows.Scan(&values[len(values)-1])
+		}
+		return errors.Join(err, rows.Err())
+	})
+	return values
+}
+
+func patiently(t testing.TB, try func() error) {
+	t.Helper()
+	var err error
+	redistest.Await(t, "the database is free", func() bool {
+		err = try()
+		return err == nil || !strings.Contains(err.Error(), "SQLITE_BUSY")
+	})
+	require.NoError(t, err)
+}
+
+// Everywhere runs a test on every kind of store.
+func Everywhere(t *testing.T, test func(t *testing.T, p *Place)) {
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { test(t, OnRedis(r)) })
+	Each(t, "", func(t *testing.T, d Database) { test(t, OnSQL(t, d)) })
+}

@@ -1,0 +1,274 @@
+package sqlstore_test
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/sqlstore"
+)
+
+const childDatabase = "GINONCE_TEST_CHILD_DATABASE"
+
+// serveAsChild is a server in a process of its own. It prints its address. After each
+// entry and after each answer it prints a word, and goes on once it has read a line.
+func serveAsChild(database string) {
+	words := strings.SplitN(database, " ", 3)
+	db, err := sql.Open(words[1], words[2])
+	if err != nil {
+		log.Fatal(err)
+	}
+	store, err := sqlstore.Open(context.Background(), db)
+	if err != nil {
+		log.Fatal(err)
+	}
+	stop := func(word string) {
+		fmt.Println(word)
+		_, _ = fmt.Scanln()
+	}
+	gin.SetMode(gin.TestMode)
+	l := &ledger{Store: &testkit.Store{Records: store}, Database: sqltest.Database{Dialect: sqlstore.Dialect(words[0])}}
+	router := l.router(func(c *gin.Context) { c.Next(); stop("ended") }, func(c *gin.Context) { stop("entered"); paid(c) }, idempotency.WithLease(shortLease))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(listener.Addr())
+	log.Fatal(router.RunListener(listener))
+}
+
+// enterInChild returns once a child process has made its entry, and not yet committed.
+func enterInChild(t *testing.T, d sqltest.Database, key string) (*redistest.Child, <-chan testkit.Response) {
+	child := redistest.StartChild(t, fmt.Sprint(childDatabase, "=", d.Dialect, " ", d.Driver, " ", d.DSN))
+	request := testkit.Request(http.MethodPost, "http://"+child.Hear()+"/pay", "{}", "Idempotency-Key", key)
+	answer := testkit.Go(func() testkit.Response { return testkit.Send(http.DefaultClient, request) })
+	require.Equal(t, "entered", child.Hear())
+	return child, answer
+}
+
+// commitWord is how each driver spells it.
+func commitWord(d sqltest.Database) string {
+	if d.Driver == "pgx" {
+		return "commit\x00"
+	}
+	return "COMMIT"
+}
+
+func TestAServerIsKilledAroundItsCommit(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		site := l.route(nil, paid, idempotency.WithWait(redistest.Patience))
+		check := func(key, want string) {
+			assert.Equal(t, want, retry(site, key).Body, key)
+			assert.Equal(t, 1, l.entries(key), key)
+		}
+
+		child, _ := enterInChild(t, d, "before")
+		child.End()
+		check("before", "retried")
+
+		child, _ = enterInChild(t, d, "after")
+		child.Say("")
+		require.Equal(t, "ended", child.Hear())
+		child.End()
+		check("after", "paid")
+
+		if d.Server != nil {
+			proxy := redistest.NewProxy(t, d.Server.Addr)
+			child, _ = enterInChild(t, d.Via(proxy.Addr), "during")
+			caught, deliver := proxy.Detain(commitWord(d))
+			child.Say("")
+			testkit.Receive(t, caught)
+			child.End()
+			retry(l.route(nil, paid, idempotency.WithWait(shortLease)), "during").Refused(t, http.StatusConflict, middleware.InProgress)
+			deliver()
+			check("during", "paid")
+		}
+		assert.NotContains(t, l.Log(), "doubt")
+	})
+}
+
+func TestAPausedHolderWakesAfterATakeover(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		child, answer := enterInChild(t, d, "k")
+		redistest.Pause(t, child.Process)
+		rival := retry(l.route(nil, paid, idempotency.WithWait(2*shortLease)), "k")
+		redistest.Resume(t, child.Process)
+		child.Say("")
+		child.Say("")
+		if woken := testkit.Receive(t, answer); d.Dialect == sqlstore.SQLite { // its one writer cannot be taken over
+			rival.Refused(t, http.StatusConflict, middleware.InProgress)
+			assert.Equal(t, "paid", woken.Body)
+		} else {
+			assert.Equal(t, "retried", rival.Body)
+			woken.Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+		}
+		assert.Equal(t, 1, l.entries("k"))
+	})
+}
+
+func TestACommitIsCut(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		proxy := redistest.NewProxy(t, d.Server.Addr)
+		l := newLedger(t, d.Via(proxy.Addr), 4, sqlstore.WithTimeout(2*time.Second))
+		site := l.route(nil, paid, idempotency.WithWait(redistest.Patience))
+
+		proxy.LoseReply(commitWord(d), nil)
+		assert.Equal(t, "paid", pay(site, "its reply").Body)
+
+		proxy.LoseReply(commitWord(d), proxy.Down)
+		pay(site, "and the database is away").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+		proxy.Up()
+
+		_, deliver := proxy.Detain(commitWord(d))
+		pay(site, "it arrives late").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+		deliver()
+
+		for _, key := range []string{"its reply", "and the database is away", "it arrives late"} {
+			assert.Equal(t, "paid", retry(site, key).Body, key)
+			assert.Equal(t, 1, l.entries(key), key)
+		}
+	})
+}
+
+func TestAStepWhoseCommitIsUnknownIsNotForgotten(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		proxy := redistest.NewProxy(t, d.Server.Addr)
+		l := newLedger(t, d.Via(proxy.Addr), 4)
+		job := func(ctx context.Context) (bool, error) {
+			defer proxy.Up()
+			return once.Step(ctx, "enter", func(ctx context.Context) (bool, error) { return true, l.enter(ctx, "k") }, once.InTx())
+		}
+		proxy.LoseReply(commitWord(d), proxy.Down)
+		_, err := once.Do(t.Context(), l.Records, "k", job, once.InSteps(), once.WithLease(shortLease))
+		require.ErrorIs(t, err, once.ErrUnavailable)
+		redistest.Await(t, "a retry resumes", func() bool {
+			_, err = once.Do(t.Context(), l.Records, "k", job, once.InSteps())
+			return err == nil
+		})
+		assert.Equal(t, 1, l.entries("k"))
+	})
+}
+
+func TestACommitFails(t *testing.T) {
+	t.Parallel()
+	failsOnce := func(t *testing.T, l *ledger, handler gin.HandlerFunc, opts ...idempotency.Option) {
+		site, key := l.route(nil, func(c *gin.Context) { handler(c); c.SetCookie("a", "b", 0, "", "", false, false); paid(c) }, opts...), rand.Text()
+		first := pay(site, key)
+		first.Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+		assert.Empty(t, first.Header["Set-Cookie"])
+		assert.Zero(t, l.entries(key))
+		assert.Equal(t, "retried", retry(site, key).Body)
+		assert.Equal(t, 1, l.entries(key))
+		assert.Zero(t, l.entries("stray"))
+	}
+	exec := func(c *gin.Context, statement string) error {
+		_, err := sqlstore.Tx(c).ExecContext(c, statement)
+		return err
+	}
+	sqltest.Each(t, "^P", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+		failsOnce(t, l, func(c *gin.Context) { assert.NoError(t, exec(c, "INSERT INTO seats VALUES (1), (1)")) })
+		failsOnce(t, l, func(c *gin.Context) { assert.Error(t, exec(c, "SELECT 1 / 0")) })
+		failsOnce(t, l, func(c *gin.Context) { // each takes the seat after those it has seen
+			const take = "INSERT INTO seats SELECT count(*) + %d FROM seats"
+			assert.NoError(t, exec(c, fmt.Sprintf(take, 10)))
+			rival, err := l.db.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelSerializable})
+			require.NoError(t, err)
+			_, err = rival.Exec(fmt.Sprintf(take, 20))
+			assert.NoError(t, errors.Join(err, rival.Commit()))
+		}, idempotency.WithIsolation(sql.LevelSerializable))
+	})
+	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER PRIMARY KEY, taken INTEGER)")
+		d.Exec(t, l.db, "INSERT INTO seats VALUES (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0), (8, 0)")
+		failsOnce(t, l, func(c *gin.Context) { // a deadlock, of which the smaller transaction is the victim
+			assert.NoError(t, exec(c, "UPDATE seats SET taken = 1 WHERE n = 1"))
+			rival, err := l.db.Begin()
+			require.NoError(t, err)
+			_, err = rival.Exec("UPDATE seats SET taken = 2 WHERE n > 1")
+			require.NoError(t, err)
+			won := testkit.Go(func() error {
+				_, err := rival.Exec("UPDATE seats SET taken = 2 WHERE n = 1")
+				return errors.Join(err, rival.Commit())
+			})
+			assert.ErrorContains(t, exec(c, "UPDATE seats SET taken = 1 WHERE n = 2"), "1213")
+			assert.NoError(t, errors.Join(<-won, l.enter(c, "stray")))
+		})
+		failsOnce(t, l, func(c *gin.Context) { assert.ErrorContains(t, exec(c, "TRUNCATE seats"), "would end the transaction") })
+	})
+	sqltest.Each(t, "SQLite", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER UNIQUE ON CONFLICT ROLLBACK)")
+		failsOnce(t, l, func(c *gin.Context) {
+			prepared, err := sqlstore.Tx(c).PrepareContext(c, "INSERT INTO entries VALUES (?)")
+			require.NoError(t, err)
+			assert.Error(t, exec(c, "INSERT INTO seats VALUES (1), (1)"))
+			_, err = prepared.Exec("stray")
+			assert.ErrorContains(t, err, "rolled the transaction back")
+		})
+	})
+}
+
+func TestTheDatabaseRestarts(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(redistest.T, ...string) *sqltest.Server{
+		"PostgreSQL": sqltest.StartPostgreSQL, "MariaDB": sqltest.StartMariaDB,
+	} {
+		t.Run(name, func(t *testing.T) {
+			sqltest.Wanted(t, name)
+			t.Parallel()
+			server := start(t)
+			l := newLedger(t, server.NewDatabase(t), 4)
+			site := l.route(nil, func(c *gin.Context) { server.Kill(); paid(c) }, idempotency.WithLease(shortLease))
+			assert.Equal(t, "retried", retry(site, "before").Body)
+			result, err := once.Do(t.Context(), l.Records, "plain", func(context.Context) (string, error) {
+				pay(site, "during").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+				return "kept", nil
+			})
+			assert.Equal(t, []any{"kept", nil}, []any{result, err})
+			retry(site, "away").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+			server.Restart()
+
+			for _, key := range []string{"before", "during", "away"} {
+				redistest.Await(t, "a retry succeeds", func() bool { return retry(site, key).Body == "retried" })
+				assert.Equal(t, 1, l.entries(key), key)
+			}
+			result, err = once.Do(t.Context(), l.Records, "plain", returns("again"), once.WithWait(redistest.Patience))
+			assert.Equal(t, []any{"kept", nil}, []any{result, err})
+
+			l.Exec(t, l.db, map[string]string{"PostgreSQL": "ALTER SYSTEM SET default_transaction_read_only = on", "MariaDB": "SET GLOBAL read_only = 1"}[name])
+			if name == "PostgreSQL" {
+				server.Kill()
+				server.Restart()
+			}
+			refuses(t, l.Connect(t, 4), "read-only")
+			redistest.Await(t, "replays go on", func() bool { return retry(site, "before").Replayed() })
+		})
+	}
+}

@@ -1,0 +1,59 @@
+package sqlstore
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/sql/records"
+)
+
+// Option configures a store.
+type Option struct{ apply func(*records.Config) }
+
+// WithTable names the table, perhaps as "schema.table", in a-z, 0-9 and _. The default is ginonce_records.
+func WithTable(name string) Option { return Option{func(c *records.Config) { c.Table = name }} }
+
+// WithoutMigration has [Open] check the table, and never create or upgrade it. See [Schema].
+func WithoutMigration() Option { return Option{func(c *records.Config) { c.Migrate = false }} }
+
+// WithTimeout bounds each of the store's own calls: a statement, a commit, or the wait for a
+// connection. The default is 3 seconds. The work's own queries go by its context.
+func WithTimeout(d time.Duration) Option { return Option{func(c *records.Config) { c.Timeout = d }} }
+
+// WithIsolation sets the level of transactions whose work names none. The default is the database's.
+func WithIsolation(level sql.IsolationLevel) Option {
+	return Option{func(c *records.Config) { c.Isolation = level }}
+}
+
+// WithLogger sets where lines that need a person go. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return Option{func(c *records.Config) { c.Logger = logger }}
+}
+
+// WithObserver adds a function that hears every event. It must be quick, and safe for concurrent use.
+func WithObserver(observe func(event.Event)) Option {
+	return Option{func(c *records.Config) { c.Observers = append(c.Observers, observe) }}
+}
+
+func configure(opts []Option) (records.Config, error) {
+	c := records.Config{Reporter: report.New(), Table: records.DefaultTable, Timeout: 3 * time.Second, Migrate: true}
+	for _, opt := range opts {
+		opt.apply(&c)
+	}
+	switch {
+	case c.Timeout <= 0:
+		return c, fmt.Errorf("WithTimeout: %v is not positive", c.Timeout)
+	case c.Logger == nil:
+		return c, errors.New("WithLogger: the logger is nil")
+	case slices.ContainsFunc(c.Observers, func(observe func(event.Event)) bool { return observe == nil }):
+		return c, errors.New("WithObserver: the function is nil")
+	}
+	return c, errors.Join(record.CheckIsolation(int(c.Isolation)), records.CheckTable(c.Table))
+}

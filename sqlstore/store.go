@@ -1,0 +1,73 @@
+// Package sqlstore keeps records in the application's own database: PostgreSQL, MySQL,
+// MariaDB or SQLite. With the option InTx of a guard, job or step, the record commits in one
+// transaction with the work's writes. A crash then leaves no doubt, and the retry completes it.
+//
+// It imports no driver.
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/sql/records"
+)
+
+// Store is a once.Store. It is safe for concurrent use.
+type Store struct {
+	recordHandle
+	backend *records.Store
+}
+
+type recordHandle = record.Handle
+
+// Open tells the dialect by itself, and creates or upgrades its table. It refuses a read-only
+// server, a table of another shape or without transactions, and a pool of fewer than 3 connections.
+//
+// The store keeps one connection of db for renewing leases, and its transactions leave one more
+// free for other queries. It deletes expired rows in the background.
+func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
+	config, err := configure(opts)
+	if err == nil && db == nil {
+		err = errors.New("the database is nil")
+	}
+	var backend *records.Store
+	if err == nil {
+		backend, err = records.Open(ctx, db, config)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: %w", err)
+	}
+	return &Store{record.NewHandle(backend, config.Reporter), backend}, nil
+}
+
+// Close finishes pending writes, or reports how many it could not. It never closes the database.
+// Leases are no longer renewed, so stop the server and the workers first.
+func (s *Store) Close() error { return s.backend.Close() }
+
+// Dialect is a family of databases.
+type Dialect string
+
+// The dialects. MySQL is MariaDB's too.
+const (
+	PostgreSQL Dialect = "postgresql"
+	MySQL      Dialect = "mysql"
+	SQLite     Dialect = "sqlite"
+)
+
+// Schema returns the SQL that creates the table, for a team that runs its own
+// migrations and opens the store [WithoutMigration]. Of the options, [WithTable] counts.
+func Schema(dialect Dialect, opts ...Option) (string, error) {
+	config, err := configure(opts)
+	var statements []string
+	if err == nil {
+		statements, err = records.Schema(records.Dialect(dialect), config.Table)
+	}
+	if err != nil {
+		return "", fmt.Errorf("sqlstore: %w", err)
+	}
+	return strings.Join(statements, ";\n") + ";\n", nil
+}

@@ -1,0 +1,23 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/ginonce/ginonce/internal/sql/records"
+)
+
+// Querier runs statements in a transaction that it cannot end. It is also sqlc's DBTX.
+type Querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+}
+
+// Tx returns the transaction of the request, job or step that has the option InTx. Here and in
+// its calls, ctx may be the Gin context. The work's deadline and cancellation reach every query.
+//
+// Outside such work its calls fail; they never fall back to the pool. So does a statement that would
+// end the transaction: COMMIT, ROLLBACK, or on MySQL a change of the schema. Savepoints are fine.
+func Tx(ctx context.Context) Querier { return records.QuerierOf(ctx) }

@@ -1,7 +1,10 @@
 // Package event has what a store tells its observers.
 package event
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Event tells an observer how something ended. It never holds a key, so its
 // fields can serve as metric labels.
@@ -15,6 +18,15 @@ type Event struct {
 	Duration time.Duration
 	// Waited is the part of Duration spent on getting the key or the refusal.
 	Waited time.Duration
+	// Count is how many records are unfinished, for KindWatch.
+	Count int
+}
+
+// Tracer follows a request, job, step or try for a lock. Package tracing has one for OpenTelemetry.
+type Tracer interface {
+	// Start returns the context for the work, and a function that hears its event once.
+	// The name is a step's, or else the label.
+	Start(ctx context.Context, kind Kind, name string) (context.Context, func(Event))
 }
 
 // Kind says what an [Event] is about.
@@ -33,7 +45,12 @@ const (
 	// KindIdempotency is a request through an idempotency guard: ran, replayed,
 	// recovered, skipped, a refusal's code, or error as for KindDedup.
 	KindIdempotency Kind = "idempotency"
-	// KindRecord is a record that fell in_doubt, or whose lease was lost.
+	// KindStep is a call of once.Step, under its work's label: ran, failed, replayed, recovered,
+	// outcome_unknown, canceled, store_unavailable or error.
+	KindStep Kind = "step"
+	// KindWatch is a round of once.Watch, with the outcome round. Its Duration is the age of the oldest unfinished record.
+	KindWatch Kind = "watch"
+	// KindRecord is a record that fell in_doubt, whose lease was lost, or that once.Watch found unfinished.
 	KindRecord Kind = "record"
 	// KindStore is a call to the store that ended in error, or a write that was put off
 	// (write_deferred) and ended later (write_landed, write_dropped).

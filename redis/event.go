@@ -15,6 +15,8 @@ const (
 	KindJob         = event.KindJob
 	KindDedup       = event.KindDedup
 	KindIdempotency = event.KindIdempotency
+	KindStep        = event.KindStep
+	KindWatch       = event.KindWatch
 	KindRecord      = event.KindRecord
 	KindStore       = event.KindStore
 )

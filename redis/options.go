@@ -8,6 +8,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/records"
@@ -105,6 +106,17 @@ func WithObserver(observe func(Event)) Option {
 	}}
 }
 
+// WithTracer has a tracer follow the store's requests, jobs, steps and locks. See package tracing.
+func WithTracer(tracer event.Tracer) Option {
+	return Option{func(c *engine.Config) error {
+		if tracer == nil {
+			return errors.New("WithTracer: the tracer is nil")
+		}
+		c.Reporter.Tracer = tracer
+		return nil
+	}}
+}
+
 // open starts an engine with the given options, and makes it a Store.
 func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Store, error) {
 	config := engine.DefaultConfig()
@@ -117,5 +129,5 @@ func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e.Handle(), record.NewHandle(records.Backend{Engine: e}, e.Reporter)}, nil
+	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter)}, nil
 }

@@ -272,3 +272,17 @@ func TestTheDatabaseRestarts(t *testing.T) {
 		})
 	}
 }
+
+func TestAClaimsReplyIsLost(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		proxy := redistest.NewProxy(t, d.Server.Addr)
+		store := sqltest.Open(t, d.Via(proxy.Addr).Connect(t, 4)).Records
+		proxy.LoseReply(" rj ", nil)
+		redistest.Await(t, "the job runs", func() bool {
+			_, err := once.Do(t.Context(), store, "k", returns("x"))
+			require.NotErrorIs(t, err, once.ErrOutcomeUnknown)
+			return err == nil
+		})
+	})
+}

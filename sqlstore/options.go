@@ -42,6 +42,11 @@ func WithObserver(observe func(event.Event)) Option {
 	return Option{func(c *records.Config) { c.Observers = append(c.Observers, observe) }}
 }
 
+// WithTracer has a tracer follow the store's requests, jobs and steps. See package tracing.
+func WithTracer(tracer event.Tracer) Option {
+	return Option{func(c *records.Config) { c.Tracer = tracer }}
+}
+
 func configure(opts []Option) (records.Config, error) {
 	c := records.Config{Reporter: report.New(), Table: records.DefaultTable, Timeout: 3 * time.Second, Migrate: true}
 	for _, opt := range opts {

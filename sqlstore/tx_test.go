@@ -293,7 +293,10 @@ func TestDoubtOutlastsADeployThatAddsInTxOrInSteps(t *testing.T) {
 		_, err := once.Do(t.Context(), l.Records, "k", returns("again"), option)
 		require.ErrorIs(t, err, once.ErrOutcomeUnknown)
 	}
-	_, err := once.Do(t.Context(), l.Records, "k", returns("again"), once.InTx(), once.InSteps())
+	_, _ = once.Do(t.Context(), l.Records, "k", func(context.Context) (string, error) { return "", assert.AnError }, once.InTx(), once.RerunOnFailure())
+	_, err := once.Do(t.Context(), l.Records, "k", returns("again"), once.InTx())
+	require.ErrorIs(t, err, once.ErrOutcomeUnknown, "a rerun that rolled back has settled nothing")
+	_, err = once.Do(t.Context(), l.Records, "k", returns("again"), once.InTx(), once.InSteps())
 	require.ErrorContains(t, err, "beside InSteps")
 }
 
@@ -322,4 +325,41 @@ func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 		}, once.RerunOnFailure(), once.WithLease(shortLease))
 		require.NoError(t, err)
 	})
+}
+
+func TestOuterMiddlewareMayWriteAfterAnEmptyAnswer(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, sqltest.NewSQLite(t, "?_pragma=busy_timeout(60000)"), 4)
+	audit := func(c *gin.Context) {
+		c.Next()
+		l.Exec(t, l.db, "INSERT INTO entries VALUES ('audit')")
+	}
+	// An empty 200 may be only the start of an envelope, so its transaction waits, and in the end rolls back.
+	for status, want := range map[int][2]int{204: {204, 1}, 303: {303, 1}, 404: {404, 0}, 200: {503, 0}} {
+		key := fmt.Sprint(status)
+		assert.Equal(t, want, [2]int{pay(l.route(audit, func(c *gin.Context) { c.Status(status) }), key).Status, l.entries(key)})
+	}
+	assert.Equal(t, 1, l.Logged("write a body, or answer 204"))
+}
+
+func TestNoWayAroundTheTransaction(t *testing.T) {
+	l := newLedger(t, sqltest.NewSQLite(t, ""), 4)
+	var r *gin.Engine
+	r = l.router(nil, func(c *gin.Context) {
+		c.Request.URL.Path = c.GetHeader("Idempotency-Key")
+		r.HandleContext(c)
+	})
+	r.ContextWithFallback = true
+	r.POST("/forwarded", paid)
+	r.POST("/nested", idempotency.New(l.Records, by.Const("ann"), idempotency.InTx()),
+		idempotency.New(l.Records, by.Const("ann"), idempotency.InTx(), idempotency.WithSkip(func(*gin.Context) bool { return true })), paid)
+	r.POST("/steps", idempotency.New(l.Records, by.Const("ann"), idempotency.InSteps()), func(c *gin.Context) {
+		_, err := once.Step(c, "enter", func(context.Context) (bool, error) { return true, l.enter(c, "by a step") }, once.InTx())
+		assert.NoError(t, err)
+	})
+	site := testkit.Serve(t, r)
+	pay(site, "/forwarded").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+	site.Post("/nested", "", "Idempotency-Key", "K").Refused(t, http.StatusInternalServerError, middleware.Misconfigured)
+	site.Post("/steps", "", "Idempotency-Key", "K")
+	assert.Equal(t, []string{"by a step"}, l.Column(t, l.db, "SELECT k FROM entries"))
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
@@ -78,12 +79,13 @@ func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Opti
 	}
 	h.label = settings.label
 	began := h.now()
+	_, span := h.store.Start(ctx, event.KindLock, h.label) // the holder's work is not part of it
 	if r := (request{holding: h, settings: settings}); waits {
 		l, err = r.wait(ctx)
 	} else {
 		l, _, err = r.try(ctx)
 	}
-	h.reportTry(began, err)
+	h.reportTry(span, began, err)
 	return l, err
 }
 
@@ -109,8 +111,8 @@ func newHolding(store *engine.Store, names []string) (holding, error) {
 		if name == "" {
 			return holding{}, errors.New("lock: the key is empty")
 		}
-		if strings.HasPrefix(name, engine.RecordSpace) || name == engine.FenceKey {
-			return holding{}, fmt.Errorf("lock: the keys %s* and %s are reserved", engine.RecordSpace, engine.FenceKey)
+		if strings.HasPrefix(name, engine.RecordSpace) || strings.HasPrefix(name, engine.IndexSpace) || name == engine.FenceKey {
+			return holding{}, fmt.Errorf("lock: the keys %s*, %s* and %s are reserved", engine.RecordSpace, engine.IndexSpace, engine.FenceKey)
 		}
 		names[i] = store.Key(name)
 	}

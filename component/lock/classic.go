@@ -38,7 +38,7 @@ func (l *Lock) Get() bool {
 	}
 	began := h.now()
 	_, l.err = h.claim(context.Background(), l.expiration, l.expiration)
-	h.reportTry(began, l.err)
+	h.reportTry(h.store.Untraced(), began, l.err) // it has no caller's trace to be in
 	if l.err == nil {
 		l.held = &h
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 // holding is one owner's claim on keys in Redis. It knows nothing of renewal.
@@ -170,10 +171,10 @@ func (h *holding) now() (now time.Time) {
 	return now
 }
 
-func (h *holding) reportTry(began time.Time, err error) {
+func (h *holding) reportTry(span report.Span, began time.Time, err error) {
 	if h.store.Observed() {
 		took := time.Since(began)
-		h.store.Emit(event.Event{Kind: event.KindLock, Outcome: outcomeOf(err), Label: h.label, Duration: took, Waited: took})
+		span.End(event.Event{Kind: event.KindLock, Outcome: outcomeOf(err), Label: h.label, Duration: took, Waited: took})
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/report"
 )
 
 var (
@@ -22,6 +21,8 @@ var (
 	ErrNotFound = record.ErrNotFound
 	// ErrSettled means that an operator tried to settle a record that has a result.
 	ErrSettled = record.ErrSettled
+	// ErrChanged means that an operator's call from [Watch] or the console found the record changed since it was read.
+	ErrChanged = record.ErrChanged
 	// ErrResultUnreadable means that the job is done, but its result cannot be given. It was
 	// not kept, a value would change or not fit, or a field was renamed. Adding or removing
 	// a field is fine. The job does not run again.
@@ -61,19 +62,4 @@ func unmark(err error) error {
 		return &marked{error: err}
 	}
 	return err
-}
-
-// outcomeOf names the end of a call that did not run the job.
-func outcomeOf(err error, success string) string {
-	switch {
-	case err == nil:
-		return success
-	case errors.Is(err, ErrOutcomeUnknown):
-		return "outcome_unknown"
-	case errors.Is(err, ErrInProgress):
-		return "in_progress"
-	case errors.Is(err, ErrMismatch):
-		return "key_reused"
-	}
-	return report.FailureOutcome(err)
 }

@@ -56,19 +56,20 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	p.work.Recovers = lookUp != nil
 
 	name := "failed" // if the job panics, too
-	defer func() { records.Emit(p.event(name)) }()
+	ctx, span := records.Start(ctx, event.KindJob, p.work.Label)
+	defer func() { span.End(p.event(name)) }()
 	outcome, err := records.Do(ctx, &p.work, p)
 	switch {
 	case errors.Is(err, record.ErrInTransaction):
-		name, err = outcomeOf(err, ""), fmt.Errorf("once: the job was not started: %w", err)
+		name, err = record.OutcomeOf(err, ""), fmt.Errorf("once: the job was not started: %w", err)
 	case err != nil:
-		name = outcomeOf(err, "")
+		name = record.OutcomeOf(err, "")
 	case outcome.Found != nil:
 		result, err = replay[T](outcome.Found)
-		name = outcomeOf(err, "replayed")
+		name = record.OutcomeOf(err, "replayed")
 	case outcome.Recovered:
 		result, err = p.result, p.err
-		name = outcomeOf(err, "recovered")
+		name = record.OutcomeOf(err, "recovered")
 	case p.err != nil:
 		result, err = p.result, unmark(p.err)
 	default:

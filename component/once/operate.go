@@ -1,11 +1,9 @@
 package once
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
@@ -14,11 +12,15 @@ import (
 // State is how far a record's work has come.
 type State string
 
-// The states of a record.
+// The states of a record or a step.
 const (
 	Running State = "running"
 	Done    State = "done"
 	InDoubt State = "in_doubt"
+	// Interrupted is work in steps, or a step, that a retry can resume.
+	Interrupted State = "interrupted"
+	// Failed is a step that had no effect.
+	Failed State = "failed"
 	// Unreadable is a damaged record, or one of a later release, in [ListInDoubt].
 	Unreadable State = "unreadable"
 )
@@ -41,6 +43,23 @@ type Record struct {
 	Failure string `json:"failure,omitempty"`
 	// Expires is when the store will drop the record, after which the work can run again.
 	Expires time.Time `json:"expires"`
+	// Label is a guard's scope, or what [WithLabel] gave.
+	Label string `json:"label"`
+	// Notes are what [WithNote] or idempotency.WithNote gave.
+	Notes map[string]string `json:"notes,omitempty"`
+	// ProviderKey is what [ProviderKey] gave the latest attempt, outside its steps.
+	ProviderKey string `json:"provider_key"`
+	// Steps are in the order in which they were first stored.
+	Steps []StepRecord `json:"steps,omitempty"`
+}
+
+// StepRecord describes one step of a [Record].
+type StepRecord struct {
+	Name        string `json:"name"`
+	State       State  `json:"state"`
+	ProviderKey string `json:"provider_key"`
+	// Failure is the text of its error, if it returned one.
+	Failure string `json:"failure,omitempty"`
 }
 
 // Inspect describes the record under key, or returns [ErrNotFound].
@@ -63,36 +82,54 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 	if records == nil {
 		return nil, errNilStore
 	}
-	doubts, err := records.Doubts(ctx)
-	if err != nil {
-		return nil, err
+	entries, err := records.Doubts(ctx)
+	list := make([]Record, len(entries))
+	for i, entry := range entries {
+		list[i] = describe(entry.ID, entry.Record)
 	}
-	list := make([]Record, 0, len(doubts))
-	for key, found := range doubts {
-		list = append(list, describe(key, found))
-	}
-	slices.SortFunc(list, func(a, b Record) int {
-		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.Key, b.Key))
-	})
-	return list, nil
+	return list, err
 }
 
-// Settle gives a job in doubt its result, which later calls of [Do] return. It
+// Settle gives a job that is in doubt or interrupted its result, which later calls of [Do] return. It
 // fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record.
 func Settle[T any](ctx context.Context, store Store, key string, result T) error {
 	records, err := recordsFor(store, key)
 	if err != nil {
 		return err
 	}
-	payload, err := json.Marshal(result)
+	payload, err := json.Marshal(&result)
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
 	return records.Settle(ctx, key, record.KindJob, string(payload))
 }
 
+// SettleStep gives its result to a step of unfinished work, as when the step is in doubt and has
+// happened. A retry then resumes after it. It fails as [Settle] does.
+func SettleStep[T any](ctx context.Context, store Store, key, step string, result T) error {
+	records, err := recordsFor(store, key)
+	if err != nil {
+		return err
+	}
+	payload, err := json.Marshal(&result)
+	if err != nil {
+		return fmt.Errorf("once: %w", err)
+	}
+	return records.SettleStep(ctx, key, step, string(payload))
+}
+
+// ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under
+// the same provider key. It fails as [Settle] does.
+func ForgetStep(ctx context.Context, store Store, key, step string) error {
+	records, err := recordsFor(store, key)
+	if err != nil {
+		return err
+	}
+	return records.SettleStep(ctx, key, step, "")
+}
+
 // Forget deletes the record under key, if there is one, so that the work can run
-// again. It leaves a running record alone, with [ErrInProgress].
+// again, under the same provider keys. It leaves a running record alone, with [ErrInProgress].
 func Forget(ctx context.Context, store Store, key string) error {
 	records, err := recordsFor(store, key)
 	if err != nil {
@@ -102,17 +139,25 @@ func Forget(ctx context.Context, store Store, key string) error {
 }
 
 func describe(key string, r *record.Record) Record {
-	if r == nil {
+	if r.Unreadable() {
 		return Record{Key: key, State: Unreadable}
 	}
-	state := Done
-	if r.Doubtful() {
-		state = InDoubt
-	} else if r.State == record.Running {
-		state = Running
+	described := Record{
+		Key: key, State: State(r.Status()), HTTP: r.Kind == record.KindHTTP, Started: r.Started, Age: time.Since(r.Started),
+		Attempts: r.Attempts, Host: r.Host, Failure: r.Cause(), Expires: time.Now().Add(r.TTL), Label: r.Label, ProviderKey: r.Provider.Key(key),
 	}
-	return Record{
-		Key: key, State: state, HTTP: r.Kind == record.KindHTTP, Started: r.Started, Age: time.Since(r.Started),
-		Attempts: r.Attempts, Host: r.Host, Failure: r.Cause(), Expires: time.Now().Add(r.TTL),
+	if r.Notes != nil {
+		described.Notes = map[string]string{}
 	}
+	for _, note := range r.Notes {
+		described.Notes[note.Name] = note.Value
+	}
+	for _, step := range r.Steps {
+		s := StepRecord{Name: step.Name, State: State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(key, step)}
+		if step.State != record.StepDone {
+			s.Failure = step.Result
+		}
+		described.Steps = append(described.Steps, s)
+	}
+	return described
 }

@@ -34,7 +34,7 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 		host, _ := os.Hostname()
 		assert.Equal(t, once.Record{
 			Key: "k", State: once.InDoubt, Attempts: 2, Host: host[:min(len(host), 48)], Failure: errDeclined.Error(),
-			Started: found.Started, Age: found.Age, Expires: found.Expires,
+			ProviderKey: found.ProviderKey, Started: found.Started, Age: found.Age, Expires: found.Expires,
 		}, found)
 		assert.WithinDuration(t, time.Now().Add(-found.Age), found.Started, time.Minute)
 		assert.WithinDuration(t, time.Now().Add(30*24*time.Hour), found.Expires, time.Minute)

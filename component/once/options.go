@@ -40,6 +40,12 @@ func WithFingerprint(input string) Option {
 // WithLabel names the kind of job in events and logs. Use a constant, not the key.
 func WithLabel(label string) Option { return Option{func(w *record.Work) { w.Label = label }} }
 
+// WithNote stores a value in the clear, such as an order's number, so that an operator can find
+// and understand the record. A long one is cut at 200 bytes. Only the first 16 notes are kept.
+func WithNote(name, value string) Option {
+	return Option{func(w *record.Work) { w.AddNote(name, value) }}
+}
+
 // RerunOnFailure runs a job in doubt again. It chooses at-least-once, for work
 // where a loss is worse than a repeat.
 func RerunOnFailure() Option { return Option{func(w *record.Work) { w.Reruns = true }} }

@@ -15,14 +15,17 @@ import (
 
 // encode returns no payload for a result that JSON would change.
 func encode[T any](result T) (string, error) {
-	payload, err := json.Marshal(result)
+	payload, err := json.Marshal(&result)
 	if err != nil {
 		return "", fmt.Errorf("%w: the job is done, but its result could not be stored as JSON: %w", ErrResultUnreadable, err)
+	}
+	if flawsOf[T]().open && losesContent(reflect.ValueOf(&result)) {
+		return "", nil
 	}
 	if bytes.Contains(payload, []byte(`\ufffd`)) { // how encoding/json replaces bad UTF-8
 		var again T
 		_ = json.Unmarshal(payload, &again) // a failure differs too
-		if second, _ := json.Marshal(again); !bytes.Equal(payload, second) {
+		if second, _ := json.Marshal(&again); !bytes.Equal(payload, second) {
 			return "", nil
 		}
 	}
@@ -37,7 +40,7 @@ func decode[T any](payload string) (result T, err error) {
 	err = json.Unmarshal([]byte(payload), &result)
 	var again []byte
 	if err == nil {
-		again, err = json.Marshal(result)
+		again, err = json.Marshal(&result)
 	}
 	if err == nil && string(again) != payload {
 		err = compare(parse(payload), parse(string(again)), reflect.TypeFor[T](), "the result")
@@ -58,6 +61,10 @@ func parse(payload string) (value any) {
 // compare says how a stored value differs from what became of it in the type t.
 func compare(stored, again any, t reflect.Type, path string) error {
 	t = indirect(t)
+	if members, ok := stored.(map[string]any); ok && t.Kind() == reflect.Struct && !encodesItself(t) {
+		kept, _ := again.(map[string]any)
+		return compareFields(members, kept, t, path)
+	}
 	if decodesItself(t) {
 		return nil
 	}
@@ -65,9 +72,6 @@ func compare(stored, again any, t reflect.Type, path string) error {
 	switch stored := stored.(type) {
 	case map[string]any:
 		members, _ := again.(map[string]any)
-		if t.Kind() == reflect.Struct && !encodesItself(t) {
-			return compareFields(stored, members, t, path)
-		}
 		for name, value := range stored {
 			if err := compare(value, members[name], elementOf(t), path+"."+name); err != nil {
 				return err
@@ -104,17 +108,25 @@ func compareFields(stored, again map[string]any, t reflect.Type, path string) er
 		}
 		field := &fields[at]
 		field.found = true
-		if !field.exported {
+		kept, shown := again[field.name]
+		_, isObject := value.(map[string]any)
+		switch {
+		case decodesItself(t):
+		case !field.exported:
 			return fmt.Errorf("%s.%s is no longer exported", path, name)
-		}
-		if kept, shown := again[field.name]; shown { // else it is empty, and left out
+		case shown || isObject: // else it is empty, and left out
 			if err := compare(value, kept, field.typ, path+"."+name); err != nil {
 				return err
 			}
 		}
 	}
-	for _, field := range fields {
-		if unknown != "" && field.exported && !field.found {
+	if unknown == "" {
+		return nil
+	}
+	encoded, _ := json.Marshal(reflect.New(t).Interface()) // a value of t has been encoded
+	empty, _ := parse(string(encoded)).(map[string]any)
+	for _, field := range fields { // a type's own decoder may have filled it from the old name
+		if field.exported && !field.found && reflect.DeepEqual(again[field.name], empty[field.name]) {
 			return fmt.Errorf("%s has the unknown field %q and lacks %q, as if that was renamed", path, unknown, field.name)
 		}
 	}

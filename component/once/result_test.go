@@ -42,6 +42,15 @@ type (
 	writeOnly struct{ cents int }
 )
 
+type decoded struct{ Amount int64 }
+
+func (d *decoded) UnmarshalJSON(data []byte) error {
+	var fields struct{ Amount, Old int64 }
+	err := json.Unmarshal(data, &fields)
+	d.Amount = fields.Amount + fields.Old
+	return err
+}
+
 func (w writeOnly) MarshalJSON() ([]byte, error) {
 	return json.Marshal(map[string]int{"cents": w.cents})
 }
@@ -65,7 +74,12 @@ func TestAResultThatWouldChangeIsUnreadable(t *testing.T) {
 		"null for a struct":     errorOf(reread[receipt](t, store, (*receipt)(nil))),
 		"a shorter array":       errorOf(reread[[1]int](t, store, []int{1, 2})),
 		"not UTF-8":             errorOf(reread[string](t, store, "\xff")),
-		"only a marshaller":     errorOf(reread[writeOnly](t, store, writeOnly{5})),
+		"a secret in an any":    errorOf(reread[map[string]any](t, store, map[string]any{"m": []any{secret{5}}})),
+		"renamed, and left out": errorOf(reread[struct {
+			Card renamed `json:",omitzero"`
+		}](t, store, map[string]any{"Card": map[string]int{"Cents": 5}})),
+		"renamed, with a decoder": errorOf(reread[decoded](t, store, paid)),
+		"only a marshaller":       errorOf(reread[writeOnly](t, store, writeOnly{5})),
 	} {
 		assert.ErrorIs(t, err, once.ErrResultUnreadable, name)
 	}
@@ -89,8 +103,9 @@ func TestAResultThatKeepsItsValuesIsReplayed(t *testing.T) {
 			Cents int `json:"cents"`
 			Note  string
 		}](t, store, struct{ Cents int }{1})),
-		"any":         errorOf(reread[any](t, store, paid)),
-		"marshallers": errorOf(reread[*rich](t, store, &rich{At: time.Now(), Big: big.NewInt(7), Raw: json.RawMessage(`"\ufffd"`), Text: "\ufffd"})),
+		"a decoder that knows the old name": errorOf(reread[decoded](t, store, struct{ Old int64 }{5})),
+		"any":                               errorOf(reread[any](t, store, paid)),
+		"marshallers":                       errorOf(reread[*rich](t, store, &rich{At: time.Now(), Big: big.NewInt(7), Raw: json.RawMessage(`"\ufffd"`), Text: "\ufffd"})),
 	} {
 		assert.NoError(t, err, name)
 	}
@@ -103,5 +118,15 @@ func TestAResultThatJSONWouldEmptyIsRefusedBeforeTheJobStarts(t *testing.T) {
 		return struct{ Inner []*secret }{[]*secret{{cents: 1}}}, nil
 	})
 	require.ErrorContains(t, err, "once_test.secret has only unexported fields")
+	type embeds struct {
+		ID string
+		secret
+	}
+	require.ErrorContains(t, errorOf(once.Do(t.Context(), r.Records, "k", neverGives[embeds](t))), "only unexported fields")
+	require.ErrorContains(t, errorOf(once.Do(t.Context(), r.Records, "k", neverGives[map[string]big.Int](t))), "only unexported fields")
 	assert.Empty(t, r.Keys())
+
+	again, err := reread[struct{ N big.Int }](t, r.Records, struct{ N big.Int }{*big.NewInt(5)})
+	require.NoError(t, err)
+	assert.EqualValues(t, 5, again.N.Int64(), "its marshaller wants a pointer")
 }

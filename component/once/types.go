@@ -15,53 +15,100 @@ import (
 type typeFlaws struct {
 	silent error // JSON would drop their content without an error
 	loud   error // encoding or decoding them would fail
+	open   bool  // it holds an interface, so that only a value can tell
 }
 
 var knownFlaws sync.Map // by reflect.Type
 
-func flawsOf[T any]() typeFlaws {
-	t := reflect.TypeFor[T]()
+func flawsOf[T any]() typeFlaws { return flawsOfType(reflect.TypeFor[*T]()) }
+
+func flawsOfType(t reflect.Type) typeFlaws {
 	if known, ok := knownFlaws.Load(t); ok {
 		return known.(typeFlaws)
 	}
 	var flaws typeFlaws
-	flaws.inspect(t, map[reflect.Type]bool{})
+	flaws.inspect(place{t, false}, map[place]bool{})
 	knownFlaws.Store(t, flaws)
 	return flaws
 }
 
-func (f *typeFlaws) inspect(t reflect.Type, seen map[reflect.Type]bool) {
-	t = indirect(t)
-	if seen[t] || encodesItself(t) {
+// place is where a type is met. encoding/json calls a pointer's marshaller only on a value that has an address.
+type place struct {
+	reflect.Type
+	addressable bool
+}
+
+func (p place) encodesItself() bool {
+	return p.addressable && encodesItself(p.Type) || p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+func (f *typeFlaws) inspect(t place, seen map[place]bool) {
+	if seen[t] || t.encodesItself() {
 		return
 	}
 	seen[t] = true
 	unfit := false
 	switch t.Kind() {
 	case reflect.Struct:
-		fields := fieldsOf(t)
+		fields := fieldsOf(t.Type)
 		if len(fields) > 0 && !slices.ContainsFunc(fields, func(f jsonField) bool { return f.exported }) {
-			f.silent = fmt.Errorf("the result cannot be stored as JSON, because %v has only unexported fields", t)
+			f.silent = fmt.Errorf("the result cannot be stored as JSON, because %v has only unexported fields", t.Type)
 		}
-		for _, field := range fields {
-			if field.exported {
-				f.inspect(field.typ, seen)
+		for field := range t.Fields() {
+			if isEncoded(field) {
+				f.inspect(place{field.Type, t.addressable}, seen)
 			}
 		}
 	case reflect.Map:
 		key := reflect.Zero(t.Key())
 		unfit = key.Kind() != reflect.String && !key.CanInt() && !key.CanUint() && !encodesItself(t.Key())
-		f.inspect(t.Elem(), seen)
-	case reflect.Slice, reflect.Array:
-		f.inspect(t.Elem(), seen)
+		f.inspect(place{t.Elem(), false}, seen)
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		f.inspect(place{t.Elem(), t.addressable || t.Kind() != reflect.Array}, seen)
 	case reflect.Interface:
-		unfit = t.NumMethod() > 0
+		unfit, f.open = t.NumMethod() > 0, true
 	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.UnsafePointer:
 		unfit = true
 	}
 	if unfit {
-		f.loud = fmt.Errorf("the result cannot be stored as JSON, because it holds a %v", t)
+		f.loud = fmt.Errorf("the result cannot be stored as JSON, because it holds a %v", t.Type)
 	}
+}
+
+// isEncoded leaves out an embedded mutex, which nobody expects to be stored.
+func isEncoded(field reflect.StructField) bool {
+	if inner := indirect(field.Type); field.Anonymous && inner.Kind() == reflect.Struct {
+		return field.Tag.Get("json") != "-" && inner.PkgPath() != "sync"
+	}
+	return field.Tag.Get("json") != "-" && field.IsExported()
+}
+
+// losesContent reports whether an interface in v holds a type with a silent flaw. v has been encoded, so it has no cycle.
+func losesContent(v reflect.Value) bool {
+	if !v.IsValid() || (place{v.Type(), v.CanAddr()}).encodesItself() && v.Kind() != reflect.Interface {
+		return false
+	}
+	switch v.Kind() {
+	case reflect.Interface:
+		return !v.IsNil() && (flawsOfType(v.Elem().Type()).silent != nil || losesContent(v.Elem()))
+	case reflect.Pointer:
+		return losesContent(v.Elem())
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if isEncoded(field) && losesContent(value) {
+				return true
+			}
+		}
+	case reflect.Map, reflect.Slice, reflect.Array:
+		if flawsOfType(v.Type()).open {
+			for _, item := range v.Seq2() {
+				if losesContent(item) {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 // jsonField is a field of a struct, or of one that it embeds, by its name in JSON.

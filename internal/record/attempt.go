@@ -110,6 +110,9 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 		}
 		state = Free
 	}
+	if w.InTx && a.recovering() && !w.Recovers && (ending.Effect == Unknown || err != nil) {
+		ending.Effect = Untried // it has rolled back, which says nothing of the attempt before
+	}
 	a.end(w.onEnd(a.running, a.previous, ending, state), ending.Effect)
 	return err
 }

@@ -33,6 +33,14 @@ type Backend interface {
 	Queue(id string) (queues *wait.Queues, key string)
 }
 
+// Indexer is a Backend whose List costs more the more records it has.
+type Indexer interface {
+	// Indexed quickly returns most of what List would visit, and perhaps other ids.
+	Indexed(ctx context.Context) ([]string, error)
+	// Unindex takes out an id whose record has turned out to be finished or gone.
+	Unindex(ctx context.Context, id string) error
+}
+
 // Claim is the ownership of a running record. It lasts until another takes the record,
 // however long ago the lease has lapsed.
 type Claim interface {
@@ -73,6 +81,7 @@ type Store struct {
 	Backend
 	*report.Reporter
 	renewals alarm.Clock
+	scanner  scanner
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.

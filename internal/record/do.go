@@ -44,6 +44,9 @@ func (s *Store) Do(ctx context.Context, w *Work, p Performer) (Outcome, error) {
 
 // DoUnrecorded runs work that has no record, with its transaction or steps.
 func (s *Store) DoUnrecorded(ctx context.Context, w *Work, p Performer) (Outcome, error) {
+	if RunOf(ctx).Tx() != nil {
+		return Outcome{}, ErrInTransaction
+	}
 	return (&Attempt{store: s, work: w}).perform(ctx, p)
 }
 

@@ -3,7 +3,10 @@ package record
 import (
 	"context"
 	"errors"
-	"strings"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/ginonce/ginonce/internal/digest"
 )
 
 // The operator's calls read a record, decide, and swap it. If it has changed meanwhile, they decide again.
@@ -17,43 +20,69 @@ func (s *Store) Find(ctx context.Context, id string) (*Record, error) {
 	return r, err
 }
 
-// Doubts returns the records in doubt by id, without their payloads. An unreadable one is there as nil.
-func (s *Store) Doubts(ctx context.Context) (map[string]*Record, error) {
-	doubts := map[string]*Record{}
-	return doubts, s.List(ctx, func(id string) error {
-		r, err := s.Read(ctx, id)
-		switch {
-		case errors.Is(err, ErrCorrupt):
-			doubts[id] = nil
-		case errors.Is(err, ErrNotFound):
-		case err != nil:
-			return err
-		case r.Doubtful():
-			doubts[id] = summary(r)
-		}
-		return nil
-	})
+// Unreadable reports whether r is what a back end returns with ErrCorrupt.
+func (r *Record) Unreadable() bool { return r.State == 0 }
+
+// Status is the record's state in the operator's words.
+func (r *Record) Status() string {
+	switch {
+	case r.Unreadable():
+		return "unreadable"
+	case r.Doubtful():
+		return "in_doubt"
+	case r.Unfinished():
+		return "interrupted"
+	case r.InProgress():
+		return "running"
+	}
+	return "done"
 }
 
-// summary copies r's texts, which may be parts of one string with its results, and would keep those in memory.
-func summary(r *Record) *Record {
-	r.Payload, r.Later, r.Steps = "", "", withoutResults(r.Steps)
-	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed}
-	for i := range r.Notes {
-		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)
+// StatusOf is Status for one of the record's steps.
+func (r *Record) StatusOf(step Step) string {
+	switch {
+	case step.State == StepBegun && r.InProgress():
+		return "running"
+	case step.NeedsOperator():
+		return "in_doubt"
+	case step.State == StepBegun:
+		return "interrupted"
+	case step.State == StepDone:
+		return "done"
 	}
-	for i := range r.Steps {
-		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result)
+	return "failed"
+}
+
+// Revision differs between two readings of a record if an operator might decide differently.
+func (r *Record) Revision() string {
+	parts := []string{r.Owner, string(r.State)}
+	for _, step := range r.Steps {
+		parts = append(parts, strconv.Itoa(step.Serial))
 	}
-	for _, text := range texts {
-		*text = strings.Clone(*text)
+	if r.Unreadable() {
+		parts = append(parts, r.Version)
 	}
-	return r
+	return digest.Hex(parts...)
+}
+
+type expectationKey struct{}
+
+// expectation is a record as somebody has read it. It follows that one's own changes.
+type expectation struct {
+	id       string
+	revision atomic.Value
+}
+
+// Expecting returns a context with which changes to the record under id fail unless it has that revision.
+func Expecting(ctx context.Context, id, revision string) context.Context {
+	e := &expectation{id: id}
+	e.revision.Store(revision)
+	return context.WithValue(ctx, expectationKey{}, e)
 }
 
 // Settle gives a payload to a record that is unfinished, or whose own was not kept.
 func (s *Store) Settle(ctx context.Context, id string, kind Kind, payload string) error {
-	return s.change(ctx, id, func(found *Record) (*Record, error) { return onSettle(found, kind, payload) })
+	return s.change(ctx, id, false, func(found *Record) (*Record, error) { return onSettle(found, kind, payload) })
 }
 
 // SettleStep gives a step its result. An empty one lets the step run again.
@@ -61,45 +90,48 @@ func (s *Store) SettleStep(ctx context.Context, id, step, result string) error {
 	if len(result) > MaxStepResult {
 		return errResultTooLarge
 	}
-	return s.change(ctx, id, func(found *Record) (*Record, error) { return onSettleStep(found, step, result) })
-}
-
-// change stores what decide returns, unless that is nil.
-func (s *Store) change(ctx context.Context, id string, decide func(found *Record) (*Record, error)) error {
-	for {
-		found, err := s.Find(ctx, id)
-		if err != nil {
-			return err
-		}
-		if found.InProgress() {
-			return ErrInProgress
-		}
-		next, err := decide(found)
-		if next == nil {
-			return err
-		}
-		if swapped, err := s.Swap(ctx, id, found, next); swapped || err != nil {
-			return err
-		}
-	}
+	return s.change(ctx, id, false, func(found *Record) (*Record, error) { return onSettleStep(found, step, result) })
 }
 
 // Forget frees a record, even a damaged one, unless it is in progress or a later release wrote it.
 func (s *Store) Forget(ctx context.Context, id string) error {
+	err := s.change(ctx, id, true, func(found *Record) (*Record, error) {
+		if found.Unreadable() {
+			return nil, nil
+		}
+		return onForget(found), nil
+	})
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// change stores what decide returns, which may be found itself, or nil for no record.
+func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide func(found *Record) (*Record, error)) error {
+	expected, _ := ctx.Value(expectationKey{}).(*expectation)
+	if expected == nil || expected.id != id {
+		expected = nil
+	}
 	for {
 		found, err := s.Find(ctx, id)
-		var next *Record
 		switch {
-		case errors.Is(err, ErrNotFound):
-			return nil
-		case found == nil, errors.Is(err, ErrNewer):
+		case expected != nil && (errors.Is(err, ErrNotFound) || found != nil && found.Revision() != expected.revision.Load()):
+			return ErrChanged
+		case found == nil, errors.Is(err, ErrNewer), err != nil && !evenDamaged:
 			return err
 		case found.InProgress():
 			return ErrInProgress
-		case err == nil:
-			next = onForget(found)
 		}
-		if swapped, err := s.Swap(ctx, id, found, next); swapped || err != nil {
+		next, err := decide(found)
+		if err != nil || next == found {
+			return err
+		}
+		swapped, err := s.Swap(ctx, id, found, next)
+		if swapped && expected != nil && next != nil {
+			expected.revision.Store(next.Revision())
+		}
+		if swapped || err != nil {
 			return err
 		}
 	}

@@ -18,6 +18,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 var (
@@ -31,6 +33,8 @@ var (
 	ErrNotFound = errors.New("there is no such record")
 	// ErrSettled means that a record already has its result.
 	ErrSettled = errors.New("the record already has a result")
+	// ErrChanged means that a record is no longer what an operator has read.
+	ErrChanged = errors.New("the record has changed since it was read")
 	// ErrResultUnreadable means that the work is done, and its result cannot be given.
 	ErrResultUnreadable = errors.New("the work is done, but its result is unreadable")
 	// ErrCorrupt means that a record is damaged, or is not what its reader wants.
@@ -38,6 +42,21 @@ var (
 	// ErrNewer is the ErrCorrupt of a record that a later release wrote.
 	ErrNewer = fmt.Errorf("%w: it has an unknown format version", ErrCorrupt)
 )
+
+// OutcomeOf names a call's end for its event.
+func OutcomeOf(err error, success string) string {
+	switch {
+	case err == nil:
+		return success
+	case errors.Is(err, ErrOutcomeUnknown):
+		return "outcome_unknown"
+	case errors.Is(err, ErrInProgress):
+		return "in_progress"
+	case errors.Is(err, ErrMismatch):
+		return "key_reused"
+	}
+	return report.FailureOutcome(err)
+}
 
 // Kind says what a payload is. Back ends store its values, and those of State.
 type Kind byte
@@ -88,7 +107,7 @@ type Record struct {
 	State       State
 	Kind        Kind
 	Mode        Mode
-	Reported    bool // its lapse has been logged
+	Reported    bool // it has been logged as lapsed or unfinished
 	Fingerprint string
 	Started     time.Time // the first attempt
 	Attempts    int

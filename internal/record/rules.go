@@ -126,13 +126,13 @@ func asReported(r *Record) *Record {
 	return &marked
 }
 
-// onSettle returns the record with an operator's payload, or nil if it has that already.
+// onSettle returns the record with an operator's payload, or found if it has that already.
 func onSettle(found *Record, kind Kind, payload string) (*Record, error) {
 	switch {
 	case found.Kind != kind:
 		return nil, wrongKind(found)
 	case found.State == Done && found.Payload == payload:
-		return nil, nil
+		return found, nil
 	case !found.Unfinished() && found.Payload != kind.NotKept():
 		return nil, ErrSettled
 	}
@@ -182,7 +182,7 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 func byOperator(found *Record, state State) *Record {
 	r := *found
 	r.Owner = newOwner() // so that a first owner who wakes cannot overrule the operator
-	r.State, r.DoubtRetention, r.Reported = state, 0, false
+	r.State, r.DoubtRetention, r.Reported = state, 0, found.Reported && !state.Finished()
 	r.TTL = max(found.TTL, DefaultRetention) // whoever would have found the doubt must find the decision
 	return &r
 }

@@ -3,8 +3,11 @@ package record
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"sync/atomic"
+
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
 // ErrInTransaction refuses work inside another's open transaction.
@@ -67,6 +70,23 @@ func (r *Run) Tx() Tx {
 	return r.tx
 }
 
+// RollBack ends the work's transaction early, when its ending can only be a failure.
+func (r *Run) RollBack() {
+	if tx := r.Tx(); tx != nil && !r.isStep {
+		r.over.Store(true)
+		r.tx = rolledBack{}
+		tx.Rollback()
+	}
+}
+
+type rolledBack struct{}
+
+func (rolledBack) Rollback() {}
+
+func (rolledBack) Commit(*Record, *Step) error {
+	return fmt.Errorf("%w: the transaction was rolled back", outage.ErrUnavailable)
+}
+
 // ProviderKey is empty for work that has no record.
 func (r *Run) ProviderKey() string {
 	switch {
@@ -82,6 +102,9 @@ func (r *Run) ProviderKey() string {
 // context that ctx may be, because that goes to another request when its own has ended.
 func (r *Run) Within(ctx context.Context) context.Context {
 	base := requestContext(ctx)
+	if ctx.Done() == base.Done() {
+		ctx = base // with ContextWithFallback, the Gin context itself can end
+	}
 	if RunOf(base) != r {
 		base = r
 	}

@@ -47,13 +47,14 @@ func (s Step) Doubtful() bool { return s.State == StepBegun || s.State == StepDo
 // NeedsOperator reports whether the step is Doubtful, and no retry will settle it.
 func (s Step) NeedsOperator() bool { return s.Doubtful() && (s.State != StepBegun || !s.Resumable) }
 
-func (s Step) hasEffect() bool { return s.State == StepBegun || s.State == StepDone }
+// hasEffect reports whether the step has had one, or may have.
+func (s Step) hasEffect() bool { return s.State == StepBegun || s.State == StepDone || s.Doubted }
 
 func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.hasEffect) }
 
 // withoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
 func (s Step) withoutOutcome() Step {
-	s.State, s.Result, s.Doubted = StepOpen, "", s.Doubted || s.hasEffect()
+	s.State, s.Result, s.Doubted = StepOpen, "", s.hasEffect()
 	return s
 }
 

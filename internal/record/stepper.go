@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/event"
 )
 
 // Work in steps runs from the top in every attempt. A finished step gives its stored result,
@@ -45,6 +47,8 @@ type stepper struct {
 	lastOpen   string // the step before, if it failed without effect
 	stopped    error
 	startsOver bool
+
+	way string // how the step under way has come by its result, for its event
 }
 
 func newStepper(a *Attempt) *stepper {
@@ -62,15 +66,29 @@ func RunStep(ctx context.Context, w *Work, p StepPerformer, flaw error) error {
 		return errNotInSteps
 	}
 	s := run.attempt.steps
+	ctx, span := s.store.Start(run.Within(ctx), event.KindStep, w.ID)
+	e, began := event.Event{Kind: event.KindStep, Outcome: "failed", Label: s.work.Label}, time.Now()
+	defer func() {
+		e.Duration = time.Since(began)
+		span.End(e)
+	}()
+
 	step, err := s.enter(w.ID, cmp.Or(flaw, w.Check(s.store)))
 	if err != nil {
+		e.Outcome = OutcomeOf(err, "")
 		return err
 	}
 	// A panic stops the run too.
 	failure := fmt.Errorf("the step %q panicked", w.ID)
 	defer func() { s.leave(failure) }()
-	harmless, err := s.perform(run.Within(ctx), w, step, p)
+	harmless, err := s.perform(ctx, w, step, p)
 	failure = nil
+	if p.Failure() == nil {
+		e.Outcome = OutcomeOf(err, s.way)
+	}
+	if harmless && step.State == StepFailed {
+		e.Outcome = s.way
+	}
 	if err != nil && !harmless {
 		failure = fmt.Errorf("the step %q failed: %w", w.ID, err)
 	}
@@ -128,6 +146,7 @@ func (s *stepper) leave(failure error) {
 
 // perform is recover, run and finish for one step. A harmless error lets the run go on.
 func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerformer) (harmless bool, err error) {
+	s.way = "replayed"
 	switch {
 	case step.State == StepDone:
 		return false, p.Accept(step.Result)
@@ -152,6 +171,7 @@ func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerform
 			return false, fmt.Errorf("%w: the look-up failed: %w", ErrOutcomeUnknown, err)
 		}
 		if earlier.Effect == Happened {
+			s.way = "recovered"
 			return false, s.finish(step, earlier.Payload, nil, p)
 		}
 	}
@@ -161,6 +181,7 @@ func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerform
 		return false, err
 	}
 	ending := Ending{Effect: Unknown}
+	s.way = "ran"
 	func() {
 		defer func() {
 			if tx != nil && ending.Effect != Happened {
@@ -235,7 +256,7 @@ func (s *stepper) fail(ctx context.Context, w *Work, step Step, ending Ending, f
 	if err := s.save(&step, nil); err != nil {
 		return false, errors.Join(failure, err)
 	}
-	if ctx.Err() != nil { // the next attempt need not meet this failure
+	if s.run.Err() != nil || errors.Is(ctx.Err(), context.Canceled) { // that is no result, and the next attempt need not meet it
 		return false, failure
 	}
 	s.mu.Lock()
@@ -285,72 +306,4 @@ func (s *stepper) put(step Step) {
 	}
 	s.size += len(step.Result) - len(s.steps[at].Result)
 	s.steps[at] = step
-}
-
-// StartOver has the steps of ctx's work forgotten when its attempt ends.
-func StartOver(ctx context.Context) error {
-	run := RunOf(ctx)
-	if run == nil || run.attempt.steps == nil {
-		return errNotInSteps
-	}
-	s := run.attempt.steps
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.active || s.run.over.Load() {
-		return errors.New("it is inside a step, or after its work")
-	}
-	err := cmp.Or(s.doubt(), s.stopped)
-	s.startsOver = err == nil
-	return err
-}
-
-func (s *stepper) doubt() error {
-	if at := slices.IndexFunc(s.steps, Step.Doubtful); at >= 0 {
-		return fmt.Errorf("%w: the step %q is in doubt", ErrOutcomeUnknown, s.steps[at].Name)
-	}
-	return nil
-}
-
-// conclude puts the steps into the attempt's record, and returns the state that they allow in place of wanted.
-func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r := &s.running
-	r.Mode, r.Steps = InSteps, slices.Clone(s.steps) // a step that was left running may yet change its own
-	if err := s.objection(ending.Effect); err != nil {
-		ending.Effect, ending.Failure = Unknown, err.Error()
-		return InDoubt, err
-	}
-	if s.stopped != nil {
-		ending.Failure = s.stopped.Error()
-	}
-	switch {
-	case s.startsOver && wanted != Done:
-		r.Steps, r.Provider.Round, r.Provider.Spent = nil, r.Provider.Round+1, !s.work.FixedProviderKey
-	case slices.ContainsFunc(r.Steps, Step.NeedsOperator):
-		return InDoubt, nil
-	case wanted == Free && hasEffect(r.Steps):
-		return Interrupted, nil
-	}
-	return wanted, nil
-}
-
-// objection says why the work cannot have had an effect, if it cannot.
-func (s *stepper) objection(effect Effect) error {
-	if effect != Happened && effect != Declined {
-		return nil
-	}
-	if err := s.doubt(); err != nil || effect == Declined {
-		return err
-	}
-	skipped := slices.IndexFunc(s.steps, func(step Step) bool { return step.State == StepDone && !s.met[step.Name] })
-	switch {
-	case s.stopped != nil:
-		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, s.stopped)
-	case s.active:
-		return fmt.Errorf("%w: a step was still running", ErrOutcomeUnknown)
-	case skipped >= 0:
-		return fmt.Errorf("%w: the run skipped the finished step %q", ErrOutcomeUnknown, s.steps[skipped].Name)
-	}
-	return nil
 }

@@ -78,6 +78,14 @@ func CheckIsolation(level int) error {
 	return nil
 }
 
+// AddNote keeps a record small, whatever it is given.
+func (w *Work) AddNote(name, value string) {
+	const maxNotes, maxText = 16, 200
+	if name != "" && value != "" && len(w.Notes) < maxNotes {
+		w.Notes = append(w.Notes, Note{clip(name, maxText), clip(value, maxText)})
+	}
+}
+
 func (w *Work) mode() Mode {
 	switch {
 	case w.InTx:

@@ -20,6 +20,7 @@ const (
 	OutcomeWriteDropped  = "write_dropped"
 	OutcomeReleased      = "released"
 	OutcomeLost          = "lost"
+	OutcomeUnfinished    = "unfinished"
 	OutcomeInDoubt       = "in_doubt"
 )
 
@@ -38,6 +39,7 @@ func FailureOutcome(err error) string {
 type Reporter struct {
 	Logger    *slog.Logger
 	Observers []func(event.Event)
+	Tracer    event.Tracer // may be nil
 
 	mu      sync.Mutex
 	windows map[string]window // by message
@@ -53,13 +55,39 @@ type window struct {
 func New() *Reporter { return &Reporter{Logger: slog.Default(), windows: map[string]window{}} }
 
 // Observed reports whether anybody hears events.
-func (r *Reporter) Observed() bool { return len(r.Observers) > 0 }
+func (r *Reporter) Observed() bool { return len(r.Observers) > 0 || r.Tracer != nil }
 
 // Emit tells the observers of an event.
 func (r *Reporter) Emit(e event.Event) {
 	for _, observe := range r.Observers {
 		observe(e)
 	}
+}
+
+// Span is a piece of work whose event is still to come.
+type Span struct {
+	reporter *Reporter
+	end      func(event.Event) // nil without a tracer
+}
+
+// Start returns the context for a piece of work.
+func (r *Reporter) Start(ctx context.Context, kind event.Kind, name string) (context.Context, Span) {
+	span := Span{reporter: r}
+	if r.Tracer != nil {
+		ctx, span.end = r.Tracer.Start(ctx, kind, name)
+	}
+	return ctx, span
+}
+
+// Untraced returns a span that only the observers hear of.
+func (r *Reporter) Untraced() Span { return Span{reporter: r} }
+
+// End tells the tracer and the observers.
+func (s Span) End(e event.Event) {
+	if s.end != nil {
+		s.end(e)
+	}
+	s.reporter.Emit(e)
 }
 
 // Limit is how many lines with one message the log takes in a minute.

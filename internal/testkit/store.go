@@ -18,6 +18,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
@@ -172,8 +173,10 @@ func Both(t *testing.T, test func(t *testing.T, r *Redis)) {
 	t.Run("real", func(t *testing.T) { test(t, Real(t)) })
 }
 
-// Keys lists all that the server holds.
-func (r *Redis) Keys() []string { return r.Client.Keys(context.Background(), "*").Val() }
+// Keys lists all that the server holds, but for the index of unfinished records.
+func (r *Redis) Keys() []string {
+	return slices.DeleteFunc(r.Client.Keys(context.Background(), "*").Val(), func(key string) bool { return strings.Contains(key, engine.IndexSpace) })
+}
 
 // TTL returns a key's time to live.
 func (r *Redis) TTL(key string) time.Duration { return r.Client.PTTL(context.Background(), key).Val() }

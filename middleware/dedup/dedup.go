@@ -64,7 +64,7 @@ func (s *settings) handle(c *gin.Context) {
 	}
 	r.ID = names[0]
 
-	ctx := r.C.Request.Context()
+	ctx := r.Context
 	lease, err := s.acquire(ctx, names, r.Label)
 	if err != nil {
 		s.refuse(ctx, r, err)

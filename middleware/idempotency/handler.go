@@ -22,6 +22,9 @@ func RunAgain(c *gin.Context) { guard.SharedOf(c).RunAgain = true }
 
 // Reject is the recovery handler's word that the first attempt was refused, as by a
 // bank that declined. The answer that it writes then counts as [middleware.Rejected].
+//
+// The route's handler may call it beside a rejection that is the provider's own answer to
+// [ProviderKey]. That key then moves on, even if it has been in doubt.
 func Reject(c *gin.Context) { guard.SharedOf(c).Reject = true }
 
 // ID returns the key of the request's record, for [Settle] and the operator's calls

@@ -53,7 +53,6 @@ func (r *request) identify(key string) error {
 // allowForMark is for a body with a byte order mark, which format 1 compared as bytes.
 func (r *request) allowForMark(key, caller string) {
 	s, w := r.settings, &r.work
-	w.ForgetsRejections = true // the mark may be what is rejected, and a corrected request looks the same
 	asBytes := r.Source
 	asBytes.KeepMark, asBytes.Form = true, nil
 	formerCaller, payload, err := s.readCallerAndPayload(&asBytes)

@@ -111,6 +111,9 @@ func TestAByteOrderMarkDoesNotCount(t *testing.T) {
 	strict := serve(t, r.Store, binds)
 	assert.Equal(t, http.StatusBadRequest, strict.send(mark+payment).Status)
 	assert.Equal(t, http.StatusOK, strict.pay().Status)
+
+	declines := serve(t, r.Store, answers(http.StatusPaymentRequired), idempotency.WithScope("declines"))
+	sameAnswer(t, declines.send(mark+payment), declines.send(mark+payment))
 }
 
 func TestAKeysParametersDoNotCount(t *testing.T) {

@@ -35,12 +35,28 @@ type settings struct {
 	key         *keys.Key   // nil for the header
 	fingerprint *keys.Key   // nil for none
 	recovery    gin.HandlerFunc
+	notes       []note
 	maxResponse int
 	optional    bool
 	webhook     bool
 
 	ownFingerprint, ownRetention bool
 	formerRoute, formerPath      string
+}
+
+type note struct {
+	name string
+	key  *keys.Key
+}
+
+// WithNote stores one of the request's values in the clear, such as an order's number, so that
+// an operator can find and understand its record. A missing value is left out, and a long
+// one is cut at 200 bytes. Only the first 16 notes are kept.
+func WithNote(name string, value by.Key) Option {
+	return Option{func(s *settings) {
+		s.Require(name != "", "WithNote: the name is empty")
+		s.notes = append(s.notes, note{name, s.join("WithNote", value)})
+	}}
 }
 
 // WithKey takes the key from the request's own fields instead of the header. Such a key names

@@ -1,6 +1,7 @@
 package idempotency_test
 
 import (
+	"compress/gzip"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/redis"
@@ -157,4 +159,50 @@ func TestAClientThatStopsReadingKeepsNoKey(t *testing.T) {
 			assert.Len(t, retry.Body, len(body))
 		})
 	}
+}
+
+type gzipping struct {
+	gin.ResponseWriter
+	to *gzip.Writer
+}
+
+func (g gzipping) Write(p []byte) (int, error) { return g.to.Write(p) }
+
+func TestOuterMiddlewareThatAddsNothingSpoilsNoEmptyAnswer(t *testing.T) {
+	r := testkit.Embedded(t)
+	for name, outer := range map[string]gin.HandlerFunc{
+		"nothing":        nil,
+		"WriteHeaderNow": func(c *gin.Context) { c.Next(); c.Writer.WriteHeaderNow() },
+		"gzip": func(c *gin.Context) {
+			c.Header("Content-Encoding", "gzip")
+			compressed := gzip.NewWriter(c.Writer)
+			c.Writer = gzipping{c.Writer, compressed}
+			c.Next()
+			_ = compressed.Close() // which fails for a 204
+		},
+	} {
+		for _, status := range []int{200, 204, 303, 404} {
+			router, handler := gin.New(), func(c *gin.Context) { c.AbortWithStatus(status) }
+			guard := idempotency.New(r.Records, by.Header("X-Path"), idempotency.WithScope(fmt.Sprint(name, status)))
+			router.POST("/routed", outer, guard, handler)
+			router.NoRoute(outer, guard, handler)
+			site := testkit.Serve(t, router)
+			for _, path := range []string{"/routed", "/astray"} {
+				send := func() testkit.Response { return site.Post(path, "", "X-Path", path, "Idempotency-Key", "K") }
+				first, retry := send(), send()
+				assert.Equal(t, []any{status, status, true}, []any{first.Status, retry.Status, retry.Replayed()}, "%s %s", name, path)
+			}
+		}
+	}
+}
+
+func TestAnUpgradeSendsItsStatus(t *testing.T) {
+	site := chain(t, dedup.New(testkit.Embedded(t).Store.Store, user), func(c *gin.Context) {
+		c.Writer.WriteHeader(http.StatusSwitchingProtocols)
+		c.Writer.WriteHeaderNow()
+		conn, _, err := c.Writer.Hijack()
+		require.NoError(t, err)
+		assert.NoError(t, conn.Close())
+	})
+	assert.Equal(t, http.StatusSwitchingProtocols, site.pay().Status)
 }

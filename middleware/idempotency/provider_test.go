@@ -68,6 +68,9 @@ func newShop(t *testing.T, store once.Store, opts ...idempotency.Option) *shop {
 		case "lost reply":
 			s.charge(idempotency.ProviderKey(c))
 			c.Status(http.StatusBadGateway)
+		case "sure":
+			idempotency.Reject(c)
+			fallthrough
 		default:
 			c.String(s.charge(idempotency.ProviderKey(c)), "charged")
 		}
@@ -167,4 +170,13 @@ func TestAWebhooksProviderKeyNeverMoves(t *testing.T) {
 		assert.Equal(t, want, site.pay().Status)
 	}
 	assert.Len(t, keys, 1)
+}
+
+func TestTheHandlerMayVouchForADecline(t *testing.T) {
+	s := newShop(t, testkit.Embedded(t).Records, byOrder)
+	s.expect(t, 502, payment, "X-Do", "lost reply")
+	s.funded = true
+	s.expect(t, 402, payment, "X-Blind", "yes")
+	s.expect(t, 402, payment, "X-Do", "sure")
+	s.expect(t, 201, payment)
 }

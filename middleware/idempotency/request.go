@@ -7,6 +7,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware"
@@ -48,7 +49,17 @@ func (s *settings) handle(c *gin.Context) {
 		r.RefuseKey(err)
 		return
 	}
-	r.answer(s.records.Do(r.C.Request.Context(), &r.work, r))
+	r.takeNotes()
+	r.answer(s.records.Do(r.Context, &r.work, r))
+}
+
+// takeNotes leaves out what it cannot read: a note is never a reason to refuse.
+func (r *request) takeNotes() {
+	for _, note := range r.settings.notes {
+		if value, err := keys.Value(*note.key, &r.Source); err == nil {
+			r.work.AddNote(note.name, value)
+		}
+	}
 }
 
 // skip lets the request through without a record. It still gets its transaction or its steps.
@@ -59,7 +70,7 @@ func (r *request) skip() {
 		return
 	}
 	r.work.Label = r.Label
-	r.answer(r.settings.records.DoUnrecorded(r.C.Request.Context(), &r.work, r))
+	r.answer(r.settings.records.DoUnrecorded(r.Context, &r.work, r))
 }
 
 func (r *request) answer(outcome record.Outcome, err error) {

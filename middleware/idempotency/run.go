@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
+	"slices"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/http/guard"
@@ -56,14 +58,22 @@ func (r *request) Run(ctx context.Context, ending *record.Ending) {
 	r.run = record.RunOf(ctx)
 	ending.Failure = "the handler panicked" // unless Serve returns
 	r.ending = r.Serve(ctx, &guard.Recording{MaxBody: r.settings.maxResponse, Detach: true, Withhold: r.withholds()})
+	if r.Marked && r.ending.Answer != nil && slices.Contains(unreadableBody, r.ending.Answer.Status) {
+		r.work.ForgetsRejections = true // the byte order mark may be the cause, and a request without it looks the same
+	}
 	// Whatever outer middleware adds, an attempt that frees its key has nothing to replay.
 	r.ending.Open = r.ending.Open && (r.withholds() || r.work.Replays(record.Effect(r.ending.Verdict)))
 	if r.ending.Open {
+		if r.ending.Verdict == middleware.NotStarted || middleware.ByStatus(r.ending.Answer.Status) != middleware.Done {
+			r.run.RollBack() // it cannot turn into a success, and outer middleware may need its rows
+		}
 		ending.Postponed = true
 		return
 	}
 	*ending = r.recordEnding()
 }
+
+var unreadableBody = []int{http.StatusBadRequest, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity}
 
 func (r *request) withholds() bool { return r.work.InTx || r.work.InSteps }
 
@@ -94,6 +104,9 @@ func (r *request) objection(attempt *record.Attempt, err error) *middleware.Prob
 		return r.Misconfigured(r.mistake)
 	case errors.Is(err, record.ErrOutcomeUnknown), attempt.Doubtful() && e.Shown != middleware.InDoubt:
 		return refusal.Unknown(r.ID)
+	case e.Unknown && err == nil:
+		r.settings.Log(report.Rarely, slog.LevelError, "a guard is misconfigured", "label", r.Label, "error", e.Failure)
+		return refusal.NotCommitted()
 	case err != nil, e.Shown == middleware.Done && e.Verdict == middleware.InDoubt:
 		return refusal.NotCommitted()
 	}
@@ -115,7 +128,7 @@ func (r *request) recordEnding() record.Ending {
 	if r.mistake != nil {
 		return record.Ending{Effect: record.NotStarted}
 	}
-	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure}
+	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure, Certain: r.Reject}
 	if r.ID != "" && r.work.Replays(ending.Effect) {
 		ending.Payload = r.payloadOf(e.Answer)
 	}

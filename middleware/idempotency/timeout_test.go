@@ -61,13 +61,16 @@ func TestAHandlerThatOutlivesItsRequestDisturbsNoOther(t *testing.T) {
 				r, router := testkit.Embedded(t), gin.New()
 				begun, annGoesOn, annLeft := make(chan struct{}), make(chan struct{}), make(chan struct{})
 				runs, keys, contexts := map[string]int{}, map[string]bool{}, map[*gin.Context]bool{}
+				guard := idempotency.New(r.Records, user)
+				router.GET("/pay", guard) // the same path without a timeout comes first
+				router.ServeHTTP(httptest.NewRecorder(), testkit.Request(http.MethodGet, "/pay", ""))
 				router.POST("/pay", func(c *gin.Context) { contexts[c] = true }, limit(begun), func(c *gin.Context) {
 					if c.GetHeader("X-User") == "ann" && runs["ann"] == 0 {
 						defer runtime.Goexit() // or Gin's own loop races with Bob's, whatever the guard does
 						defer close(annLeft)
 					}
 					c.Next()
-				}, idempotency.New(r.Store.Store, user), func(c *gin.Context) {
+				}, guard, func(c *gin.Context) {
 					name := c.GetHeader("X-User")
 					runs[name]++
 					switch {
@@ -129,3 +132,20 @@ func TestUnderATimeoutOuterMiddlewareSeesTheChain(t *testing.T) {
 	assert.Equal(t, []string{"ran", "response_not_kept", "skipped"}, r.Outcomes(redis.KindIdempotency))
 	site.ran(t, 2)
 }
+
+func TestAContextThatOuterMiddlewareHasKeptStillAnswers(t *testing.T) {
+	r, router := testkit.Embedded(t), gin.New()
+	router.Use(requestTimeout, func(c *gin.Context) { c.Set("outer", c) })
+	router.POST("/pay", idempotency.New(r.Records, user), func(c *gin.Context) { c.MustGet("outer").(*gin.Context).String(201, "paid") })
+	router.GET("/old", idempotency.New(r.Records, user), requestTimeout, func(c *gin.Context) {
+		c.Request.URL.Path = "/new"
+		router.HandleContext(c)
+	})
+	router.GET("/new", answers(http.StatusOK))
+	site := &route{Site: testkit.Serve(t, router)}
+	sameAnswer(t, site.pay(), site.pay())
+	assert.Equal(t, "answer 1", site.Do(http.MethodGet, "/old", "").Body)
+}
+
+// requestTimeout has only the name of one.
+func requestTimeout(*gin.Context) {}

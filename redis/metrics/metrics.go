@@ -11,13 +11,15 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// Collector is a [prometheus.Collector]. Pass its Observe to a store's WithObserver.
+// Collector is a [prometheus.Collector]. Pass its Observe to the WithObserver of a
+// store, Redis or SQL. The gauges of unfinished work suit one watched store for each Collector.
 type Collector struct {
-	outcomes, lostLeases, doubts *prometheus.CounterVec
-	waits, holds                 *prometheus.HistogramVec
-	errors, dropped              prometheus.Counter
-	pending                      prometheus.Gauge
-	all                          []prometheus.Collector
+	outcomes, lostLeases, doubts         *prometheus.CounterVec
+	waits, holds                         *prometheus.HistogramVec
+	errors, dropped                      prometheus.Counter
+	pending, unfinished, oldest, watched prometheus.Gauge
+	found                                *prometheus.CounterVec
+	all                                  []prometheus.Collector
 }
 
 // New returns a collector that is not yet registered.
@@ -30,19 +32,26 @@ func New() *Collector {
 			Namespace: "ginonce", Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.00025, 4, 10),
 		}, []string{"kind", "label"})
 	}
+	gauge := func(name, help string) prometheus.Gauge {
+		return prometheus.NewGauge(prometheus.GaugeOpts{Namespace: "ginonce", Name: name, Help: help})
+	}
 	c := &Collector{
-		outcomes:   counter("outcomes_total", "Guarded requests, jobs and locks, by how they ended.", "kind", "label", "outcome"),
+		outcomes:   counter("outcomes_total", "Guarded requests, jobs, steps and locks, by how they ended.", "kind", "label", "outcome"),
 		lostLeases: counter("leases_lost_total", "Locks and running records whose lease was lost.", "kind", "label"),
 		doubts:     counter("records_in_doubt_total", "Records that fell into doubt.", "label"),
 		waits:      histogram("wait_seconds", "Time to get a key or a refusal."),
 		holds:      histogram("hold_seconds", "Time that a key was held."),
-		errors:     counter("redis_errors_total", "Redis calls that failed.").WithLabelValues(),
+		errors:     counter("redis_errors_total", "Calls to the store, Redis or SQL, that failed.").WithLabelValues(),
 		dropped:    counter("writes_dropped_total", "Pending writes that were given up.").WithLabelValues(),
-		pending: prometheus.NewGauge(prometheus.GaugeOpts{
-			Namespace: "ginonce", Name: "writes_pending", Help: "Writes that wait for Redis to come back.",
-		}),
+		pending:    gauge("writes_pending", "Writes that wait for the store to come back."),
+		found:      counter("records_unfinished_total", "Unfinished records that Watch was the first to report.", "label"),
+		unfinished: gauge("records_unfinished", "Unfinished records, as of Watch's last round."),
+		oldest:     gauge("oldest_unfinished_seconds", "The age of the oldest of them."),
+		watched:    gauge("watch_last_round_timestamp_seconds", "When Watch last completed a round; 0 if never."),
 	}
-	c.all = []prometheus.Collector{c.outcomes, c.lostLeases, c.doubts, c.waits, c.holds, c.errors, c.dropped, c.pending}
+	c.all = []prometheus.Collector{
+		c.outcomes, c.lostLeases, c.doubts, c.waits, c.holds, c.errors, c.dropped, c.pending, c.found, c.unfinished, c.oldest, c.watched,
+	}
 	return c
 }
 
@@ -59,6 +68,13 @@ func (c *Collector) Observe(e event.Event) {
 		if e.Outcome == report.OutcomeInDoubt {
 			c.doubts.WithLabelValues(label).Inc()
 		}
+		if e.Outcome == report.OutcomeUnfinished {
+			c.found.WithLabelValues(label).Inc()
+		}
+	case event.KindWatch:
+		c.unfinished.Set(float64(e.Count))
+		c.oldest.Set(e.Duration.Seconds())
+		c.watched.SetToCurrentTime()
 	default:
 		c.outcomes.WithLabelValues(kind, label, e.Outcome).Inc()
 		if e.Waited > 0 {

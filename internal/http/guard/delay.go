@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"bufio"
+	"net"
 	"net/http"
 	"strconv"
 	"sync"
@@ -127,7 +129,21 @@ func (h *delayingWriter) Flush() {
 	h.unlessStalled(h.ResponseWriter.Flush)
 }
 
+// FlushError keeps http.ResponseController from unwrapping its way past what is held.
+func (h *delayingWriter) FlushError() error {
+	h.Flush()
+	return nil
+}
+
 func (h *delayingWriter) WriteHeaderNow() { h.holding.Store(true) }
+
+// Hijack first sends a status that waits, as that of a WebSocket does.
+func (h *delayingWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if h.holding.Swap(false) {
+		h.ResponseWriter.WriteHeaderNow()
+	}
+	return h.ResponseWriter.Hijack()
+}
 
 func (h *delayingWriter) WriteHeader(code int) {
 	if !h.holding.Load() {

@@ -25,12 +25,21 @@ func checkGin() error {
 	return nil
 }
 
+var fieldIndexes = func() map[string]int {
+	indexes := map[string]int{}
+	for field := range reflect.TypeFor[gin.Context]().Fields() {
+		indexes[field.Name] = field.Index[0]
+	}
+	return indexes
+}()
+
 // fieldOf returns an unexported field of c that can be set, or the zero Value.
 func fieldOf(c *gin.Context, name string) reflect.Value {
-	field := reflect.ValueOf(c).Elem().FieldByName(name)
-	if !field.IsValid() {
-		return field
+	at, known := fieldIndexes[name]
+	if !known {
+		return reflect.Value{}
 	}
+	field := reflect.ValueOf(c).Elem().Field(at)
 	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 }
 
@@ -45,6 +54,38 @@ func moveChain(c *gin.Context) *gin.Context {
 	}
 	fieldOf(c, "index").SetInt(int64(fieldOf(c, "handlers").Len() - 1))
 	return own
+}
+
+// namesToCome lists the handlers after the one that is running.
+func namesToCome(c *gin.Context) (names []string) {
+	handlers, _ := reflect.TypeAssert[gin.HandlersChain](fieldOf(c, "handlers"))
+	for _, handler := range handlers[min(int(fieldOf(c, "index").Int())+1, len(handlers)):] {
+		names = append(names, runtime.FuncForPC(reflect.ValueOf(handler).Pointer()).Name())
+	}
+	return names
+}
+
+// hasBegun reports whether Gin has given the server a status.
+func hasBegun(c *gin.Context) bool {
+	writer, _ := reflect.TypeAssert[gin.ResponseWriter](fieldOf(c, "writermem").Addr())
+	return writer.Written()
+}
+
+// disconnect keeps all that is written on c from the server, even past its middleware, until reconnect.
+// That reports false if Gin has given c to another request meanwhile.
+func disconnect(c *gin.Context) (reconnect func() bool) {
+	own, nowhere := fieldOf(c, "writermem"), &discardWriter{header: http.Header{}}
+	before := reflect.New(own.Type()).Elem()
+	before.Set(own)
+	server := serverWriter(c)
+	*server = nowhere
+	return func() bool {
+		if *server != nowhere {
+			return false
+		}
+		own.Set(before)
+		return true
+	}
 }
 
 // serverWriter returns where Gin keeps the server's own writer, beneath those of all middleware.
@@ -70,7 +111,7 @@ func whyHeader() headerCause {
 	switch _, name, _ := strings.Cut(frame.Function, "gin-gonic/gin."); name {
 	case "(*responseWriter).Write", "(*responseWriter).WriteString":
 		return beforeWrite
-	case "(*Engine).handleHTTPRequest":
+	case "(*Engine).handleHTTPRequest", "serveError":
 		return chainEnded
 	}
 	return onRequest

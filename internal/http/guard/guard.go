@@ -32,7 +32,7 @@ type Guard struct {
 	// Stall is how long a client may keep the key by not reading an answer that cannot wait in memory.
 	Stall time.Duration
 
-	timedRoutes *sync.Map // by path: whether the route has timeout middleware
+	timedRoutes *sync.Map // by route: whether it has timeout middleware
 
 	scope   string
 	maxBody int64

@@ -15,13 +15,19 @@ import (
 
 // mayOutliveRequest looks at a route once.
 func (g *Guard) mayOutliveRequest(c *gin.Context) bool {
-	if known, ok := g.timedRoutes.Load(c.FullPath()); ok {
+	type route struct{ method, path string }
+	key := route{c.Request.Method, c.FullPath()}
+	if key.path == "" {
+		key.method = "" // clients can make up any number
+	}
+	if known, ok := g.timedRoutes.Load(key); ok {
 		return known.(bool)
 	}
-	timed := !onEngineGoroutine() || slices.ContainsFunc(c.HandlerNames(), func(name string) bool {
+	// Outer timeout middleware has started a goroutine. Inner middleware has yet to, and shows only by its name.
+	timed := !onEngineGoroutine() || slices.ContainsFunc(namesToCome(c), func(name string) bool {
 		return strings.Contains(strings.ToLower(name), "timeout")
 	})
-	g.timedRoutes.Store(c.FullPath(), timed)
+	g.timedRoutes.Store(key, timed)
 	return timed
 }
 
@@ -31,6 +37,7 @@ func (r *Request) isolate() {
 	r.isolation.nowhere = discardWriter{header: pooled.Writer.Header(), status: http.StatusOK, size: -1}
 	r.C = moveChain(pooled)
 	r.C.Writer, r.ownsIsolation = r.isolation, true
+	*serverWriter(r.C) = r.isolation // HandleContext falls back to it
 }
 
 // abandoned reports whether outer middleware has given up on the handler, and answered the client itself.

@@ -18,9 +18,12 @@ type Ending struct {
 	Shown middleware.Verdict
 	// Open means that outer middleware may yet give the real answer. See AwaitOuter.
 	Open bool
+	// Unknown means that the guard has not seen how the client would be answered.
+	Unknown bool
 
 	written         *Answer // trusted or not
 	sent, leftError bool
+	final           bool // the answer is to be sent as it is, before outer middleware can change it
 }
 
 func (r *Request) judge(c *gin.Context, recorded *recorder) Ending {
@@ -31,6 +34,15 @@ func (r *Request) judge(c *gin.Context, recorded *recorder) Ending {
 	e := Ending{Answer: &answer, written: &answer, sent: signs.sent, leftError: signs.failed}
 	e.Open = signs.open && !signs.failed && !answer.Unseen && !r.abandoned()
 	answer.Unseen = answer.Unseen || signs.failed
+	switch {
+	case !e.Open:
+	case r.withheld != nil && (answer.Status == http.StatusNoContent || answer.Status/100 == 3):
+		e.Open, e.final = false, true // these are whole answers, and a transaction should not wait
+	case hasBegun(r.pooledContext()): // by way of a context or writer that outer middleware has kept
+		e.Open, answer.Unseen = false, true
+	case signs.sent && c.FullPath() == "": // or Gin would add its own text for a missing route
+		e.Open = false
+	}
 	if r.outcome.Action == middleware.Refused { // by an inner guard
 		e.Verdict, e.Shown, e.Open = middleware.NotStarted, middleware.NotStarted, false
 		return e

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gin-gonic/gin"
+
 	"github.com/ginonce/ginonce/middleware"
 )
 
@@ -23,7 +25,7 @@ const outerPatience = 10 * time.Second
 func (r *Request) AwaitOuter(open Ending, done func(Ending) *middleware.Problem) {
 	if r.outer == nil {
 		server := serverWriter(r.pooledContext())
-		r.outer = &outerWatcher{pinned: open.sent}
+		r.outer = &outerWatcher{pinned: open.sent, pooled: r.pooledContext()}
 		*server = &finalWriter{ResponseWriter: *server, place: server, watcher: r.outer}
 		r.leaveWriter(r.outer)
 		r.outer.mu.Lock()
@@ -45,7 +47,7 @@ func (r *Request) AwaitOuter(open Ending, done func(Ending) *middleware.Problem)
 // judgeOuter corrects an ending by the answer that leaves; final is nil if none did in time.
 func (r *Request) judgeOuter(e Ending, final *Answer) Ending {
 	e.Open = false
-	if e.Answer == nil || final != nil && !final.Unseen && final.Status == e.Answer.Status && len(final.Body) == 0 {
+	if e.Answer == nil || final != nil && final.Status == e.Answer.Status && (!allowsBody(final.Status) || !final.Unseen && len(final.Body) == 0) {
 		return e
 	}
 	unseen := *e.Answer
@@ -53,7 +55,7 @@ func (r *Request) judgeOuter(e Ending, final *Answer) Ending {
 	if middleware.ByStatus(unseen.Status) != middleware.Done {
 		return e // the handler's own failure stands, however it is worded
 	}
-	e.Shown = middleware.InDoubt
+	e.Shown, e.Unknown = middleware.InDoubt, final == nil
 	if final != nil {
 		e.Shown = r.verdictOn(r.C, final, DefaultMaxResponse, true)
 	}
@@ -61,6 +63,8 @@ func (r *Request) judgeOuter(e Ending, final *Answer) Ending {
 	case e.Verdict == middleware.NotStarted:
 	case e.Shown == middleware.Done:
 		e.Verdict, e.Failure = middleware.Done, ""
+	case e.Unknown:
+		e.Verdict, e.Failure = middleware.InDoubt, "outer middleware held an answer without a body for too long; write a body, or answer 204"
 	default: // the handler has run, and did not say itself that nothing happened
 		e.Verdict, e.Failure = middleware.InDoubt, "outer middleware answered with a failure"
 	}
@@ -70,7 +74,8 @@ func (r *Request) judgeOuter(e Ending, final *Answer) Ending {
 // outerWatcher stays on the context after the guards have returned.
 type outerWatcher struct {
 	wrapper
-	pinned bool // the handler has sent its status, as it thinks
+	pooled *gin.Context
+	pinned bool // somebody has sent the status, as they think
 
 	mu      sync.Mutex
 	timer   *time.Timer
@@ -114,6 +119,8 @@ func (w *outerWatcher) decide(final *Answer) (refuse func() *Answer) {
 	return w.refuse
 }
 
+func (w *outerWatcher) WriteHeaderNow() { w.pinned = true }
+
 func (w *outerWatcher) Written() bool { return w.pinned || w.ResponseWriter.Written() }
 
 func (w *outerWatcher) WriteHeader(code int) {
@@ -147,7 +154,11 @@ func (f *finalWriter) WriteHeader(code int) {
 }
 
 func (f *finalWriter) Write(p []byte) (int, error) {
-	f.begin(&Answer{Status: f.status, Header: Lines(f.Header()), Body: p})
+	final := &Answer{Status: f.status, Header: Lines(f.Header()), Body: p}
+	if f.watcher.pooled.Writer == f.watcher && f.Header().Get("Content-Encoding") != "" {
+		final.Body = nil // nothing has passed the watcher, so this is the encoding of nothing
+	}
+	f.begin(final)
 	return (*f.place).Write(p)
 }
 

@@ -56,6 +56,8 @@ type Request struct {
 	Scope string
 	Label string // Scope, or a constant where clients could make up scopes
 	ID    string // of the lock or record, once known
+	// Context is the request's, inside the guard's span.
+	Context context.Context
 
 	guard         *Guard
 	delayed       *delayingWriter // set by Serve in the outermost guard that runs the handler
@@ -63,6 +65,7 @@ type Request struct {
 	first         Shared          // what Shared points to, in the outermost guard
 	ownsIsolation bool
 	awaiting      bool // the request is reported when outer middleware has answered
+	span          report.Span
 	began         time.Time
 	waited        time.Duration
 	skipped       bool
@@ -86,6 +89,7 @@ func (g *Guard) Enter(c *gin.Context) *Request {
 	if r.isolation == nil && g.mayOutliveRequest(c) {
 		r.isolate()
 	}
+	r.Context, r.span = g.Start(r.HTTP.Context(), g.Kind, r.Label)
 	if g.Observed() {
 		r.began = time.Now()
 	}
@@ -146,7 +150,7 @@ func (r *Request) report() {
 		e.Duration = time.Since(r.began)
 		e.Waited = cmp.Or(r.waited, e.Duration)
 	}
-	r.guard.Emit(e)
+	r.span.End(e)
 }
 
 // Current reports whether the Gin context still belongs to this request. HandleContext resets it,

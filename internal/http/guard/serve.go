@@ -25,7 +25,14 @@ func (r *Request) Serve(ctx context.Context, recording *Recording) Ending {
 	inner := request.WithContext(ctx)
 	c.Request = inner
 	recorded := r.interpose(ctx, recording)
+	var reconnect func() bool
+	if r.withheld != nil {
+		reconnect = disconnect(c)
+	}
 	defer func() {
+		if reconnect != nil && reconnect() && !r.Current() { // HandleContext has reset it, and the client still needs an answer
+			c.Set(sharedKey{}, r.Shared)
+		}
 		if r.Current() {
 			inner, c.Request = c.Request, request
 			r.restoreWriter(c, writer)
@@ -36,7 +43,7 @@ func (r *Request) Serve(ctx context.Context, recording *Recording) Ending {
 	c.Next()
 	switch {
 	case !r.Current():
-		return Ending{Failure: "the Gin context was reset while the handler ran"}
+		return Ending{Failure: "the Gin context was reset while the handler ran", Unknown: true}
 	case recorded == nil:
 		return Ending{Open: r.outer.undecided()} // an inner guard still has its key
 	}
@@ -82,7 +89,7 @@ func (r *Request) SendWithheld(e Ending) {
 	}
 	if len(answer.Body) > 0 {
 		_, _ = w.Write(answer.Body) // only a client that has left fails this
-	} else if e.sent && !e.Open {
+	} else if (e.sent || e.final) && !e.Open {
 		w.WriteHeaderNow()
 	}
 	Apply(w.Header(), answer.Trailer)

@@ -2,8 +2,10 @@ package keys
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/http"
 
@@ -93,7 +95,11 @@ func (r *Source) read() ([]byte, error) {
 	if request.ContentLength > r.MaxBody {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
-	data, err := readAll(http.MaxBytesReader(nil, request.Body, r.MaxBody), request.ContentLength)
+	data, err := readAll(io.LimitReader(request.Body, min(r.MaxBody, math.MaxInt64-1)+1), request.ContentLength)
+	if err != nil || int64(len(data)) > r.MaxBody { // the handler may yet run, if it was a note that asked
+		request.Body = resumedBody{io.MultiReader(bytes.NewReader(data), failsWith(request.Body, err)), request.Body}
+		err = cmp.Or(err, error(&http.MaxBytesError{Limit: r.MaxBody}))
+	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, refusal.TooLarge(tooLarge.Limit)
 	}
@@ -109,6 +115,23 @@ func (r *Source) read() ([]byte, error) {
 	return data, nil
 }
 
+// resumedBody gives what has been read of a body, and then its rest.
+type resumedBody struct {
+	io.Reader
+	io.Closer
+}
+
+type failingReader struct{ err error }
+
+func (f failingReader) Read([]byte) (int, error) { return 0, f.err }
+
+func failsWith(rest io.Reader, err error) io.Reader {
+	if err != nil {
+		return failingReader{err}
+	}
+	return rest
+}
+
 // readAll makes room for the declared length in one step, but only once a client has sent a sixteenth of it.
 func readAll(body io.Reader, declared int64) ([]byte, error) {
 	if declared < 64<<10 {
@@ -116,7 +139,7 @@ func readAll(body io.Reader, declared int64) ([]byte, error) {
 	}
 	start, err := io.ReadAll(io.LimitReader(body, declared/16))
 	if err != nil {
-		return nil, err
+		return start, err
 	}
 	all := bytes.NewBuffer(append(make([]byte, 0, declared+bytes.MinRead), start...))
 	_, err = all.ReadFrom(body)

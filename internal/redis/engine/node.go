@@ -18,7 +18,8 @@ import (
 
 // node is the way to one primary. Off Cluster it is whichever server is the primary now.
 type node struct {
-	store *Store
+	beside atomic.Int32 // what Beside last found
+	store  *Store
 	// client serves the subscription, and is the model of the links.
 	client     *goredis.Client
 	ownsClient bool
@@ -78,6 +79,24 @@ func (s *Store) nodeFor(key string) (*node, error) {
 		return nil, err
 	}
 	return s.nodeOf(client), nil
+}
+
+// IsCluster reports whether keys may live on different primaries that the store knows of.
+func (s *Store) IsCluster() bool { return s.single == nil }
+
+// Beside returns the place among keys of one that lives on key's primary, or 0 if none does.
+func (s *Store) Beside(key string, keys []string) int {
+	n, _ := s.nodeFor(key) // the call on key will report the failure
+	if n == nil || s.single != nil {
+		return 0
+	}
+	for tried, at := 0, int(n.beside.Load()); tried < len(keys); tried, at = tried+1, (at+1)%len(keys) {
+		if other, _ := s.nodeFor(keys[at]); other == n {
+			n.beside.Store(int32(at))
+			return at
+		}
+	}
+	return 0
 }
 
 func (s *Store) nodeOf(client *goredis.Client) *node {

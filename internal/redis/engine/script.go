@@ -38,7 +38,7 @@ type Script struct {
 // further arguments. It returns a code, or {code, number, text}. The code is
 // positive if the operation wrote.
 func NewScript(lua string, arity int, traits Traits) *Script {
-	source := lua + batchLua
+	source := "local finish\n" + lua + batchLua
 	if traits&Wakes != 0 {
 		source = wakeLua + source
 	}

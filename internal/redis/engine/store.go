@@ -29,6 +29,7 @@ import (
 const (
 	RecordSpace = "ginonce:record:"
 	GuardSpace  = "ginonce:dedup:"
+	IndexSpace  = "ginonce:unfinished:"
 	FenceKey    = "ginonce:fence"
 )
 

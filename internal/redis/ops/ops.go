@@ -11,14 +11,15 @@ import (
 )
 
 var (
+	// ClaimLua is the source of Claim's script.
 	//go:embed claim.lua
-	claimLua string
+	ClaimLua string
 	//go:embed renew.lua
 	renewLua string
 	//go:embed read.lua
 	readLua string
 
-	claimScript = engine.NewScript(claimLua, 2, engine.Confirmed)
+	claimScript = engine.NewScript(ClaimLua, 2, engine.Confirmed)
 	renewScript = engine.NewScript(renewLua, 2, engine.Confirmed)
 	readScript  = engine.NewScript(readLua, 1, 0)
 )

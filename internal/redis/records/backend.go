@@ -19,8 +19,7 @@ import (
 
 var (
 	//go:embed replace.lua
-	replaceLua    string
-	replaceScript = engine.NewScript(replaceLua, 4, engine.Confirmed|engine.Wakes)
+	replaceLua string
 
 	//go:embed append.lua
 	appendLua    string
@@ -33,8 +32,14 @@ const (
 	alreadyThis = 2   // its code if the record has the new value already
 )
 
-// Backend is a record.Backend.
-type Backend struct{ Engine *engine.Store }
+// Backend is a record.Backend and a record.Indexer.
+type Backend struct {
+	Engine  *engine.Store
+	indexes []string
+}
+
+// New returns the records of an engine.
+func New(e *engine.Store) Backend { return Backend{Engine: e, indexes: indexKeys(e)} }
 
 func (b Backend) key(id string) string { return b.Engine.Key(engine.RecordSpace + id) }
 
@@ -58,7 +63,7 @@ func (b Backend) Read(ctx context.Context, id string) (*record.Record, error) {
 
 // Swap implements record.Backend.
 func (b Backend) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
-	reply, err := b.Engine.Do(ctx, swap(b.key(id), previous, next))
+	reply, err := b.Engine.Do(ctx, b.swap(b.key(id), previous, next))
 	if reply.Resent {
 		// The first copy may have done it. Once it has freed the record, what is there now may be the next run's.
 		return reply.Wrote() || next == nil || next.State == record.Free, err
@@ -89,13 +94,14 @@ func (b Backend) List(ctx context.Context, visit func(id string) error) error {
 
 // Claim implements record.Backend.
 func (b Backend) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
-	c := &claim{engine: b.Engine, id: id, key: b.key(id), record: next, previous: previous}
+	c := &claim{backend: b, engine: b.Engine, id: id, key: b.key(id), record: next, previous: previous}
 	var call engine.Call
 	if previous == nil {
 		call = ops.Claim(c.key, format.Encode(next), next.TTL)
+		call.Script = b.scriptsFor(c.key).claim
 		_, c.running = format.OwnerOf(call.Args[0])
 	} else {
-		call = swap(c.key, previous, next)
+		call = b.swap(c.key, previous, next)
 		_, c.running = format.OwnerOf(call.Args[1])
 	}
 	call.Purpose = engine.RecordClaim
@@ -119,17 +125,17 @@ func (b Backend) Claim(ctx context.Context, id string, previous, next *record.Re
 }
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.
-func swap(key string, previous, next *record.Record) engine.Call {
+func (b Backend) swap(key string, previous, next *record.Record) engine.Call {
 	length, head, _ := strings.Cut(previous.Version, " ")
 	if previous.State != record.Running {
-		return replace(key, head, next, "")
+		return b.replace(key, head, next, "")
 	}
-	return replace(key, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
+	return b.replace(key, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
 }
 
 // replace returns the call that puts next, or nothing, in place of a value that starts with expected.
-func replace(key, expected string, next *record.Record, condition string) engine.Call {
-	call := engine.Call{Script: replaceScript, Key: key, Args: [4]string{expected, "", "", condition}}
+func (b Backend) replace(key, expected string, next *record.Record, condition string) engine.Call {
+	call := engine.Call{Script: b.scriptsFor(key).replace, Key: key, Args: [4]string{expected, "", "", condition}}
 	if next != nil {
 		call.Args[1], call.Args[2] = format.Encode(next), engine.Millis(next.TTL)
 	}

@@ -15,6 +15,7 @@ import (
 
 // claim is a record.Claim. It knows its record by how the value starts: with the owner, and then the state.
 type claim struct {
+	backend          Backend
 	engine           *engine.Store
 	id, key          string
 	record, previous *record.Record
@@ -23,7 +24,7 @@ type claim struct {
 }
 
 // undo returns the call that puts back what was there before the claim.
-func (c *claim) undo() engine.Call { return replace(c.key, c.running, c.previous, "") }
+func (c *claim) undo() engine.Call { return c.backend.replace(c.key, c.running, c.previous, "") }
 
 func (c *claim) Renew(length time.Duration, done func(error)) {
 	ops.Renew(c.engine, c.key, c.running, length+c.record.DoubtRetention, done)
@@ -45,9 +46,9 @@ func (c *claim) End(next *record.Record, over func(error)) {
 	if isResult {
 		condition = orMissing
 	}
-	write := engine.Write{Call: replace(c.key, expected, next, condition), Patience: c.record.DoubtRetention}
+	write := engine.Write{Call: c.backend.replace(c.key, expected, next, condition), Patience: c.record.DoubtRetention}
 	if isResult {
-		write.Smaller = func() engine.Call { return replace(c.key, expected, c.withoutPayload(next), condition) }
+		write.Smaller = func() engine.Call { return c.backend.replace(c.key, expected, c.withoutPayload(next), condition) }
 	}
 	write.Done = func(reply engine.Reply, err error) {
 		// A late copy of the claim would start the record anew, so it is undone for a while. Not so after

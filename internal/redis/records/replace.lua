@@ -22,5 +22,6 @@ local function op(key, expected, value, ttl, condition)
     redis.call('set', key, value, 'PX', ttl)
   end
   wake(key)
+  index(key, value)
   return 1
 end

@@ -185,7 +185,11 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	for look := previous != nil || s.dialect != PostgreSQL; ; look = true {
 		var err error
 		if look {
-			if found, err = s.find(ctx, id); err != nil || !unchanged(found, previous) {
+			found, err = s.find(ctx, id)
+			if found.record != nil && found.record.Owner == next.Owner { // a driver has resent it, after a lost reply
+				return c, nil, nil
+			}
+			if err != nil || !unchanged(found, previous) {
 				return nil, found.record, cmp.Or(err, found.damage)
 			}
 		}

@@ -39,6 +39,9 @@ func (c *claim) take(ctx context.Context, w row, found stored, previous *record.
 	var sent atomic.Bool // then it may land, though its caller hears of no success
 	won, err = s.write(ctx, func(ctx context.Context, conn *sql.Conn) (bool, error) {
 		sent.Store(true)
+		if err := ctx.Err(); err != nil { // the caller has gone, perhaps before it could see sent
+			return false, err
+		}
 		return changed(ctx, conn, statement, args...)
 	})
 	if err != nil && sent.Load() {

@@ -40,12 +40,15 @@ type Querier struct{ run *record.Run }
 // QuerierOf returns the Querier of the work that ctx belongs to.
 func QuerierOf(ctx context.Context) Querier { return Querier{record.RunOf(ctx)} }
 
+func (t *Tx) self() *Tx { return t }
+
 // use runs one statement of the work's, unless the transaction is over or the statement would end it.
 func use[T any](ctx context.Context, q Querier, statement string, run func(context.Context, *Tx) (T, error)) (result T, err error) {
-	t, _ := q.run.Tx().(*Tx)
-	if t == nil {
+	open, ok := q.run.Tx().(interface{ self() *Tx })
+	if !ok {
 		return result, errNoTx
 	}
+	t := open.self()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.broken == nil && t.store.dialect.wouldEnd(statement) {

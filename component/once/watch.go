@@ -1,0 +1,30 @@
+package once
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// Watch looks at the given interval for work that was left unfinished, with no client's retry:
+// in doubt, interrupted or unreadable. It logs and counts each record once. It returns when ctx
+// ends or the store is closed, and goes on through outages. Every server may run it.
+//
+// reconcile may be nil. It gets each record in each round until that is settled, on one server
+// at a time. Its error or panic is logged. Its context ends after the interval or a minute,
+// whichever is longer. With that context, settling or forgetting the record fails with
+// [ErrChanged] if it has changed since it was read.
+func Watch(ctx context.Context, store Store, every time.Duration, reconcile func(context.Context, Record) error) error {
+	records := record.Of(store)
+	switch {
+	case records == nil:
+		return errNilStore
+	case every <= 0:
+		return fmt.Errorf("once: Watch: the interval %v is not positive", every)
+	case reconcile == nil:
+		return records.Watch(ctx, every, nil)
+	}
+	return records.Watch(ctx, every, func(ctx context.Context, e record.Entry) error { return reconcile(ctx, describe(e.ID, e.Record)) })
+}

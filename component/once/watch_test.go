@@ -1,0 +1,173 @@
+package once_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+func watch(t *testing.T, store *testkit.Store, reconcile func(context.Context, once.Record) error) {
+	done := testkit.Go(func() error { return once.Watch(t.Context(), store.Records, 30*time.Millisecond, reconcile) })
+	t.Cleanup(func() { assert.ErrorIs(t, testkit.Receive(t, done), context.Canceled) })
+}
+
+// awaitRounds returns the last of n further rounds.
+func awaitRounds(t *testing.T, store *testkit.Store, n int) redis.Event {
+	want := len(store.Events(redis.KindWatch)) + n
+	redistest.Await(t, "rounds pass", func() bool { return len(store.Events(redis.KindWatch)) >= want })
+	return store.Events(redis.KindWatch)[want-1]
+}
+
+func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		other := r.Another(t)
+		var calls, inside atomic.Int32
+		reconcile := func(ctx context.Context, found once.Record) error {
+			assert.EqualValues(t, 1, inside.Add(1), "one server at a time")
+			defer inside.Add(-1)
+			assert.Equal(t, []any{"k", once.InDoubt, ""}, []any{found.Key, found.State, once.ProviderKey(ctx)})
+			if calls.Add(1) < 6 {
+				_, err := once.Inspect(ctx, r.Records, found.Key)
+				return err
+			}
+			return once.Settle(ctx, r.Records, found.Key, "reconciled")
+		}
+		watch(t, r.Store, reconcile)
+		watch(t, other, reconcile)
+		_, _ = once.Do(t.Context(), r.Records, "finished", returns("x"))
+		assert.Zero(t, awaitRounds(t, r.Store, 2).Count)
+
+		stall(t, r)
+		redistest.Await(t, "it is settled", func() bool { return states(t, r.Store) == "done" })
+		assert.Equal(t, "reconciled", outcome(do(t, r.Store, never(t))))
+		assert.Equal(t, 1, r.Logged("work was left unfinished")+other.Logged("work was left unfinished"))
+		assert.ElementsMatch(t, []string{"in_doubt", "unfinished"}, slices.Concat(r.Outcomes(redis.KindRecord), other.Outcomes(redis.KindRecord)))
+		assert.Zero(t, awaitRounds(t, r.Store, 2).Count)
+	})
+}
+
+func TestOneBadReconcileStarvesNoOther(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	hang := testkit.NewGate(t)
+	for i := range 12 {
+		_, _ = once.Do(t.Context(), r.Records, fmt.Sprint(i), fails(errDeclined))
+	}
+	watch(t, r.Store, func(ctx context.Context, found once.Record) error {
+		switch found.Key {
+		case "0":
+			panic("in reconcile")
+		case "1":
+			return assert.AnError
+		case "k":
+			assert.NoError(t, once.ForgetStep(ctx, r.Records, "k", "a"))
+			return once.SettleStep(ctx, r.Records, "k", "a", "reconciled")
+		}
+		hang.Pass()
+		return nil
+	})
+	assert.Equal(t, 12, awaitRounds(t, r.Store, 1).Count)
+	proxy.Down()
+	r.AwaitEvent(t, redis.KindStore, "error")
+	proxy.Up()
+	_, _ = inSteps(t, testkit.Open(t, r.URL), steps(fails(errDeclined)))
+	redistest.Await(t, "the newest is reconciled", func() bool { return states(t, r.Store) == "interrupted a:done" })
+	assert.Positive(t, r.Logged("panic: in reconcile")*r.Logged(assert.AnError.Error()))
+}
+
+func TestReconcileCannotChangeARecordThatHasChanged(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		_, _ = do(t, r.Store, fails(errDeclined))
+		errs := make(chan error, 2)
+		watch(t, r.Store, func(ctx context.Context, found once.Record) error {
+			if found.Attempts == 1 {
+				_, _ = do(t, r.Store, fails(errDeclined), once.RerunOnFailure())
+				errs <- once.Settle(ctx, r.Records, "k", "stale")
+				errs <- once.Forget(ctx, r.Records, "k")
+			}
+			return nil
+		})
+		require.ErrorIs(t, testkit.Receive(t, errs), once.ErrChanged)
+		require.ErrorIs(t, testkit.Receive(t, errs), once.ErrChanged)
+		assert.Equal(t, "in_doubt", states(t, r.Store))
+	})
+}
+
+func TestWorkThatRolledBackIsNotUnfinished(t *testing.T) {
+	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+		r := sqltest.OnSQL(t, d)
+		begin(t, r.Store, once.InTx(), once.WithLease(time.Hour))
+		r.SetTTL(recordKey, time.Hour)
+		watch(t, r.Store, nil)
+		assert.Zero(t, awaitRounds(t, r.Store, 2).Count)
+	})
+}
+
+func indexed(t *testing.T, store *testkit.Store) []string {
+	ids, err := record.Of(store.Records).Backend.(record.Indexer).Indexed(t.Context())
+	require.NoError(t, err)
+	return ids
+}
+
+func TestTheIndexHasTheUnfinishedAndNothingElse(t *testing.T) {
+	t.Parallel()
+	for name, url := range map[string]func(*testing.T) string{
+		"embedded": func(t *testing.T) string { return testkit.Embedded(t).URL },
+		"single":   func(t *testing.T) string { return redistest.Start(t).URL() },
+		"Cluster":  func(t *testing.T) string { return redistest.StartCluster(t, false).URL() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			store := testkit.Open(t, url(t), redis.WithPrefix("shop:"))
+			want := testkit.Crowd(60, func(i int) string {
+				_, _ = once.Do(t.Context(), store.Records, fmt.Sprint("done ", i), returns("x"))
+				_, _ = once.Do(t.Context(), store.Records, fmt.Sprint("free ", i), fails(once.Retryable(errDeclined)))
+				_, _ = once.Do(t.Context(), store.Records, fmt.Sprint("1:\x00", i), fails(errDeclined))
+				return fmt.Sprint("1:\x00", i)
+			})
+			require.NoError(t, once.Settle(t.Context(), store.Records, want[0], "x"))
+			require.NoError(t, once.Forget(t.Context(), store.Records, want[1]))
+			assert.ElementsMatch(t, want[2:], indexed(t, store))
+
+			_, _ = do(t, store, fails(errDeclined), once.WithDoubtRetention(time.Millisecond))
+			watch(t, store, nil)
+			redistest.Await(t, "what has expired leaves the index", func() bool { return len(indexed(t, store)) == 58 })
+		})
+	}
+}
+
+func TestWatchFindsWhatTheIndexLacks(t *testing.T) {
+	t.Parallel()
+	r := testkit.Real(t)
+	r.Server.Do("acl", "setuser", "older", "on", ">secret", "~*", "&*", "+@all", "-sadd", "-srem", "-smembers")
+	older := testkit.Open(t, "redis://older:secret@"+r.Server.Addr)
+	_, _ = do(t, older, fails(errDeclined))
+	r.Client.Set(t.Context(), "ginonce:record:damaged", "garbage", time.Hour)
+	assert.Empty(t, indexed(t, r.Store))
+
+	for _, store := range []*testkit.Store{r.Store, older} {
+		watch(t, store, nil)
+		redistest.Await(t, "both are found", func() bool { return awaitRounds(t, store, 3).Count == 2 })
+		assert.Equal(t, 1, store.Logged("a record is unreadable"))
+	}
+	assert.Equal(t, 1, older.Logged("give the ACL user +sadd +srem +smembers"))
+}
+
+func TestWatchEndsWithItsStore(t *testing.T) {
+	r := testkit.Embedded(t)
+	require.ErrorContains(t, once.Watch(t.Context(), r.Records, 0, nil), "not positive")
+	require.NoError(t, r.Close())
+	require.ErrorIs(t, once.Watch(t.Context(), r.Records, time.Hour, nil), once.ErrUnavailable)
+}

@@ -1,0 +1,95 @@
+package console
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// view is a record without its answer and results. In JSON it is a once.Record and a revision.
+type view struct {
+	Key         string            `json:"key"`
+	State       string            `json:"state"`
+	Revision    string            `json:"revision"`
+	HTTP        bool              `json:"http"`
+	Started     time.Time         `json:"started,omitzero"`
+	Age         time.Duration     `json:"age_ns"`
+	Attempts    int               `json:"attempts"`
+	Host        string            `json:"host"`
+	Failure     string            `json:"failure,omitempty"`
+	Expires     time.Time         `json:"expires,omitzero"`
+	Label       string            `json:"label"`
+	Notes       map[string]string `json:"notes,omitempty"`
+	ProviderKey string            `json:"provider_key"`
+	Steps       []stepView        `json:"steps,omitempty"`
+
+	Unfinished bool `json:"-"`
+	InSteps    bool `json:"-"`
+	Rejected   bool `json:"-"`
+	NotKept    bool `json:"-"` // it has ended, and has no answer for a retry
+}
+
+type stepView struct {
+	Name        string `json:"name"`
+	State       string `json:"state"`
+	ProviderKey string `json:"provider_key"`
+	Failure     string `json:"failure,omitempty"`
+}
+
+func viewOf(id string, r *record.Record) view {
+	v := view{Key: id, State: r.Status(), Revision: r.Revision()}
+	if r.Unreadable() {
+		return v
+	}
+	v.HTTP, v.Label, v.Host, v.Attempts, v.Failure = r.Kind == record.KindHTTP, r.Label, r.Host, r.Attempts, r.Cause()
+	v.Started, v.Age, v.Expires = r.Started.UTC(), time.Since(r.Started), time.Now().Add(r.TTL).UTC()
+	v.ProviderKey, v.Notes = r.Provider.Key(id), map[string]string{}
+	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
+	v.NotKept = r.State.Finished() && r.Payload == r.Kind.NotKept()
+	for _, note := range r.Notes {
+		v.Notes[note.Name] = note.Value
+	}
+	for _, step := range r.Steps {
+		s := stepView{Name: step.Name, State: r.StatusOf(step), ProviderKey: r.Provider.StepKey(id, step)}
+		if step.State != record.StepDone {
+			s.Failure = step.Result
+		}
+		v.Steps = append(v.Steps, s)
+	}
+	return v
+}
+
+// Noun says what the record belongs to.
+func (v view) Noun() string {
+	if v.HTTP {
+		return "request"
+	}
+	return "job"
+}
+
+// DoubtfulStep returns the name of the first step that needs the operator, if one does.
+func (v view) DoubtfulStep() string {
+	for _, step := range v.Steps {
+		if step.State == "in_doubt" {
+			return step.Name
+		}
+	}
+	return ""
+}
+
+func words(state string) string { return strings.ReplaceAll(state, "_", " ") }
+
+// span words a duration in its largest unit.
+func span(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprint(max(int(d.Seconds()), 0), " s")
+	case d < 2*time.Hour:
+		return fmt.Sprint(int(d.Minutes()), " min")
+	case d < 48*time.Hour:
+		return fmt.Sprint(int(d.Hours()), " h")
+	}
+	return fmt.Sprint(int(d.Hours()/24), " days")
+}

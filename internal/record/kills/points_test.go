@@ -1,0 +1,114 @@
+package kills_test
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+)
+
+// stops has a point before and after each write to a store.
+type stops struct {
+	record.Backend
+	fails   bool
+	orders  map[string]string // by record
+	left    map[string]*atomic.Int32
+	arrive  func(order string)
+	arrived sync.WaitGroup
+	stopped atomic.Int32
+	goOn    chan struct{}
+}
+
+func stopAtPoints(store once.Store, p plan) *stops {
+	s := &stops{Backend: record.Of(store).Backend, fails: p.Fails, orders: map[string]string{}, left: map[string]*atomic.Int32{}, goOn: make(chan struct{})}
+	arrivals := map[string]func(){}
+	for point := range points {
+		order := p.order(point)
+		s.orders[idempotency.RecordID("POST /checkout", "ann", order)], s.left[order] = order, new(atomic.Int32)
+		s.left[order].Store(int32(point))
+		s.arrived.Add(1)
+		arrivals[order] = sync.OnceFunc(s.arrived.Done)
+	}
+	s.arrive = func(order string) { arrivals[order]() }
+	record.Of(store).Backend = s
+	return s
+}
+
+func (s *stops) point(order string) error {
+	if s.left[order].Add(-1) != -1 {
+		return nil
+	}
+	s.stopped.Add(1)
+	if s.fails {
+		return outage.ErrUnavailable
+	}
+	s.arrive(order)
+	<-s.goOn
+	return nil
+}
+
+func (s *stops) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
+	order := s.orders[id]
+	if err := s.point(order); err != nil {
+		return nil, nil, err
+	}
+	claim, found, err := s.Backend.Claim(ctx, id, previous, next)
+	if err = cmp.Or(s.point(order), err); claim == nil || err != nil {
+		return nil, found, err
+	}
+	return stoppedClaim{claim, s, order}, nil, nil
+}
+
+type stoppedClaim struct {
+	record.Claim
+	stops *stops
+	order string
+}
+
+func (c stoppedClaim) Save(step record.Step) error {
+	if err := c.stops.point(c.order); err != nil {
+		return err
+	}
+	return cmp.Or(c.Claim.Save(step), c.stops.point(c.order))
+}
+
+func (c stoppedClaim) End(next *record.Record, over func(error)) {
+	if err := c.stops.point(c.order); err != nil {
+		over(err)
+		return
+	}
+	c.Claim.End(next, over)
+	_ = c.stops.point(c.order) // its reply makes no difference
+}
+
+func (*stops) SingleWriter() bool { return false }
+
+func (s *stops) Begin(ctx context.Context, claim record.Claim, isolation int) (record.Tx, error) {
+	c := claim.(stoppedClaim)
+	tx, err := s.Backend.(record.Transactor).Begin(ctx, c.Claim, isolation)
+	if err != nil {
+		return nil, err
+	}
+	return stoppedTx{tx.(*records.Tx), c}, nil
+}
+
+type stoppedTx struct {
+	*records.Tx
+	claim stoppedClaim
+}
+
+func (t stoppedTx) Commit(ending *record.Record, step *record.Step) error {
+	if err := t.claim.stops.point(t.claim.order); err != nil {
+		t.Rollback()
+		return err
+	}
+	err := t.Tx.Commit(ending, step)
+	_ = t.claim.stops.point(t.claim.order) // the store finds out about a lost reply by itself, which its own tests show
+	return err
+}

@@ -1,0 +1,201 @@
+package record
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// ErrNoIndex is an Indexer's word that it may not use its index.
+var ErrNoIndex = errors.New("the store may not use its index of unfinished records")
+
+const (
+	// scanRest is how many times as long as a scan took the store rests before the next.
+	scanRest = 200
+	// scanPatience is how long a listing waits for a scan, before it goes by the index alone.
+	scanPatience = 300 * time.Millisecond
+	readers      = 16
+)
+
+// Entry is a record without its results, and its id. The record may be Unreadable.
+type Entry struct {
+	ID string
+	*Record
+}
+
+// Doubts returns every record that is in doubt or unreadable, oldest first.
+func (s *Store) Doubts(ctx context.Context) ([]Entry, error) {
+	ids, err := s.listAll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	entries, _, err := s.readUnfinished(ctx, ids)
+	return slices.DeleteFunc(entries, func(e Entry) bool { return !e.Doubtful() && !e.Unreadable() }), err
+}
+
+// Unfinished returns the records that are unfinished or unreadable, oldest first, at a cost that does not
+// grow with the finished ones. A slow scan in the background finds those that an index lacks; partial
+// means that the first has yet to end. With an error it returns what it could read.
+func (s *Store) Unfinished(ctx context.Context) (entries []Entry, partial bool, err error) {
+	indexer, indexes := s.Backend.(Indexer)
+	if !indexes {
+		ids, listErr := s.listAll(ctx)
+		entries, _, err = s.readUnfinished(ctx, ids)
+		return entries, false, cmp.Or(listErr, err)
+	}
+	indexed, indexErr := indexer.Indexed(ctx)
+	noIndex := errors.Is(indexErr, ErrNoIndex)
+	if noIndex {
+		s.Log(report.Once, slog.LevelWarn, "every search for unfinished records scans all keys", "cause", indexErr)
+		indexErr = nil
+	}
+	scanned, partial := s.scanner.ids(ctx, s, noIndex)
+	entries, ended, err := s.readUnfinished(ctx, slices.Concat(indexed, scanned))
+	s.scanner.forget(ended)
+	if indexErr == nil && err == nil {
+		s.scanner.prune(ctx, indexer, indexed, ended)
+	}
+	return entries, partial, cmp.Or(indexErr, err)
+}
+
+func (s *Store) listAll(ctx context.Context) (ids []string, err error) {
+	err = s.List(ctx, func(id string) error {
+		ids = append(ids, id)
+		return nil
+	})
+	return ids, err
+}
+
+// readUnfinished also returns the ids whose record is finished or gone.
+func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Entry, ended map[string]bool, err error) {
+	slices.Sort(ids)
+	ids, ended = slices.Compact(ids), map[string]bool{}
+	var mu sync.Mutex
+	var reading sync.WaitGroup
+	for share := range slices.Chunk(ids, len(ids)/readers+1) {
+		reading.Go(func() {
+			for _, id := range share {
+				r, readErr := s.Read(ctx, id)
+				failed := r == nil && !errors.Is(readErr, ErrNotFound)
+				mu.Lock()
+				switch {
+				case failed:
+					err = readErr
+				case r == nil || r.State.Finished():
+					ended[id] = true
+				case r.Unfinished() || r.Unreadable():
+					entries = append(entries, Entry{id, summary(r)})
+				}
+				mu.Unlock()
+				if failed {
+					return
+				}
+			}
+		})
+	}
+	reading.Wait()
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
+	return entries, ended, err
+}
+
+// summary copies r's texts, which may be parts of one string with its results, and would keep those in memory.
+func summary(r *Record) *Record {
+	r.Payload, r.Later, r.Steps, r.Notes = "", "", withoutResults(r.Steps), slices.Clone(r.Notes)
+	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed}
+	for i := range r.Notes {
+		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)
+	}
+	for i := range r.Steps {
+		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result)
+	}
+	for _, text := range texts {
+		*text = strings.Clone(*text)
+	}
+	return r
+}
+
+// scanner remembers what the slow scans have found.
+type scanner struct {
+	mu       sync.Mutex
+	found    map[string]bool
+	running  chan struct{} // closed when the scan under way ends; nil if there is none
+	complete bool          // one has succeeded
+	next     time.Time
+	stale    map[string]bool // indexed, though finished, at the last listing
+}
+
+// ids starts a scan if one is due, and waits a little for it.
+func (c *scanner) ids(ctx context.Context, s *Store, always bool) (ids []string, partial bool) {
+	c.mu.Lock()
+	var started chan struct{}
+	if c.running == nil && (always || time.Until(c.next) <= 0) {
+		started = make(chan struct{})
+		c.running = started
+		go c.scan(context.WithoutCancel(ctx), s) // it ends with the store
+	}
+	c.mu.Unlock()
+	if started != nil {
+		select {
+		case <-started:
+		case <-time.After(scanPatience):
+		case <-ctx.Done():
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.found)), !c.complete
+}
+
+func (c *scanner) scan(ctx context.Context, s *Store) {
+	began := time.Now()
+	ids, err := s.listAll(ctx)
+	if err != nil {
+		s.Log(report.Rarely, slog.LevelWarn, "a scan for unfinished records failed", "error", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.found == nil {
+		c.found = map[string]bool{}
+	}
+	for _, id := range ids {
+		c.found[id] = true
+	}
+	if err == nil {
+		c.complete, c.next = true, time.Now().Add(scanRest*time.Since(began))
+	}
+	close(c.running)
+	c.running = nil
+}
+
+func (c *scanner) forget(ended map[string]bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.found, func(id string, _ bool) bool { return ended[id] })
+}
+
+// prune takes out of the index what was finished in two listings in a row. Most work that is so in one has just ended.
+func (c *scanner) prune(ctx context.Context, indexer Indexer, indexed []string, ended map[string]bool) {
+	stale := map[string]bool{}
+	for _, id := range indexed {
+		if ended[id] {
+			stale[id] = true
+		}
+	}
+	c.mu.Lock()
+	before := c.stale
+	c.stale = stale
+	c.mu.Unlock()
+	for id := range stale {
+		if before[id] && indexer.Unindex(ctx, id) != nil {
+			return // the next listing goes on
+		}
+	}
+}

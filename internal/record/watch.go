@@ -1,0 +1,179 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+const (
+	// At most maxReconciling calls run at once, not counting those that have taken over slowReconcile.
+	maxReconciling = 8
+	slowReconcile  = time.Second
+	// minPatience is the least time after which a call's context ends.
+	minPatience = time.Minute
+)
+
+// watcher finds unfinished records in rounds. A second goroutine hands them on, so that
+// a slow reconcile delays no alert.
+type watcher struct {
+	*Store
+	every      time.Duration
+	reconcile  func(context.Context, Entry) error
+	unreadable map[string]bool // which have been logged; they have no room for a mark
+	busy       sync.Map        // the ids that a call is at
+}
+
+// Watch runs until ctx ends or the store is closed. reconcile may be nil.
+func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(context.Context, Entry) error) error {
+	w := &watcher{Store: s, every: every, reconcile: reconcile}
+	ctx, cancel := context.WithCancel(ctx)
+	found := make(chan []Entry, 1)
+	var handing sync.WaitGroup
+	defer handing.Wait()
+	defer cancel()
+	if reconcile != nil {
+		handing.Go(func() { w.handOn(ctx, found) })
+	}
+	for rounds := time.Tick(every); ; {
+		entries, err := w.round(ctx)
+		if errors.Is(err, outage.ErrClosed) {
+			return err
+		}
+		select {
+		case <-found: // it is outdated
+		default:
+		}
+		found <- entries
+		select {
+		case <-rounds:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *watcher) round(ctx context.Context) ([]Entry, error) {
+	entries, _, err := w.Unfinished(ctx)
+	summary, unreadable := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
+	for _, e := range entries {
+		switch {
+		case e.Unreadable():
+			unreadable[e.ID] = true
+			if !w.unreadable[e.ID] {
+				w.Log(report.Each, slog.LevelError, "a record is unreadable", "id", e.ID)
+			}
+			continue
+		case !e.Reported && err == nil:
+			err = w.announce(ctx, e.ID)
+		}
+		summary.Duration = max(summary.Duration, time.Since(e.Started))
+	}
+	w.unreadable = unreadable
+	if err == nil { // else the store has logged its outage
+		w.Emit(summary)
+	}
+	return entries, err
+}
+
+// announce logs and counts a record, unless another server is the first to mark it.
+func (w *watcher) announce(ctx context.Context, id string) error {
+	r, _ := w.Read(ctx, id) // after a failure, the next round tries again
+	if r == nil || r.Reported || !r.Unfinished() {
+		return nil
+	}
+	marked := *r
+	marked.Reported = true
+	if first, err := w.Swap(ctx, id, r, &marked); !first {
+		return err
+	}
+	if isNewLapse(r) {
+		w.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: r.Label})
+	}
+	w.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeUnfinished, Label: r.Label})
+	w.Log(report.Each, slog.LevelError, "work was left unfinished", "id", id, "label", r.Label, "state", r.Status(), "host", r.Host, "cause", r.Cause())
+	return nil
+}
+
+func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
+	turns := make(chan struct{}, maxReconciling)
+	defer func() { // waits for the calls, but not for slow ones
+		for range maxReconciling {
+			turns <- struct{}{}
+		}
+	}()
+	for entries := []Entry(nil); ; entries = entries[1:] {
+		for len(entries) == 0 {
+			select {
+			case entries = <-found:
+			case <-ctx.Done():
+				return
+			}
+		}
+		id := entries[0].ID
+		if _, busy := w.busy.LoadOrStore(id, nil); busy || ctx.Err() != nil {
+			continue
+		}
+		turns <- struct{}{}
+		endTurn := sync.OnceFunc(func() { <-turns })
+		go func() {
+			defer endTurn()
+			defer time.AfterFunc(slowReconcile, endTurn).Stop()
+			defer w.busy.Delete(id)
+			w.exclusively(ctx, id)
+		}()
+	}
+}
+
+// exclusively reconciles under a record of its own, which keeps other servers away. That is
+// work in steps without any, so it leaves nothing behind, even if this server dies.
+func (w *watcher) exclusively(ctx context.Context, id string) {
+	guard := NewWork(KindJob)
+	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = "\x00watch:"+digest.Hex(id), "reconcile", true, time.Minute
+	_, _ = w.Do(ctx, &guard, reconciliation{w, id}) // another server is at it, or the store has logged its outage
+}
+
+// reconciliation is one call of reconcile as a Performer.
+type reconciliation struct {
+	*watcher
+	id string
+}
+
+func (r reconciliation) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, endDeadline := context.WithTimeout(ctx, max(r.every, minPatience))
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, func(cause error) {
+		cancel(cause)
+		endDeadline()
+	}
+}
+
+func (reconciliation) LookUp(context.Context) (Ending, error) { return Ending{Effect: NotStarted}, nil }
+
+func (r reconciliation) Run(ctx context.Context, ending *Ending) {
+	ending.Effect = NotStarted
+	found, _ := r.Read(ctx, r.id) // the list may be old, and another server may have settled it
+	if found == nil || !found.Unfinished() && !found.Unreadable() {
+		return
+	}
+	var err error
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
+		}
+		if err != nil && !errors.Is(err, ErrChanged) && !errors.Is(ctx.Err(), context.Canceled) {
+			r.Log(report.Each, slog.LevelWarn, "reconcile failed", "id", r.id, "label", found.Label, "error", err)
+		}
+	}()
+	outside := RunOf(ctx).Context // reconcile is no part of the guarding work
+	err = r.reconcile(Expecting(outside, r.id, found.Revision()), Entry{r.id, found})
+}

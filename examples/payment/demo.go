@@ -12,6 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/ginonce/ginonce/examples/internal/stage"
 	"github.com/ginonce/ginonce/redis"
 )
 
@@ -59,7 +60,7 @@ func demo(ctx context.Context, store *redis.Store, delay time.Duration, out io.W
 func playAll(ctx context.Context, delay time.Duration, guard func(*shop) routeGuards) (seen []string, err error) {
 	name := rand.Text() // a real Redis remembers earlier runs
 	s := &shop{books: books{redis.Client(), "shop:demo:" + name + ":"}, delay: delay}
-	url, stop, err := listen("127.0.0.1:0", s.router(guard(s)))
+	url, stop, err := stage.Listen("127.0.0.1:0", s.router(guard(s)))
 	if err != nil {
 		return nil, err
 	}

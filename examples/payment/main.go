@@ -11,21 +11,17 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
-	"github.com/gin-gonic/gin"
-
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/examples/internal/stage"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
 	"github.com/ginonce/ginonce/redis/metrics"
 )
 
-const shutdownGrace = 30 * time.Second
-
 type config struct {
-	demo                  bool
+	demo, unfinished      bool
 	addr, admin, redisURL string
 	delay                 time.Duration
 }
@@ -33,8 +29,9 @@ type config struct {
 func main() {
 	var c config
 	flag.BoolVar(&c.demo, "demo", false, "send duplicates at the shop, print a tally and exit")
+	flag.BoolVar(&c.unfinished, "unfinished", false, "start with some unfinished work, to try the console on")
 	flag.StringVar(&c.addr, "addr", "127.0.0.1:8080", "`address` of the shop")
-	flag.StringVar(&c.admin, "admin", "127.0.0.1:0", "loopback `address` of /metrics and the operator's calls")
+	flag.StringVar(&c.admin, "admin", "127.0.0.1:0", "loopback `address` of the console and /metrics")
 	flag.StringVar(&c.redisURL, "redis", "", "Redis `URL` (default $REDIS_URL, or else an embedded Redis)")
 	flag.DurationVar(&c.delay, "delay", 50*time.Millisecond, "how long the bank and the mail server take")
 	flag.Parse()
@@ -42,13 +39,7 @@ func main() {
 		c.redisURL = os.Getenv("REDIS_URL") // not the flag's default, which -help would print
 	}
 
-	gin.SetMode(gin.ReleaseMode)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := run(ctx, c, os.Stdout); err != nil {
-		fmt.Fprintln(os.Stderr, "payment:", err)
-		os.Exit(1)
-	}
+	stage.Main("payment", func(ctx context.Context) error { return run(ctx, c, os.Stdout) })
 }
 
 func run(ctx context.Context, c config, out io.Writer) (err error) {
@@ -76,23 +67,28 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	if err := shop.books.stockUp(ctx); err != nil {
 		return err
 	}
+	if c.unfinished {
+		leaveUnfinished(ctx, store, shop.books)
+	}
+	go func() { _ = once.Watch(ctx, store, 5*time.Second, nil) }() // until an interrupt
 	return serve(ctx, c, shop.router(guards(store, shop), accessLog(out)), operator(store, collector), out)
 }
 
 func serve(ctx context.Context, c config, shop, operator http.Handler, out io.Writer) (err error) {
 	if addr, err := net.ResolveTCPAddr("tcp", c.admin); err != nil || !addr.IP.IsLoopback() {
-		return fmt.Errorf("-admin %s is no loopback address, and the operator's calls have no authentication", c.admin)
+		return fmt.Errorf("-admin %s is no loopback address, and the console has no authentication", c.admin)
 	}
-	adminURL, stopAdmin, err := listen(c.admin, operator)
+	adminURL, stopAdmin, err := stage.Listen(c.admin, operator)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, stopAdmin()) }()
-	shopURL, stopShop, err := listen(c.addr, shop)
+	shopURL, stopShop, err := stage.Listen(c.addr, shop)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, `Shop on %[1]s, operator's calls on %[2]s. Send each of these twice:
+	fmt.Fprintf(out, `Shop on %[1]s, console on %[2]s/console/
+Send each of these twice:
 
   curl -i %[1]s/payments -H 'X-User: ann' --json '{"order_id":"A-1","amount":100}'
   curl -i %[1]s/transfers -H 'X-User: ann' -H 'Idempotency-Key: t-1' --json '{"to":"bob","amount":5}'
@@ -103,26 +99,10 @@ func serve(ctx context.Context, c config, shop, operator http.Handler, out io.Wr
 Then look:
 
   curl %[1]s/books
-  curl %[2]s/doubts
   curl %[2]s/metrics
 
 `, shopURL, adminURL)
 	<-ctx.Done()
 	fmt.Fprintln(out, "Finishing the requests under way.")
 	return stopShop()
-}
-
-// listen serves until stop, which waits for the requests under way.
-func listen(addr string, handler http.Handler) (url string, stop func() error, err error) {
-	listener, err := net.Listen("tcp", addr)
-	if err != nil {
-		return "", nil, err
-	}
-	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second}
-	go func() { _ = server.Serve(listener) }() // it returns at Shutdown
-	return "http://" + listener.Addr().String(), func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
-		defer cancel()
-		return server.Shutdown(ctx)
-	}, nil
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
-	"github.com/ginonce/ginonce/middleware"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -39,12 +38,12 @@ func TestDemoTwiceOnARealRedis(t *testing.T) {
 // copyOfShop is a running shop.
 type copyOfShop struct{ shop, admin string }
 
-func start(t *testing.T, url string) copyOfShop {
+func start(t *testing.T, url string, unfinished bool) copyOfShop {
 	reader, writer := io.Pipe()
 	ctx, stop := context.WithCancel(t.Context())
 	done := testkit.Go(func() error {
 		defer func() { _ = writer.Close() }()
-		return run(ctx, config{addr: "127.0.0.1:0", admin: "127.0.0.1:0", redisURL: url, delay: 20 * time.Millisecond}, writer)
+		return run(ctx, config{addr: "127.0.0.1:0", admin: "127.0.0.1:0", unfinished: unfinished, redisURL: url, delay: 20 * time.Millisecond}, writer)
 	})
 	t.Cleanup(func() {
 		http.DefaultClient.CloseIdleConnections()
@@ -64,7 +63,7 @@ func send(method, url, body string, header ...string) testkit.Response {
 
 func TestTwoCopiesShareTheirBooksAndExcludeEachOther(t *testing.T) {
 	server := redistest.Start(t)
-	copies := []copyOfShop{start(t, server.URL()), start(t, server.URL())}
+	copies := []copyOfShop{start(t, server.URL(), false), start(t, server.URL(), false)}
 	testkit.Crowd(50, func(i int) any {
 		shop := copies[i%2].shop
 		send("POST", shop+"/payments", `{"order_id":"A","amount":1}`)
@@ -76,33 +75,18 @@ func TestTwoCopiesShareTheirBooksAndExcludeEachOther(t *testing.T) {
 		send("GET", copies[1].shop+"/books", "").Body)
 }
 
-func TestTheOperatorsCalls(t *testing.T) {
-	r := testkit.Embedded(t)
-	c := start(t, r.URL)
-	transfer := func() testkit.Response {
-		return send("POST", c.shop+"/transfers", `{"to":"bob","amount":5}`, "Idempotency-Key", "t-1")
-	}
-	r.Client.Set(t.Context(), "shop:ledger", "broken", 0)
-	assert.Equal(t, http.StatusBadGateway, transfer().Status)
-	r.Client.Del(t.Context(), "shop:ledger")
-	assert.Contains(t, send("GET", c.admin+"/metrics", "").Body, `ginonce_records_in_doubt_total{label="POST /transfers"} 1`)
+func TestTheConsoleHasUnfinishedWork(t *testing.T) {
+	c := start(t, testkit.Embedded(t).URL, true)
+	redistest.Await(t, "Watch has counted it", func() bool {
+		return strings.Contains(send("GET", c.admin+"/metrics", "").Body, "ginonce_records_unfinished 5")
+	})
+	assert.Contains(t, send("GET", c.admin+"/console/?note=A-1042", "").Body, `"matches":1`)
 
-	record := c.admin + "/records/" + regexp.MustCompile(`http:\w{32}`).FindString(send("GET", c.admin+"/doubts", "").Body)
-	assert.Contains(t, send("GET", record, "").Body, "the handler answered 502")
-	assert.Equal(t, http.StatusOK, send("PUT", record, `{"status":201,"body":{"by":"hand"}}`).Status)
-	assert.JSONEq(t, `{"by":"hand"}`, transfer().Body)
-	assert.Equal(t, http.StatusOK, send("DELETE", record, "").Status)
-	assert.Equal(t, http.StatusNotFound, send("GET", record, "").Status)
-
-	email := func() testkit.Response { return send("POST", c.shop+"/emails", `{"to":"bob"}`) }
-	email()
-	refusal := email()
-	refusal.Refused(t, http.StatusConflict, middleware.CoolingDown)
-	assert.Equal(t, http.StatusBadRequest, send("DELETE", c.admin+"/locks/stock", "").Status)
-	assert.Equal(t, http.StatusOK, send("DELETE", c.admin+"/locks/"+refusal.Problem().ID, "").Status)
-	assert.Equal(t, http.StatusAccepted, email().Status)
+	rebound := testkit.Request("GET", c.admin+"/console/", "")
+	rebound.Host = "evil.example:80"
+	assert.Equal(t, http.StatusForbidden, testkit.Send(http.DefaultClient, rebound).Status)
 }
 
-func TestTheOperatorsCallsStayOnLoopback(t *testing.T) {
+func TestTheConsoleStaysOnLoopback(t *testing.T) {
 	assert.ErrorContains(t, run(t.Context(), config{admin: ":0"}, io.Discard), "no loopback address")
 }

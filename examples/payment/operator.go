@@ -1,72 +1,55 @@
 package main
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 
 	"github.com/gin-gonic/gin"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/console"
+	"github.com/ginonce/ginonce/examples/internal/stage"
 	"github.com/ginonce/ginonce/redis"
 )
 
-// operator serves the metrics, and the calls of whoever is on call.
+// operator serves the metrics and the console.
 func operator(store *redis.Store, collector prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector)
 
 	r := gin.New()
 	r.GET("/metrics", gin.WrapH(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
-	r.GET("/doubts", func(c *gin.Context) {
-		doubts, err := once.ListInDoubt(c.Request.Context(), store)
-		reply(c, doubts, err)
-	})
-	r.GET("/records/:id", func(c *gin.Context) {
-		record, err := once.Inspect(c.Request.Context(), store, c.Param("id"))
-		reply(c, record, err)
-	})
-	r.PUT("/records/:id", func(c *gin.Context) {
-		var answer struct {
-			Status int             `json:"status" binding:"gte=200,lte=599"`
-			Body   json.RawMessage `json:"body" binding:"required"`
-		}
-		if bind(c, &answer) {
-			reply(c, "settled", idempotency.Settle(c.Request.Context(), store, c.Param("id"), idempotency.Answer{
-				Status: answer.Status, Header: http.Header{"Content-Type": {"application/json"}}, Body: answer.Body,
-			}))
-		}
-	})
-	r.DELETE("/records/:id", func(c *gin.Context) {
-		reply(c, "forgotten", once.Forget(c.Request.Context(), store, c.Param("id")))
-	})
-	r.DELETE("/locks/:id", func(c *gin.Context) {
-		if !strings.HasPrefix(c.Param("id"), "ginonce:dedup:") { // a slip must not delete other keys
-			c.JSON(http.StatusBadRequest, gin.H{"error": "give the id from a dedup guard's 409"})
-			return
-		}
-		reply(c, "freed", lock.ForceRelease(c.Request.Context(), store, c.Param("id")))
-	})
+	r.Any("/console/*page", gin.WrapH(http.StripPrefix("/console", console.New(store, stage.LocalOperator))))
 	return r
 }
 
-func reply(c *gin.Context, result any, err error) {
-	status := http.StatusInternalServerError
-	switch {
-	case err == nil:
-		c.IndentedJSON(http.StatusOK, result)
-		return
-	case errors.Is(err, once.ErrNotFound):
-		status = http.StatusNotFound
-	case errors.Is(err, once.ErrInProgress), errors.Is(err, once.ErrSettled):
-		status = http.StatusConflict
-	case errors.Is(err, redis.ErrUnavailable):
-		status = http.StatusServiceUnavailable
+// leaveUnfinished has some work fail halfway, so that the console has something to show.
+func leaveUnfinished(ctx context.Context, store *redis.Store, books books) {
+	failing := &shop{books: books, hangsUp: true}
+	router := failing.router(guards(store, failing))
+	for _, sent := range [][3]string{
+		{"/payments", "ann", `{"order_id":"A-1042","amount":4200}`},
+		{"/transfers", "bob", `{"to":"cho","amount":75}`},
+		{"/payments", "dee", `{"order_id":"A-1057","amount":1999}`},
+	} {
+		request := httptest.NewRequestWithContext(ctx, http.MethodPost, sent[0], strings.NewReader(sent[2]))
+		request.Header = http.Header{"X-User": {sent[1]}, "Idempotency-Key": {"t-7"}, "Content-Type": {"application/json"}}
+		router.ServeHTTP(httptest.NewRecorder(), request)
 	}
-	c.JSON(status, gin.H{"error": err.Error()})
+
+	for order, failure := range map[string]error{
+		"A-0981": errors.New("the bank did not answer in time"),
+		"A-0996": once.Retryable(errors.New("the bank is closed for maintenance")),
+	} {
+		_, _ = once.Do(ctx, store, "refund:"+order, func(ctx context.Context) (string, error) { // it is meant to fail
+			_, _ = once.Step(ctx, "credit note", func(context.Context) (string, error) { return fmt.Sprint("CN-", order), nil })
+			return once.Step(ctx, "pay out", func(context.Context) (string, error) { return "", failure })
+		}, once.InSteps(), once.WithLabel("refund"), once.WithNote("order", order))
+	}
 }

@@ -21,10 +21,11 @@ import (
 type routeGuards struct{ payment, transfer, email, checkout, webhook gin.HandlerFunc }
 
 func guards(store *redis.Store, s *shop) routeGuards {
-	user := by.Value("user_id")
+	user, order := by.Value("user_id"), by.JSON("order_id")
 	return routeGuards{
-		payment:  idempotency.New(store, user, idempotency.WithKey(by.JSON("order_id")), idempotency.WithRecover(s.findPayment)),
-		transfer: idempotency.New(store, user),
+		payment: idempotency.New(store, user, idempotency.WithKey(order), idempotency.WithNote("order", order),
+			idempotency.WithRecover(s.findPayment)),
+		transfer: idempotency.New(store, user, idempotency.WithNote("from", user), idempotency.WithNote("to", by.JSON("to"))),
 		email:    dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Minute)),
 		checkout: dedup.New(store, by.JSON("items.*.sku"), dedup.WithWait(20*time.Second)),
 		webhook:  idempotency.Webhook(store, by.JSON("id")),

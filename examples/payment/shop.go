@@ -13,8 +13,9 @@ import (
 
 // shop's handlers read and then write, as most do. Each is wrong without its guard.
 type shop struct {
-	books books
-	delay time.Duration
+	books   books
+	delay   time.Duration
+	hangsUp bool // the bank does, after the money has moved
 }
 
 type payment struct {
@@ -41,8 +42,8 @@ func (s *shop) pay(c *gin.Context) {
 		c.JSON(http.StatusConflict, gin.H{"error": "the order is paid already"})
 		return
 	}
-	time.Sleep(s.delay)
-	s.record(c, ledger, p.entry(c), http.StatusCreated, p)
+	time.Sleep(min(s.delay, 50*time.Millisecond)) // on the way to the bank
+	s.moveMoney(c, p.entry(c), p)
 }
 
 // findPayment settles a payment whose server failed or died.
@@ -71,13 +72,20 @@ func (s *shop) transfer(c *gin.Context) {
 	if !bind(c, &t) {
 		return
 	}
-	entry := fmt.Sprintf("%q sent %d to %q (%s)", c.GetString("user_id"), t.Amount, t.To, idempotency.ID(c))
+	s.moveMoney(c, fmt.Sprintf("%q sent %d to %q (%s)", c.GetString("user_id"), t.Amount, t.To, idempotency.ProviderKey(c)), t)
+}
+
+func (s *shop) moveMoney(c *gin.Context, entry string, answer any) {
 	if err := s.books.add(c.Request.Context(), ledger, entry); err != nil {
 		fail(c, err)
 		return
 	}
 	time.Sleep(s.delay) // the money has moved, and a crash now leaves the client in the dark
-	c.JSON(http.StatusCreated, t)
+	if s.hangsUp {
+		c.JSON(http.StatusBadGateway, gin.H{"error": "the bank hung up"})
+		return
+	}
+	c.JSON(http.StatusCreated, answer)
 }
 
 func (s *shop) sendEmail(c *gin.Context) {

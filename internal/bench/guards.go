@@ -4,10 +4,14 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
+	"runtime"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -65,11 +69,57 @@ func (w *teeWriter) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-func (b *bench) router() {
-	server := redistest.Start(b)
+// minimalReplay is one GET.
+func minimalReplay(client goredis.UniversalClient) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		if body, err := client.Get(c.Request.Context(), c.GetHeader("X-User")+":"+c.GetHeader(keyHeader)).Bytes(); err == nil {
+			c.Data(http.StatusCreated, "application/json", body)
+		}
+		c.Abort()
+	}
+}
+
+func (b *bench) firstRequests(server *redistest.Server) {
 	b.race(crowd, func() { server.Do("flushall") },
 		throughRouter("ginonce idempotency", idempotent(b.open(server.URL()))),
-		throughRouter("minimal guard", route(minimalGuard(b.client(server.Addr)))))
+		throughRouter("minimal guard", route(minimalGuard(b.client(server.Addr)))),
+		throughRouter("bare router", route(nil)))
+}
+
+func (b *bench) replays() {
+	server, keys := redistest.Start(b), make([]string, 10_000)
+	guarded, client := idempotent(b.open(server.URL())), b.client(server.Addr)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+		b.Check(created(call(context.Background(), guarded, keys[i], paymentBody)))
+		b.Check(client.Set(context.Background(), "ann:"+keys[i], receiptBody, 0).Err())
+	}
+	replaying := func(name string, router http.Handler) contender {
+		return contender{name: name, work: func(ctx context.Context, _ string) error {
+			return created(call(ctx, router, keys[rand.IntN(len(keys))], paymentBody))
+		}}
+	}
+	b.race(crowd, func() {}, replaying("ginonce idempotency", guarded), replaying("minimal replay", route(minimalReplay(client))))
+}
+
+// allocations counts all those of the process, go-redis's too, while a crowd sends first requests.
+func (b *bench) allocations() {
+	server := redistest.Start(b)
+	perRequest := func(router http.Handler) (count, size float64) {
+		var before, after runtime.MemStats
+		var requests atomic.Int64
+		c := throughRouter("", router)
+		runtime.ReadMemStats(&before)
+		b.run(contender{work: func(ctx context.Context, key string) error { requests.Add(1); return c.work(ctx, key) }}, crowd, 3*b.span)
+		runtime.ReadMemStats(&after)
+		return float64(after.Mallocs-before.Mallocs) / float64(requests.Load()), float64(after.TotalAlloc-before.TotalAlloc) / float64(requests.Load())
+	}
+	bare, bareSize := perRequest(route(nil))
+	fmt.Printf("bare router: %.1f allocations, %.0f bytes\n", bare, bareSize)
+	for name, router := range map[string]http.Handler{"ginonce": idempotent(b.open(server.URL())), "minimal guard": route(minimalGuard(b.client(server.Addr)))} {
+		count, size := perRequest(router)
+		fmt.Printf("%s adds %.1f allocations, %.0f bytes\n", name, count-bare, size-bareSize)
+	}
 }
 
 func throughRouter(name string, router http.Handler) contender {

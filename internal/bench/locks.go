@@ -16,6 +16,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/redis"
 )
 
 const ttl = 10 * time.Second
@@ -63,9 +64,23 @@ func (b *bench) client(addrs ...string) goredis.UniversalClient {
 	return client
 }
 
-func (b *bench) ginonce(url string) contender {
-	store := b.open(url)
-	return contender{name: "ginonce", work: func(ctx context.Context, key string) error {
+// loneCallerByClient shows the other ways to open a store, each beside the plain lock on such a client.
+func (b *bench) loneCallerByClient() {
+	server := redistest.Start(b, redistest.Stock)
+	wrapped, err := redis.Wrap(context.Background(), b.client(server.Addr))
+	b.Check(err)
+	b.Cleanup(func() { _ = wrapped.Close() })
+	b.race(1, func() {}, locking("ginonce, a wrapped client", wrapped), plain(b.client(server.Addr)))
+
+	sentinel := redistest.StartSentinel(b)
+	primary := b.client(sentinel.Servers[0].Addr)
+	b.race(1, func() {}, locking("ginonce, Sentinel", b.open(sentinel.URL())), plain(primary), plainWithWait(primary))
+}
+
+func (b *bench) ginonce(url string) contender { return locking("ginonce", b.open(url)) }
+
+func locking(name string, store *redis.Store) contender {
+	return contender{name: name, work: func(ctx context.Context, key string) error {
 		lease, err := lock.TryAcquire(ctx, store, key)
 		if err != nil {
 			return err

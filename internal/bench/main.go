@@ -1,4 +1,4 @@
-// Bench measures ginonce beside its peers on a real Redis, on loopback.
+// Bench measures ginonce beside its peers on real servers, on loopback.
 // docs/performance.md has the method and the figures.
 package main
 
@@ -14,6 +14,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/redis"
 )
 
@@ -52,7 +53,11 @@ func main() {
 	}{
 		{"lock-256", func() { b.locks(redistest.Start(b, redistest.Stock), crowd) }},
 		{"lock-1", func() { b.locks(redistest.Start(b, redistest.Stock), 1) }},
-		{"router", b.router},
+		{"router", func() { b.firstRequests(redistest.Start(b)) }},
+		{"router-always", func() { b.firstRequests(redistest.Start(b, "appendfsync always")) }},
+		{"replay", b.replays},
+		{"allocations", b.allocations},
+		{"clients", b.loneCallerByClient},
 		{"http", b.overHTTP},
 		{"replica", b.locksWithReplica},
 		{"cluster", b.locksOnCluster},
@@ -60,6 +65,14 @@ func main() {
 		{"trips", b.tripsAndSize},
 		{"hand-off", b.handOff},
 		{"held", b.manyHeld},
+		{"tx-postgresql", b.transactionsOnPostgreSQL},
+		{"tx-mysql", func() { b.transactions(sqltest.StartMySQL(b).NewDatabase(b), nil) }},
+		{"tx-sqlite", func() {
+			b.transactions(sqltest.NewSQLite(b, "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"), nil)
+		}},
+		{"steps", b.steps},
+		{"growth", b.stepGrowth},
+		{"million", b.million},
 	} {
 		if b.Close(); wanted.MatchString(section.name) {
 			fmt.Printf("\n== %s\n", section.name)

@@ -60,7 +60,8 @@ func (b *bench) race(callers int, reset func(), contenders ...contender) {
 }
 
 func (b *bench) run(c contender, callers int, span time.Duration) lap {
-	if runs++; c.callers > 0 {
+	runs++
+	if c.callers > 0 {
 		callers = c.callers
 	}
 	var (

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,10 +24,10 @@ func buildApp(p *redistest.Program, revision string) (binary string) {
 		app := filepath.Join(module, "app")
 		p.Check(os.RemoveAll(app))
 		p.Check(os.CopyFS(app, os.DirFS("app")))
-		options, err := os.ReadFile(filepath.Join(scratch, "redis", "options.go"))
-		p.Check(err)
-		if !bytes.Contains(options, []byte("func WithSentinels(")) {
-			p.Check(os.Remove(filepath.Join(app, "sentinels.go")))
+		for file, needs := range map[string]string{"sentinels.go": "event", "steps.go": "sqlstore"} {
+			if _, err := os.Stat(filepath.Join(scratch, needs)); err != nil { // that release lacks what the file uses
+				p.Check(os.Remove(filepath.Join(app, file)))
+			}
 		}
 	}
 	binary = filepath.Join(scratch, "app")

@@ -10,20 +10,47 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/middleware/dedup"
 )
 
-// deployment is a form of Redis, and the faults that are particular to it. Its servers
+// deployment is a form of store, and the faults that are particular to it. Redis's servers
 // have appendonly yes, which a store asks for, and are otherwise as they come.
 type deployment struct {
-	url     string
-	servers []*redistest.Server
-	faults  []fault
-	losses  []fault // pairs that leave no copy of some writes
+	url      string
+	servers  []*redistest.Server
+	database *sqltest.Database // set in place of those two for SQL
+	faults   []fault
+	losses   []fault // pairs that leave no copy of some writes
 }
 
 var deployments = map[string]func(*rig) deployment{
 	"single": single, "proxy": shardingProxy, "address": movingAddress, "sentinel": sentinel, "cluster": cluster,
+	"postgresql": database(sqltest.StartPostgreSQL), "mysql": database(sqltest.StartMySQL),
+}
+
+func database(start func(redistest.T, ...string) *sqltest.Server) func(*rig) deployment {
+	return func(r *rig) deployment {
+		server := start(r.program)
+		d := server.NewDatabase(r.program)
+		_, err := d.Connect(r.program, 1).Exec("CREATE TABLE entries (k VARCHAR(100), receipt VARCHAR(100))")
+		r.program.Check(err)
+		everywhere := func(name string, trouble redistest.Trouble) fault {
+			return fault{name, func(random *rand.Rand) {
+				defer r.network.Disturb(trouble, func(redistest.Route) bool { return true })()
+				linger(random, 0, 2*storeTimeout)
+			}}
+		}
+		return deployment{database: &d, faults: []fault{
+			{"crash and restart the database", func(random *rand.Rand) {
+				server.Kill()
+				linger(random, 0, storeTimeout)
+				server.Restart()
+			}},
+			everywhere("freeze all connections", redistest.Trouble{Stall: true}),
+			everywhere("drop all replies, those to commits too", redistest.Trouble{DropReplies: true}),
+		}}
+	}
 }
 
 func single(r *rig) deployment {

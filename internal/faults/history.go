@@ -2,12 +2,14 @@ package main
 
 import (
 	"cmp"
+	"database/sql"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -19,6 +21,7 @@ type history struct {
 	receipts map[string]string              // by provider key
 	holdings map[string]map[string]*holding // by key and holder
 	serial   int
+	hasRows  bool // the deployment is a database
 	// losses are the spans in which a primary took writes alone, and after which it died.
 	losses []span
 }
@@ -32,6 +35,8 @@ type job struct {
 	effects int
 	started int64    // when it had its first effect
 	bodies  []string // of its successes, each once
+	rows    []string // the receipts that it has in the database
+	doubted bool     // a client has heard outcome_unknown
 	last    int      // the status once the faults had stopped
 }
 
@@ -95,10 +100,30 @@ func (h *history) heard(key string, status int, body string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	j := h.jobs[key]
-	j.last = status
+	j.last, j.doubted = status, j.doubted || strings.Contains(body, "outcome_unknown")
 	if succeeded(status) && !slices.Contains(j.bodies, body) {
 		j.bodies = append(j.bodies, body)
 	}
+}
+
+// readRows adds the business rows of a database.
+func (h *history) readRows(db *sql.DB) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.hasRows = true
+	rows, err := db.Query("SELECT k, receipt FROM entries")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		var key, receipt string
+		if err := rows.Scan(&key, &receipt); err != nil {
+			return err
+		}
+		h.jobs[key].rows = append(h.jobs[key].rows, receipt)
+	}
+	return rows.Err()
 }
 
 func (h *history) lose(from, to time.Time) {
@@ -117,7 +142,7 @@ func succeeded(status int) bool { return status/100 == 2 }
 // undecided reports whether a client should ask again.
 func undecided(route string, status int) bool {
 	return status == 0 || status == http.StatusConflict || status == http.StatusServiceUnavailable ||
-		route == "/recovered" && !succeeded(status)
+		route != "/once" && route != "/locked" && !succeeded(status)
 }
 
 // check returns the keys that break each rule, and counts of what happened.
@@ -142,7 +167,14 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 			continue
 		}
 		note(len(j.bodies) > 1, "successes had different bodies", key)
+		if j.route == "/tx" {
+			note(len(j.rows) != 1, "a transaction did not commit exactly once", key)
+			note(len(j.bodies) == 1 && !slices.Contains(j.rows, j.bodies[0]), "a client heard of a success that did not commit", key)
+			note(j.doubted, "a transaction was in doubt", key)
+			continue
+		}
 		note(len(j.bodies) > 0 && j.effects == 0, "a success had no effect", key)
+		note(j.route == "/steps" && (j.effects != 1 || h.hasRows && len(j.rows) != 1), "steps had not exactly one order and one charge", key)
 		note(j.route == "/once" && j.effects > 1, "a handler started twice", key)
 		note(j.route == "/recovered" && j.effects != 1, "a recovered key had not exactly one effect", key)
 	}
@@ -164,7 +196,7 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 		}
 	}
 	served := counts["keys on /once that ended in success"]
-	note(served*10 <= counts["keys on /once"]*9 || counts["holdings of locks"] == 0, "the guard refused too much", "all")
+	note(served*10 <= counts["keys on /once"]*9 || counts["holdings of locks"] == 0 && !h.hasRows, "the guard refused too much", "all")
 	return violations, counts
 }
 

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,7 @@ type load struct {
 	rig     *rig
 	history *history
 	client  *http.Client
+	routes  []string
 
 	requests, served atomic.Int64
 	crowdKeys        atomic.Int64
@@ -39,10 +41,10 @@ type load struct {
 	running          sync.WaitGroup
 }
 
-func startLoad(r *rig, h *history, seed uint64) *load {
-	l := &load{rig: r, history: h, client: &http.Client{Timeout: 4 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}}
-	for i := range lockKeys {
-		h.begin("/locked", fmt.Sprint("lock-", i))
+func startLoad(r *rig, routes []string, seed uint64) *load {
+	l := &load{rig: r, history: r.history, routes: routes, client: &http.Client{Timeout: 4 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}}
+	for i := 0; i < lockKeys && slices.Contains(routes, "/locked"); i++ {
+		l.history.begin("/locked", fmt.Sprint("lock-", i))
 	}
 	for client := range clients {
 		l.running.Go(func() {
@@ -57,7 +59,7 @@ func startLoad(r *rig, h *history, seed uint64) *load {
 }
 
 func (l *load) visit(random *rand.Rand, key string) {
-	route := []string{"/once", "/recovered", "/locked"}[random.IntN(3)]
+	route := l.routes[random.IntN(len(l.routes))]
 	take := time.Duration(random.IntN(20)) * time.Millisecond
 	if random.IntN(600) == 0 {
 		take = longWork

@@ -1,4 +1,4 @@
-// Faults breaks servers, connections and Redis under load, all on loopback, and
+// Faults breaks servers, connections, Redis and databases under load, all on loopback, and
 // checks from the history that the promises held. docs/guarantees.md has the method.
 package main
 
@@ -33,6 +33,7 @@ type plan struct {
 	kinds            *regexp.Regexp
 	server           []string // its command
 	verbose          bool
+	withoutSteps     bool // the code under test has none
 }
 
 func main() {
@@ -41,7 +42,7 @@ func main() {
 	flag.IntVar(&p.requests, "requests", 100_000, "the least number of requests")
 	flag.IntVar(&p.faults, "faults", 300, "the number of faults")
 	flag.BoolVar(&p.verbose, "v", false, "print each fault, and the stores' logs")
-	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side")
+	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side; also postgresql and mysql")
 	kinds := flag.String("kinds", "", "inject only the faults whose name matches this `pattern`")
 	plain := flag.Bool("plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
 	revision := flag.String("catch", "", "test the library of this git `revision` instead, and fail unless it is caught")
@@ -60,6 +61,7 @@ func main() {
 	p.kinds, err = regexp.Compile(*kinds)
 	program.Check(err)
 	p.requests, p.faults = (p.requests+len(names)-1)/len(names), (p.faults+len(names)-1)/len(names)
+	p.withoutSteps = *plain || *revision != ""
 	p.server = []string{buildApp(program, *revision), fmt.Sprint("-plain=", *plain), fmt.Sprint("-log=", p.verbose)}
 
 	var (
@@ -85,13 +87,23 @@ func (p plan) run(program *redistest.Program, name string, out io.Writer) (viola
 	began := time.Now()
 	r := &rig{program: program, network: redistest.NewNetwork(program), history: newHistory()}
 	d := deployments[name](r)
-	r.startServers(p.server, d.url)
-	r.load = startLoad(r, r.history, p.seed)
+	routes := []string{"/once", "/recovered", "/locked", "/steps"}
+	switch {
+	case d.database != nil:
+		routes[2] = "/tx"
+	case p.withoutSteps:
+		routes = routes[:3]
+	}
+	r.startServers(p.server, d)
+	r.load = startLoad(r, routes, p.seed)
 
 	injected, slowest := p.inject(r, name, d)
 	r.load.stop(p.requests)
 	underFaults := r.load.requests.Load()
 	r.load.askAgain()
+	if d.database != nil {
+		r.program.Check(r.history.readRows(d.database.Connect(program, 1)))
+	}
 
 	fmt.Fprintf(out, "== %s, seed %d, %v\n", name, p.seed, time.Since(began).Round(time.Second))
 	fmt.Fprintf(out, "requests: %d under faults, %d afterwards\nfaults: %d\n", underFaults, r.load.requests.Load()-underFaults, p.faults)
@@ -105,7 +117,10 @@ func (p plan) run(program *redistest.Program, name string, out io.Writer) (viola
 // inject has each kind of fault come once before any comes twice.
 func (p plan) inject(r *rig, name string, d deployment) (injected map[string]int, slowest time.Duration) {
 	both := pair(d.faults, r.serverFaults())
-	kinds := slices.Concat(d.faults, d.losses, r.serverFaults(), []fault{d.flushScripts(), r.overload(), both, both})
+	kinds := slices.Concat(d.faults, d.losses, r.serverFaults(), []fault{r.overload(), both, both})
+	if d.database == nil {
+		kinds = append(kinds, d.flushScripts())
+	}
 	kinds = slices.DeleteFunc(kinds, func(f fault) bool { return !p.kinds.MatchString(f.name) })
 	if len(kinds) == 0 {
 		r.program.Fatalf("%s has no fault that matches %q", name, p.kinds)

@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os/exec"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +19,7 @@ type fault struct {
 	inject func(*rand.Rand)
 }
 
-// rig is one deployment of Redis, the server processes, and the network between them all.
+// rig is one deployment of a store, the server processes, and the network between them all.
 type rig struct {
 	program *redistest.Program
 	network *redistest.Network
@@ -29,21 +30,28 @@ type rig struct {
 
 type server struct {
 	host    netip.Addr
+	traffic func(redistest.Route) bool // tells its connections to the store
 	command []string
 	process *redistest.Child
 	url     atomic.Pointer[string]
 }
 
-// startServers has the first server open Redis's URL, and the others wrap a client.
-func (r *rig) startServers(command []string, redisURL string) {
+// startServers has the first server open Redis's URL, and the others wrap a client. To a database, each has its own relay.
+func (r *rig) startServers(command []string, d deployment) {
 	ledger := httptest.NewServer(r.history)
 	r.program.Cleanup(ledger.Close)
 	for i := range r.servers {
 		s := &r.servers[i]
-		s.host, s.command = redistest.Local, append(command[:len(command):len(command)], "-ledger", ledger.URL, "-redis", redisURL)
-		if i > 0 {
+		s.host, s.command = redistest.Local, append(slices.Clip(command), "-ledger", ledger.URL, "-redis", d.url)
+		if i > 0 && d.database == nil {
 			s.host = r.network.NewHost()
 			s.command = append(s.command, "-host", s.host.String())
+		}
+		s.traffic = redistest.From(s.host)
+		if d.database != nil {
+			relay := r.network.NewAddress(d.database.Server.Addr).Addr
+			s.traffic = func(route redistest.Route) bool { return route.Server == netip.MustParseAddrPort(relay).Addr() }
+			s.command = append(s.command, "-driver", d.database.Driver, "-dsn", d.database.Via(relay).DSN)
 		}
 		r.start(s)
 	}
@@ -58,11 +66,11 @@ func (r *rig) anyServer() *server { return &r.servers[rand.IntN(len(r.servers))]
 
 func (r *rig) pick(random *rand.Rand) *server { return &r.servers[random.IntN(len(r.servers))] }
 
-// serverFaults are those that any deployment of Redis meets.
+// serverFaults are those that any deployment meets.
 func (r *rig) serverFaults() []fault {
 	disturb := func(name string, trouble redistest.Trouble, least time.Duration) fault {
 		return fault{name, func(random *rand.Rand) {
-			defer r.network.Disturb(trouble, redistest.From(r.pick(random).host))()
+			defer r.network.Disturb(trouble, r.pick(random).traffic)()
 			linger(random, least, 2*storeTimeout)
 		}}
 	}
@@ -92,15 +100,15 @@ func (r *rig) overload() fault {
 		overloading.Lock()
 		defer overloading.Unlock()
 		s := r.pick(random)
-		defer r.network.Disturb(redistest.Trouble{ReplyDelay: crowdDelay}, redistest.From(s.host))()
+		defer r.network.Disturb(redistest.Trouble{ReplyDelay: crowdDelay}, s.traffic)()
 		r.load.swamp(s, storeTimeout)
 	}}
 }
 
-// pair has a fault of a server begin during one of Redis.
-func pair(ofRedis, ofServer []fault) fault {
-	return fault{"a pair: one fault of Redis, and one of a server", func(random *rand.Rand) {
-		first, second := ofRedis[random.IntN(len(ofRedis))], ofServer[random.IntN(len(ofServer))]
+// pair has a fault of a server begin during one of the store.
+func pair(ofStore, ofServer []fault) fault {
+	return fault{"a pair: one fault of the store, and one of a server", func(random *rand.Rand) {
+		first, second := ofStore[random.IntN(len(ofStore))], ofServer[random.IntN(len(ofServer))]
 		own := rand.New(rand.NewPCG(random.Uint64(), 0))
 		var both sync.WaitGroup
 		both.Go(func() {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
+	"regexp"
 	"testing"
 	"time"
 
@@ -15,11 +17,13 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/metrics"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -67,4 +71,27 @@ func TestWhatIsExported(t *testing.T) {
 	proxy.Up()
 	require.NoError(t, r.Close())
 	exported(`writes_pending 0`, `writes_dropped_total 0`)
+}
+
+func TestTheAlertsHaveTheirMetrics(t *testing.T) {
+	collector, registry := metrics.New(), prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	store := sqltest.Open(t, sqltest.NewSQLite(t, "").Connect(t, 4), sqlstore.WithObserver(collector.Observe))
+	_, _ = once.Do(t.Context(), store.Records, "k", func(ctx context.Context) (int, error) {
+		return once.Step(ctx, "charge", func(context.Context) (int, error) { return 0, assert.AnError })
+	}, once.InSteps(), once.WithLabel("checkout"))
+	go func() { _ = once.Watch(t.Context(), store.Records, time.Hour, nil) }()
+	store.AwaitEvent(t, redis.KindWatch, "round")
+	collector.Observe(redis.Event{Kind: redis.KindLock, Outcome: "lost"})
+
+	page := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})).Do("GET", "/", "").Body
+	for _, line := range []string{"records_unfinished 1", `records_unfinished_total{label="checkout"} 1`, `outcomes_total{kind="step",label="checkout",outcome="failed"} 1`} {
+		assert.Contains(t, page, "\nginonce_"+line+"\n")
+	}
+	assert.NotContains(t, page, "ginonce_oldest_unfinished_seconds 0\n")
+	rules, err := os.ReadFile("alerts.yml")
+	require.NoError(t, err)
+	for _, name := range regexp.MustCompile(`ginonce_\w+`).FindAllString(string(rules), -1) {
+		assert.Contains(t, page, "# TYPE "+name+" ")
+	}
 }

@@ -50,6 +50,10 @@ func connect() *redis.Store {
 		}
 		open = func() (*redis.Store, error) { return redis.Wrap(context.Background(), client, opts...) }
 	}
+	return patiently(open)
+}
+
+func patiently[Store any](open func() (Store, error)) Store {
 	store, err := open()
 	for giveUp := time.Now().Add(time.Minute); err != nil && time.Now().Before(giveUp); store, err = open() {
 		time.Sleep(250 * time.Millisecond)

@@ -32,6 +32,9 @@ type guards struct {
 	holding func(*gin.Context) (int64, context.Context, error)
 }
 
+// withSteps sets the guards, and adds the routes in steps and in transactions. It is nil in a release that lacks those.
+var withSteps func(*application, *gin.Engine)
+
 func main() {
 	ledger := flag.String("ledger", "", "the ledger's `URL`")
 	plain := flag.Bool("plain", false, "use a plain SET NX guard")
@@ -39,15 +42,17 @@ func main() {
 	logging.Disable()
 	gin.SetMode(gin.ReleaseMode)
 	app := &application{ledger: *ledger, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}}
-	if *plain {
-		client, _ := newClient()
-		app.guards = plainGuards(client)
-	} else {
-		app.guards = app.ginonceGuards(connect())
-	}
-
 	router := gin.New()
 	router.Use(gin.RecoveryWithWriter(nil))
+	switch {
+	case *plain:
+		client, _ := newClient()
+		app.guards = plainGuards(client)
+	case withSteps == nil:
+		app.guards = app.ginonceGuards(connect())
+	default:
+		withSteps(app, router)
+	}
 	router.POST("/once", app.once, app.act)
 	router.POST("/recovered", app.recovered, app.charge)
 	router.POST("/locked", app.locked, app.hold)

@@ -1,0 +1,75 @@
+// Checkout saves an order, charges a card and sends a receipt, in steps that a retry resumes.
+// With -demo it kills its server at each point of a checkout, and shows what the retry did.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/examples/internal/stage"
+)
+
+// settings are those of a server.
+type settings struct {
+	Database string
+	Provider string // the URL of the bank and the mail server
+}
+
+func main() {
+	stage.Main("checkout", func(ctx context.Context) error {
+		var s settings
+		if stage.IsCopy(&s) {
+			return withShop(ctx, s, func(shop *shop) error { return stage.ServeAsCopy(shop.router()) })
+		}
+		isDemo := flag.Bool("demo", false, "kill the server at each point of a checkout, retry, and exit")
+		addr := flag.String("addr", "127.0.0.1:8080", "`address` of the shop and its console")
+		flag.Parse()
+		return run(ctx, *isDemo, *addr, os.Stdout)
+	})
+}
+
+func run(ctx context.Context, isDemo bool, addr string, out io.Writer) (err error) {
+	dir, err := os.MkdirTemp("", "checkout")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	outside := newProvider()
+	url, stop, err := stage.Listen("127.0.0.1:0", outside)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stop()) }()
+
+	return withShop(ctx, settings{Database: filepath.Join(dir, "shop.db"), Provider: url}, func(shop *shop) error {
+		if isDemo {
+			return demo(ctx, shop, outside, out)
+		}
+		return serve(ctx, shop, addr, out)
+	})
+}
+
+func serve(ctx context.Context, shop *shop, addr string, out io.Writer) error {
+	url, stop, err := stage.Listen(addr, shop.router())
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, `Send this twice:
+
+  curl -i %[1]s/checkout -H 'X-User: ann' --json '{"order_id":"A-1","amount":100}'
+
+Console: %[1]s/console/
+
+`, url)
+	_ = once.Watch(ctx, shop.store, 10*time.Second, nil) // until an interrupt
+	return stop()
+}

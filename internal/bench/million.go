@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/sqltest"
+)
+
+const few, many = 10_000, 1_000_000
+
+// million shows what finished records cost claims, listings and clean-up.
+func (b *bench) million() {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // some jobs are meant to fail
+	for name, url := range map[string]func() string{
+		"Redis":   func() string { return redistest.Start(b).URL() },
+		"Cluster": func() string { return redistest.StartCluster(b, false).URL() },
+	} {
+		store := b.open(url())
+		b.amongFinished(name, store, crowd, func(n int) { b.finishJobs(store, n) })
+		b.Close()
+	}
+
+	d := sqltest.StartPostgreSQL(b).NewDatabase(b)
+	db, store := b.openSQL(d)
+	b.finishJobs(store, 1)
+	b.amongFinished("PostgreSQL", store, sqlCrowd, func(n int) { b.copyFinishedRow(db, n) })
+
+	_, err := db.Exec("UPDATE ginonce_records SET expires = 1 WHERE kind = 1 AND version = 0")
+	b.Check(err)
+	expired := func() (n float64) {
+		b.Check(db.QueryRow("SELECT count(*) FROM ginonce_records WHERE kind = 1 AND expires = 1").Scan(&n))
+		return n
+	}
+	before, began := expired(), time.Now()
+	during := b.run(jobs("", store), sqlCrowd, 25*b.span)
+	fmt.Printf("PostgreSQL, once a million have expired: %.0f jobs a second (p99 %.1f ms), while clean-up deletes %.0f rows a second\n",
+		during.rate, during.p99, (before-expired())/time.Since(began).Seconds())
+}
+
+func jobs(name string, store once.Store, opts ...once.Option) contender {
+	return contender{name: name, work: func(ctx context.Context, key string) error {
+		_, err := once.Do(ctx, store, key, noEffect, opts...)
+		return err
+	}}
+}
+
+func (b *bench) finishJobs(store once.Store, n int) {
+	var done atomic.Int64
+	c := jobs("", store)
+	for done.Load() < int64(n) {
+		b.run(contender{work: func(ctx context.Context, key string) error {
+			if done.Add(1) > int64(n) {
+				return nil
+			}
+			return c.work(ctx, key)
+		}}, min(n, crowd), 50*time.Millisecond)
+	}
+}
+
+// copyFinishedRow marks its copies with the version 0.
+func (b *bench) copyFinishedRow(db *sql.DB, n int) {
+	_, err := db.Exec(`INSERT INTO ginonce_records SELECT sha256(uuid_send(gen_random_uuid())), 0, 1, name, NULL, 0, 0, expires + i, value
+		FROM (SELECT * FROM ginonce_records WHERE kind = 1 LIMIT 1) one, generate_series(1, $1::int) i`, n)
+	b.Check(err)
+	_, err = db.Exec("CHECKPOINT")
+	b.Check(err)
+}
+
+func (b *bench) amongFinished(name string, store once.Store, callers int, finish func(n int)) {
+	ctx := context.Background()
+	for i := range 10 {
+		_, _ = once.Do(ctx, store, fmt.Sprint("doubt ", i), func(context.Context) (int, error) { return 0, errors.ErrUnsupported })
+	}
+	for _, size := range [][2]int{{few, few}, {many, many - few}} {
+		finish(size[1])
+		round := b.median(func() { _, _, err := record.Of(store).Unfinished(ctx); b.Check(err) })
+		began := time.Now()
+		_, err := once.ListInDoubt(ctx, store)
+		b.Check(err)
+		fmt.Printf("%s among %d: a round of Watch %.2f ms, ListInDoubt %.1f ms\n", name, size[0], round, milliseconds(time.Since(began)))
+
+		brief := once.WithRetention(time.Second) // so that the measuring adds few
+		watched := jobs("jobs, watched every 100 ms", store, brief)
+		work := watched.work
+		var watching atomic.Bool
+		watched.work = func(ctx context.Context, key string) error {
+			if !watching.Swap(true) {
+				go func() { _ = once.Watch(ctx, store, 100*time.Millisecond, nil) }() // until this run ends
+			}
+			return work(ctx, key)
+		}
+		b.race(callers, func() { watching.Store(false) }, watched, jobs("jobs", store, brief))
+	}
+}
+
+func (b *bench) median(do func()) float64 {
+	var took []float64
+	for range b.rounds {
+		began := time.Now()
+		do()
+		took = append(took, milliseconds(time.Since(began)))
+	}
+	return quantile(took, 0.5)
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"log/slog"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/redis"
@@ -54,4 +55,52 @@ func ExampleDoOrRecover() {
 	// 0 the bank's reply was lost
 	// 0 the outcome of an earlier run is unknown: the bank's reply was lost
 	// 1 <nil>
+}
+
+func ExampleStep() {
+	store, stop := startRedis()
+	defer stop()
+
+	mailFailure := errors.New("the mail server hung up")
+	checkout := func(ctx context.Context) (string, error) {
+		receipt, err := once.Step(ctx, "charge", func(context.Context) (string, error) {
+			fmt.Println("charging")
+			return "receipt 1", nil
+		})
+		if err != nil {
+			return "", err
+		}
+		return once.Step(ctx, "email", func(context.Context) (string, error) {
+			return "sent " + receipt, mailFailure
+		}, once.RerunOnFailure())
+	}
+	for range 2 {
+		result, err := once.Do(context.Background(), store, "order:7", checkout, once.InSteps())
+		if err == nil {
+			fmt.Println(result)
+		}
+		mailFailure = nil
+	}
+	// Output:
+	// charging
+	// sent receipt 1
+}
+
+func ExampleWatch() {
+	store, stop := startRedis()
+	defer stop()
+
+	charge := func(context.Context) (string, error) { return "", errors.New("the bank's reply was lost") }
+	_, _ = once.Do(context.Background(), store, "order:7", charge, once.WithNote("customer", "ann"))
+
+	watching, stopWatching := context.WithCancel(context.Background())
+	_ = once.Watch(watching, store, time.Minute, func(ctx context.Context, record once.Record) error {
+		defer stopWatching()
+		fmt.Println(record.Key, record.State, record.Notes)
+		return once.Settle(ctx, store, record.Key, "receipt 1") // from the bank's statement
+	})
+	fmt.Println(once.Do(context.Background(), store, "order:7", charge))
+	// Output:
+	// order:7 in_doubt map[customer:ann]
+	// receipt 1 <nil>
 }

@@ -8,9 +8,18 @@ import (
 	"time"
 )
 
-// Alarm calls Ring, which must not block, at the time that it was set to.
+// Ringer is what an alarm rings. Ring must not block.
+type Ringer interface{ Ring() }
+
+// Func is a function as a Ringer.
+type Func func()
+
+// Ring implements Ringer.
+func (f Func) Ring() { f() }
+
+// Alarm rings at the time that it was set to.
 type Alarm struct {
-	Ring func()
+	Ringer
 
 	at    time.Time
 	place int // in the clock's heap, plus one; zero if not set

@@ -21,11 +21,11 @@ func TestEachAlarmRingsAtTheTimeItWasLastSetTo(t *testing.T) {
 		random, start := rand.New(rand.NewPCG(1, 2)), time.Now()
 		alarms, want, rang := make([]alarm.Alarm, 200), map[int]time.Duration{}, map[int]time.Duration{}
 		for i := range alarms {
-			alarms[i].Ring = func() {
+			alarms[i].Ringer = alarm.Func(func() {
 				mu.Lock()
 				defer mu.Unlock()
 				rang[i] += time.Since(start)
-			}
+			})
 		}
 		for range 1000 {
 			i := random.IntN(len(alarms))

@@ -28,7 +28,7 @@ const (
 
 func (b *bench) openSQL(d sqltest.Database) (*sql.DB, *sqlstore.Store) {
 	db := d.Connect(b, poolSize)
-	_, err := db.Exec("CREATE TABLE entries (k VARCHAR(100))")
+	_, err := db.Exec("CREATE TABLE entries (k VARCHAR(100) PRIMARY KEY)")
 	b.Check(err)
 	store, err := sqlstore.Open(context.Background(), db)
 	b.Check(err)

@@ -25,7 +25,10 @@ func Of(parts ...string) [16]byte {
 }
 
 // Hex is Of as 32 hex digits.
-func Hex(parts ...string) string {
+func Hex(parts ...string) string { return Named("", parts...) }
+
+// Named is Hex after a short prefix.
+func Named(prefix string, parts ...string) string {
 	sum := Of(parts...)
-	return string(hex.AppendEncode(make([]byte, 0, 2*len(sum)), sum[:]))
+	return string(hex.AppendEncode(append(make([]byte, 0, 48), prefix...), sum[:]))
 }

@@ -92,7 +92,7 @@ func (l *Lease) Start(clock *alarm.Clock, terms Terms, claimed time.Time, holder
 	defer l.mu.Unlock()
 	l.clock, l.terms, l.holder, l.claimed = clock, terms, holder, claimed
 	l.expires = claimed.Add(Trusted(l.lengthAt(claimed)))
-	l.alarm.Ring = l.tick
+	l.alarm.Ringer = l
 	l.wakeAt(claimed.Add(terms.Length / renewalsPerLease))
 }
 
@@ -145,7 +145,8 @@ func (l *Lease) Stop() error {
 	return l.lost
 }
 
-func (l *Lease) tick() {
+// Ring implements alarm.Ringer: a renewal is due, or the lease has run out.
+func (l *Lease) Ring() {
 	sent := time.Now()
 	if length, due := l.beginRound(sent); due {
 		l.holder.Renew(length, func(err error) { l.renewed(sent, length, err) })
@@ -202,7 +203,7 @@ func (l *Lease) lengthAt(now time.Time) time.Duration {
 	return min(l.terms.Length, l.terms.MaxHold-now.Sub(l.claimed))
 }
 
-// wakeAt sets the next tick to a renewal's time, or to the lease's end if that is sooner.
+// wakeAt sets the alarm to a renewal's time, or to the lease's end if that is sooner.
 func (l *Lease) wakeAt(renewal time.Time) {
 	if l.lost == nil && l.expires.Before(renewal) {
 		renewal = l.expires

@@ -2,6 +2,7 @@
 package manual_test
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -50,11 +51,24 @@ func TestTheCodeInTheDocsIsCompiled(t *testing.T) {
 	assert.Positive(t, blocks)
 }
 
+func anchors(page string) (names []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		plain := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		names = append(names, strings.ReplaceAll(plain, " ", "-"))
+	}
+	return names
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
-	for name, page := range files(t, ".md") {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(page, -1) {
-			_, err := fs.Stat(tree, path.Join(path.Dir(name), link[1]))
+	pages := files(t, ".md")
+	for name, page := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(page, -1) {
+			target, anchor := path.Join(path.Dir(name), cmp.Or(link[1], path.Base(name))), link[2]
+			_, err := fs.Stat(tree, target)
 			assert.NoError(t, err, name)
+			if anchor != "" {
+				assert.Contains(t, anchors(pages[target]), anchor, name)
+			}
 		}
 	}
 }
@@ -70,11 +84,20 @@ func goTool(t *testing.T, args ...string) string {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	const redis, http, extras = `go-redis|internal/redis/|ginonce/redis`, `gin-gonic|net/http|internal/http/|ginonce/middleware`, `miniredis|prometheus|testify`
+	const (
+		redis   = `go-redis|internal/redis/|ginonce/redis`
+		http    = `gin-gonic|net/http|internal/http/|ginonce/middleware`
+		drivers = `pgx|lib/pq|go-sql-driver|modernc|gorm`
+		extras  = drivers + `|miniredis|prometheus|testify|opentelemetry|ginonce/console`
+	)
 	for packages, forbidden := range map[string]string{
 		"./internal/record":                        redis + "|" + http + "|database/sql\n|ginonce/component",
 		"./component/once":                         redis + "|" + http,
 		"./middleware/idempotency":                 redis + "|" + extras,
+		"./examples/quickstart":                    extras + "|sqlstore|internal/sql/",
+		"./sqlstore":                               redis + "|" + http + "|" + extras,
+		"./console":                                redis + "|" + drivers + "|prometheus|opentelemetry",
+		"./tracing":                                redis + "|gin-gonic|prometheus|internal/record",
 		"./internal/http/...":                      redis + "|internal/record",
 		"./internal/redis/engine":                  `gin-gonic|internal/record|internal/lease`,
 		"./component/lock ./redis":                 `gin-gonic|` + extras,
@@ -90,7 +113,7 @@ func TestImportsPointOneWay(t *testing.T) {
 func TestTheReferenceShowsOnlyPublicTypes(t *testing.T) {
 	declaration := regexp.MustCompile(`(?m)^(func|type) .*`)
 	hidden := regexp.MustCompile(`\b(engine|record|records|guard|keys|lease|report|wait)\.[A-Z]|\bsettings\b`)
-	for name := range strings.FieldsSeq(goTool(t, "list", "./component/...", "./middleware/...", "./redis/...", "./event")) {
+	for name := range strings.FieldsSeq(goTool(t, "list", "./component/...", "./middleware/...", "./redis/...", "./sqlstore/...", "./console", "./tracing", "./event")) {
 		declarations := declaration.FindAllString(goTool(t, "doc", "-all", name), -1)
 		assert.NotEmpty(t, declarations, name)
 		for _, line := range declarations {

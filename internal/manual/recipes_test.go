@@ -5,13 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/gin-contrib/cors"
 	"github.com/gin-gonic/gin"
-	"github.com/prometheus/client_golang/prometheus"
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/ginonce/ginonce/component/lock"
@@ -21,11 +19,10 @@ import (
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/redis"
-	"github.com/ginonce/ginonce/redis/metrics"
 )
 
 // Those that no test runs are here to be compiled.
-var _ = []any{inventory, queueConsumer, hostedRedis, behindSentinels, observe, afterMoving}
+var _ = []any{inventory, queueConsumer, hostedRedis, behindSentinels, afterMoving}
 
 func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, reserve, pay, transfer, receive gin.HandlerFunc) {
 	user, order := by.Value("user_id"), by.JSON("order_id")
@@ -141,20 +138,6 @@ func hostedRedis(ctx context.Context, options *goredis.Options) (*redis.Store, e
 func behindSentinels(ctx context.Context, options *goredis.FailoverOptions) (*redis.Store, error) {
 	client := goredis.NewFailoverClient(options)
 	return redis.Wrap(ctx, client, redis.WithSentinels(options))
-}
-
-func observe(ctx context.Context, url string) (*redis.Store, error) {
-	collector := metrics.New()
-	prometheus.MustRegister(collector)
-	return redis.Open(ctx, url, redis.WithObserver(collector.Observe))
-}
-
-func accessLog(r *gin.Engine) {
-	r.Use(func(c *gin.Context) {
-		c.Next()
-		outcome := middleware.OutcomeOf(c)
-		slog.Info("request", "route", c.FullPath(), "status", c.Writer.Status(), "guard", outcome.String(), "id", outcome.ID)
-	})
 }
 
 func allowBrowsers(r *gin.Engine) {

@@ -22,7 +22,8 @@ type Attempt struct {
 	lease    lease.Lease
 	run      Run
 	steps    *stepper // nil unless the work is in steps, and has begun
-	doubtful bool     // it has left the record in doubt
+	ending   Ending
+	doubtful bool // it has left the record in doubt
 
 	mu     sync.Mutex
 	cancel context.CancelCauseFunc // ends the work when the lease is lost; may be nil
@@ -146,8 +147,7 @@ func (a *Attempt) end(left *Record, effect Effect) {
 func (a *Attempt) release() {
 	if a.claim != nil {
 		_ = a.lease.Stop()
-		queues, key := a.store.Queue(a.work.ID)
-		queues.Wake(key)
+		a.store.Wake(a.work.ID)
 	}
 }
 

@@ -33,6 +33,14 @@ type Backend interface {
 	Queue(id string) (queues *wait.Queues, key string)
 }
 
+// Wake tells this process's waiters that a record has changed.
+func (s *Store) Wake(id string) {
+	if queues, _ := s.Queue(""); queues.Any() { // the key costs something to make
+		_, key := s.Queue(id)
+		queues.Wake(key)
+	}
+}
+
 // Indexer is a Backend whose List costs more the more records it has.
 type Indexer interface {
 	// Indexed quickly returns most of what List would visit, and perhaps other ids.

@@ -56,10 +56,11 @@ func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, er
 	ctx = a.bind(ctx, cancel)
 
 	// Finish comes last, even after a panic. Until more is known, it leaves things as they were.
-	ending := Ending{Effect: Untried}
+	ending := &a.ending
+	ending.Effect = Untried
 	defer func() {
 		if !ending.Postponed {
-			err = cmp.Or(a.Finish(ending), err)
+			err = cmp.Or(a.Finish(*ending), err)
 		}
 	}()
 
@@ -70,7 +71,7 @@ func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, er
 			return Outcome{}, fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, a.running.Failure, err)
 		}
 		if earlier.Effect != NotStarted {
-			ending = earlier
+			*ending = earlier
 			return Outcome{Recovered: true}, nil
 		}
 	}
@@ -79,8 +80,8 @@ func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, er
 	if err := a.open(ctx); err != nil {
 		return Outcome{}, err
 	}
-	ending = Ending{Effect: Unknown}
-	p.Run(ctx, &ending)
+	*ending = Ending{Effect: Unknown}
+	p.Run(ctx, ending)
 	return Outcome{Ran: a}, nil
 }
 

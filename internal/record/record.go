@@ -178,4 +178,8 @@ func (r Record) WithoutPayload() *Record {
 }
 
 // Fingerprint turns a digest into a record's field.
-func Fingerprint(digest [16]byte) string { return base64.RawURLEncoding.EncodeToString(digest[:]) }
+func Fingerprint(digest [16]byte) string {
+	var text [22]byte
+	base64.RawURLEncoding.Encode(text[:], digest[:])
+	return string(text[:])
+}

@@ -58,6 +58,9 @@ func (qs *Queues) Wake(key string) {
 	}
 }
 
+// Any reports whether anybody waits.
+func (qs *Queues) Any() bool { return qs.open.Load() > 0 }
+
 // Len returns how many wait.
 func (qs *Queues) Len() (n int) {
 	qs.mu.Lock()

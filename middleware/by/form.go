@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/gin-gonic/gin/binding"
 
@@ -61,7 +62,11 @@ func defaultBinding(r *keys.Source) binding.Binding {
 
 // formType returns the body's media type if net/http takes it for a form.
 func formType(request *http.Request) string {
-	mediaType, _, _ := mime.ParseMediaType(request.Header.Get("Content-Type"))
+	declared := request.Header.Get("Content-Type")
+	if strings.HasPrefix(declared, binding.MIMEJSON) { // the usual case needs no parsing
+		return ""
+	}
+	mediaType, _, _ := mime.ParseMediaType(declared)
 	hasForm := request.Method == http.MethodPost || request.Method == http.MethodPut || request.Method == http.MethodPatch
 	if mediaType == binding.MIMEMultipartPOSTForm || mediaType == binding.MIMEPOSTForm && hasForm {
 		return mediaType

@@ -47,7 +47,8 @@ func LockKey(scope, value string) string {
 }
 
 func (s *settings) handle(c *gin.Context) {
-	r := s.Enter(c)
+	r := new(guard.Request)
+	s.Enter(r, c)
 	defer r.Leave()
 	if r.Exempt() {
 		r.Skip()

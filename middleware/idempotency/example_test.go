@@ -37,3 +37,26 @@ func ExampleNew() {
 	// 201 [true] transfer 1
 	// 422 [] {"title":"Unprocessable Entity","status":422,"detail":"the key was already used for a different request","code":"key_reused"}
 }
+
+func ExampleWebhook() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = server.Close() }()
+
+	r := gin.New()
+	r.POST("/hooks/wallet", idempotency.Webhook(server.Store(), by.XML("transaction_id")), func(c *gin.Context) {
+		fmt.Println("crediting")
+		c.String(http.StatusOK, "success")
+	})
+	for _, sent := range []string{"10:00", "10:05"} {
+		w, body := httptest.NewRecorder(), "<xml><transaction_id>7</transaction_id><sent>"+sent+"</sent></xml>"
+		r.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/hooks/wallet", strings.NewReader(body)))
+		fmt.Println(w.Code, w.Body)
+	}
+	// Output:
+	// crediting
+	// 200 success
+	// 200 success
+}

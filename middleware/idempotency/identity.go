@@ -18,7 +18,7 @@ import (
 // package once. The scope is what [WithScope] gave, or else as in "POST /orders/:id". A
 // webhook has no caller, and its path parameters follow in the route's order.
 func RecordID(scope, caller, key string, params ...string) string {
-	return "http:" + digest.Hex(append([]string{scope, caller, key}, params...)...)
+	return digest.Named("http:", append([]string{scope, caller, key}, params...)...)
 }
 
 // identify names the request's record, and fingerprints its payload.

@@ -37,7 +37,7 @@ func encode(answer *guard.Answer) string {
 	var b strings.Builder
 	b.Grow(len(answer.Body) + 64*len(answer.Header) + 8)
 	b.WriteString(strconv.Itoa(answer.Status))
-	for i, line := range slices.Concat(answer.Header, answer.Trailer) {
+	for i, line := range append(slices.Clip(answer.Header), answer.Trailer...) {
 		isTrailer := i >= len(answer.Header)
 		if isTrailer {
 			line.Name = strings.TrimPrefix(line.Name, http.TrailerPrefix)
@@ -64,13 +64,14 @@ func encode(answer *guard.Answer) string {
 
 func decode(payload string) (answer *guard.Answer, ok bool) {
 	head, body, ok := strings.Cut(payload, "\n\n")
-	lines := strings.Split(head, "\n")
-	status, err := strconv.Atoi(lines[0])
+	first, lines, _ := strings.Cut(head, "\n")
+	status, err := strconv.Atoi(first)
 	if !ok || err != nil || status < 100 || status > 999 {
 		return nil, false
 	}
-	answer = &guard.Answer{Status: status, Body: []byte(body)}
-	for _, line := range lines[1:] {
+	answer = &guard.Answer{Status: status, Body: []byte(body), Header: make([]guard.HeaderLine, 0, strings.Count(lines, "\n")+2)}
+	for line := range strings.Lines(lines) {
+		line = strings.TrimSuffix(line, "\n")
 		line, isTrailer := strings.CutPrefix(line, "\t")
 		line, added := strings.CutPrefix(line, " ")
 		name, value, ok := strings.Cut(line, ":")

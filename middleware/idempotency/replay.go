@@ -41,12 +41,13 @@ func (r *request) send(answer *guard.Answer) {
 	}
 	c := r.C
 	c.Abort()
-	body, lines := io.Reader(bytes.NewReader(answer.Body)), without(answer.Header, "Content-Length")
+	var unpacked io.Reader
+	lines := without(answer.Header, "Content-Length")
 	if answer.Gzipped() {
 		if plain, err := gzip.NewReader(bytes.NewReader(answer.Body)); err != nil {
 			lines = without(lines, "Content-Encoding") // inner middleware announced gzip, and then thought the body too short
 		} else if !strings.Contains(c.GetHeader("Accept-Encoding"), "gzip") {
-			body, lines = plain, without(lines, "Content-Encoding")
+			unpacked, lines = plain, without(lines, "Content-Encoding")
 		}
 	}
 	header := c.Writer.Header()
@@ -58,11 +59,14 @@ func (r *request) send(answer *guard.Answer) {
 	}
 	defer guard.Apply(header, answer.Trailer)
 	c.Status(answer.Status)
-	if len(answer.Body) == 0 {
+	switch { // only a client that has left fails these
+	case len(answer.Body) == 0:
 		c.Writer.WriteHeaderNow()
-		return
+	case unpacked != nil:
+		_, _ = io.Copy(c.Writer, unpacked)
+	default:
+		_, _ = c.Writer.Write(answer.Body)
 	}
-	_, _ = io.Copy(c.Writer, body) // only a client that has left fails this
 }
 
 func without(lines []guard.HeaderLine, name string) []guard.HeaderLine {

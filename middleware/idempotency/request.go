@@ -17,7 +17,7 @@ func init() { record.RequestKey = gin.ContextRequestKey }
 
 // request is one request in the guard, and the record.Performer of its work.
 type request struct {
-	*guard.Request
+	guard.Request
 	settings *settings
 	work     record.Work
 	run      *record.Run  // once the work has begun
@@ -28,7 +28,8 @@ type request struct {
 // handle names the request's record and hands the rest to record.Store.Do. That calls back
 // for a first request (run.go) or a recovery (recover.go), or finds an answer (replay.go).
 func (s *settings) handle(c *gin.Context) {
-	r := &request{Request: s.Enter(c), settings: s, work: s.work}
+	r := &request{settings: s, work: s.work}
+	s.Enter(&r.Request, c)
 	defer r.Leave()
 	if s.passes(r.HTTP) || r.Exempt() {
 		r.skip()

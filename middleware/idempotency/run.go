@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/refusal"
@@ -20,37 +19,11 @@ import (
 // the client only after that has been stored, when the request leaves the guard. With InTx or
 // InSteps the ending can fail, so the whole answer is withheld until afterRun has heard how it went.
 
-// afterClientLeft is how long a handler's context lasts with nobody waiting for it.
-const afterClientLeft = 5 * time.Minute
-
 // Begin returns a context that has the request's values and deadline, but outlasts the client.
 func (r *request) Begin(client context.Context) (context.Context, context.CancelCauseFunc) {
 	r.NoteClaimed()
 	r.ID = r.work.ID
-	ctx, endDeadline := context.WithoutCancel(client), func() {}
-	if deadline, ok := client.Deadline(); ok {
-		ctx, endDeadline = context.WithDeadline(ctx, deadline)
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	stopWatchingLocks := guard.EndOnLoss(r.Locks, cancel)
-	stopWatchingClient := cancelLater(client, ctx, cancel)
-	return ctx, func(cause error) {
-		stopWatchingClient()
-		stopWatchingLocks()
-		cancel(cause)
-		endDeadline()
-	}
-}
-
-// cancelLater cancels handler some time after client has ended.
-func cancelLater(client, handler context.Context, cancel context.CancelCauseFunc) (stop func() bool) {
-	return context.AfterFunc(client, func() {
-		select {
-		case <-time.After(afterClientLeft):
-			cancel(context.Cause(client))
-		case <-handler.Done():
-		}
-	})
+	return r.Detach(client)
 }
 
 // Run runs the rest of the route's chain.

@@ -53,7 +53,7 @@ func (a *Answer) plainBody(limit int) (body []byte, whole bool) {
 }
 
 // Lines lists a header.
-func Lines(header http.Header) []HeaderLine { return changes(nil, header) }
+func Lines(header http.Header) []HeaderLine { return changes(nil, nil, header) }
 
 // Apply sets lines in a header.
 func Apply(header http.Header, lines []HeaderLine) {
@@ -83,9 +83,8 @@ func trailersOf(header http.Header) []HeaderLine {
 	return Lines(trailers)
 }
 
-// changes lists what after has that before did not, by name.
-func changes(before, after http.Header) []HeaderLine {
-	lines := make([]HeaderLine, 0, len(after))
+// changes adds to lines what after has that before did not, by name.
+func changes(lines []HeaderLine, before, after http.Header) []HeaderLine {
 	for name, values := range after {
 		kept := len(before[name])
 		if kept > len(values) || !slices.Equal(values[:kept], before[name]) {

@@ -32,14 +32,14 @@ func (r *Request) render(problem *middleware.Problem) *Answer {
 	}
 	r.guard.write(c, problem)
 	answer, _ := recorded.result()
-	return &answer
+	return answer
 }
 
 // recordedCopy returns a copy of the Gin context whose answer is only recorded.
 func (r *Request) recordedCopy(ctx context.Context) (*gin.Context, *recorder) {
 	c := r.C.Copy()
 	c.Request = r.HTTP.WithContext(ctx)
-	recorded := newRecorder(ctx, c, &discardWriter{header: http.Header{}, status: http.StatusOK, size: -1},
+	recorded := new(recorder).start(ctx, c, &discardWriter{header: http.Header{}, status: http.StatusOK, size: -1},
 		Recording{MaxBody: math.MaxInt - 1, Detach: true})
 	c.Writer = recorded
 	return c, recorded

@@ -5,12 +5,12 @@ package guard
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/alarm"
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/middleware"
@@ -32,18 +32,18 @@ type Guard struct {
 	// Stall is how long a client may keep the key by not reading an answer that cannot wait in memory.
 	Stall time.Duration
 
-	timedRoutes *sync.Map // by route: whether it has timeout middleware
-
-	scope   string
-	maxBody int64
-	verdict func(*gin.Context, int, []byte) middleware.Verdict
-	onError func(*gin.Context, *middleware.Problem)
-	skip    func(*gin.Context) bool
+	routes       *routes
+	slowHandlers *alarm.Clock
+	scope        string
+	maxBody      int64
+	verdict      func(*gin.Context, int, []byte) middleware.Verdict
+	onError      func(*gin.Context, *middleware.Problem)
+	skip         func(*gin.Context) bool
 }
 
 // New returns a guard at its defaults, which still needs its Reporter. kind is also the name in its panics.
 func New(kind event.Kind) Guard {
-	g := Guard{Kind: kind, maxBody: defaultMaxBody, timedRoutes: new(sync.Map)}
+	g := Guard{Kind: kind, maxBody: defaultMaxBody, routes: &routes{facts: map[route]routeFacts{}}, slowHandlers: new(alarm.Clock)}
 	g.Must(checkGin())
 	return g
 }

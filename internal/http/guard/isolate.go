@@ -2,8 +2,10 @@ package guard
 
 import (
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gin-gonic/gin"
@@ -13,22 +15,50 @@ import (
 // next request, whose answer, keys and record the handler would take for its own. So on such a
 // route the rest of the chain gets a context of its own, which Gin never reuses.
 
-// mayOutliveRequest looks at a route once.
-func (g *Guard) mayOutliveRequest(c *gin.Context) bool {
-	type route struct{ method, path string }
+// timeoutsExist is false in a program that shows no sign of timeout middleware. In any other, a handler
+// on a route without a guard may write into a guarded request's answer, so the recorder looks who writes.
+var timeoutsExist = func() *atomic.Bool {
+	build, known := debug.ReadBuildInfo()
+	exist := new(atomic.Bool)
+	exist.Store(!known || len(build.Deps) == 0 || slices.ContainsFunc(build.Deps, func(m *debug.Module) bool { return strings.Contains(m.Path, "timeout") }))
+	return exist
+}()
+
+type route struct{ method, path string }
+
+type routeFacts struct {
+	timed bool
+	scope string
+}
+
+// routes is read at every request, and written once for each route.
+type routes struct {
+	mu    sync.RWMutex
+	facts map[route]routeFacts
+}
+
+// factsOf looks at a route once.
+func (g *Guard) factsOf(c *gin.Context) routeFacts {
 	key := route{c.Request.Method, c.FullPath()}
 	if key.path == "" {
 		key.method = "" // clients can make up any number
 	}
-	if known, ok := g.timedRoutes.Load(key); ok {
-		return known.(bool)
+	g.routes.mu.RLock()
+	facts, known := g.routes.facts[key]
+	g.routes.mu.RUnlock()
+	if known {
+		return facts
 	}
 	// Outer timeout middleware has started a goroutine. Inner middleware has yet to, and shows only by its name.
 	timed := !onEngineGoroutine() || slices.ContainsFunc(namesToCome(c), func(name string) bool {
 		return strings.Contains(strings.ToLower(name), "timeout")
 	})
-	g.timedRoutes.Store(key, timed)
-	return timed
+	timeoutsExist.CompareAndSwap(false, timed)
+	facts = routeFacts{timed, key.method + " " + key.path}
+	g.routes.mu.Lock()
+	defer g.routes.mu.Unlock()
+	g.routes.facts[key] = facts
+	return facts
 }
 
 func (r *Request) isolate() {

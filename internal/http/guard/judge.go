@@ -31,7 +31,7 @@ func (r *Request) judge(c *gin.Context, recorded *recorder) Ending {
 	if r.abandoned() && !signs.stated && !signs.sent {
 		return Ending{Answer: &Answer{Status: http.StatusRequestTimeout}, Failure: "the handler gave no answer after a timeout"}
 	}
-	e := Ending{Answer: &answer, written: &answer, sent: signs.sent, leftError: signs.failed}
+	e := Ending{Answer: answer, written: answer, sent: signs.sent, leftError: signs.failed}
 	e.Open = signs.open && !signs.failed && !answer.Unseen && !r.abandoned()
 	answer.Unseen = answer.Unseen || signs.failed
 	switch {
@@ -49,7 +49,7 @@ func (r *Request) judge(c *gin.Context, recorded *recorder) Ending {
 	}
 	// An empty 2xx that was never sent may be only the start of what outer middleware writes.
 	complete := signs.sent || signs.failed || middleware.ByStatus(answer.Status) != middleware.Done
-	e.Shown = r.verdictOn(c, &answer, recorded.MaxBody, complete)
+	e.Shown = r.verdictOn(c, answer, recorded.MaxBody, complete)
 	if signs.failed && e.Shown == middleware.Done {
 		e.Shown = middleware.InDoubt
 	}

@@ -41,18 +41,21 @@ type recorder struct {
 
 	mu        sync.Mutex // timeout middleware writes from a second goroutine
 	answer    Answer
+	final     Answer        // a copy that a handler which has outlived its guard cannot change
+	lines     [2]HeaderLine // room for the usual headers
 	size      int64
 	declared  int64
 	stated    bool // the handler chose a status
-	onEngine  bool // and did so on the request's own goroutine
+	elsewhere bool // and did so on another goroutine than the request's
 	committed bool // the status and headers can no longer change
 	sent      bool // and the handler meant that
 	flushed   bool
 	cut       bool // a stream was told to stop
 }
 
-func newRecorder(ctx context.Context, c *gin.Context, w gin.ResponseWriter, recording Recording) *recorder {
-	r := &recorder{wrapper: wrapper{w}, Recording: recording, ctx: ctx, c: c, errors: len(c.Errors), answer: Answer{Status: w.Status()}}
+func (r *recorder) start(ctx context.Context, c *gin.Context, w gin.ResponseWriter, recording Recording) *recorder {
+	r.ResponseWriter, r.Recording, r.ctx, r.c = w, recording, ctx, c
+	r.errors, r.answer.Status = len(c.Errors), w.Status()
 	if header := w.Header(); len(header) > 0 {
 		r.outer = maps.Clone(header)
 	}
@@ -60,17 +63,17 @@ func newRecorder(ctx context.Context, c *gin.Context, w gin.ResponseWriter, reco
 }
 
 func (r *recorder) WriteHeader(code int) {
-	onEngine := code > 0 && r.pooled && onEngineGoroutine()
 	r.mu.Lock()
+	elsewhere := code > 0 && r.pooled && (r.committed || timeoutsExist.Load()) && !onEngineGoroutine()
 	switch {
 	case code <= 0:
 	case !r.committed:
-		r.answer.Status, r.stated, r.onEngine = code, true, onEngine
+		r.answer.Status, r.stated, r.elsewhere = code, true, elsewhere
 	case code >= http.StatusInternalServerError && r.answer.Status < http.StatusInternalServerError:
 		r.answer.flaw = "the handler failed after it had begun its answer"
 	case code < http.StatusBadRequest && r.answer.Status >= http.StatusBadRequest:
 		r.answer.flaw = "the handler succeeded after a failure had been sent; is an Abort missing?"
-	case r.stated && r.onEngine != onEngine:
+	case r.stated && r.elsewhere != elsewhere:
 		r.answer.flaw = "two goroutines answered; does a handler of another route outlive its timeout?"
 	}
 	r.mu.Unlock()
@@ -147,7 +150,7 @@ func (r *recorder) commit(meant bool) {
 		return
 	}
 	r.committed, r.declared = true, declaredLength(r.Header())
-	r.answer.Header = changes(r.outer, r.Header())
+	r.answer.Header = changes(r.lines[:0], r.outer, r.Header())
 }
 
 // signs is how a handler went about its answer. One that sent nothing looks like
@@ -159,11 +162,12 @@ type signs struct {
 }
 
 // result is for after the handler has returned.
-func (r *recorder) result() (Answer, signs) {
+func (r *recorder) result() (*Answer, signs) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.commit(false)
-	a := r.answer
+	r.final = r.answer
+	a := &r.final
 	a.Truncated = r.size > int64(len(a.Body))
 	if r.declared >= 0 && r.size != r.declared && allowsBody(a.Status) && r.c.Request.Method != http.MethodHead {
 		a.flaw = "the answer does not have the length that it declared"
@@ -171,11 +175,19 @@ func (r *recorder) result() (Answer, signs) {
 	if r.cut {
 		a.flaw = "the handler's context ended during its stream"
 	}
-	a.Trailer = trailersOf(r.Header())
+	a.Trailer = trailersOf(peekHeader(r.ResponseWriter))
 	return a, signs{
 		stated: r.stated,
 		sent:   r.sent,
 		failed: !r.sent && len(r.c.Errors) > r.errors,
 		open:   r.size == 0 && !r.flushed && a.Trailer == nil && (!r.sent || allowsBody(a.Status)),
 	}
+}
+
+// peekHeader is for reading, and spares a delayingWriter the copy that it makes for those who may write.
+func peekHeader(w gin.ResponseWriter) http.Header {
+	if delayed, ok := w.(*delayingWriter); ok && delayed.late.Load() == nil {
+		return delayed.ResponseWriter.Header()
+	}
+	return w.Header()
 }

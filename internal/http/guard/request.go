@@ -60,6 +60,7 @@ type Request struct {
 	Context context.Context
 
 	guard         *Guard
+	serving       *serving
 	delayed       *delayingWriter // set by Serve in the outermost guard that runs the handler
 	withheld      *discardWriter  // set by Serve if the whole answer waits
 	first         Shared          // what Shared points to, in the outermost guard
@@ -71,29 +72,29 @@ type Request struct {
 	skipped       bool
 }
 
-// Enter takes a request in. The caller defers Leave, and uses the Request's C in place of c.
-func (g *Guard) Enter(c *gin.Context) *Request {
-	r := &Request{Source: keys.Source{C: c, HTTP: c.Request, MaxBody: g.maxBody}, Shared: sharedOf(c), Scope: g.scope, Label: g.scope, guard: g}
+// Enter takes a request in, as r. The caller defers Leave, and uses r.C in place of c.
+func (g *Guard) Enter(r *Request, c *gin.Context) {
+	r.C, r.HTTP, r.MaxBody = c, c.Request, g.maxBody
+	r.Shared, r.Scope, r.Label, r.guard = sharedOf(c), g.scope, g.scope, g
+	route := g.factsOf(c)
 	if r.Shared == nil {
 		r.Shared = &r.first
 		c.Set(sharedKey{}, r.Shared)
 		c.Set(middleware.OutcomeKey, &r.outcome)
 	}
 	if g.scope == "" {
-		r.Scope = c.Request.Method + " " + c.FullPath()
-		r.Label = r.Scope
+		r.Scope, r.Label = route.scope, route.scope
 		if c.FullPath() == "" {
-			r.Label = "no route"
+			r.Scope, r.Label = c.Request.Method+" ", "no route"
 		}
 	}
-	if r.isolation == nil && g.mayOutliveRequest(c) {
+	if r.isolation == nil && route.timed {
 		r.isolate()
 	}
 	r.Context, r.span = g.Start(r.HTTP.Context(), g.Kind, r.Label)
 	if g.Observed() {
 		r.began = time.Now()
 	}
-	return r
 }
 
 // Exempt reports whether the application exempts the request.

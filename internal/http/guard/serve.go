@@ -11,10 +11,23 @@ import (
 	"github.com/ginonce/ginonce/middleware"
 )
 
+// serving is what only a request that runs its handler needs, in one allocation.
+type serving struct {
+	detached detached
+	request  http.Request
+	delayed  delayingWriter
+	recorded recorder
+	// These hold a short answer.
+	held, body [128]byte
+}
+
 // Serve runs the rest of the chain under ctx, and judges its answer. Without a recording, the
 // verdict is always InDoubt. The client cannot have the whole answer before Leave.
 func (r *Request) Serve(ctx context.Context, recording *Recording) Ending {
 	c := r.C
+	if r.serving == nil {
+		r.serving = new(serving)
+	}
 	if !r.Current() || r.abandoned() || c.IsAborted() { // outer middleware gave up while we claimed
 		return Ending{Verdict: middleware.NotStarted}
 	}
@@ -22,7 +35,8 @@ func (r *Request) Serve(ctx context.Context, recording *Recording) Ending {
 		r.Note(middleware.Ran)
 	}
 	request, writer := c.Request, c.Writer
-	inner := request.WithContext(ctx)
+	r.serving.request = *request.WithContext(ctx)
+	inner := &r.serving.request
 	c.Request = inner
 	recorded := r.interpose(ctx, recording)
 	var reconnect func() bool
@@ -58,7 +72,9 @@ func (r *Request) interpose(ctx context.Context, recording *Recording) *recorder
 		r.withheld = &discardWriter{header: c.Writer.Header().Clone(), status: c.Writer.Status(), size: -1}
 		c.Writer, recording = r.withheld, &Recording{MaxBody: math.MaxInt - 1, Detach: true}
 	case !r.delaying: // the outermost guard lets go last, and a second delay would hide late statuses from it
-		r.delayed = &delayingWriter{wrapper: wrapper{c.Writer}, request: r, limit: DefaultMaxResponse, bodiless: c.Request.Method == http.MethodHead}
+		r.delayed = &r.serving.delayed
+		r.delayed.ResponseWriter, r.delayed.request, r.delayed.held = c.Writer, r, r.serving.held[:0]
+		r.delayed.limit, r.delayed.bodiless = DefaultMaxResponse, c.Request.Method == http.MethodHead
 		if recording != nil {
 			r.delayed.limit = max(recording.MaxBody, DefaultMaxResponse)
 		}
@@ -68,7 +84,8 @@ func (r *Request) interpose(ctx context.Context, recording *Recording) *recorder
 	if recording == nil {
 		return nil
 	}
-	recorded := newRecorder(ctx, c, c.Writer, *recording)
+	recorded := r.serving.recorded.start(ctx, c, c.Writer, *recording)
+	recorded.answer.Body = r.serving.body[:0]
 	recorded.pooled, c.Writer = r.isolation == nil, recorded
 	return recorded
 }

@@ -22,8 +22,9 @@ type Key struct {
 	subject string // what refusals call it
 	several bool
 	read    Reader
-	parts   []Key // of a Join
-	flaw    error // why it cannot be used
+	readOne func(*Source) (string, error) // the same without a list, if it has one value
+	parts   []Key                         // of a Join
+	flaw    error                         // why it cannot be used
 }
 
 func (k Key) self() Key { return k }
@@ -33,7 +34,7 @@ func Of(public interface{ self() Key }) Key { return public.self() }
 
 // New returns a key with one value.
 func New(subject string, read func(*Source) (string, error)) Key {
-	return Key{subject: subject, read: func(r *Source) ([]string, error) {
+	return Key{subject: subject, readOne: read, read: func(r *Source) ([]string, error) {
 		value, err := read(r)
 		return []string{value}, err
 	}}
@@ -74,6 +75,13 @@ func Values(k Key, r *Source) ([]string, error) {
 
 // Value is Values for a key with one.
 func Value(k Key, r *Source) (string, error) {
+	if k.readOne != nil {
+		value, err := k.readOne(r)
+		if err == nil && value == "" {
+			return "", refusal.Missing(k.subject)
+		}
+		return value, err
+	}
 	values, err := Values(k, r)
 	if err != nil {
 		return "", err

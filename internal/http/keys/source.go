@@ -27,6 +27,8 @@ type Source struct {
 
 	// KeepMark has Text leave a byte order mark in place, as format 1 did. Marked means that it has met one.
 	KeepMark, Marked bool
+
+	kept keptBody
 }
 
 // Text is Body without a byte order mark, which later middleware may strip.
@@ -61,9 +63,9 @@ func (r *Source) Body() ([]byte, error) {
 }
 
 func (r *Source) setBody(data []byte) {
-	kept := &keptBody{data: data}
-	kept.Reset(data)
-	r.HTTP.Body = kept
+	r.kept.data = data
+	r.kept.Reset(data)
+	r.HTTP.Body = &r.kept
 }
 
 // MayBeCutShort reports whether the body has not been read to its end for a key.
@@ -95,7 +97,7 @@ func (r *Source) read() ([]byte, error) {
 	if request.ContentLength > r.MaxBody {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
-	data, err := readAll(io.LimitReader(request.Body, min(r.MaxBody, math.MaxInt64-1)+1), request.ContentLength)
+	data, err := readAll(request.Body, request.ContentLength, min(r.MaxBody, math.MaxInt64-1)+1)
 	if err != nil || int64(len(data)) > r.MaxBody { // the handler may yet run, if it was a note that asked
 		request.Body = resumedBody{io.MultiReader(bytes.NewReader(data), failsWith(request.Body, err)), request.Body}
 		err = cmp.Or(err, error(&http.MaxBytesError{Limit: r.MaxBody}))
@@ -132,18 +134,30 @@ func failsWith(rest io.Reader, err error) io.Reader {
 	return rest
 }
 
-// readAll makes room for the declared length in one step, but only once a client has sent a sixteenth of it.
-func readAll(body io.Reader, declared int64) ([]byte, error) {
-	if declared < 64<<10 {
-		return io.ReadAll(body)
+// readAll reads up to limit bytes. It makes room for the declared length in one step,
+// but for a large body only once the client has sent a sixteenth of it.
+func readAll(body io.Reader, declared, limit int64) (data []byte, err error) {
+	switch {
+	case declared < 0:
+		return io.ReadAll(io.LimitReader(body, limit))
+	case declared > 64<<10:
+		data, err = io.ReadAll(io.LimitReader(body, declared/16))
 	}
-	start, err := io.ReadAll(io.LimitReader(body, declared/16))
-	if err != nil {
-		return start, err
+	data = append(make([]byte, 0, declared+1), data...)
+	for err == nil && len(data) < cap(data) {
+		var n int
+		n, err = body.Read(data[len(data):cap(data)])
+		data = data[:len(data)+n]
 	}
-	all := bytes.NewBuffer(append(make([]byte, 0, declared+bytes.MinRead), start...))
-	_, err = all.ReadFrom(body)
-	return all.Bytes(), err
+	if err == nil { // middleware has put a longer body in its place
+		var rest []byte
+		rest, err = io.ReadAll(io.LimitReader(body, limit-int64(len(data))))
+		return append(data, rest...), err
+	}
+	if err == io.EOF { //nolint:errorlint // a reader never wraps it
+		err = nil
+	}
+	return data, err
 }
 
 // PreserveBody lets use read the body, and leaves all of it for the next reader. It loads

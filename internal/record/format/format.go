@@ -97,8 +97,7 @@ func Decode(value string) (*record.Record, error) {
 	if version == version2 && r.State == record.Running {
 		r.Payload, saved = "", r.Payload
 	}
-	before := head[:len(head)-len(words[headFields-1])]
-	if string(appendChecksum([]byte(before), []byte(value[len(head):len(value)-len(saved)]))) != head {
+	if !hasChecksum(value[:len(value)-len(saved)], len(head)-len(words[headFields-1]), len(head)) {
 		return nil, corrupt("its checksum is wrong")
 	}
 	if version == version1 {
@@ -109,6 +108,14 @@ func Decode(value string) (*record.Record, error) {
 		return nil, err
 	}
 	return r, nil
+}
+
+// hasChecksum reports whether value[from:to] is the checksum of the rest.
+func hasChecksum(value string, from, to int) bool {
+	buffer, _ := buffers.Get().(*[2][4 << 10]byte)
+	defer buffers.Put(buffer)
+	b := append(buffer[0][:0], value...)
+	return to-from == checksumSize && string(appendChecksum(b[:from], b[to:])[from:]) == value[from:to]
 }
 
 func decodeHead(words [headFields]string) (r *record.Record, fieldsSize int64, err error) {

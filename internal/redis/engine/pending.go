@@ -38,9 +38,15 @@ const (
 type Write struct {
 	Call
 	Patience time.Duration // how long it is worth retrying
-	// Smaller, if set, returns the call to keep in its place when memory is short.
-	Smaller func() Call
-	Done    func(Reply, error) // hears how it ended
+	Writer   Writer        // may be nil
+}
+
+// Writer is whoever wants a Write.
+type Writer interface {
+	// Smaller returns the call to keep in its place when memory is short.
+	Smaller() Call
+	// Done hears how it ended.
+	Done(Reply, error)
 }
 
 // write is a Write that is pending. Its fields are guarded by pendingWrites.mu.
@@ -78,7 +84,7 @@ func (s *Store) Persist(w Write) {
 	p.mu.Unlock()
 	if ahead == nil {
 		if reply, err := s.Do(context.Background(), w.Call); err == nil {
-			w.Done(reply, nil)
+			w.Writer.Done(reply, nil)
 			return
 		}
 	}
@@ -104,10 +110,10 @@ func (s *Store) Undo(call Call) {
 
 func (s *Store) postpone(w *write) {
 	s.emit(report.OutcomeWriteDeferred)
-	w.alarm.Ring = func() { s.retry(w) }
+	w.alarm.Ringer = alarm.Func(func() { s.retry(w) })
 	kept := s.pending.add(w)
-	if !kept && w.Smaller != nil && w.size() > smallWrite {
-		w.Call = w.Smaller()
+	if !kept && w.Writer != nil && w.size() > smallWrite {
+		w.Call = w.Writer.Smaller()
 		kept = s.pending.add(w)
 	}
 	if !kept {
@@ -210,7 +216,7 @@ func (s *Store) conclude(w *write, reply Reply, err error) {
 			s.Log(report.Each, slog.LevelError, "gave up a write to a record, which may be left in doubt", "id", id, "error", err)
 		}
 	}
-	if w.Done != nil {
-		w.Done(reply, err)
+	if w.Writer != nil {
+		w.Writer.Done(reply, err)
 	}
 }

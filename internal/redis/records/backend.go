@@ -35,22 +35,25 @@ const (
 // Backend is a record.Backend and a record.Indexer.
 type Backend struct {
 	Engine  *engine.Store
+	space   string // how its keys start
 	indexes []string
 }
 
 // New returns the records of an engine.
-func New(e *engine.Store) Backend { return Backend{Engine: e, indexes: indexKeys(e)} }
+func New(e *engine.Store) *Backend {
+	return &Backend{Engine: e, space: e.Key(engine.RecordSpace), indexes: indexKeys(e)}
+}
 
-func (b Backend) key(id string) string { return b.Engine.Key(engine.RecordSpace + id) }
+func (b *Backend) key(id string) string { return b.space + id }
 
 // Check implements record.Backend.
-func (b Backend) Check() error { return b.Engine.CheckRecords() }
+func (b *Backend) Check() error { return b.Engine.CheckRecords() }
 
 // Queue implements record.Backend.
-func (b Backend) Queue(id string) (*wait.Queues, string) { return b.Engine.Waiters(), b.key(id) }
+func (b *Backend) Queue(id string) (*wait.Queues, string) { return b.Engine.Waiters(), b.key(id) }
 
 // Read implements record.Backend.
-func (b Backend) Read(ctx context.Context, id string) (*record.Record, error) {
+func (b *Backend) Read(ctx context.Context, id string) (*record.Record, error) {
 	reply, err := b.Engine.Do(ctx, ops.Read(b.key(id), ops.Whole))
 	if err != nil {
 		return nil, err
@@ -62,7 +65,7 @@ func (b Backend) Read(ctx context.Context, id string) (*record.Record, error) {
 }
 
 // Swap implements record.Backend.
-func (b Backend) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
+func (b *Backend) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
 	reply, err := b.Engine.Do(ctx, b.swap(b.key(id), previous, next))
 	if reply.Resent {
 		// The first copy may have done it. Once it has freed the record, what is there now may be the next run's.
@@ -72,7 +75,7 @@ func (b Backend) Swap(ctx context.Context, id string, previous, next *record.Rec
 }
 
 // List implements record.Backend. It reads only the start of each record, a page of keys at a time.
-func (b Backend) List(ctx context.Context, visit func(id string) error) error {
+func (b *Backend) List(ctx context.Context, visit func(id string) error) error {
 	space := b.key("")
 	return b.Engine.Scan(ctx, space, func(keys []string) error {
 		reads := make([]engine.Call, len(keys))
@@ -93,8 +96,8 @@ func (b Backend) List(ctx context.Context, visit func(id string) error) error {
 }
 
 // Claim implements record.Backend.
-func (b Backend) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
-	c := &claim{backend: b, engine: b.Engine, id: id, key: b.key(id), record: next, previous: previous}
+func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
+	c := &claim{backend: b, id: id, key: b.key(id), record: next, previous: previous}
 	var call engine.Call
 	if previous == nil {
 		call = ops.Claim(c.key, format.Encode(next), next.TTL)
@@ -125,7 +128,7 @@ func (b Backend) Claim(ctx context.Context, id string, previous, next *record.Re
 }
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.
-func (b Backend) swap(key string, previous, next *record.Record) engine.Call {
+func (b *Backend) swap(key string, previous, next *record.Record) engine.Call {
 	length, head, _ := strings.Cut(previous.Version, " ")
 	if previous.State != record.Running {
 		return b.replace(key, head, next, "")
@@ -134,7 +137,7 @@ func (b Backend) swap(key string, previous, next *record.Record) engine.Call {
 }
 
 // replace returns the call that puts next, or nothing, in place of a value that starts with expected.
-func (b Backend) replace(key, expected string, next *record.Record, condition string) engine.Call {
+func (b *Backend) replace(key, expected string, next *record.Record, condition string) engine.Call {
 	call := engine.Call{Script: b.scriptsFor(key).replace, Key: key, Args: [4]string{expected, "", "", condition}}
 	if next != nil {
 		call.Args[1], call.Args[2] = format.Encode(next), engine.Millis(next.TTL)

@@ -15,24 +15,26 @@ import (
 
 // claim is a record.Claim. It knows its record by how the value starts: with the owner, and then the state.
 type claim struct {
-	backend          Backend
-	engine           *engine.Store
+	backend          *Backend
 	id, key          string
 	record, previous *record.Record
 	running          string // how the value starts until End
 	resent           bool   // a copy of the claim may still be on its way to Redis
+
+	next *record.Record // as End got them
+	over func(error)
 }
 
 // undo returns the call that puts back what was there before the claim.
 func (c *claim) undo() engine.Call { return c.backend.replace(c.key, c.running, c.previous, "") }
 
 func (c *claim) Renew(length time.Duration, done func(error)) {
-	ops.Renew(c.engine, c.key, c.running, length+c.record.DoubtRetention, done)
+	ops.Renew(c.backend.Engine, c.key, c.running, length+c.record.DoubtRetention, done)
 }
 
 func (c *claim) Save(step record.Step) error {
 	call := engine.Call{Script: appendScript, Purpose: engine.Ending, Key: c.key, Args: [4]string{c.running, format.EncodeStep(step)}}
-	reply, err := c.engine.Do(context.Background(), call)
+	reply, err := c.backend.Engine.Do(context.Background(), call)
 	if err == nil && !reply.Wrote() {
 		return lease.ErrTaken
 	}
@@ -41,31 +43,39 @@ func (c *claim) Save(step record.Step) error {
 
 // End retries from memory a write that Redis cannot take.
 func (c *claim) End(next *record.Record, over func(error)) {
-	isResult := next != nil && next.Owner == c.record.Owner
-	expected, condition := c.running, ""
-	if isResult {
-		condition = orMissing
-	}
-	write := engine.Write{Call: c.backend.replace(c.key, expected, next, condition), Patience: c.record.DoubtRetention}
-	if isResult {
-		write.Smaller = func() engine.Call { return c.backend.replace(c.key, expected, c.withoutPayload(next), condition) }
-	}
-	write.Done = func(reply engine.Reply, err error) {
-		// A late copy of the claim would start the record anew, so it is undone for a while. Not so after
-		// a refused result: the new owner may yet put our running record back, and that must stay.
-		if err == nil && c.resent && (reply.Wrote() || !isResult) {
-			c.engine.Undo(c.undo())
-		}
-		refused := err == nil && !reply.Wrote() && !reply.Resent
-		if owner, _ := format.OwnerOf(reply.Text); refused && owner != c.record.Owner {
-			err = lease.ErrTaken
-		}
-		over(err)
-	}
-	c.engine.Persist(write)
+	c.next, c.over = next, over
+	c.backend.Engine.Persist(engine.Write{Call: c.ending(next), Patience: c.record.DoubtRetention, Writer: c})
 }
 
-func (c *claim) withoutPayload(r *record.Record) *record.Record {
-	c.engine.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.id, "cause", "too many answers wait for Redis")
-	return r.WithoutPayload()
+func (c *claim) endsWithResult() bool { return c.next != nil && c.next.Owner == c.record.Owner }
+
+func (c *claim) ending(next *record.Record) engine.Call {
+	if c.endsWithResult() {
+		return c.backend.replace(c.key, c.running, next, orMissing)
+	}
+	return c.backend.replace(c.key, c.running, next, "")
+}
+
+// Smaller implements engine.Writer.
+func (c *claim) Smaller() engine.Call {
+	if !c.endsWithResult() {
+		return c.ending(c.next)
+	}
+	c.backend.Engine.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.id, "cause", "too many answers wait for Redis")
+	c.next = c.next.WithoutPayload()
+	return c.ending(c.next)
+}
+
+// Done implements engine.Writer.
+func (c *claim) Done(reply engine.Reply, err error) {
+	// A late copy of the claim would start the record anew, so it is undone for a while. Not so after
+	// a refused result: the new owner may yet put our running record back, and that must stay.
+	if err == nil && c.resent && (reply.Wrote() || !c.endsWithResult()) {
+		c.backend.Engine.Undo(c.undo())
+	}
+	refused := err == nil && !reply.Wrote() && !reply.Resent
+	if owner, _ := format.OwnerOf(reply.Text); refused && owner != c.record.Owner {
+		err = lease.ErrTaken
+	}
+	c.over(err)
 }

@@ -57,7 +57,7 @@ var scripts = func() (all [clusterShards]func() shardScripts) {
 	return all
 }()
 
-func (b Backend) scriptsFor(key string) shardScripts {
+func (b *Backend) scriptsFor(key string) shardScripts {
 	return scripts[b.Engine.Beside(key, b.indexes)]()
 }
 
@@ -69,7 +69,7 @@ func indexKeys(e *engine.Store) []string {
 	return keys
 }
 
-func (b Backend) onEveryIndex(ctx context.Context, script *engine.Script, member string) []engine.Result {
+func (b *Backend) onEveryIndex(ctx context.Context, script *engine.Script, member string) []engine.Result {
 	calls := make([]engine.Call, len(b.indexes))
 	for i, key := range b.indexes {
 		calls[i] = engine.Call{Script: script, Key: key, Args: [4]string{member}}
@@ -78,7 +78,7 @@ func (b Backend) onEveryIndex(ctx context.Context, script *engine.Script, member
 }
 
 // Indexed implements record.Indexer. It returns what it could read, even with an error.
-func (b Backend) Indexed(ctx context.Context) (ids []string, err error) {
+func (b *Backend) Indexed(ctx context.Context) (ids []string, err error) {
 	for _, set := range b.onEveryIndex(ctx, membersScript, "") {
 		err = cmp.Or(err, set.Err)
 		for rest := set.Text; rest != ""; {
@@ -97,7 +97,7 @@ func (b Backend) Indexed(ctx context.Context) (ids []string, err error) {
 var deniedByACL = regexp.MustCompile(`NOPERM|ACL failure|can't (run this command|access at least one)`)
 
 // Unindex implements record.Indexer. It puts the id back if new work has taken it meanwhile.
-func (b Backend) Unindex(ctx context.Context, id string) (err error) {
+func (b *Backend) Unindex(ctx context.Context, id string) (err error) {
 	key := b.key(id)
 	for _, removal := range b.onEveryIndex(ctx, removeScript, key) {
 		err = cmp.Or(err, removal.Err)

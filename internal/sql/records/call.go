@@ -33,7 +33,7 @@ func (s *Store) write(ctx context.Context, op operation[bool]) (changed bool, er
 func call[T any](caller context.Context, s *Store, alone bool, op operation[T]) (T, error) {
 	ctx, cancel := context.WithTimeout(caller, s.Timeout)
 	defer cancel()
-	result, err := bounded(ctx, func() (result T, err error) {
+	result, err := bounded(ctx, s, func() (result T, err error) {
 		if alone {
 			release, err := s.admit(ctx, 1)
 			if err != nil {
@@ -56,7 +56,14 @@ func call[T any](caller context.Context, s *Store, alone bool, op operation[T]) 
 
 // bounded returns when ctx ends, though fn may go on: some drivers wait for a silent server
 // whatever their context says. A success that comes too late goes to late, if that is set.
-func bounded[T any](ctx context.Context, fn func() (T, error), late func(T)) (T, error) {
+func bounded[T any](ctx context.Context, s *Store, fn func() (T, error), late func(T)) (T, error) {
+	if s.heedsContexts { // a second goroutine would only cost time
+		result, err := fn()
+		if err != nil {
+			err = cmp.Or(ctx.Err(), err)
+		}
+		return result, err
+	}
 	type outcome struct {
 		result T
 		err    error

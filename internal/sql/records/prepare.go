@@ -73,7 +73,7 @@ func (s *Store) checkServer(ctx context.Context, conn *sql.Conn) error {
 		s.dialect = SQLite
 	case strings.HasPrefix(version, "PostgreSQL"):
 		s.dialect = PostgreSQL
-		durable, err = checkPostgreSQL(ctx, conn)
+		durable, err = s.checkPostgreSQL(ctx, conn)
 	case version[0] >= '0' && version[0] <= '9':
 		s.dialect = MySQL
 		err = s.checkMySQL(ctx, conn)
@@ -84,9 +84,13 @@ func (s *Store) checkServer(ctx context.Context, conn *sql.Conn) error {
 	return err
 }
 
-func checkPostgreSQL(ctx context.Context, conn *sql.Conn) (durable string, err error) {
-	var readOnly, lazy bool
-	err = conn.QueryRowContext(ctx, "SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off'").Scan(&readOnly, &lazy)
+func (s *Store) checkPostgreSQL(ctx context.Context, conn *sql.Conn) (durable string, err error) {
+	var readOnly, lazy, serializable bool
+	err = conn.QueryRowContext(ctx, "SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off', "+
+		"current_setting('transaction_isolation') = 'serializable'").Scan(&readOnly, &lazy, &serializable)
+	if serializable {
+		s.serverIsolation = sql.LevelSerializable
+	}
 	if readOnly {
 		return "", errReadOnly
 	}

@@ -62,13 +62,13 @@ func (r *renewer) use(op operation[map[string]bool]) (owners map[string]bool, er
 	ctx, cancel := context.WithTimeout(r.life, r.Timeout)
 	defer cancel()
 	if r.conn == nil {
-		r.conn, err = bounded(ctx, func() (*sql.Conn, error) { return r.db.Conn(ctx) }, func(late *sql.Conn) { _ = late.Close() })
+		r.conn, err = bounded(ctx, r.Store, func() (*sql.Conn, error) { return r.db.Conn(ctx) }, func(late *sql.Conn) { _ = late.Close() })
 		if err != nil {
 			return nil, err
 		}
 	}
 	conn := r.conn
-	owners, err = bounded(ctx, func() (owners map[string]bool, err error) {
+	owners, err = bounded(ctx, r.Store, func() (owners map[string]bool, err error) {
 		err = r.retrying(ctx, func() error {
 			owners, err = op(ctx, conn)
 			return err

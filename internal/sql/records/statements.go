@@ -19,9 +19,9 @@ type statements struct {
 	lock, lockOwn         string
 	markSchema            string
 
-	// PostgreSQL saves a step in one statement. In the work's transaction it changes the record with an upsert,
-	// because an UPDATE reads the index, and under SERIALIZABLE unrelated work would then conflict.
-	save, saveInTx, endInTx string
+	// PostgreSQL saves a step in one statement. In a SERIALIZABLE transaction it changes the record with
+	// an upsert, because an UPDATE reads the index, and unrelated work would then conflict.
+	save, saveByUpsert, endByUpsert string
 }
 
 // newStatements takes durable, a condition that has a statement's commit wait for the disk if it otherwise would not.
@@ -69,8 +69,8 @@ func newStatements(d Dialect, table, durable string) *statements {
 		"INSERT " + into + "SELECT " + saved + " FROM counted")
 	// A version of -1 means that the record was gone. The transaction then rolls back.
 	const upsert = "INSERT INTO {table} AS r VALUES (?, 0, 0, '', NULL, -1, 0, 0, '') ON CONFLICT (id, part) DO UPDATE "
-	q.endInTx = q.render(upsert + set + " WHERE r.owner = ? RETURNING version")
-	q.saveInTx = q.render("WITH counted AS (" + upsert + "SET version = r.version + 1, saves = r.saves + 1 WHERE r.owner = ? RETURNING version) " +
+	q.endByUpsert = q.render(upsert + set + " WHERE r.owner = ? RETURNING version")
+	q.saveByUpsert = q.render("WITH counted AS (" + upsert + "SET version = r.version + 1, saves = r.saves + 1 WHERE r.owner = ? RETURNING version) " +
 		"INSERT " + into + "SELECT " + saved + " FROM counted WHERE version >= 0")
 	return q
 }

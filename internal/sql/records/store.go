@@ -6,6 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"reflect"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,12 +29,14 @@ type Config struct {
 type Store struct {
 	Config
 	*pool
-	dialect  Dialect
-	q        *statements
-	maxValue int // zero if the server has no limit worth knowing
-	queues   *wait.Queues
-	renewals chan renewal
-	openTxs  sync.Map // on SQLite, the owners whose transaction is open
+	dialect         Dialect
+	q               *statements
+	maxValue        int                // zero if the server has no limit worth knowing
+	serverIsolation sql.IsolationLevel // PostgreSQL's default, if that is SERIALIZABLE
+	heedsContexts   bool               // the driver gives up on a silent server when its context ends
+	queues          *wait.Queues
+	renewals        chan renewal
+	openTxs         sync.Map // on SQLite, the owners whose transaction is open
 
 	life       context.Context // ends with Close
 	stop       context.CancelFunc
@@ -53,6 +57,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Config: config, pool: shared, renewals: make(chan renewal)}
+	s.heedsContexts = strings.Contains(reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath(), "jackc/pgx")
 	s.queues = wait.NewQueues(func(string) func() { return func() {} })
 	s.life, s.stop = context.WithCancel(context.Background())
 	reserved, err := s.prepare(ctx)

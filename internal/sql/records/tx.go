@@ -37,6 +37,7 @@ type Tx struct {
 	ctx     context.Context // ending it rolls back, so it is not the work's
 	cancel  context.CancelFunc
 	release func()
+	upserts bool // see statements
 
 	mu      sync.Mutex
 	broken  error       // why it must not commit
@@ -64,7 +65,8 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 		return nil, s.failure(caller, err)
 	}
 	options := &sql.TxOptions{Isolation: cmp.Or(sql.IsolationLevel(isolation), s.Isolation)}
-	_, err = bounded(ctx, func() (*Tx, error) {
+	t.upserts = s.dialect == PostgreSQL && cmp.Or(options.Isolation, s.serverIsolation) == sql.LevelSerializable
+	_, err = bounded(ctx, s, func() (*Tx, error) {
 		err := s.retrying(ctx, func() error { return t.begin(ctx, options) })
 		if err != nil {
 			t.release()
@@ -131,7 +133,8 @@ func (t *Tx) finish(commit func(broken error) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), t.store.Timeout)
 	defer cancel()
 	defer t.cancel() // after which no commit can begin
-	_, err := bounded(ctx, func() (struct{}, error) {
+	defer context.AfterFunc(ctx, t.cancel)()
+	_, err := bounded(ctx, t.store, func() (struct{}, error) {
 		defer t.leave()
 		err := commit(t.seal())
 		t.close(err == nil)
@@ -200,12 +203,14 @@ func (t *Tx) storeRecord(ending *record.Record, step record.Step) (err error) {
 	switch {
 	case c == nil:
 		return nil
+	case ending == nil && t.upserts:
+		owned, err = c.save(t.ctx, t.tx, s.q.saveByUpsert, step)
 	case ending == nil:
-		owned, err = c.save(t.ctx, t.tx, s.q.saveInTx, step)
-	case s.dialect == PostgreSQL:
+		owned, err = c.save(t.ctx, t.tx, s.q.save, step)
+	case t.upserts:
 		var version int64
 		args := slices.Concat([]any{c.id}, rowOf(ending).updating(c.owner))
-		err = each(t.ctx, t.tx, s.q.endInTx, args, func() { owned = version >= 0 }, &version)
+		err = each(t.ctx, t.tx, s.q.endByUpsert, args, func() { owned = version >= 0 }, &version)
 	default:
 		owned, err = changed(t.ctx, t.tx, s.q.end, rowOf(ending).updating(c.id, c.owner)...)
 	}

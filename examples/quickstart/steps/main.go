@@ -1,0 +1,67 @@
+// This quick start is a checkout in steps, whose mail server fails once.
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"log"
+	"net/http"
+	"os"
+	"sync/atomic"
+
+	"github.com/gin-gonic/gin"
+	_ "modernc.org/sqlite"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/sqlstore"
+)
+
+func main() {
+	db, err := sql.Open("sqlite", "shop.db?_pragma=busy_timeout(5000)")
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := db.Exec("CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY)"); err != nil {
+		log.Fatal(err)
+	}
+	store, err := sqlstore.Open(context.Background(), db)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	r := gin.Default()
+	r.POST("/checkout", idempotency.New(store, by.Header("X-User"), idempotency.InSteps()), func(c *gin.Context) {
+		// After a step fails no other starts, unless it said Retryable. So the last error tells of all three.
+		order, _ := once.Step(c, "order", insertOrder, once.InTx())
+		receipt, _ := once.Step(c, "charge", charge)
+		if _, err := once.Step(c, "email", sendReceipt, once.RerunOnFailure()); err != nil {
+			_ = c.AbortWithError(http.StatusBadGateway, err) // a retry resumes
+			return
+		}
+		c.JSON(http.StatusCreated, gin.H{"order": order, "receipt": receipt})
+	})
+	log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080")))
+}
+
+func insertOrder(ctx context.Context) (id int, err error) {
+	err = sqlstore.Tx(ctx).QueryRowContext(ctx, "INSERT INTO orders DEFAULT VALUES RETURNING id").Scan(&id)
+	return id, err
+}
+
+func charge(ctx context.Context) (receipt string, err error) {
+	log.Println("charging the card")
+	return "ch_" + once.ProviderKey(ctx), nil
+}
+
+var emails atomic.Int64
+
+func sendReceipt(context.Context) (sent bool, err error) {
+	if emails.Add(1) == 1 {
+		return false, errors.New("the mail server hung up")
+	}
+	return true, nil
+}

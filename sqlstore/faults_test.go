@@ -286,3 +286,33 @@ func TestAClaimsReplyIsLost(t *testing.T) {
 		})
 	})
 }
+
+// Saves that come together share a statement on PostgreSQL.
+func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|PgBouncer)", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Patience))
+		locker, err := l.db.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		job := func(key string, locked bool) error {
+			_, err := once.Do(t.Context(), l.Records, key, func(ctx context.Context) (string, error) {
+				if locked {
+					_, err := locker.ExecContext(ctx, "UPDATE ginonce_records SET saves = saves WHERE name = $1", []byte(key))
+					assert.NoError(t, err)
+				}
+				return once.Step(ctx, "a", returns("a"))
+			}, once.InSteps())
+			return err
+		}
+		ended := make(chan error)
+		for i := range 2 {
+			go func() { ended <- job(fmt.Sprint(i), true) }()
+			redistest.Await(t, "its save waits", func() bool {
+				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) == i+1
+			})
+		}
+		require.NoError(t, job("free", false))
+		require.NoError(t, locker.Commit())
+		require.NoError(t, errors.Join(testkit.Receive(t, ended), testkit.Receive(t, ended)))
+	})
+}

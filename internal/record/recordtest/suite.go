@@ -36,6 +36,7 @@ func Run(t *testing.T, backend record.Backend) {
 		"a renewal stops a takeover":                      renewalStopsTakeover,
 		"an ending is stored":                             ending,
 		"steps are saved":                                 savingSteps,
+		"many steps of many records are saved at once":    savingManySteps,
 		"a saved step stops a takeover":                   saveStopsTakeover,
 		"an ending deletes or puts back":                  endingWithoutResult,
 		"a result is stored though its record has gone":   resultWithoutRecord,
@@ -233,6 +234,34 @@ func savingSteps(s *subject) {
 	want.Steps = []record.Step{step("a", 2), step("b", 2), step("c", 2)}
 	s.same(&want, s.read())
 	s.same(&want, s.refused(nil))
+}
+
+// A back end may keep later or larger steps in another way than the first, and concurrent ones in yet another.
+func savingManySteps(s *subject) {
+	var savers sync.WaitGroup
+	for i := range 12 {
+		savers.Go(func() {
+			id, first := fmt.Sprint(s.id, "\x00,\"{", i), running(time.Minute)
+			first.Mode = []record.Mode{record.InSteps, record.InTx}[i%2]
+			claim, _, err := s.backend.Claim(s.Context(), id, nil, first)
+			if !assert.NoError(s, err) || !assert.NotNil(s, claim) {
+				return
+			}
+			var want []record.Step
+			for n := range 8 {
+				saved := step(fmt.Sprint(n), 1)
+				saved.Result = fmt.Sprint(i, "\x00\xff\\", strings.Repeat("x", n%4*200))
+				want = append(want, saved)
+				assert.NoError(s, claim.Save(saved))
+			}
+			if found, err := s.backend.Read(s.Context(), id); assert.NoError(s, err) {
+				assert.Equal(s, want, found.Steps)
+			}
+			assert.NoError(s, s.end(claim, nil))
+			assert.ErrorIs(s, claim.Save(step("late", 1)), lease.ErrTaken)
+		})
+	}
+	savers.Wait()
 }
 
 func saveStopsTakeover(s *subject) {

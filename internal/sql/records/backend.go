@@ -179,7 +179,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	if err := ctx.Err(); err != nil {
 		return nil, nil, err
 	}
-	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version}
+	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version, room: maxAppended - len(w.value)}
 	var found stored
 	// Elsewhere an insert waits for the row's lock, so a look comes first.
 	for look := previous != nil || s.dialect != PostgreSQL; ; look = true {

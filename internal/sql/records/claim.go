@@ -9,7 +9,6 @@ import (
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
@@ -24,6 +23,7 @@ type claim struct {
 	unsure   bool         // a step may have committed without the claim's knowing
 	saves    atomic.Int64 // how many it has tried
 	hasParts atomic.Bool
+	room     int // for saved steps in the record's own row
 }
 
 // take writes the claim's row in place of what was found.
@@ -36,54 +36,29 @@ func (c *claim) take(ctx context.Context, w row, found stored, previous *record.
 	case c.record.Mode != record.Plain: // nothing has an effect before a later write, which takes this one to the disk with it
 		statement = s.q.insertLazily
 	}
-	var sent atomic.Bool // then it may land, though its caller hears of no success
-	won, err = s.write(ctx, func(ctx context.Context, conn *sql.Conn) (bool, error) {
-		sent.Store(true)
-		if err := ctx.Err(); err != nil { // the caller has gone, perhaps before it could see sent
-			return false, err
-		}
-		return changed(ctx, conn, statement, args...)
-	})
-	if err != nil && sent.Load() {
+	var sent bool // then it may land, though its caller hears of no success
+	defer s.claims.leave()
+	if s.claims.enter() && !found.exists && c.record.Mode == record.InTx { // work in steps was measured to gain nothing
+		won, sent, err = s.writeInBatch(ctx, &s.claims, c.record.Owner, args...)
+	} else {
+		won, sent, err = s.writeAlone(ctx, statement, args)
+	}
+	if err != nil && sent {
 		s.undo(func(ctx context.Context, conn *sql.Conn) (bool, error) { return c.replace(ctx, conn, previous) })
 	}
 	return won, err
 }
 
-// Save implements record.Claim.
-func (c *claim) Save(step record.Step) error {
-	s := c.store
-	saved, err := s.write(context.Background(), func(ctx context.Context, conn *sql.Conn) (saved bool, err error) {
-		if s.dialect == PostgreSQL {
-			return c.save(ctx, conn, s.q.save, step)
+func (s *Store) writeAlone(ctx context.Context, statement string, args []any) (written, sent bool, err error) {
+	var begun atomic.Bool
+	written, err = s.write(ctx, func(ctx context.Context, conn *sql.Conn) (bool, error) {
+		begun.Store(true)
+		if err := ctx.Err(); err != nil { // the caller has gone, perhaps before it could see begun
+			return false, err
 		}
-		err = inTransaction(ctx, conn, func(tx *sql.Tx) (err error) {
-			saved, err = c.save(ctx, tx, "", step)
-			return err
-		})
-		return saved, err
+		return changed(ctx, conn, statement, args...)
 	})
-	if err != nil {
-		return err
-	}
-	if !saved {
-		return lease.ErrTaken
-	}
-	c.version++
-	return nil
-}
-
-// save uses the given statement if the dialect has one for both rows. Otherwise q must be a transaction.
-func (c *claim) save(ctx context.Context, q querier, statement string, step record.Step) (saved bool, err error) {
-	c.hasParts.Store(true)
-	args := []any{c.id, c.owner, c.owner, c.saves.Add(1), []byte(c.name), millis(c.record.TTL), []byte(format.EncodeStep(step))}
-	if statement != "" {
-		return changed(ctx, q, statement, args...)
-	}
-	if owned, err := changed(ctx, q, c.store.q.countSave, args[:2]...); !owned {
-		return false, err
-	}
-	return changed(ctx, q, c.store.q.insertSave, args[2:]...)
+	return written, begun.Load(), err
 }
 
 // End retries from memory a write that the database cannot take.

@@ -9,8 +9,8 @@ import (
 // One table holds three sorts of row. docs/format.md is the reference.
 //
 // A record's row has the SHA-256 of its name as id, and part 0. While it is running it has an
-// owner, and the rows with that owner as id are its parts: the saved steps, counted from 1, and
-// the renewed lease, as -1. The lease has a row of its own because the work's transaction
+// owner, and the rows with that owner as id are its parts: saved steps that its value has no room for, counted
+// from 1, and the renewed lease, as -1. The lease has a row of its own because the work's transaction
 // changes the record last, which under REPEATABLE READ fails if a renewal has changed it first.
 const (
 	schemaVersion = 1

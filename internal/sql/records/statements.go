@@ -15,22 +15,28 @@ type statements struct {
 	insert, insertLazily  string
 	swap, swapAway        string
 	end, endAway          string
+	appendSave            string
 	countSave, insertSave string
 	lock, lockOwn         string
 	markSchema            string
 
-	// PostgreSQL saves a step in one statement. In a SERIALIZABLE transaction it changes the record with
-	// an upsert, because an UPDATE reads the index, and unrelated work would then conflict.
+	// PostgreSQL saves a step's own row in one statement. In a SERIALIZABLE transaction it changes the record
+	// with an upsert, because an UPDATE reads the index, and unrelated work would then conflict.
 	save, saveByUpsert, endByUpsert string
+
+	// See batcher. These are empty but on PostgreSQL.
+	insertManyLazily, appendMany string
 }
 
 // newStatements takes durable, a condition that has a statement's commit wait for the disk if it otherwise would not.
 func newStatements(d Dialect, table, durable string) *statements {
 	now, ignore, orNothing := "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "", " ON CONFLICT (id, part) DO NOTHING"
+	appended := "unhex(hex(value) || hex(?))" // SQLite joins only text
 	switch d {
 	case PostgreSQL:
-		now = "(date_part('epoch', statement_timestamp()) * 1000)::bigint"
+		now, appended = "(date_part('epoch', statement_timestamp()) * 1000)::bigint", "value || ?"
 	case MySQL:
+		appended = "CONCAT(value, ?)"
 		now, ignore, orNothing = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", "IGNORE ", ""
 	}
 	q := &statements{dialect: d, words: strings.NewReplacer("{table}", d.quote(table), "{now}", now)}
@@ -52,6 +58,7 @@ func newStatements(d Dialect, table, durable string) *statements {
 	q.swapAway = q.render("DELETE FROM {table}" + byID + " AND version = ?")
 	q.end = q.render("UPDATE {table} " + set + byOwner)
 	q.endAway = q.render("DELETE FROM {table}" + byOwner)
+	q.appendSave = q.render("UPDATE {table} SET version = version + 1, value = " + appended + byOwner + durable)
 	q.countSave = q.render("UPDATE {table} SET version = version + 1, saves = saves + 1" + byOwner)
 	q.insertSave = q.render("INSERT " + into + "VALUES (" + saved + ")")
 	q.lock = q.render("UPDATE {table} SET version = version" + byID)
@@ -64,7 +71,17 @@ func newStatements(d Dialect, table, durable string) *statements {
 	// ON CONFLICT alone would wait for a holder that is committing, and so let duplicates take the whole pool.
 	const absent = "INSERT " + into + "SELECT " + record + " WHERE NOT EXISTS (SELECT FROM {table} WHERE id = $1 AND part = 0)"
 	q.insert = q.render(absent + durable + orNothing)
-	q.insertLazily = q.render(absent + " AND set_config('synchronous_commit', 'off', true) <> ''" + orNothing)
+	const lazily = " AND set_config('synchronous_commit', 'off', true) <> ''"
+	q.insertLazily = q.render(absent + lazily + orNothing)
+
+	// A batch must wait for no open transaction. Two that insert do so in the same order, so they cannot deadlock.
+	const bytes, numbers, ofBatch = "?::text::bytea[]", "?::text::bigint[]", " FROM {table} r WHERE r.id = b.id AND r.part = 0"
+	q.insertManyLazily = q.render("INSERT " + into + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM unnest(" +
+		strings.Join([]string{bytes, numbers, bytes, bytes, numbers, numbers, bytes}, ", ") + ") b (id, kind, name, owner, version, ttl, value) " +
+		"WHERE (SELECT 1" + ofBatch + ") IS NULL" + lazily + " ORDER BY b.id" + orNothing + " RETURNING owner")
+	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
+		"WHERE t.owner = b.owner AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durable + " RETURNING t.owner")
+
 	q.save = q.render("WITH counted AS (UPDATE {table} SET version = version + 1, saves = saves + 1" + byOwner + durable + " RETURNING 1) " +
 		"INSERT " + into + "SELECT " + saved + " FROM counted")
 	// A version of -1 means that the record was gone. The transaction then rolls back.

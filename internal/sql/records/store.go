@@ -36,6 +36,7 @@ type Store struct {
 	heedsContexts   bool               // the driver gives up on a silent server when its context ends
 	queues          *wait.Queues
 	renewals        chan renewal
+	claims, appends batcher
 	openTxs         sync.Map // on SQLite, the owners whose transaction is open
 
 	life       context.Context // ends with Close
@@ -66,6 +67,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		shared.leave()
 		return nil, err
 	}
+	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
 	s.background.Go(func() { s.renewLeases(reserved) })
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)

@@ -147,12 +147,19 @@ func (t *Tx) finish(commit func(broken error) error) error {
 func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	s, c := t.store, t.claim
 	var sent atomic.Bool
-	saved := *cmp.Or(step, &record.Step{})
+	var value []byte
+	var appends bool
+	if c != nil && step != nil {
+		if t.upserts {
+			c.room = 0
+		}
+		value, appends = c.place(*step)
+	}
 	err := t.finish(func(broken error) error {
 		if broken != nil {
 			return broken
 		}
-		if err := t.storeRecord(ending, saved); err != nil {
+		if err := t.storeRecord(ending, value, appends); err != nil {
 			return err
 		}
 		sent.Store(true)
@@ -193,7 +200,7 @@ func (t *Tx) checkOpen() error {
 	return t.broken
 }
 
-func (t *Tx) storeRecord(ending *record.Record, step record.Step) (err error) {
+func (t *Tx) storeRecord(ending *record.Record, step []byte, appends bool) (err error) {
 	s, c, owned := t.store, t.claim, false
 	if s.dialect == MySQL {
 		if err := t.exec("RELEASE SAVEPOINT ginonce"); err != nil {
@@ -204,9 +211,9 @@ func (t *Tx) storeRecord(ending *record.Record, step record.Step) (err error) {
 	case c == nil:
 		return nil
 	case ending == nil && t.upserts:
-		owned, err = c.save(t.ctx, t.tx, s.q.saveByUpsert, step)
+		owned, err = changed(t.ctx, t.tx, s.q.saveByUpsert, c.newPart(step)...)
 	case ending == nil:
-		owned, err = c.save(t.ctx, t.tx, s.q.save, step)
+		owned, err = c.save(t.ctx, t.tx, step, appends)
 	case t.upserts:
 		var version int64
 		args := slices.Concat([]any{c.id}, rowOf(ending).updating(c.owner))

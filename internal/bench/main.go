@@ -33,7 +33,7 @@ func main() {
 		return
 	}
 	b := &bench{Program: redistest.NewProgram()}
-	flag.IntVar(&b.rounds, "rounds", 21, "how often each contender runs")
+	flag.IntVar(&b.rounds, "rounds", 13, "how often each contender runs")
 	flag.DurationVar(&b.span, "time", 400*time.Millisecond, "how long each run takes")
 	flag.StringVar(&b.profile, "cpuprofile", "", "profile ginonce's last run into this `file`")
 	only := flag.String("only", "", "run only the sections whose name matches this `pattern`")

@@ -20,6 +20,8 @@ type detached struct {
 	handler context.Context
 	cancel  context.CancelCauseFunc
 	slow    alarm.Alarm
+
+	endDeadline, stopWatchingLocks func()
 }
 
 func (*detached) Deadline() (time.Time, bool) { return time.Time{}, false }
@@ -32,20 +34,27 @@ func (r *Request) Detach(client context.Context) (context.Context, context.Cance
 	r.serving = new(serving)
 	d := &r.serving.detached
 	d.Context = client
-	ctx, endDeadline := context.Context(d), func() {}
+	ctx := context.Context(d)
+	d.endDeadline = func() {}
 	if deadline, ok := client.Deadline(); ok {
-		ctx, endDeadline = context.WithDeadline(ctx, deadline)
+		ctx, d.endDeadline = context.WithDeadline(ctx, deadline)
 	}
 	d.handler, d.cancel = context.WithCancelCause(ctx)
-	stopWatchingLocks := EndOnLoss(r.Locks, d.cancel)
+	d.stopWatchingLocks = EndOnLoss(r.Locks, d.cancel)
 	d.slow.Ringer = d
 	r.guard.slowHandlers.Set(&d.slow, time.Now().Add(watchAfter))
-	return d.handler, func(cause error) {
-		r.guard.slowHandlers.Cancel(&d.slow)
-		stopWatchingLocks()
-		d.cancel(cause)
-		endDeadline()
+	return d.handler, d.cancel
+}
+
+// endDetached stops all that would have ended the context of Detach.
+func (r *Request) endDetached() {
+	if r.serving == nil || r.serving.detached.handler == nil {
+		return
 	}
+	d := &r.serving.detached
+	r.guard.slowHandlers.Cancel(&d.slow)
+	d.stopWatchingLocks()
+	d.endDeadline()
 }
 
 // Ring implements alarm.Ringer, for a handler that has turned out to be slow.

@@ -129,6 +129,7 @@ func (r *Request) NoteClaimed() {
 
 // Leave lets the end of the answer go to the client, and reports the request to the store's observers.
 func (r *Request) Leave() {
+	r.endDetached()
 	if r.delayed != nil {
 		r.delayed.release()
 	}

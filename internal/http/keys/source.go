@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"slices"
 
 	"github.com/gin-gonic/gin"
 
@@ -28,7 +29,8 @@ type Source struct {
 	// KeepMark has Text leave a byte order mark in place, as format 1 did. Marked means that it has met one.
 	KeepMark, Marked bool
 
-	kept keptBody
+	kept  keptBody
+	short [96]byte // holds a short body
 }
 
 // Text is Body without a byte order mark, which later middleware may strip.
@@ -97,7 +99,7 @@ func (r *Source) read() ([]byte, error) {
 	if request.ContentLength > r.MaxBody {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
-	data, err := readAll(request.Body, request.ContentLength, min(r.MaxBody, math.MaxInt64-1)+1)
+	data, err := r.readAll(request.Body, request.ContentLength, min(r.MaxBody, math.MaxInt64-1)+1)
 	if err != nil || int64(len(data)) > r.MaxBody { // the handler may yet run, if it was a note that asked
 		request.Body = resumedBody{io.MultiReader(bytes.NewReader(data), failsWith(request.Body, err)), request.Body}
 		err = cmp.Or(err, error(&http.MaxBytesError{Limit: r.MaxBody}))
@@ -136,14 +138,14 @@ func failsWith(rest io.Reader, err error) io.Reader {
 
 // readAll reads up to limit bytes. It makes room for the declared length in one step,
 // but for a large body only once the client has sent a sixteenth of it.
-func readAll(body io.Reader, declared, limit int64) (data []byte, err error) {
+func (r *Source) readAll(body io.Reader, declared, limit int64) (data []byte, err error) {
 	switch {
 	case declared < 0:
 		return io.ReadAll(io.LimitReader(body, limit))
 	case declared > 64<<10:
 		data, err = io.ReadAll(io.LimitReader(body, declared/16))
 	}
-	data = append(make([]byte, 0, declared+1), data...)
+	data = append(slices.Grow(r.short[:0], int(declared)+1), data...)
 	for err == nil && len(data) < cap(data) {
 		var n int
 		n, err = body.Read(data[len(data):cap(data)])

@@ -316,3 +316,28 @@ func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 		require.NoError(t, errors.Join(testkit.Receive(t, ended), testkit.Receive(t, ended)))
 	})
 }
+
+func TestAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|PgBouncer)", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Patience))
+		locker, err := l.db.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		job := func(key string) error {
+			_, err := once.Do(t.Context(), l.Records, key, returns("a"), once.InTx())
+			return err
+		}
+		ended := make(chan error)
+		for i, key := range []string{"alone", "in a batch"} {
+			_, err := locker.ExecContext(t.Context(), "INSERT INTO ginonce_records VALUES (sha256($1), 0, 0, '', NULL, 0, 0, 0, '')", []byte(key))
+			require.NoError(t, err)
+			go func() { ended <- job(key) }()
+			redistest.Await(t, "its claim waits", func() bool {
+				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) == i+1
+			})
+		}
+		require.NoError(t, job("free"))
+		require.NoError(t, locker.Rollback())
+		require.NoError(t, errors.Join(testkit.Receive(t, ended), testkit.Receive(t, ended)))
+	})
+}

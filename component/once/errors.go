@@ -25,7 +25,7 @@ var (
 	ErrChanged = record.ErrChanged
 	// ErrResultUnreadable means that the job is done, but its result cannot be given. It was
 	// not kept, a value would change or not fit, or a field was renamed. Adding or removing
-	// a field is fine. The job does not run again.
+	// a field is fine, but both look like a rename. The job does not run again.
 	ErrResultUnreadable = record.ErrResultUnreadable
 )
 

@@ -62,12 +62,16 @@ func (s *shop) checkOut(c *gin.Context) {
 		c.JSON(http.StatusBadRequest, gin.H{"error": err.Error()})
 		return
 	}
-	// After an error no further step starts, so the last one tells of all three.
-	number, _ := once.Step(c, "order", run.insertOrder, once.InTx())
-	stage.Point(c, "between order and charge")
-	receipt, _ := once.StepOrRecover(c, "charge", run.charge, run.findCharge)
-	stage.Point(c, "between charge and email")
-	_, err := once.Step(c, "email", run.sendReceipt, once.RerunOnFailure())
+	var receipt string
+	number, err := once.Step(c, "order", run.insertOrder, once.InTx())
+	if err == nil {
+		stage.Point(c, "between order and charge")
+		receipt, err = once.StepOrRecover(c, "charge", run.charge, run.findCharge)
+	}
+	if err == nil {
+		stage.Point(c, "between charge and email")
+		_, err = once.Step(c, "email", run.sendReceipt, once.RerunOnFailure())
+	}
 	stage.Point(c, "before the answer")
 	if err != nil {
 		c.JSON(http.StatusBadGateway, gin.H{"error": err.Error()})

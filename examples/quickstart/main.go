@@ -30,7 +30,7 @@ func main() {
 		c.JSON(http.StatusCreated, gin.H{"charged": true})
 	})
 
-	// At a deploy, let running payments end: one that is cut off is left in doubt.
+	// At a deploy, let running payments end, so that none is cut off halfway.
 	stopping, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	server := &http.Server{Addr: "127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: r}
 	go func() {

@@ -67,7 +67,8 @@ func postOnce(ctx context.Context, client *http.Client, url string, body []byte)
 		}
 		var refusal struct{ Code string }
 		_ = json.Unmarshal(answer, &refusal) // other answers have no code
-		if err == nil && status != http.StatusServiceUnavailable && refusal.Code != "in_progress" {
+		undecided := status >= 500 && refusal.Code != "response_not_kept" || status == 408 || refusal.Code == "in_progress"
+		if err == nil && !undecided {
 			return status, answer, nil
 		}
 		select {

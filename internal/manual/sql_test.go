@@ -67,6 +67,10 @@ func checkoutWithRefund(charge, ship, refund stepFunc, findCharge, findRefund fu
 			c.Status(http.StatusPaymentRequired)
 			return
 		}
+		if err != nil {
+			c.Status(http.StatusBadGateway)
+			return
+		}
 		if _, err = once.Step(c, "ship", ship); err == nil {
 			c.Status(http.StatusCreated)
 			return
@@ -96,9 +100,9 @@ func TestTheRefundRecipe(t *testing.T) {
 	notFound := func(context.Context) (string, bool, error) { return "", false, nil }
 	r := gin.New()
 	r.POST("/", idempotency.New(testkit.Embedded(t).Store.Store, by.Const("ann"), idempotency.WithKey(by.JSON("order")), idempotency.InSteps()),
-		checkoutWithRefund(step("charge", once.Retryable(errDeclined)), step("ship", once.Retryable(errSoldOut), nil, assert.AnError),
+		checkoutWithRefund(step("charge", once.Retryable(errNotSent), once.Retryable(errDeclined)), step("ship", once.Retryable(errSoldOut), nil, assert.AnError),
 			step("refund", assert.AnError), notFound, notFound))
-	for _, want := range []int{402, 502, 409, 201, 201} {
+	for _, want := range []int{502, 402, 502, 409, 201, 201} {
 		assert.Equal(t, want, post(r, "/", `{"order":1}`))
 	}
 	assert.Equal(t, "charge refund charge ship ", did)

@@ -34,6 +34,7 @@ type entry struct {
 
 	Job         string `json:"job,omitempty"`
 	Fingerprint string `json:"fingerprint,omitempty"`
+	InSteps     bool   `json:"in_steps,omitempty"`
 
 	Target string   `json:"target,omitempty"`
 	Header []string `json:"header,omitempty"`
@@ -60,7 +61,22 @@ func application(store *redis.Store, handler gin.HandlerFunc) http.Handler {
 	return router
 }
 
+// checkOut shows what each step had stored, or else the provider key under which it runs.
+func checkOut(ctx context.Context) (seen []string, err error) {
+	for _, name := range []string{"order", "charge", "email"} {
+		result, err := once.Step(ctx, name, func(ctx context.Context) (string, error) { return once.ProviderKey(ctx), nil })
+		if errors.Is(err, once.ErrOutcomeUnknown) {
+			return nil, err
+		}
+		seen = append(seen, fmt.Sprint(name, " ", result, " ", err))
+	}
+	return seen, nil
+}
+
 func (e entry) call(t *testing.T, store *redis.Store, site testkit.Site, job func(context.Context) (map[string]int64, error)) string {
+	if e.InSteps {
+		return fmt.Sprint(once.Do(t.Context(), store, e.Job, checkOut, once.InSteps()))
+	}
 	if e.Job != "" {
 		var opts []once.Option
 		if e.Fingerprint != "" {

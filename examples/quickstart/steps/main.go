@@ -35,10 +35,15 @@ func main() {
 
 	r := gin.Default()
 	r.POST("/checkout", idempotency.New(store, by.Header("X-User"), idempotency.InSteps()), func(c *gin.Context) {
-		// After a step fails no other starts, unless it said Retryable. So the last error tells of all three.
-		order, _ := once.Step(c, "order", insertOrder, once.InTx())
-		receipt, _ := once.Step(c, "charge", charge)
-		if _, err := once.Step(c, "email", sendReceipt, once.RerunOnFailure()); err != nil {
+		var receipt string
+		order, err := once.Step(c, "order", insertOrder, once.InTx())
+		if err == nil {
+			receipt, err = once.Step(c, "charge", charge)
+		}
+		if err == nil {
+			_, err = once.Step(c, "email", sendReceipt, once.RerunOnFailure())
+		}
+		if err != nil {
 			_ = c.AbortWithError(http.StatusBadGateway, err) // a retry resumes
 			return
 		}

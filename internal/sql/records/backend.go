@@ -193,7 +193,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 				return nil, found.record, cmp.Or(err, found.damage)
 			}
 		}
-		won, err := c.take(ctx, w, found, previous)
+		won, err := c.take(ctx, w, look, found, previous)
 		switch {
 		case won:
 			return c, nil, nil

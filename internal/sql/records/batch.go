@@ -14,7 +14,10 @@ import (
 // make the same write at once, one statement makes it for them all. Its parameters are arrays, with
 // an element for each caller, and it returns the owners whose record it has written.
 
-const maxBatch = 256
+const (
+	maxBatch         = 256
+	lockNotAvailable = "55P03"
+)
 
 // batcher gathers the writes of one statement. Without a statement it takes none.
 type batcher struct {
@@ -84,6 +87,9 @@ func (s *Store) sendBatches(b *batcher) {
 		owners, err := call(context.Background(), s, false, func(ctx context.Context, conn *sql.Conn) (owners []string, err error) {
 			var owner string
 			err = each(ctx, conn, b.statement, args, func() { owners = append(owners, owner) }, &owner)
+			if sqlState(err) == lockNotAvailable { // nothing was written, and each caller goes on alone
+				return nil, nil
+			}
 			return owners, err
 		})
 		for _, w := range batch {

@@ -26,8 +26,8 @@ type claim struct {
 	room     int // for saved steps in the record's own row
 }
 
-// take writes the claim's row in place of what was found.
-func (c *claim) take(ctx context.Context, w row, found stored, previous *record.Record) (won bool, err error) {
+// take writes the claim's row in place of what was found. Only a try that has not looked first may join a batch.
+func (c *claim) take(ctx context.Context, w row, looked bool, found stored, previous *record.Record) (won bool, err error) {
 	s := c.store
 	statement, args := s.q.insert, w.inserting(c.name)
 	switch {
@@ -38,7 +38,7 @@ func (c *claim) take(ctx context.Context, w row, found stored, previous *record.
 	}
 	var sent bool // then it may land, though its caller hears of no success
 	defer s.claims.leave()
-	if s.claims.enter() && !found.exists && c.record.Mode == record.InTx { // work in steps was measured to gain nothing
+	if s.claims.enter() && !looked && c.record.Mode == record.InTx { // work in steps was measured to gain nothing
 		won, sent, err = s.writeInBatch(ctx, &s.claims, c.record.Owner, args...)
 	} else {
 		won, sent, err = s.writeAlone(ctx, statement, args)

@@ -24,11 +24,7 @@ func (d Dialect) isConflict(err error) bool {
 		return true
 	}
 	if d == PostgreSQL {
-		coded, ok := errors.AsType[interface {
-			error
-			SQLState() string
-		}](err)
-		return ok && slices.Contains([]string{"40001", "40P01"}, coded.SQLState())
+		return slices.Contains([]string{"40001", "40P01"}, sqlState(err))
 	}
 	if d == MySQL {
 		const changedSinceRead, lockTimeout, deadlock = 1020, 1205, 1213
@@ -55,4 +51,13 @@ func numberIn(err error, names ...string) int64 {
 		}
 	}
 	return 0
+}
+
+// sqlState returns the code of an error of PostgreSQL's, or "".
+func sqlState(err error) string {
+	var coded interface{ SQLState() string }
+	if !errors.As(err, &coded) {
+		return ""
+	}
+	return coded.SQLState()
 }

@@ -67,7 +67,9 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		shared.leave()
 		return nil, err
 	}
-	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
+	if s.serverIsolation != sql.LevelSerializable { // there, a batch would make unrelated work conflict
+		s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
+	}
 	s.background.Go(func() { s.renewLeases(reserved) })
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)

@@ -72,7 +72,8 @@ func main() {
 		}},
 		{"steps", b.steps},
 		{"growth", b.stepGrowth},
-		{"million", b.million},
+		{"million-redis", b.millionOnRedis},
+		{"million-postgresql", b.millionOnPostgreSQL},
 	} {
 		if b.Close(); wanted.MatchString(section.name) {
 			fmt.Printf("\n== %s\n", section.name)

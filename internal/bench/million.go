@@ -17,10 +17,10 @@ import (
 
 const few, many = 10_000, 1_000_000
 
-// million shows what finished records cost claims, listings and clean-up.
-func (b *bench) million() {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler)) // some jobs are meant to fail
+// These show what finished records cost claims, listings and clean-up.
+
+func (b *bench) millionOnRedis() {
+	defer muteLog()()
 	for name, url := range map[string]func() string{
 		"Redis":   func() string { return redistest.Start(b).URL() },
 		"Cluster": func() string { return redistest.StartCluster(b, false).URL() },
@@ -29,7 +29,10 @@ func (b *bench) million() {
 		b.amongFinished(name, store, crowd, func(n int) { b.finishJobs(store, n) })
 		b.Close()
 	}
+}
 
+func (b *bench) millionOnPostgreSQL() {
+	defer muteLog()()
 	d := sqltest.StartPostgreSQL(b).NewDatabase(b)
 	db, store := b.openSQL(d)
 	b.finishJobs(store, 1)
@@ -45,6 +48,13 @@ func (b *bench) million() {
 	during := b.run(jobs("", store), sqlCrowd, 25*b.span)
 	fmt.Printf("PostgreSQL, once a million have expired: %.0f jobs a second (p99 %.1f ms), while clean-up deletes %.0f rows a second\n",
 		during.rate, during.p99, (before-expired())/time.Since(began).Seconds())
+}
+
+// muteLog is for jobs that are meant to fail.
+func muteLog() (restore func()) {
+	before := slog.Default()
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	return func() { slog.SetDefault(before) }
 }
 
 func jobs(name string, store once.Store, opts ...once.Option) contender {
@@ -72,8 +82,10 @@ func (b *bench) copyFinishedRow(db *sql.DB, n int) {
 	_, err := db.Exec(`INSERT INTO ginonce_records SELECT sha256(uuid_send(gen_random_uuid())), 0, 1, name, NULL, 0, 0, expires + i, value
 		FROM (SELECT * FROM ginonce_records WHERE kind = 1 LIMIT 1) one, generate_series(1, $1::int) i`, n)
 	b.Check(err)
-	_, err = db.Exec("CHECKPOINT")
-	b.Check(err)
+	for _, chore := range []string{"VACUUM ANALYZE ginonce_records", "CHECKPOINT"} { // as PostgreSQL would have while so many came
+		_, err = db.Exec(chore)
+		b.Check(err)
+	}
 }
 
 func (b *bench) amongFinished(name string, store once.Store, callers int, finish func(n int)) {

@@ -23,6 +23,9 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      - {path: internal/http/guard/, linters: [bodyclose]} # it takes a *http.ResponseWriter for a *http.Response
 
 formatters:
   enable: [gofmt, goimports]

@@ -119,8 +119,8 @@ func TestAResultThatJSONWouldEmptyIsRefusedBeforeTheJobStarts(t *testing.T) {
 	})
 	require.ErrorContains(t, err, "once_test.secret has only unexported fields")
 	type embeds struct {
-		ID string
-		secret
+		ID     string
+		secret //nolint:unused // only its type counts
 	}
 	require.ErrorContains(t, errorOf(once.Do(t.Context(), r.Records, "k", neverGives[embeds](t))), "only unexported fields")
 	require.ErrorContains(t, errorOf(once.Do(t.Context(), r.Records, "k", neverGives[map[string]big.Int](t))), "only unexported fields")

@@ -139,8 +139,9 @@ func (w *world) require(holds bool, rule string) {
 
 // operate settles a step in doubt truthfully. As the manual asks, it forgets none that a paused server is at.
 func (w *world) operate() {
-	found, err := once.Inspect(w.t.Context(), w.operator, key)
+	found, _ := once.Inspect(w.t.Context(), w.operator, key) // without a record there are no steps
 	for _, step := range found.Steps {
+		var err error
 		switch {
 		case step.State != once.InDoubt:
 			continue

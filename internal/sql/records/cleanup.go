@@ -29,7 +29,8 @@ func (s *Store) cleanUp() {
 			}
 		}
 		for _, kind := range []int{kindFinished, kindUnfinished, kindPart} {
-			for s.sweep(kind) == sweepBatch {
+			for more := true; more; {
+				more = s.sweep(kind) == sweepBatch
 			}
 		}
 	}

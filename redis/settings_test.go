@@ -203,6 +203,7 @@ func TestOpenRefusesWhatCouldNeverWork(t *testing.T) {
 	node := redistest.Start(t, "cluster-enabled yes")
 	for url, cure := range map[string]string{
 		primary.URL():                          "redis.WithReplicas(0)",
+		primary.URL() + "/99":                  "redis.WithPrefix",
 		replica.URL():                          "give the primary's address",
 		node.URL() + "/3":                      "redis.WithPrefix",
 		node.URL() + "/3?addr=" + node.Addr:    "redis.WithPrefix",

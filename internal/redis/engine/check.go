@@ -19,6 +19,7 @@ const EmbeddedField = "ginonce_embedded"
 var (
 	errClusterNode = errors.New("redis: the server is a Cluster node; use a ClusterClient")
 	errClusterDB   = errors.New("redis: a Cluster has only database 0; drop the number, and separate applications with redis.WithPrefix")
+	errNoSuchDB    = errors.New("redis: the server has no database of that number; drop it, and separate applications with redis.WithPrefix")
 
 	errNoFile = fmt.Errorf("%w: it has appendonly no, so a restart would forget records and let work run twice; "+
 		"set appendonly yes, or accept that with redis.AllowDataLoss()", ErrUnsafe)
@@ -29,6 +30,9 @@ func (n *node) checkAtStart(ctx context.Context) error {
 	err := n.watcher.refresh(ctx)
 	if err != nil && strings.Contains(err.Error(), "SELECT is not allowed in cluster mode") {
 		return errClusterDB
+	}
+	if err != nil && strings.Contains(err.Error(), "DB index is out of range") { // a Cluster of Valkey's says so too
+		return errNoSuchDB
 	}
 	if err != nil {
 		return unavailable(err)

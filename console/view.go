@@ -45,18 +45,11 @@ func viewOf(id string, r *record.Record) view {
 	}
 	v.HTTP, v.Label, v.Host, v.Attempts, v.Failure = r.Kind == record.KindHTTP, r.Label, r.Host, r.Attempts, r.Cause()
 	v.Started, v.Age, v.Expires = r.Started.UTC(), time.Since(r.Started), time.Now().Add(r.TTL).UTC()
-	v.ProviderKey, v.Notes = r.Provider.Key(id), map[string]string{}
+	v.ProviderKey, v.Notes = r.Provider.Key(id), r.NotesByName()
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
 	v.NotKept = r.State.Finished() && r.Payload == r.Kind.NotKept()
-	for _, note := range r.Notes {
-		v.Notes[note.Name] = note.Value
-	}
 	for _, step := range r.Steps {
-		s := stepView{Name: step.Name, State: r.StatusOf(step), ProviderKey: r.Provider.StepKey(id, step)}
-		if step.State != record.StepDone {
-			s.Failure = step.Result
-		}
-		v.Steps = append(v.Steps, s)
+		v.Steps = append(v.Steps, stepView{Name: step.Name, State: r.StatusOf(step), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()})
 	}
 	return v
 }

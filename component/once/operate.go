@@ -145,19 +145,12 @@ func describe(key string, r *record.Record) Record {
 	described := Record{
 		Key: key, State: State(r.Status()), HTTP: r.Kind == record.KindHTTP, Started: r.Started, Age: time.Since(r.Started),
 		Attempts: r.Attempts, Host: r.Host, Failure: r.Cause(), Expires: time.Now().Add(r.TTL), Label: r.Label, ProviderKey: r.Provider.Key(key),
-	}
-	if r.Notes != nil {
-		described.Notes = map[string]string{}
-	}
-	for _, note := range r.Notes {
-		described.Notes[note.Name] = note.Value
+		Notes: r.NotesByName(),
 	}
 	for _, step := range r.Steps {
-		s := StepRecord{Name: step.Name, State: State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(key, step)}
-		if step.State != record.StepDone {
-			s.Failure = step.Result
-		}
-		described.Steps = append(described.Steps, s)
+		described.Steps = append(described.Steps, StepRecord{
+			Name: step.Name, State: State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(key, step), Failure: step.Failure(),
+		})
 	}
 	return described
 }

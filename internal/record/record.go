@@ -183,3 +183,14 @@ func Fingerprint(digest [16]byte) string {
 	base64.RawURLEncoding.Encode(text[:], digest[:])
 	return string(text[:])
 }
+
+// NotesByName returns nil if there are no notes.
+func (r *Record) NotesByName() (notes map[string]string) {
+	if r.Notes != nil {
+		notes = map[string]string{}
+	}
+	for _, note := range r.Notes {
+		notes[note.Name] = note.Value
+	}
+	return notes
+}

@@ -77,3 +77,11 @@ func mapSteps(steps []Step, change func(Step) Step) []Step {
 	}
 	return changed
 }
+
+// Failure returns the text of the step's error. It is never a result, which operators are not shown.
+func (s Step) Failure() string {
+	if s.State == StepDone {
+		return ""
+	}
+	return s.Result
+}

@@ -2,6 +2,7 @@ package once_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -62,7 +63,7 @@ func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
 func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 	t.Parallel()
 	r, proxy := testkit.Proxied(t)
-	hang := testkit.NewGate(t)
+	hang, settled := testkit.NewGate(t), make(chan error, 1)
 	for i := range 12 {
 		_, _ = once.Do(t.Context(), r.Records, fmt.Sprint(i), fails(errDeclined))
 	}
@@ -73,8 +74,10 @@ func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 		case "1":
 			return assert.AnError
 		case "k":
-			assert.NoError(t, once.ForgetStep(ctx, r.Records, "k", "a"))
-			return once.SettleStep(ctx, r.Records, "k", "a", "reconciled")
+			if found.Steps[0].State != once.Done { // the record stays unfinished, so later rounds bring it again
+				settled <- errors.Join(once.ForgetStep(ctx, r.Records, "k", "a"), once.SettleStep(ctx, r.Records, "k", "a", "reconciled"))
+			}
+			return nil
 		}
 		hang.Pass()
 		return nil
@@ -84,8 +87,11 @@ func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 	r.AwaitEvent(t, redis.KindStore, "error")
 	proxy.Up()
 	_, _ = inSteps(t, testkit.Open(t, r.URL), steps(fails(errDeclined)))
-	redistest.Await(t, "the newest is reconciled", func() bool { return states(t, r.Store) == "interrupted a:done" })
-	assert.Positive(t, r.Logged("panic: in reconcile")*r.Logged(assert.AnError.Error()))
+	require.NoError(t, testkit.Receive(t, settled))
+	assert.Equal(t, "interrupted a:done", states(t, r.Store))
+	redistest.Await(t, "the failures are logged", func() bool {
+		return r.Logged("panic: in reconcile") > 0 && r.Logged(assert.AnError.Error()) > 0
+	})
 }
 
 func TestReconcileCannotChangeARecordThatHasChanged(t *testing.T) {

@@ -23,7 +23,7 @@ func rowID(name string) []byte { return new(sha256.Sum256([]byte(name)))[:] }
 
 // row is a record as the table has it.
 type row struct {
-	kind    int
+	kind    int64
 	owner   any // NULL unless it is running
 	version int64
 	ttl     int64

@@ -1,13 +1,15 @@
 package records
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"encoding/hex"
-	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // On PostgreSQL a statement's cost is mostly its round trip and its commit. So when several callers
@@ -30,10 +32,8 @@ type batcher struct {
 }
 
 type batched struct {
-	ctx   context.Context
-	owner string
+	claim *claim
 	args  []any
-	sent  bool // needs the batcher's mutex
 
 	done    chan struct{} // closed once the rest is set
 	written bool
@@ -46,10 +46,10 @@ func (b *batcher) enter() (crowded bool) { return b.underWay.Add(1) > 1 && b.sta
 func (b *batcher) leave() { b.underWay.Add(-1) }
 
 // writeInBatch is Store.write for one caller's share of a statement. What was sent may land, even after an error.
-func (s *Store) writeInBatch(caller context.Context, b *batcher, owner string, args ...any) (written, sent bool, err error) {
-	ctx, cancel := context.WithTimeout(caller, s.Timeout)
-	defer cancel()
-	w := &batched{ctx: ctx, owner: owner, args: args, done: make(chan struct{})}
+func (s *Store) writeInBatch(caller context.Context, b *batcher, c *claim, args ...any) (written, sent bool, err error) {
+	timeout := time.NewTimer(s.Timeout)
+	defer timeout.Stop()
+	w := &batched{claim: c, args: args, done: make(chan struct{})}
 	b.mu.Lock()
 	b.waiting = append(b.waiting, w)
 	if !b.sending {
@@ -60,29 +60,35 @@ func (s *Store) writeInBatch(caller context.Context, b *batcher, owner string, a
 	select {
 	case <-w.done:
 		return w.written, true, w.err
-	case <-ctx.Done():
+	case <-caller.Done():
+	case <-timeout.C:
 	}
-	b.mu.Lock()
-	sent = w.sent
-	b.mu.Unlock()
-	return false, sent, s.failure(caller, ctx.Err())
+	return false, !b.withdraw(w), s.failure(caller, context.DeadlineExceeded)
 }
 
-// next takes the writes for one statement. Those whose callers have gone are dropped.
+// withdraw reports false if the write has been sent.
+func (b *batcher) withdraw(w *batched) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	i := slices.Index(b.waiting, w)
+	if i >= 0 {
+		b.waiting = slices.Delete(b.waiting, i, i+1)
+	}
+	return i >= 0
+}
+
+// next takes the writes for one statement.
 func (b *batcher) next() (batch []*batched) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.waiting = slices.DeleteFunc(b.waiting, func(w *batched) bool { return w.ctx.Err() != nil })
 	size := min(len(b.waiting), maxBatch)
 	batch, b.waiting, b.sending = b.waiting[:size:size], b.waiting[size:], size > 0
-	for _, w := range batch {
-		w.sent = true
-	}
 	return batch
 }
 
 func (s *Store) sendBatches(b *batcher) {
 	for batch := b.next(); len(batch) > 0; batch = b.next() {
+		slices.SortFunc(batch, func(x, y *batched) int { return bytes.Compare(x.claim.id, y.claim.id) }) // so that two cannot deadlock
 		args := arraysOf(batch)
 		owners, err := call(context.Background(), s, false, func(ctx context.Context, conn *sql.Conn) (owners []string, err error) {
 			var owner string
@@ -93,24 +99,27 @@ func (s *Store) sendBatches(b *batcher) {
 			return owners, err
 		})
 		for _, w := range batch {
-			w.written, w.err = err == nil && slices.Contains(owners, w.owner), err
+			w.written, w.err = err == nil && slices.Contains(owners, w.claim.record.Owner), err
 			close(w.done)
 		}
 	}
 }
 
 // arraysOf gives each argument of a batch as the text of an array, which every driver can send.
-func arraysOf(batch []*batched) (arrays []any) {
-	for i := range batch[0].args {
-		var text []byte
+func arraysOf(batch []*batched) []any {
+	arrays, text := make([]any, len(batch[0].args)), make([]byte, 0, 512*len(batch))
+	for i := range arrays {
+		text = text[:0]
 		for _, w := range batch {
-			if bytes, isBytes := w.args[i].([]byte); isBytes {
-				text = hex.AppendEncode(append(text, `,\\x`...), bytes)
-			} else {
-				text = fmt.Appendf(text, ",%d", w.args[i])
+			switch arg := w.args[i].(type) {
+			case []byte:
+				text = hex.AppendEncode(append(text, `,\\x`...), arg)
+			case int64:
+				text = strconv.AppendInt(append(text, ','), arg, 10)
 			}
 		}
-		arrays = append(arrays, "{"+string(text[1:])+"}")
+		text[0] = '{'
+		arrays[i] = string(append(text, '}'))
 	}
 	return arrays
 }

@@ -38,8 +38,8 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	}
 	var sent bool // then it may land, though its caller hears of no success
 	defer s.claims.leave()
-	if s.claims.enter() && !looked && c.record.Mode == record.InTx { // work in steps was measured to gain nothing
-		won, sent, err = s.writeInBatch(ctx, &s.claims, c.record.Owner, args...)
+	if s.claims.enter() && !looked && c.record.Mode == record.InTx { // work in steps gains nothing by it
+		won, sent, err = s.writeInBatch(ctx, &s.claims, c, args...)
 	} else {
 		won, sent, err = s.writeAlone(ctx, statement, args)
 	}

@@ -19,7 +19,7 @@ func (c *claim) Save(step record.Step) (err error) {
 	value, appends := c.place(step)
 	defer s.appends.leave()
 	if s.appends.enter() && appends {
-		saved, _, err = s.writeInBatch(context.Background(), &s.appends, c.record.Owner, value, c.id, c.owner)
+		saved, _, err = s.writeInBatch(context.Background(), &s.appends, c, value, c.id, c.owner)
 	}
 	if !saved && err == nil { // a batch also skips a row that is only locked
 		saved, err = c.saveAlone(value, appends)

@@ -74,12 +74,12 @@ func newStatements(d Dialect, table, durable string) *statements {
 	const lazily = " AND set_config('synchronous_commit', 'off', true) <> ''"
 	q.insertLazily = q.render(absent + lazily + orNothing)
 
-	// A batch must not wait for one caller's row. Two that insert do so in the same order, so they cannot deadlock.
+	// A batch must not wait for one caller's row. The inner SELECT hides its size, or each would be planned anew.
 	const bytes, numbers, ofBatch = "?::text::bytea[]", "?::text::bigint[]", " FROM {table} r WHERE r.id = b.id AND r.part = 0"
-	q.insertManyLazily = q.render("INSERT " + into + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM unnest(" +
-		strings.Join([]string{bytes, numbers, bytes, bytes, numbers, numbers, bytes}, ", ") + ") b (id, kind, name, owner, version, ttl, value) " +
-		"WHERE (SELECT 1" + ofBatch + ") IS NULL AND set_config('lock_timeout', '50ms', true) <> ''" +
-		lazily + " ORDER BY b.id" + orNothing + " RETURNING owner")
+	arrays := []string{bytes, "(SELECT " + numbers + ")", bytes, bytes, numbers, numbers, bytes}
+	claims := "SELECT unnest(" + strings.Join(arrays, "), unnest(") + ") WHERE set_config('lock_timeout', '50ms', true) <> ''" + lazily
+	q.insertManyLazily = q.render("INSERT " + into + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM (" + claims + ") " +
+		"b (id, kind, name, owner, version, ttl, value) WHERE (SELECT 1" + ofBatch + ") IS NULL" + orNothing + " RETURNING owner")
 	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
 		"WHERE (t.owner = b.owner) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durable + " RETURNING t.owner")
 

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -36,6 +37,7 @@ type Tx struct {
 	tx      *sql.Tx
 	ctx     context.Context // ending it rolls back, so it is not the work's
 	cancel  context.CancelFunc
+	timeout *time.Timer // ends ctx; it runs only while the transaction begins or ends
 	release func()
 	upserts bool // see statements
 
@@ -54,26 +56,19 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 	}
 	t := &Tx{store: s}
 	t.claim, _ = of.(*claim)
-	ctx, cancel := context.WithTimeout(caller, s.Timeout)
-	defer cancel()
-	limit := s.transactions()
-	if s.dialect == SQLite {
-		limit = 1
-	}
-	var err error
-	if t.release, err = s.admit(ctx, limit); err != nil {
-		return nil, s.failure(caller, err)
-	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.timeout = time.AfterFunc(s.Timeout, t.cancel)
+	ignoreCaller := context.AfterFunc(caller, t.cancel)
+
 	options := &sql.TxOptions{Isolation: cmp.Or(sql.IsolationLevel(isolation), s.Isolation)}
 	t.upserts = s.dialect == PostgreSQL && cmp.Or(options.Isolation, s.serverIsolation) == sql.LevelSerializable
-	_, err = bounded(ctx, s, func() (*Tx, error) {
-		err := s.retrying(ctx, func() error { return t.begin(ctx, options) })
-		if err != nil {
-			t.release()
-		}
-		return t, err
-	}, (*Tx).Rollback)
+	_, err := bounded(t.ctx, s, func() (*Tx, error) { return t, t.awaitTurnAndBegin(options) }, (*Tx).Rollback)
+	if inTime, wanted := t.timeout.Stop(), ignoreCaller(); err == nil && (!inTime || !wanted) {
+		t.Rollback()
+		err = context.Canceled
+	}
 	if err != nil {
+		t.cancel()
 		return nil, s.failure(caller, err)
 	}
 	if s.dialect == SQLite && t.claim != nil {
@@ -82,18 +77,26 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 	return t, nil
 }
 
-func (t *Tx) begin(ctx context.Context, options *sql.TxOptions) (err error) {
-	if t.conn, err = t.store.db.Conn(ctx); err != nil {
+func (t *Tx) awaitTurnAndBegin(options *sql.TxOptions) (err error) {
+	s, limit := t.store, int64(1)
+	if s.dialect != SQLite {
+		limit = s.transactions()
+	}
+	if t.release, err = s.admit(t.ctx, limit); err != nil {
 		return err
 	}
-	t.ctx, t.cancel = context.WithCancel(context.Background())
-	stop := context.AfterFunc(ctx, t.cancel)
-	t.tx, err = t.conn.BeginTx(t.ctx, options)
-	if err == nil {
-		err = t.setUp()
+	if err = s.retrying(t.ctx, func() error { return t.begin(options) }); err != nil {
+		t.release()
 	}
-	if !stop() {
-		err = ctx.Err()
+	return err
+}
+
+func (t *Tx) begin(options *sql.TxOptions) (err error) {
+	if t.conn, err = t.store.db.Conn(t.ctx); err != nil {
+		return err
+	}
+	if t.tx, err = t.conn.BeginTx(t.ctx, options); err == nil {
+		err = t.setUp()
 	}
 	if err != nil {
 		t.close(false)
@@ -130,16 +133,17 @@ func (t *Tx) Rollback() {
 
 // finish gives the transaction one timeout to end in. It rolls back unless commit returns nil.
 func (t *Tx) finish(commit func(broken error) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), t.store.Timeout)
-	defer cancel()
 	defer t.cancel() // after which no commit can begin
-	defer context.AfterFunc(ctx, t.cancel)()
-	_, err := bounded(ctx, t.store, func() (struct{}, error) {
+	t.timeout.Reset(t.store.Timeout)
+	_, err := bounded(t.ctx, t.store, func() (struct{}, error) {
 		defer t.leave()
 		err := commit(t.seal())
 		t.close(err == nil)
 		return struct{}{}, err
 	}, nil)
+	if inTime := t.timeout.Stop(); !inTime && err != nil {
+		return errTimeout
+	}
 	return err
 }
 
@@ -241,7 +245,6 @@ func (t *Tx) commit() error {
 
 // close gives the connection back as it was found, or else has the pool drop it.
 func (t *Tx) close(committed bool) {
-	defer t.cancel()
 	clean := committed || t.tx == nil || t.tx.Rollback() == nil
 	if clean && t.tx != nil && t.store.dialect == MySQL {
 		_, err := t.conn.ExecContext(t.ctx, "SET autocommit = 1")

@@ -37,8 +37,8 @@ func (r *request) Run(ctx context.Context, ending *record.Ending) {
 	// Whatever outer middleware adds, an attempt that frees its key has nothing to replay.
 	r.ending.Open = r.ending.Open && (r.withholds() || r.work.Replays(record.Effect(r.ending.Verdict)))
 	if r.ending.Open {
-		if r.ending.Verdict == middleware.NotStarted || middleware.ByStatus(r.ending.Answer.Status) != middleware.Done {
-			r.run.RollBack() // it cannot turn into a success, and outer middleware may need its rows
+		if r.ending.Verdict != middleware.Done {
+			r.run.RollBack() // it can no longer commit, and outer middleware may need its rows
 		}
 		ending.Postponed = true
 		return
@@ -53,11 +53,7 @@ func (r *request) withholds() bool { return r.work.InTx || r.work.InSteps }
 // afterRun hears how the ending went, or waits until outer middleware has had its say in it.
 func (r *request) afterRun(attempt *record.Attempt, err error) {
 	if r.ending.Open {
-		r.SendWithheld(r.ending)
-		r.AwaitOuter(r.ending, func(final guard.Ending) *middleware.Problem {
-			r.ending = final
-			return r.objection(attempt, attempt.Finish(r.recordEnding()))
-		})
+		r.finishAfterOuter(attempt)
 		return
 	}
 	if problem := r.objection(attempt, err); problem != nil {

@@ -25,18 +25,25 @@ func (b *bench) millionOnRedis() {
 		"Redis":   func() string { return redistest.Start(b).URL() },
 		"Cluster": func() string { return redistest.StartCluster(b, false).URL() },
 	} {
-		store := b.open(url())
-		b.amongFinished(name, store, crowd, func(n int) { b.finishJobs(store, n) })
+		b.amongFinished(name, crowd, func(n int) once.Store {
+			store := b.open(url())
+			b.finishJobs(store, n)
+			return store
+		})
 		b.Close()
 	}
 }
 
 func (b *bench) millionOnPostgreSQL() {
 	defer muteLog()()
-	d := sqltest.StartPostgreSQL(b).NewDatabase(b)
-	db, store := b.openSQL(d)
-	b.finishJobs(store, 1)
-	b.amongFinished("PostgreSQL", store, sqlCrowd, func(n int) { b.copyFinishedRow(db, n) })
+	var db *sql.DB // in the end, those of the million
+	var store once.Store
+	b.amongFinished("PostgreSQL", sqlCrowd, func(n int) once.Store {
+		db, store = b.openSQL(sqltest.StartPostgreSQL(b).NewDatabase(b))
+		b.finishJobs(store, 1)
+		b.copyFinishedRow(db, n)
+		return store
+	})
 
 	_, err := db.Exec("UPDATE ginonce_records SET expires = 1 WHERE kind = 1 AND version = 0")
 	b.Check(err)
@@ -88,31 +95,35 @@ func (b *bench) copyFinishedRow(db *sql.DB, n int) {
 	}
 }
 
-func (b *bench) amongFinished(name string, store once.Store, callers int, finish func(n int)) {
+// amongFinished compares two stores, which filled returns with n finished records.
+func (b *bench) amongFinished(name string, callers int, filled func(n int) once.Store) {
+	small, large := filled(few), filled(many)
+	b.listings(fmt.Sprint(name, " among ", few), small)
+	b.listings(fmt.Sprint(name, " among ", many), large)
+
+	brief := once.WithRetention(time.Second) // so that the measuring adds few
+	watched := jobs("the same, watched every 100 ms", large, brief)
+	work := watched.work
+	var watching atomic.Bool
+	watched.work = func(ctx context.Context, key string) error {
+		if !watching.Swap(true) {
+			go func() { _ = once.Watch(ctx, large, 100*time.Millisecond, nil) }() // until this run ends
+		}
+		return work(ctx, key)
+	}
+	b.race(callers, func() { watching.Store(false) }, jobs(fmt.Sprint("jobs among ", many), large, brief), watched, jobs(fmt.Sprint("jobs among ", few), small, brief))
+}
+
+func (b *bench) listings(name string, store once.Store) {
 	ctx := context.Background()
 	for i := range 10 {
 		_, _ = once.Do(ctx, store, fmt.Sprint("doubt ", i), func(context.Context) (int, error) { return 0, errors.ErrUnsupported })
 	}
-	for _, size := range [][2]int{{few, few}, {many, many - few}} {
-		finish(size[1])
-		round := b.median(func() { _, _, err := record.Of(store).Unfinished(ctx); b.Check(err) })
-		began := time.Now()
-		_, err := once.ListInDoubt(ctx, store)
-		b.Check(err)
-		fmt.Printf("%s among %d: a round of Watch %.2f ms, ListInDoubt %.1f ms\n", name, size[0], round, milliseconds(time.Since(began)))
-
-		brief := once.WithRetention(time.Second) // so that the measuring adds few
-		watched := jobs("jobs, watched every 100 ms", store, brief)
-		work := watched.work
-		var watching atomic.Bool
-		watched.work = func(ctx context.Context, key string) error {
-			if !watching.Swap(true) {
-				go func() { _ = once.Watch(ctx, store, 100*time.Millisecond, nil) }() // until this run ends
-			}
-			return work(ctx, key)
-		}
-		b.race(callers, func() { watching.Store(false) }, watched, jobs("jobs", store, brief))
-	}
+	round := b.median(func() { _, _, err := record.Of(store).Unfinished(ctx); b.Check(err) })
+	began := time.Now()
+	_, err := once.ListInDoubt(ctx, store)
+	b.Check(err)
+	fmt.Printf("%s: a round of Watch %.2f ms, ListInDoubt %.1f ms\n", name, round, milliseconds(time.Since(began)))
 }
 
 func (b *bench) median(do func()) float64 {

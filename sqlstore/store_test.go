@@ -172,6 +172,22 @@ func TestExpiredRowsAreDeleted(t *testing.T) {
 	})
 }
 
+func TestPlansForATinyTableDoNotOutlastItsGrowth(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^PostgreSQL|PgBouncer", func(t *testing.T, d sqltest.Database) {
+		db := d.Connect(t, 4)
+		store := sqltest.Open(t, db)
+		d.Exec(t, db, "ALTER TABLE ginonce_records SET (autovacuum_enabled = false)")
+		d.Exec(t, db, "ANALYZE ginonce_records")
+		d.Exec(t, db, "INSERT INTO ginonce_records SELECT sha256(int4send(i)), 0, 1, '', NULL, 0, 0, 1e15, '' FROM generate_series(1, 10000) i; "+
+			"SELECT pg_stat_force_next_flush()")
+		redistest.Await(t, "the planner knows the rows", func() bool {
+			return d.Column(t, db, "SELECT reltuples::int FROM pg_class WHERE oid = 'ginonce_records'::regclass")[0] == "10001"
+		})
+		assert.Empty(t, store.Log())
+	})
+}
+
 // The fixtures are frozen: a change that breaks one breaks users' data.
 func TestSchemaVersion1StillOpens(t *testing.T) {
 	t.Parallel()

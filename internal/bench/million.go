@@ -89,10 +89,8 @@ func (b *bench) copyFinishedRow(db *sql.DB, n int) {
 	_, err := db.Exec(`INSERT INTO ginonce_records SELECT sha256(uuid_send(gen_random_uuid())), 0, 1, name, NULL, 0, 0, expires + i, value
 		FROM (SELECT * FROM ginonce_records WHERE kind = 1 LIMIT 1) one, generate_series(1, $1::int) i`, n)
 	b.Check(err)
-	for _, chore := range []string{"VACUUM ANALYZE ginonce_records", "CHECKPOINT"} { // as PostgreSQL would have while so many came
-		_, err = db.Exec(chore)
-		b.Check(err)
-	}
+	_, err = db.Exec("CHECKPOINT") // as PostgreSQL would have while so many came
+	b.Check(err)
 }
 
 // amongFinished compares two stores, which filled returns with n finished records.

@@ -19,6 +19,9 @@ const (
 // After a failure, which has been logged, it waits for the next round.
 func (s *Store) cleanUp() {
 	for s.sleep(sweepInterval/2 + rand.N(sweepInterval)) {
+		if s.dialect == PostgreSQL {
+			s.renewPlans()
+		}
 		s.mu.Lock()
 		owners := s.leftover
 		s.leftover = nil
@@ -34,6 +37,17 @@ func (s *Store) cleanUp() {
 			}
 		}
 	}
+}
+
+// renewPlans analyzes a small table that has grown fourfold. A prepared statement that was planned
+// for a few rows would go on reading them all, through a rush, until autovacuum comes by.
+func (s *Store) renewPlans() {
+	_, _ = s.write(s.life, func(ctx context.Context, conn *sql.Conn) (outgrown bool, err error) {
+		if err := conn.QueryRowContext(ctx, s.q.outgrown).Scan(&outgrown); err != nil || !outgrown {
+			return false, err
+		}
+		return changed(ctx, conn, s.q.analyze)
+	})
 }
 
 // delete pads ids to a power of two, so that a driver has few statements to prepare.

@@ -26,6 +26,8 @@ type statements struct {
 
 	// See batcher. These are empty but on PostgreSQL.
 	insertManyLazily, appendMany string
+
+	outgrown, analyze string // see renewPlans
 }
 
 // newStatements takes durable, a condition that has a statement's commit wait for the disk if it otherwise would not.
@@ -90,6 +92,11 @@ func newStatements(d Dialect, table, durable string) *statements {
 	q.endByUpsert = q.render(upsert + set + " WHERE r.owner = ? RETURNING version")
 	q.saveByUpsert = q.render("WITH counted AS (" + upsert + "SET version = r.version + 1, saves = r.saves + 1 WHERE r.owner = ? RETURNING version) " +
 		"INSERT " + into + "SELECT " + saved + " FROM counted WHERE version >= 0")
+
+	// From 100,000 rows on, every plan uses an index. Only the table's owner may analyze it.
+	q.outgrown = q.render("SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +
+		"AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = '{table}'::regclass")
+	q.analyze = q.render("ANALYZE (SKIP_LOCKED) {table}")
 	return q
 }
 

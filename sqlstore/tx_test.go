@@ -334,16 +334,15 @@ func TestOuterMiddlewareMayWriteAfterAnEmptyAnswer(t *testing.T) {
 		c.Next()
 		l.Exec(t, l.db, "INSERT INTO entries VALUES ('audit')")
 	}
-	for status, entries := range map[int]int{204: 1, 303: 1, 404: 0, 200: 1} {
-		site, key := l.route(audit, func(c *gin.Context) { c.Status(status) }), fmt.Sprint(status)
-		first, second := pay(site, key), retry(site, key)
-		assert.Equal(t, []any{status, status, true, entries}, []any{first.Status, second.Status, second.Replayed(), l.entries(key)})
+	// An empty 200 may be only the start of an envelope, so its transaction waits, and in the end rolls back.
+	for status, want := range map[int][2]int{204: {204, 1}, 303: {303, 1}, 404: {404, 0}, 200: {503, 0}} {
+		key := fmt.Sprint(status)
+		assert.Equal(t, want, [2]int{pay(l.route(audit, func(c *gin.Context) { c.Status(status) }), key).Status, l.entries(key)})
 	}
-	assert.Equal(t, 1, l.Logged("write a body, or answer 204"), "an empty 200 may be the start of an envelope, so its commit waits a while")
+	assert.Equal(t, 1, l.Logged("write a body, or answer 204"))
 
-	failing := l.route(audit, func(c *gin.Context) { _, _ = sqlstore.Tx(c).ExecContext(c, "COMMIT") })
-	pay(failing, "k").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
-	assert.Zero(t, l.entries("k"))
+	inDoubt := idempotency.WithVerdict(func(*gin.Context, int, []byte) middleware.Verdict { return middleware.InDoubt })
+	assert.Equal(t, [2]int{200, 0}, [2]int{pay(l.route(audit, func(*gin.Context) {}, inDoubt), "k").Status, l.entries("k")})
 }
 
 func TestNoWayAroundTheTransaction(t *testing.T) {

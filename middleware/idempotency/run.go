@@ -53,7 +53,11 @@ func (r *request) withholds() bool { return r.work.InTx || r.work.InSteps }
 // afterRun hears how the ending went, or waits until outer middleware has had its say in it.
 func (r *request) afterRun(attempt *record.Attempt, err error) {
 	if r.ending.Open {
-		r.finishAfterOuter(attempt)
+		r.SendWithheld(r.ending)
+		r.AwaitOuter(r.ending, func(final guard.Ending) *middleware.Problem {
+			r.ending = final
+			return r.objection(attempt, attempt.Finish(r.recordEnding()))
+		})
 		return
 	}
 	if problem := r.objection(attempt, err); problem != nil {

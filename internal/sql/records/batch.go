@@ -111,11 +111,10 @@ func arraysOf(batch []*batched) []any {
 	for i := range arrays {
 		text = text[:0]
 		for _, w := range batch {
-			switch arg := w.args[i].(type) {
-			case []byte:
-				text = hex.AppendEncode(append(text, `,\\x`...), arg)
-			case int64:
-				text = strconv.AppendInt(append(text, ','), arg, 10)
+			if number, ok := w.args[i].(int64); ok {
+				text = strconv.AppendInt(append(text, ','), number, 10)
+			} else {
+				text = hex.AppendEncode(append(text, `,\\x`...), w.args[i].([]byte))
 			}
 		}
 		text[0] = '{'

@@ -312,18 +312,25 @@ func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 			assert.Equal(t, "paid", answer.Body)
 		}
 
-		other := sqltest.Open(t, d.Connect(t, 4)).Records
+		other, gate := sqltest.Open(t, d.Connect(t, 4)).Records, testkit.NewGate(t)
+		neighbour := testkit.Go(func() error {
+			_, err := once.Do(t.Context(), l.Records, "neighbour", func(context.Context) (bool, error) { gate.Pass(); return true, nil })
+			return err
+		})
+		gate.Await(t)
 		_, err := once.Do(t.Context(), l.Records, "k", func(ctx context.Context) (string, error) {
 			for range 3 {
 				conn, err := l.db.Conn(ctx)
 				require.NoError(t, err)
 				defer func() { _ = conn.Close() }()
 			}
+			gate.Open() // its ending now waits for a connection
 			_, err := once.Do(t.Context(), other, "k", returns("rival"), once.RerunOnFailure(), once.WithWait(2*shortLease))
 			assert.ErrorIs(t, err, once.ErrInProgress)
 			return "", ctx.Err()
 		}, once.RerunOnFailure(), once.WithLease(shortLease))
 		require.NoError(t, err)
+		require.NoError(t, testkit.Receive(t, neighbour))
 	})
 }
 

@@ -42,9 +42,9 @@ func call[T any](caller context.Context, s *Store, alone bool, op operation[T]) 
 			defer release()
 		}
 		err = s.retrying(ctx, func() error {
-			conn, err := s.db.Conn(ctx)
+			conn, err := s.connect(ctx, alone)
 			if err == nil {
-				defer func() { _ = conn.Close() }()
+				defer s.giveBack(conn, alone)
 				result, err = op(ctx, conn)
 			}
 			return err

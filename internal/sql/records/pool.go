@@ -14,10 +14,14 @@ import (
 //
 // Each store keeps one for its renewals, so that a full pool costs no lease. Transactions
 // leave one more free, so that handlers which also query the pool cannot deadlock.
+//
+// On SQLite every write waits for its turn, then for a connection, and then for writer.
+// A renewal waits only for writer, and so never for a write that has no connection.
 type pool struct {
 	db     *sql.DB
 	stores atomic.Int64
 	turns  *semaphore.Weighted
+	writer *semaphore.Weighted
 }
 
 // allTurns is divided among the transactions that may be open, whose number can change.
@@ -33,7 +37,7 @@ func joinPool(db *sql.DB) (*pool, error) {
 	defer poolsMu.Unlock()
 	p := pools[db]
 	if p == nil {
-		p = &pool{db: db, turns: semaphore.NewWeighted(allTurns)}
+		p = &pool{db: db, turns: semaphore.NewWeighted(allTurns), writer: semaphore.NewWeighted(1)}
 	}
 	if size, least := int64(db.Stats().MaxOpenConnections), p.stores.Load()+3; size > 0 && size < least {
 		return nil, fmt.Errorf("the pool of %d is too small: call SetMaxOpenConns with at least %d, "+
@@ -66,4 +70,24 @@ func (p *pool) admit(ctx context.Context, n int64) (release func(), err error) {
 		return nil, err
 	}
 	return func() { p.turns.Release(allTurns / n) }, nil
+}
+
+// connect takes a connection from the pool. With alone, no other writes until it is given back.
+func (p *pool) connect(ctx context.Context, alone bool) (*sql.Conn, error) {
+	conn, err := p.db.Conn(ctx)
+	if err != nil || !alone {
+		return conn, err
+	}
+	if err := p.writer.Acquire(ctx, 1); err != nil {
+		p.giveBack(conn, false)
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (p *pool) giveBack(conn *sql.Conn, alone bool) {
+	_ = conn.Close() // it fails only if the pool has dropped the connection
+	if alone {
+		p.writer.Release(1)
+	}
 }

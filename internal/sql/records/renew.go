@@ -111,11 +111,10 @@ func (r *renewer) renew(batch []renewal) {
 	}
 	owners, err := r.use(func(ctx context.Context, conn *sql.Conn) (map[string]bool, error) {
 		if r.dialect == SQLite {
-			release, err := r.admit(ctx, 1)
-			if err != nil {
+			if err := r.writer.Acquire(ctx, 1); err != nil {
 				return nil, err
 			}
-			defer release()
+			defer r.writer.Release(1)
 		}
 		if _, err := conn.ExecContext(ctx, r.q.renew(len(batch)), leases...); err != nil {
 			return nil, err

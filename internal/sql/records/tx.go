@@ -92,7 +92,7 @@ func (t *Tx) awaitTurnAndBegin(options *sql.TxOptions) (err error) {
 }
 
 func (t *Tx) begin(options *sql.TxOptions) (err error) {
-	if t.conn, err = t.store.db.Conn(t.ctx); err != nil {
+	if t.conn, err = t.store.connect(t.ctx, t.store.SingleWriter()); err != nil {
 		return err
 	}
 	if t.tx, err = t.conn.BeginTx(t.ctx, options); err == nil {
@@ -253,7 +253,7 @@ func (t *Tx) close(committed bool) {
 	if !clean {
 		_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
-	_ = t.conn.Close()
+	t.store.giveBack(t.conn, t.store.SingleWriter())
 }
 
 func (t *Tx) leave() {

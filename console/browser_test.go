@@ -6,6 +6,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -72,10 +73,11 @@ func TestFromACrashToItsSettlementInABrowser(t *testing.T) {
 	openOrder := func(order string) {
 		b.open(site.URL + "/ops/")
 		b.fill("Note", order+enter)
+		redistest.Await(t, "the filter is sent", func() bool { return strings.Contains(b.eval("location.search"), order) })
 		b.sees("1 of ")
 		b.click("POST /")
-		b.sees("its process died")
 		b.sees("What to check")
+		b.sees("its process died")
 	}
 	b.open(site.URL + "/ops/")
 	b.sees("4 of 4")
@@ -90,7 +92,8 @@ func TestFromACrashToItsSettlementInABrowser(t *testing.T) {
 	openOrder("A-1")
 	b.fill("Body", `{"receipt":"r-1"`+tab+enter)
 	b.sees("This is not JSON")
-	assert.Equal(t, `body {"receipt":"r-1"`, b.eval("document.activeElement.name + ' ' + document.activeElement.value"))
+	redistest.Await(t, "the flawed field has the focus", func() bool { return b.eval("document.activeElement.name") == "body" })
+	assert.Equal(t, `{"receipt":"r-1"`, b.eval("document.activeElement.value"))
 	b.press("\ue010}" + tab + enter) // End
 	b.sees("next retry will get this answer")
 	b.click("Go back")

@@ -178,6 +178,7 @@ func TestConfirmationsGoOnAfterAFailoverBehindOneAddress(t *testing.T) {
 		first.Do("failover")
 		redistest.Await(t, "the roles are swapped", func() bool { return second.IsPrimary() && first.Info("replication", "master_link_status") == "up" })
 		address.MoveTo(second)
+		awaitCounted(t, store, second)
 		confirmed := runSoon(t, store, "after")
 
 		network.Disturb(redistest.Trouble{Stall: true}, redistest.From(first.Host))

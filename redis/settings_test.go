@@ -267,6 +267,8 @@ func TestAServerThatAnswersCrossSlotCostsNoMoreThanACluster(t *testing.T) {
 		return redistest.RefuseCrossSlot(command, forward)
 	}, redistest.Start(t))
 	store := testkit.Open(t, gateway.URL())
+	require.NoError(t, cycle(t.Context(), store.Store, "loads the scripts"))
+	scripts.Store(0)
 	for round := range rounds {
 		require.NoError(t, errors.Join(testkit.Crowd(callers, func(i int) error { return cycle(t.Context(), store.Store, fmt.Sprint(round, "-", i)) })...))
 	}

@@ -308,7 +308,7 @@ func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 		for i := range 2 {
 			go func() { ended <- job(fmt.Sprint(i), true) }()
 			redistest.Await(t, "its save waits", func() bool {
-				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) == i+1
+				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Lock'")) == i+1
 			})
 		}
 		require.NoError(t, job("free", false))
@@ -333,7 +333,7 @@ func TestAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 			require.NoError(t, err)
 			go func() { ended <- job(key) }()
 			redistest.Await(t, "its claim waits", func() bool {
-				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) == i+1
+				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Lock'")) == i+1
 			})
 		}
 		require.NoError(t, job("free"))

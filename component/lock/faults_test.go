@@ -186,7 +186,7 @@ func TestAnAnswerThatOutlastsTheLeaseGrantsNothing(t *testing.T) {
 func TestTheFirstCopyOfAResentClaimLeavesNoGhost(t *testing.T) {
 	t.Parallel()
 	r, proxy := testkit.Proxied(t)
-	store := testkit.Open(t, proxy.URL()+"?read_timeout=200ms")
+	store := testkit.Open(t, proxy.URL()+"?read_timeout=2s", redis.WithTimeout(redistest.Patience))
 	_, deliver := proxy.Detain("the-key")
 	require.NoError(t, take(t, store, "the-key", lock.WithLease(time.Hour)).Release())
 	deliver()

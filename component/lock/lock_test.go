@@ -154,9 +154,11 @@ func TestEachRenewalGrantsAFullLease(t *testing.T) {
 
 func TestMillisecondsAreNotRounded(t *testing.T) {
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		began := time.Now()
 		take(t, r.Store, "k", lock.WithLease(60_500*time.Millisecond))
-		assert.LessOrEqual(t, r.TTL("k"), 60_500*time.Millisecond)
-		assert.Greater(t, r.TTL("k"), 60_000*time.Millisecond)
+		ttl := r.TTL("k")
+		assert.LessOrEqual(t, ttl, 60_500*time.Millisecond)
+		assert.Greater(t, ttl+time.Since(began), 60_400*time.Millisecond)
 	})
 }
 

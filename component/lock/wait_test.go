@@ -104,7 +104,8 @@ func TestBusyCancelledAndOutageDiffer(t *testing.T) {
 			assert.Equal(t, kind == want, errors.Is(err, kind), "%v is %v", err, kind) //nolint:errorlint // two sentinels
 		}
 	}
-	only(lock.ErrHeld, acquireAndRelease(t.Context(), r.Store, "k", lock.WithWait(20*time.Millisecond)))
+	take(t, r.Store, "other", lock.WithLease(time.Hour)) // its waiter's subscription outlasts the wait
+	only(lock.ErrHeld, acquireAndRelease(t.Context(), r.Store, "other", lock.WithWait(20*time.Millisecond)))
 
 	ctx, cancel := context.WithCancel(t.Context())
 	waiting := testkit.Go(func() error { return acquireAndRelease(ctx, r.Store, "k") })

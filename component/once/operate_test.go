@@ -110,7 +110,8 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 func TestListInDoubtOnCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, false)
-	store, neighbour := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:")), testkit.Open(t, cluster.URL(), redis.WithPrefix("a*:"))
+	store := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:"), redis.WithTimeout(redistest.Patience))
+	neighbour := testkit.Open(t, cluster.URL(), redis.WithPrefix("a*:"))
 	_, _ = do(t, neighbour, fails(errDeclined))
 	testkit.Crowd(4000, func(i int) string {
 		if i%100 == 0 {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -115,12 +116,20 @@ func (at site) start(flags, config []string) *Server {
 	return nil
 }
 
+// reserved holds a UDP socket on each port that was given out. That keeps other test
+// processes off its number while the server is not listening.
+var reserved sync.Map
+
 // FreePort returns a port that is free along with its Cluster bus port. Both lie
 // under the ephemeral range, so no client takes them while a server restarts.
 func FreePort() int {
 	for {
 		port := 10_000 + rand.IntN(10_000)
-		if isFree(port) && isFree(port+10_000) {
+		if !isFree(port) || !isFree(port+10_000) {
+			continue
+		}
+		if socket, err := net.ListenPacket("udp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			reserved.Store(port, socket)
 			return port
 		}
 	}

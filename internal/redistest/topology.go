@@ -3,6 +3,7 @@ package redistest
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,12 +32,14 @@ func (at site) StartReplica(primary *Server, addr string, config ...string) *Ser
 	return replica
 }
 
-// AwaitSync waits until primary counts replica as online.
+// AwaitSync waits until replica is online and has confirmed a write, from when on a store counts it.
 func AwaitSync(t T, primary, replica *Server) {
 	t.Helper()
+	confirming := regexp.MustCompile(fmt.Sprintf("port=%d,state=online,offset=[1-9]", replica.Port))
 	Await(t, "the replica is online", func() bool {
-		return replica.Info("replication", "master_link_status") == "up" && strings.Contains(
-			primary.Client.Info(context.Background(), "replication").Val(), fmt.Sprintf("port=%d,state=online", replica.Port))
+		primary.Client.Publish(context.Background(), "redistest", "") // a write that leaves no key
+		return replica.Info("replication", "master_link_status") == "up" &&
+			confirming.MatchString(primary.Client.Info(context.Background(), "replication").Val())
 	})
 }
 

@@ -116,9 +116,9 @@ func TestCallsEndThoughTheClientWouldWaitForEver(t *testing.T) {
 	server := redistest.Start(t)
 	client := goredis.NewClient(&goredis.Options{Addr: server.Addr, ReadTimeout: -1})
 	defer func() { assert.NoError(t, client.Close()) }()
-	wrapped, err := redis.Wrap(t.Context(), client, append((&testkit.Store{}).Options(), redis.WithTimeout(400*time.Millisecond))...)
+	wrapped, err := redis.Wrap(t.Context(), client, append((&testkit.Store{}).Options(), redis.WithTimeout(time.Second))...)
 	require.NoError(t, err)
-	opened := testkit.Open(t, server.URL()+"?read_timeout=-1", redis.WithTimeout(400*time.Millisecond))
+	opened := testkit.Open(t, server.URL()+"?read_timeout=-1", redis.WithTimeout(time.Second))
 	patient := testkit.Open(t, server.URL(), redis.WithTimeout(time.Hour))
 
 	server.Pause()

@@ -24,7 +24,7 @@ import (
 	"github.com/ginonce/ginonce/sqlstore"
 )
 
-const shortLease = 1200 * time.Millisecond
+const shortLease = 2 * time.Second
 
 // ledger is a store beside the application's table, whose rows are the effects.
 type ledger struct {

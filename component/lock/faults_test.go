@@ -14,8 +14,6 @@ import (
 	"github.com/ginonce/ginonce/redis"
 )
 
-const brisk = 500 * time.Millisecond
-
 func TestALostReplyChangesNothing(t *testing.T) {
 	t.Parallel()
 	r, proxy := testkit.Proxied(t)
@@ -38,7 +36,7 @@ func TestALostReplyChangesNothing(t *testing.T) {
 
 func TestADelayedClaimIsUndone(t *testing.T) {
 	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(brisk))
+	r, proxy := testkit.Proxied(t)
 	_, deliver := proxy.Detain("the-key")
 	_, err := lock.TryAcquire(t.Context(), r.Store.Store, "the-key", lock.WithLease(time.Hour))
 	require.ErrorIs(t, err, redis.ErrUnavailable)

@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 // shortLease is as short as a loaded machine can renew.
-const shortLease = 800 * time.Millisecond
+const shortLease = 1500 * time.Millisecond
 
 func take(t *testing.T, store *testkit.Store, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()

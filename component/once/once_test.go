@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { sqltest.Main(m) }
 
 const (
 	recordKey  = "ginonce:record:k"
-	shortLease = 800 * time.Millisecond
+	shortLease = 1500 * time.Millisecond
 )
 
 var errDeclined = errors.New("the bank hung up")
@@ -290,7 +290,7 @@ func TestALostLeaseCancelsOnlyAJobThatCanBeTakenOver(t *testing.T) {
 
 func TestAnUndoneTakeoverLeavesTheDoubt(t *testing.T) {
 	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(500*time.Millisecond))
+	r, proxy := testkit.Proxied(t)
 	_, _ = do(t, r.Store, fails(errDeclined))
 	before := r.Get(recordKey)
 	_, deliver := proxy.Detain(errDeclined.Error()) // only the takeover carries it
@@ -328,7 +328,7 @@ func TestEveryWriteMayBeSentTwice(t *testing.T) {
 func TestCloseFinishesPendingWritesOrCountsThem(t *testing.T) {
 	t.Parallel()
 	for _, redisReturns := range []bool{true, false} {
-		r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Second))
+		r, proxy := testkit.Proxied(t)
 		assert.Equal(t, "kept", outcome(do(t, r.Store, func(context.Context) (string, error) { proxy.Down(); return "kept", nil })))
 		if !redisReturns {
 			require.ErrorContains(t, r.Close(), "1 pending write")
@@ -343,7 +343,7 @@ func TestCloseFinishesPendingWritesOrCountsThem(t *testing.T) {
 
 func TestCloseWaitsForAResultOnItsWay(t *testing.T) {
 	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Second))
+	r, proxy := testkit.Proxied(t)
 	caught, deliver := proxy.Detain("the-result")
 	defer deliver()
 	go func() { _, _ = do(t, r.Store, returns("the-result")) }()

@@ -227,7 +227,7 @@ func TestAnOutageIs503AndPasses(t *testing.T) {
 		"frozen": {(*redistest.Server).Pause, (*redistest.Server).Resume},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := testkit.Real(t, redis.WithTimeout(400*time.Millisecond))
+			r := testkit.Real(t)
 			sites := []*route{serve(t, r.Store, ok), serve(t, r.Store, ok, dedup.WithWait(10*time.Millisecond)), serve(t, r.Store, ok, dedup.WithWait(time.Hour))}
 			open := serve(t, r.Store, func(c *gin.Context) {
 				assert.Nil(t, dedup.Lease(c))

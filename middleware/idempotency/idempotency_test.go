@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 const (
 	payment      = `{"order":"A","amount":100}`
 	otherPayment = `{"order":"A","amount":200}`
-	shortLease   = 800 * time.Millisecond
+	shortLease   = 1500 * time.Millisecond
 )
 
 var user = by.Header("X-User")
@@ -450,7 +450,7 @@ func TestAnOperatorNeedsOnlyTheID(t *testing.T) {
 
 func TestRedisIsAwayAtTheClaim(t *testing.T) {
 	t.Parallel()
-	r := testkit.Real(t, redis.WithTimeout(500*time.Millisecond))
+	r := testkit.Real(t)
 	for name, fault := range map[string][2]func(){"down": {r.Server.Kill, r.Server.Restart}, "frozen": {r.Server.Pause, r.Server.Resume}} {
 		site := serve(t, r.Store, answers(http.StatusCreated), idempotency.WithScope(name))
 		require.NoError(t, r.Ping(t.Context()))

@@ -6,6 +6,8 @@ package embedded
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -23,6 +25,7 @@ const info = "redis_version:7.0.0\r\nredis_mode:standalone\r\nmaxmemory:0\r\nmax
 type Server struct {
 	mini  *miniredis.Miniredis
 	store *redis.Store
+	clock sync.Mutex // keeps the times that mini is given in order
 }
 
 // Start runs a server and opens a store on it with opts.
@@ -31,20 +34,35 @@ func Start(opts ...redis.Option) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("embedded: %w", err)
 	}
+	s := &Server{mini: mini}
 	mini.ClockTTL(true)
 	mini.Server().SetPreHook(func(peer *server.Peer, command string, _ ...string) bool {
+		s.tick(command)
 		if command != "INFO" {
 			return false
 		}
 		peer.WriteBulk(info)
 		return true
 	})
-	s := &Server{mini: mini}
 	if s.store, err = redis.Open(context.Background(), s.URL(), opts...); err != nil {
 		mini.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// tick sets the clock before a command, so that it stands still during a script, as Redis's does.
+// A script's own commands come here too, and are known by the lock that it holds.
+func (s *Server) tick(command string) {
+	if !strings.HasPrefix(command, "EVAL") {
+		if !s.mini.TryLock() {
+			return
+		}
+		s.mini.Unlock()
+	}
+	s.clock.Lock()
+	defer s.clock.Unlock()
+	s.mini.SetTime(time.Now())
 }
 
 // TB is the part of [testing.TB] that [New] needs.

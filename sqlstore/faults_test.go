@@ -287,6 +287,13 @@ func TestAClaimsReplyIsLost(t *testing.T) {
 	})
 }
 
+// awaitLockWaiters counts only the test's own user, since parallel tests share PostgreSQL's database.
+func (l *ledger) awaitLockWaiters(n int) {
+	l.t.Helper()
+	const waiters = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Lock'"
+	redistest.Await(l.t, "its write waits for a lock", func() bool { return len(l.Column(l.t, l.db, waiters)) == n })
+}
+
 // Saves that come together share a statement on PostgreSQL.
 func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 	t.Parallel()
@@ -307,9 +314,7 @@ func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 		ended := make(chan error)
 		for i := range 2 {
 			go func() { ended <- job(fmt.Sprint(i), true) }()
-			redistest.Await(t, "its save waits", func() bool {
-				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Lock'")) == i+1
-			})
+			l.awaitLockWaiters(i + 1)
 		}
 		require.NoError(t, job("free", false))
 		require.NoError(t, locker.Commit())
@@ -332,9 +337,7 @@ func TestAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 			_, err := locker.ExecContext(t.Context(), "INSERT INTO ginonce_records VALUES (sha256($1), 0, 0, '', NULL, 0, 0, 0, '')", []byte(key))
 			require.NoError(t, err)
 			go func() { ended <- job(key) }()
-			redistest.Await(t, "its claim waits", func() bool {
-				return len(d.Column(t, l.db, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Lock'")) == i+1
-			})
+			l.awaitLockWaiters(i + 1)
 		}
 		require.NoError(t, job("free"))
 		require.NoError(t, locker.Rollback())

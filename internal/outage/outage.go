@@ -11,4 +11,6 @@ var (
 	ErrUnavailable = errors.New("the store is unavailable")
 	// ErrClosed is the ErrUnavailable that will not pass.
 	ErrClosed = fmt.Errorf("%w: it is closed", ErrUnavailable)
+	// ErrOverloaded is the ErrUnavailable of a call that was not sent, because too many others wait.
+	ErrOverloaded = fmt.Errorf("%w: too many calls are queued", ErrUnavailable)
 )

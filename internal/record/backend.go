@@ -2,6 +2,7 @@ package record
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"time"
 
@@ -81,8 +82,12 @@ type Tx interface {
 	// Commit commits together with the claim's End if there is an ending, or its Save if there is a step.
 	// With an error it has not committed, or that is not known; the claim's End is safe either way.
 	Commit(ending *Record, step *Step) error
-	Rollback()
+	// Rollback fails only with ErrCommittedApart, which Commit may return too.
+	Rollback() error
 }
+
+// ErrCommittedApart is a Tx's word that some of the work's writes may have lasted without the record.
+var ErrCommittedApart = errors.New("some of its writes may have committed apart from its record")
 
 // Store is the records of one back end.
 type Store struct {

@@ -81,7 +81,7 @@ func (r *Run) RollBack() {
 
 type rolledBack struct{}
 
-func (rolledBack) Rollback() {}
+func (rolledBack) Rollback() error { return nil }
 
 func (rolledBack) Commit(*Record, *Step) error {
 	return fmt.Errorf("%w: the transaction was rolled back", outage.ErrUnavailable)

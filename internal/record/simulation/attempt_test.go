@@ -126,7 +126,7 @@ func (a *attempt) Begin(context.Context, record.Claim, int) (record.Tx, error) {
 // orderTx is the transaction of the step "order".
 type orderTx struct{ *attempt }
 
-func (orderTx) Rollback() {}
+func (orderTx) Rollback() error { return nil }
 
 func (t orderTx) Commit(_ *record.Record, step *record.Step) error {
 	return t.write("commit", func() error {

@@ -62,7 +62,7 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 
 	options := &sql.TxOptions{Isolation: cmp.Or(sql.IsolationLevel(isolation), s.Isolation)}
 	t.upserts = s.dialect == PostgreSQL && cmp.Or(options.Isolation, s.serverIsolation) == sql.LevelSerializable
-	_, err := bounded(t.ctx, s, func() (*Tx, error) { return t, t.awaitTurnAndBegin(options) }, (*Tx).Rollback)
+	_, err := bounded(t.ctx, s, func() (*Tx, error) { return t, t.awaitTurnAndBegin(options) }, func(t *Tx) { _ = t.Rollback() })
 	if inTime, wanted := t.timeout.Stop(), ignoreCaller(); err == nil && (!inTime || !wanted) {
 		t.Rollback()
 		err = context.Canceled
@@ -127,8 +127,9 @@ func (t *Tx) exec(statement string, args ...any) error {
 }
 
 // Rollback implements record.Tx.
-func (t *Tx) Rollback() {
+func (t *Tx) Rollback() error {
 	_ = t.finish(func(error) error { return sql.ErrTxDone }) // a connection that fails to roll back is dropped
+	return nil
 }
 
 // finish gives the transaction one timeout to end in. It rolls back unless commit returns nil.

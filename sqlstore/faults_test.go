@@ -26,6 +26,9 @@ import (
 	"github.com/ginonce/ginonce/sqlstore"
 )
 
+// commit is in the statement that commits, in each dialect, and in no other.
+const commit = "COMMIT"
+
 const childDatabase = "GINONCE_TEST_CHILD_DATABASE"
 
 // serveAsChild is a server in a process of its own. It prints its address. After each
@@ -64,14 +67,6 @@ func enterInChild(t *testing.T, d sqltest.Database, key string) (*redistest.Chil
 	return child, answer
 }
 
-// commitWord is how each driver spells it.
-func commitWord(d sqltest.Database) string {
-	if d.Driver == "pgx" {
-		return "commit\x00"
-	}
-	return "COMMIT"
-}
-
 func TestAServerIsKilledAroundItsCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
@@ -95,7 +90,7 @@ func TestAServerIsKilledAroundItsCommit(t *testing.T) {
 		if d.Server != nil {
 			proxy := redistest.NewProxy(t, d.Server.Addr)
 			child, _ = enterInChild(t, d.Via(proxy.Addr), "during")
-			caught, deliver := proxy.Detain(commitWord(d))
+			caught, deliver := proxy.Detain(commit)
 			child.Say("")
 			testkit.Receive(t, caught)
 			child.End()
@@ -135,14 +130,14 @@ func TestACommitIsCut(t *testing.T) {
 		l := newLedger(t, d.Via(proxy.Addr), 4, sqlstore.WithTimeout(2*time.Second))
 		site := l.route(nil, paid, idempotency.WithWait(redistest.Patience))
 
-		proxy.LoseReply(commitWord(d), nil)
+		proxy.LoseReply(commit, nil)
 		assert.Equal(t, "paid", pay(site, "its reply").Body)
 
-		proxy.LoseReply(commitWord(d), proxy.Down)
+		proxy.LoseReply(commit, proxy.Down)
 		pay(site, "and the database is away").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 		proxy.Up()
 
-		_, deliver := proxy.Detain(commitWord(d))
+		_, deliver := proxy.Detain(commit)
 		pay(site, "it arrives late").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 		deliver()
 
@@ -162,7 +157,7 @@ func TestAStepWhoseCommitIsUnknownIsNotForgotten(t *testing.T) {
 			defer proxy.Up()
 			return once.Step(ctx, "enter", func(ctx context.Context) (bool, error) { return true, l.enter(ctx, "k") }, once.InTx())
 		}
-		proxy.LoseReply(commitWord(d), proxy.Down)
+		proxy.LoseReply(commit, proxy.Down)
 		_, err := once.Do(t.Context(), l.Records, "k", job, once.InSteps(), once.WithLease(shortLease))
 		require.ErrorIs(t, err, once.ErrUnavailable)
 		redistest.Await(t, "a retry resumes", func() bool {

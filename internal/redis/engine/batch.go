@@ -10,7 +10,7 @@ import (
 const (
 	maxBatchCalls = 128
 	maxBatchBytes = 256 << 10
-	// bulkyBytes is the size from which a call travels alone. claim.lua has it for replies.
+	// bulkyBytes is the size from which a call travels alone.
 	bulkyBytes = 64 << 10
 	// deadlineSlack lets calls that began in one moment share a batch in any order.
 	deadlineSlack = 5 * time.Millisecond
@@ -160,10 +160,5 @@ func (d *sendCounter) MarshalBinary() ([]byte, error) {
 	return []byte(d.String()), d.ctx.Err()
 }
 
-// String is the argument that batch.lua reads.
-func (d *sendCounter) String() string {
-	if d.calls > 1 {
-		return "1"
-	}
-	return "0"
-}
+// String is the argument, which no script reads.
+func (*sendCounter) String() string { return "0" }

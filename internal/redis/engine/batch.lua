@@ -1,6 +1,6 @@
 
 -- Runs op once for each key. ARGV holds the arguments of each run in turn, and
--- then '1' if other calls share the pipeline. One key's reply comes bare.
+-- then one that the client uses to count its sends. One key's reply comes bare.
 -- A script that has set finish hears when all have run.
 local keys, args = KEYS, ARGV
 if #keys == 1 then

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/pending"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
@@ -21,9 +21,8 @@ const maxTries = 8
 type callState struct {
 	entry
 	deadline time.Time
-	bulky    bool
 	tries    int
-	removed  uint64 // pendingWrites.removed when the call began
+	mark     pending.Mark // when the call began
 
 	batch *batch // nil once reply and err are final
 	index int
@@ -72,11 +71,11 @@ func (s *Store) Go(call Call, done func(Reply, error)) {
 }
 
 func (s *Store) newCallState(ctx context.Context, call Call) callState {
+	call.Bulky = call.Bulky || call.size() > bulkyBytes
 	return callState{
 		entry:    entry{Call: call},
 		deadline: Now().Add(s.config.Timeout),
-		bulky:    call.size() > bulkyBytes,
-		removed:  s.pending.removed.Load(),
+		mark:     s.pending.Mark(),
 		err:      ctx.Err(), // then it is never sent
 	}
 }
@@ -91,7 +90,10 @@ func (s *Store) submit(c *callState, n *node, caller context.Context) { //nolint
 		return
 	}
 	var err error
-	if n == nil {
+	switch {
+	case c.Purpose.isClaim() && s.pending.Full():
+		err = outage.ErrOverloaded
+	case n == nil:
 		n, err = s.nodeFor(c.Key)
 	}
 	if err == nil {
@@ -138,7 +140,7 @@ func (s *Store) advance(c *callState) {
 	answer, unanswered := c.batch.answer(c.index)
 	c.batch = nil
 	c.unanswered = c.unanswered || unanswered > 0
-	if answer.err == nil && answer.reply.Code != codeBulky {
+	if answer.err == nil {
 		c.reply = answer.reply
 		c.reply.Resent = c.unanswered || c.applied
 		from.noteSuccess()
@@ -151,7 +153,7 @@ func (s *Store) advance(c *callState) {
 	}
 	to, again := s.redirect(c, from, answer)
 	if !again || c.tries >= maxTries {
-		s.fail(c, from, cmp.Or(answer.err, errors.New("redirected too often")))
+		s.fail(c, from, answer.err)
 		return
 	}
 	s.submit(c, to, nil)
@@ -159,16 +161,12 @@ func (s *Store) advance(c *callState) {
 
 // redirect decides whether a call is worth sending again, how, and where to.
 func (s *Store) redirect(c *callState, from *node, answer answer) (to *node, again bool) {
-	if answer.err == nil {
-		c.bulky = true
-		return from, true
-	}
 	if goredis.HasErrorPrefix(answer.err, "NOSCRIPT") {
 		from.scripts.Clear()
 		c.uncached = true // behind a proxy, each shard has a cache of its own
 		return from, true
 	}
-	if errors.Is(answer.err, ErrUnsafe) || errors.Is(answer.err, errOverloaded) {
+	if errors.Is(answer.err, ErrUnsafe) || errors.Is(answer.err, outage.ErrOverloaded) {
 		return nil, false
 	}
 	if goredis.HasErrorPrefix(answer.err, "CROSSSLOT") {

@@ -1,6 +1,10 @@
 package engine
 
-import "context"
+import (
+	"context"
+
+	"github.com/ginonce/ginonce/internal/pending"
+)
 
 // A claim is a call that takes a key. Its caller must end up either knowing that it has the
 // key, or not having it. But a call whose reply is lost may have run, and one that timed out
@@ -25,7 +29,7 @@ func (s *Store) ClaimAll(ctx context.Context, calls []Call, undo func(Call) Call
 
 func (s *Store) awaitClaim(ctx context.Context, c *callState, undo func() Call) (Reply, error) {
 	reply, err := s.await(ctx, c)
-	if err == nil && !reply.Wrote() && s.flushBlockers(ctx, c, reply.Text) {
+	if err == nil && !reply.Wrote() && s.pending.Unblock(ctx, c.Key, reply.Text, c.mark, c.deadline) {
 		s.submit(c, nil, nil)
 		reply, err = s.await(ctx, c)
 	}
@@ -41,26 +45,14 @@ func (s *Store) awaitClaim(ctx context.Context, c *callState, undo func() Call) 
 // abandon sees a claim to its end after its caller has left, and then undoes it.
 func (s *Store) abandon(c callState, undo Call) {
 	c.tries = maxTries // nobody wants it sent again
-	s.pending.outstanding.Add(1)
+	s.pending.Expect()
 	s.follow(&c, func() {
-		defer s.pending.outstanding.Add(-1)
+		defer s.pending.Arrived()
 		switch {
 		case c.unanswered || c.applied:
 			s.Undo(undo)
 		case c.err == nil && c.reply.Wrote():
-			s.Postpone(undo, undoPatience)
+			s.Postpone(undo, pending.UndoPatience)
 		}
 	})
-}
-
-// flushBlockers hurries the pending writes that would replace value, and reports whether the
-// claim that value refused is worth making again.
-func (s *Store) flushBlockers(ctx context.Context, claim *callState, value string) bool {
-	writes := s.pending.blocking(claim.Key, value)
-	if writes == nil {
-		return s.pending.removed.Load() != claim.removed // one may have landed just after the refusal
-	}
-	ctx, cancel := context.WithDeadline(ctx, claim.deadline)
-	defer cancel()
-	return s.pending.flush(ctx, writes)
 }

@@ -2,12 +2,13 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
 const (
@@ -20,8 +21,6 @@ const (
 
 	maxQueuedBatches = 1024
 )
-
-var errOverloaded = errors.New("too many calls are queued")
 
 // lanes are a node's queues, so that new work never holds up work that is under way.
 type lanes struct {
@@ -47,7 +46,7 @@ func (ls *lanes) laneFor(c *callState) *lane {
 	switch {
 	case c.Purpose == Renewal:
 		return ls.renewals
-	case c.bulky:
+	case c.Bulky:
 		return ls.bulky
 	case c.Purpose == Ending && ls.ordinary.backlog.Load():
 		return ls.endings
@@ -73,7 +72,8 @@ type lane struct {
 	maxSenders int
 	maxCalls   int // in a batch
 	work       chan struct{}
-	backlog    atomic.Bool // a call that joins now has to wait for a round trip or more
+	queued     atomic.Int64 // the length of queue
+	backlog    atomic.Bool  // a call that joins now has to wait for a round trip or more
 
 	mu        sync.Mutex
 	queue     []*batch
@@ -94,7 +94,7 @@ func (l *lane) add(c *callState, caller context.Context) error { //nolint:revive
 	if b == nil {
 		l.backlog.Store(true)
 		l.mu.Unlock()
-		return errOverloaded
+		return outage.ErrOverloaded
 	}
 	c.batch, c.index = b, b.add(c.entry)
 	alone := caller != nil && l.isQuiet() && c.index == 0
@@ -121,17 +121,16 @@ func (l *lane) isQuiet() bool {
 
 // openBatch returns nil if c is to be refused.
 func (l *lane) openBatch(c *callState) *batch {
-	if c.Purpose == Sweep && 2*len(l.queue) >= l.capacity() {
-		return nil
-	}
-	if n := len(l.queue); n > 0 && l.queue[n-1].takes(c) {
-		return l.queue[n-1]
-	}
 	for len(l.queue) > 0 && l.queue[0].ctx.Err() != nil {
 		l.remove(0)
 	}
-	if c.Purpose.isNewWork() && len(l.queue) >= l.capacity() {
+	n := len(l.queue)
+	joins := n > 0 && l.queue[n-1].takes(c)
+	if c.Purpose.isNewWork() && l.refuses(c.Purpose, joins) {
 		return nil
+	}
+	if joins {
+		return l.queue[n-1]
 	}
 	expected := 1
 	if l.lastSize > 8 || len(l.queue) > 0 {
@@ -139,20 +138,34 @@ func (l *lane) openBatch(c *callState) *batch {
 	}
 	b := newBatch(l, c.deadline, expected)
 	l.queue = append(l.queue, b)
+	l.queued.Add(1)
 	if len(l.queue) >= l.maxSenders {
 		l.backlog.Store(true)
 	}
 	return b
 }
 
-// capacity is how many batches may be queued, if each is to be answered in two thirds of the timeout.
+// refuses reports whether too many batches wait for new work to join them. Those of the work that
+// is under way count too: each claim that is let in brings further calls, which must not fail.
+func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
+	ahead := len(l.queue) + int(l.node.endings.queued.Load())
+	if joinsLast {
+		ahead--
+	}
+	if purpose == Sweep {
+		ahead *= 2
+	}
+	return ahead > 0 && ahead >= l.capacity()
+}
+
+// capacity is how many batches may be queued, if each is to leave within a sixth of the timeout and be answered in two thirds.
 func (l *lane) capacity() int {
-	trip := slices.Min(l.trips)
+	trip, timeout := slices.Min(l.trips), l.node.store.config.Timeout
 	if trip == 0 {
 		return maxQueuedBatches
 	}
 	// The batches under way take one round trip, and the batch itself another.
-	wait := l.node.store.config.Timeout/3*2 - 2*trip
+	wait := min(timeout/6, timeout/3*2-2*trip)
 	return int(min(max(float64(l.maxSenders)*float64(wait)/float64(trip), 1), maxQueuedBatches))
 }
 
@@ -232,7 +245,7 @@ func (l *lane) dropLate() {
 	now := Now()
 	for place := 0; place < len(l.queue); {
 		if l.queue[place].deadline.Sub(now) < needs(place) {
-			l.remove(place).refuse(errOverloaded)
+			l.remove(place).refuse(outage.ErrOverloaded)
 		} else {
 			place++
 		}
@@ -260,6 +273,7 @@ func (l *lane) pop() *batch {
 func (l *lane) remove(place int) *batch {
 	b := l.queue[place]
 	b.queued = false
+	l.queued.Add(-1)
 	l.queue = slices.Delete(l.queue, place, place+1)
 	if len(l.queue) == 0 && l.backlog.Load() {
 		l.backlog.Store(false)

@@ -105,7 +105,7 @@ func (b *batch) command(r *run, first bool) *goredis.Cmd {
 	if first {
 		return goredis.NewCmd(b.ctx, append(args, (*sendCounter)(b))...)
 	}
-	return goredis.NewCmd(b.ctx, append(args, "1")...)
+	return goredis.NewCmd(b.ctx, append(args, "0")...)
 }
 
 // transmit leaves each run's outcome in its command, and the server's history in the link.

@@ -64,10 +64,13 @@ const (
 
 func (p Purpose) isNewWork() bool { return p < Ending }
 
+func (p Purpose) isClaim() bool { return p == LockClaim || p == RecordClaim }
+
 // Call is one run of a script.
 type Call struct {
 	Script  *Script
 	Purpose Purpose
+	Bulky   bool // its reply is large, and would hold up the others in a pipeline
 	Key     string
 	Args    [4]string
 }
@@ -87,10 +90,6 @@ type Reply struct {
 	Text   string
 	Resent bool // an earlier copy of the call may have run too
 }
-
-// codeBulky is a script's request to run again in a pipeline of its own,
-// because its reply would hold up the others.
-const codeBulky = -100
 
 // Wrote reports whether the operation took effect.
 func (r Reply) Wrote() bool { return r.Code > 0 }

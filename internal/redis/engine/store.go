@@ -21,6 +21,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/alarm"
 	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/pending"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/wait"
 )
@@ -69,7 +70,7 @@ type Store struct {
 
 	waiters  *wait.Queues
 	renewals alarm.Clock
-	pending  pendingWrites
+	pending  *pending.Queue
 
 	life      context.Context // ends when the store is closed
 	end       context.CancelFunc
@@ -88,7 +89,7 @@ func Wrap(ctx context.Context, client goredis.UniversalClient, config Config) (*
 func start(ctx context.Context, client goredis.UniversalClient, ownsClient bool, config Config) (*Store, error) {
 	s := &Store{Reporter: config.Reporter, config: config, client: client, ownsClient: ownsClient, nodes: map[*goredis.Client]*node{}}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.waiters, s.pending.byKey = wait.NewQueues(s.listen), map[string][]*write{}
+	s.waiters, s.pending = wait.NewQueues(s.listen), pending.New(config.Reporter, config.Timeout, maxPendingWrites)
 	if err := s.connect(ctx); err != nil {
 		_ = s.Close() // nothing is pending yet
 		return nil, err
@@ -167,7 +168,7 @@ func (s *Store) Ping(ctx context.Context) error { return s.eachPrimary(ctx, (*no
 // Close gives pending writes one more timeout to land, then stops the store.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
-		s.closeErr = s.drainPending()
+		s.closeErr = s.pending.Close()
 		s.end()
 		if s.ownsClient {
 			s.closeErr = errors.Join(s.closeErr, s.client.Close())

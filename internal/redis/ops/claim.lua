@@ -1,4 +1,4 @@
--- Takes a free key, or returns its time to live and its value.
+-- Takes a free key, or returns its time to live and its value: with the code -1, only the start of a large one.
 local function op(key, value, ttl)
   local set = redis.pcall('set', key, value, 'NX', 'PX', ttl)
   if set and not set.err then
@@ -13,8 +13,8 @@ local function op(key, value, ttl)
   if type(size) ~= 'number' then
     return {0, redis.call('pttl', key), ''}
   end
-  if size > 65536 and ARGV[#ARGV] == '1' then
-    return -100
+  if size > 65536 and size ~= #value then
+    return {-1, redis.call('pttl', key), redis.call('getrange', key, 0, 4095)}
   end
   local current = redis.call('get', key)
   if current == value then

@@ -30,6 +30,9 @@ func Claim(key, value string, ttl time.Duration) engine.Call {
 	return engine.Call{Script: claimScript, Purpose: engine.LockClaim, Key: key, Args: [4]string{value, engine.Millis(ttl)}}
 }
 
+// Cut reports whether a refused Claim has only the start of a large value.
+func Cut(reply engine.Reply) bool { return reply.Code < 0 }
+
 // Whole is the size that makes Read return all of a value.
 const Whole = 0
 

@@ -54,7 +54,11 @@ func (b *Backend) Queue(id string) (*wait.Queues, string) { return b.Engine.Wait
 
 // Read implements record.Backend.
 func (b *Backend) Read(ctx context.Context, id string) (*record.Record, error) {
-	reply, err := b.Engine.Do(ctx, ops.Read(b.key(id), ops.Whole))
+	return b.read(ctx, ops.Read(b.key(id), ops.Whole))
+}
+
+func (b *Backend) read(ctx context.Context, call engine.Call) (*record.Record, error) {
+	reply, err := b.Engine.Do(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -115,6 +119,8 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 	switch {
 	case reply.Wrote():
 		return c, nil, nil
+	case err == nil && previous == nil && ops.Cut(reply):
+		found, err = b.readLarge(ctx, c.key, reply, next)
 	case err == nil && previous == nil: // the refusal has the record
 		found, err = decode(reply.Text, reply.TTL())
 	case err == nil, previous == nil && errors.Is(err, engine.ErrUnsafe): // replays go on while Redis takes no claims
@@ -125,6 +131,22 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 		}
 	}
 	return nil, found, err
+}
+
+// readLarge fetches the rest of a record only if its start does not refuse next.
+func (b *Backend) readLarge(ctx context.Context, key string, start engine.Reply, next *record.Record) (*record.Record, error) {
+	if r := format.DecodeStart(start.Text); r != nil {
+		if r.TTL = start.TTL(); r.Refuses(next) {
+			return r, nil
+		}
+	}
+	call := ops.Read(key, ops.Whole)
+	call.Bulky = true
+	r, err := b.read(ctx, call)
+	if errors.Is(err, record.ErrNotFound) {
+		return nil, nil
+	}
+	return r, err
 }
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.

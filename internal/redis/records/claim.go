@@ -44,7 +44,7 @@ func (c *claim) Save(step record.Step) error {
 // End retries from memory a write that Redis cannot take.
 func (c *claim) End(next *record.Record, over func(error)) {
 	c.next, c.over = next, over
-	c.backend.Engine.Persist(engine.Write{Call: c.ending(next), Patience: c.record.DoubtRetention, Writer: c})
+	c.backend.Engine.Persist(c.ending(next), c.record.DoubtRetention, c)
 }
 
 func (c *claim) endsWithResult() bool { return c.next != nil && c.next.Owner == c.record.Owner }

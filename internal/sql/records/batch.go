@@ -3,7 +3,6 @@ package records
 import (
 	"bytes"
 	"context"
-	"database/sql"
 	"encoding/hex"
 	"slices"
 	"strconv"
@@ -16,10 +15,7 @@ import (
 // make the same write at once, one statement makes it for them all. Its parameters are arrays, with
 // an element for each caller, and it returns the owners whose record it has written.
 
-const (
-	maxBatch         = 256
-	lockNotAvailable = "55P03"
-)
+const maxBatch = 256
 
 // batcher gathers the writes of one statement. Without a statement it takes none.
 type batcher struct {
@@ -63,7 +59,15 @@ func (s *Store) writeInBatch(caller context.Context, b *batcher, c *claim, args 
 	case <-caller.Done():
 	case <-timeout.C:
 	}
-	return false, !b.withdraw(w), s.failure(caller, context.DeadlineExceeded)
+	if b.withdraw(w) {
+		return false, false, s.failure(caller, context.DeadlineExceeded)
+	}
+	select {
+	case <-w.done:
+		return w.written, true, w.err
+	case <-time.After(hangUpGrace):
+		return false, true, s.failure(caller, context.DeadlineExceeded)
+	}
 }
 
 // withdraw reports false if the write has been sent.
@@ -90,14 +94,15 @@ func (s *Store) sendBatches(b *batcher) {
 	for batch := b.next(); len(batch) > 0; batch = b.next() {
 		slices.SortFunc(batch, func(x, y *batched) int { return bytes.Compare(x.claim.id, y.claim.id) }) // so that two cannot deadlock
 		args := arraysOf(batch)
-		owners, err := call(context.Background(), s, false, func(ctx context.Context, conn *sql.Conn) (owners []string, err error) {
+		owners, err := callQuietly(context.Background(), s, terms{access: writing}, func(ctx context.Context, conn querier) (owners []string, err error) {
 			var owner string
 			err = each(ctx, conn, b.statement, args, func() { owners = append(owners, owner) }, &owner)
-			if sqlState(err) == lockNotAvailable { // nothing was written, and each caller goes on alone
-				return nil, nil
-			}
 			return owners, err
 		})
+		if sqlState(err) == lockNotAvailable { // nothing was written, and each caller goes on alone
+			owners, err = nil, nil
+		}
+		err = s.failure(context.Background(), err)
 		for _, w := range batch {
 			w.written, w.err = err == nil && slices.Contains(owners, w.claim.record.Owner), err
 			close(w.done)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,10 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 )
 
+// hangUpGrace is how long a statement may go on after its caller has left. Cancelling it would cost
+// the connection, and leave unknown whether it has landed.
+const hangUpGrace = 100 * time.Millisecond
+
 // querier is a connection or a transaction.
 type querier interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
@@ -22,36 +27,83 @@ type querier interface {
 }
 
 // operation may outlive the call that runs it, so it hands back all that it finds.
-type operation[T any] = func(ctx context.Context, conn *sql.Conn) (T, error)
+type operation[T any] = func(ctx context.Context, conn querier) (T, error)
 
-// write is call for an operation that changes rows. On SQLite it waits its turn.
+// terms say how a call gets its connection. Without refuseAt, it is for work that was admitted.
+type terms struct {
+	access   access
+	refuseAt time.Time
+	atomic   bool // its statements need a transaction
+}
+
+// refusalTime is when new work that arrives now has waited long enough.
+func (s *Store) refusalTime() time.Time { return time.Now().Add(s.Timeout / 4) }
+
+// write is call for a change on behalf of admitted work.
 func (s *Store) write(ctx context.Context, op operation[bool]) (changed bool, err error) {
-	return call(ctx, s, s.dialect == SQLite, op)
+	return call(ctx, s, terms{access: writing}, op)
 }
 
 // call runs op on a connection of the pool within the timeout, again if it meets a conflict.
-func call[T any](caller context.Context, s *Store, alone bool, op operation[T]) (T, error) {
-	ctx, cancel := context.WithTimeout(caller, s.Timeout)
+func call[T any](caller context.Context, s *Store, on terms, op operation[T]) (T, error) {
+	result, err := callQuietly(caller, s, on, op)
+	return result, s.failure(caller, err)
+}
+
+// callQuietly is call without the report of a failure.
+func callQuietly[T any](caller context.Context, s *Store, on terms, op operation[T]) (result T, err error) {
+	if s.life.Err() != nil {
+		return result, outage.ErrClosed
+	}
+	ctx, cancel := s.callContext(caller)
 	defer cancel()
-	result, err := bounded(ctx, s, func() (result T, err error) {
-		if alone {
-			release, err := s.admit(ctx, 1)
-			if err != nil {
-				return result, err
-			}
-			defer release()
-		}
+	return bounded(ctx, s, func() (result T, err error) {
 		err = s.retrying(ctx, func() error {
-			conn, err := s.connect(ctx, alone)
-			if err == nil {
-				defer s.giveBack(conn, alone)
-				result, err = op(ctx, conn)
+			conn, err := s.connect(ctx, caller, on.access, on.refuseAt)
+			if err != nil {
+				return err
+			}
+			defer conn.giveBack()
+			if err := caller.Err(); err != nil {
+				return err
+			}
+			result, err = runOwn(ctx, s, conn.Conn, on.atomic, op)
+			if err != nil && on.access == renewing && !s.dialect.isConflict(err) { // it may lead to a primary that no longer is one
+				conn.drop()
 			}
 			return err
 		})
 		return result, err
 	}, nil)
-	return result, s.failure(caller, err)
+}
+
+// callContext ends after the timeout, or a moment after the caller's.
+func (s *Store) callContext(caller context.Context) (context.Context, context.CancelFunc) {
+	if caller.Done() == nil {
+		return context.WithTimeout(caller, s.Timeout)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(caller), s.Timeout)
+	stop := context.AfterFunc(caller, func() { time.AfterFunc(hangUpGrace, cancel) })
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// runOwn runs statements of the store's own.
+func runOwn[T any](ctx context.Context, s *Store, conn *sql.Conn, atomic bool, op operation[T]) (result T, err error) {
+	if !atomic && s.server.ownIsolation == sql.LevelDefault {
+		return op(ctx, conn)
+	}
+	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: s.server.ownIsolation})
+	if err != nil {
+		return result, err
+	}
+	if result, err = op(ctx, tx); err != nil {
+		_ = tx.Rollback() // if that fails, the connection has gone and taken the transaction with it
+		return result, err
+	}
+	return result, tx.Commit()
 }
 
 // bounded returns when ctx ends, though fn may go on: some drivers wait for a silent server
@@ -92,7 +144,7 @@ func bounded[T any](ctx context.Context, s *Store, fn func() (T, error), late fu
 func (s *Store) retrying(ctx context.Context, try func() error) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		err := try()
-		if err == nil || !s.dialect.isConflict(err) {
+		if err == nil || !errors.Is(err, driver.ErrBadConn) && !s.dialect.isConflict(err) {
 			return err
 		}
 		select {
@@ -109,8 +161,8 @@ var errTimeout = errors.New("the database gave no connection or no answer in tim
 // failure turns a driver's error into an outage, and reports it.
 func (s *Store) failure(caller context.Context, err error) error {
 	switch {
-	case err == nil:
-		return nil
+	case err == nil, errors.Is(err, outage.ErrClosed):
+		return err
 	case errors.Is(caller.Err(), context.Canceled):
 		return caller.Err()
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
@@ -118,6 +170,9 @@ func (s *Store) failure(caller context.Context, err error) error {
 	}
 	s.emit(report.OutcomeError)
 	s.Log(report.Rarely, slog.LevelError, "a database call failed", "error", err)
+	if errors.Is(err, outage.ErrUnavailable) {
+		return err
+	}
 	return fmt.Errorf("%w: %w", outage.ErrUnavailable, err)
 }
 
@@ -131,6 +186,16 @@ func changed(ctx context.Context, q querier, statement string, args ...any) (boo
 	}
 	n, err := result.RowsAffected()
 	return n > 0, err
+}
+
+// execAll runs statements in turn, until one fails.
+func execAll(ctx context.Context, q querier, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := q.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // each runs a query, and calls visit after it has scanned a row into the targets.

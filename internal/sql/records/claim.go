@@ -1,15 +1,14 @@
 package records
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
-	"log/slog"
+	"errors"
 	"sync/atomic"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/report"
 )
 
 // claim is a record.Claim. It knows its record by the column owner.
@@ -22,12 +21,97 @@ type claim struct {
 	version  int64        // of the row, as far as the claim knows
 	unsure   bool         // a step may have committed without the claim's knowing
 	saves    atomic.Int64 // how many it has tried
+	room     int          // for saved steps in the record's own row
 	hasParts atomic.Bool
-	room     int // for saved steps in the record's own row
+	hasTurn  atomic.Bool // for a transaction that has yet to begin
+	ended    atomic.Bool
+}
+
+// briefly is how long a claim waits for a transaction's turn before it looks whether it is a duplicate, and needs none.
+const briefly = 25 * time.Millisecond
+
+// Claim implements record.Backend.
+func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, nil, err
+	}
+	s.used.Store(true)
+	w, mark, refuseAt := rowOf(next), s.pending.Mark(), s.refusalTime()
+	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version, room: maxAppended - len(w.value)}
+	won, found, err := c.try(ctx, w, previous, refuseAt)
+	if err == nil && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, refuseAt) {
+		won, found, err = c.try(ctx, w, previous, s.refusalTime())
+	}
+	if won {
+		return c, nil, nil
+	}
+	return nil, found, err
+}
+
+func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseAt time.Time) (won bool, in *record.Record, err error) {
+	s := c.store
+	look := previous != nil || !s.server.insertsFirst || c.admit(ctx, time.Now().Add(min(briefly, time.Until(refuseAt)))) != nil
+	for ; ; look = true {
+		var found stored
+		if look {
+			found, err = c.look(ctx, refuseAt)
+			if found.record != nil && found.record.Owner == c.record.Owner { // a driver has resent it, after a lost reply
+				return true, nil, nil
+			}
+			if err != nil || !unchanged(found, previous) {
+				return false, found.record, cmp.Or(err, found.damage)
+			}
+			if err := c.admit(ctx, refuseAt); err != nil {
+				return false, nil, s.failure(ctx, err)
+			}
+		}
+		if won, err = c.take(ctx, w, look, found, previous, refuseAt); won {
+			return true, nil, nil
+		}
+		c.leaveTurn()
+		switch {
+		case err == nil:
+			continue
+		case errors.Is(err, errTimeout) && previous != nil && previous.Lapsed(): // its owner has a transaction open after all
+			return false, previous, record.ErrInProgress
+		case !look && !errors.Is(err, errTimeout) && !errors.Is(err, outage.ErrOverloaded): // replays go on while the database takes no writes
+			if found, _ := c.look(ctx, refuseAt); found.record != nil && found.record.Owner != c.record.Owner {
+				return false, found.record, found.damage
+			}
+		}
+		return false, nil, err
+	}
+}
+
+func (c *claim) look(ctx context.Context, refuseAt time.Time) (stored, error) {
+	return call(ctx, c.store, terms{refuseAt: refuseAt}, func(ctx context.Context, conn querier) (stored, error) {
+		return c.store.look(ctx, conn, c.name, c.record)
+	})
+}
+
+// admit decides, before anything is written, whether the work can be served. Work in a transaction takes its
+// turn now. Work in steps may want turns later, so it stays out while others wait for one.
+func (c *claim) admit(ctx context.Context, refuseAt time.Time) (err error) {
+	switch s := c.store; {
+	case s.pending.Full():
+		return outage.ErrOverloaded
+	case c.record.Mode == record.InSteps:
+		return s.turns.enter(ctx, 0, refuseAt)
+	case c.record.Mode == record.InTx:
+		err = s.turns.enter(ctx, 1, refuseAt)
+		c.hasTurn.Store(err == nil)
+	}
+	return err
+}
+
+func (c *claim) leaveTurn() {
+	if c.hasTurn.Swap(false) {
+		c.store.turns.leave()
+	}
 }
 
 // take writes the claim's row in place of what was found. Only a try that has not looked first may join a batch.
-func (c *claim) take(ctx context.Context, w row, looked bool, found stored, previous *record.Record) (won bool, err error) {
+func (c *claim) take(ctx context.Context, w row, looked bool, found stored, previous *record.Record, refuseAt time.Time) (won bool, err error) {
 	s := c.store
 	statement, args := s.q.insert, w.inserting(c.name)
 	switch {
@@ -36,22 +120,27 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	case c.record.Mode != record.Plain: // nothing has an effect before a later write, which takes this one to the disk with it
 		statement = s.q.insertLazily
 	}
+	if c.hasTurn.Load() {
+		refuseAt = admitted
+	}
+	s.pending.Expect()
+	defer s.pending.Arrived()
 	var sent bool // then it may land, though its caller hears of no success
 	defer s.claims.leave()
 	if s.claims.enter() && !looked && c.record.Mode == record.InTx { // work in steps gains nothing by it
 		won, sent, err = s.writeInBatch(ctx, &s.claims, c, args...)
 	} else {
-		won, sent, err = s.writeAlone(ctx, statement, args)
+		won, sent, err = s.writeAlone(ctx, refuseAt, statement, args)
 	}
 	if err != nil && sent {
-		s.undo(func(ctx context.Context, conn *sql.Conn) (bool, error) { return c.replace(ctx, conn, previous) })
+		c.undo(previous)
 	}
-	return won, err
+	return won && err == nil, err
 }
 
-func (s *Store) writeAlone(ctx context.Context, statement string, args []any) (written, sent bool, err error) {
+func (s *Store) writeAlone(ctx context.Context, refuseAt time.Time, statement string, args []any) (written, sent bool, err error) {
 	var begun atomic.Bool
-	written, err = s.write(ctx, func(ctx context.Context, conn *sql.Conn) (bool, error) {
+	written, err = call(ctx, s, terms{access: writing, refuseAt: refuseAt}, func(ctx context.Context, conn querier) (bool, error) {
 		begun.Store(true)
 		if err := ctx.Err(); err != nil { // the caller has gone, perhaps before it could see begun
 			return false, err
@@ -59,72 +148,4 @@ func (s *Store) writeAlone(ctx context.Context, statement string, args []any) (w
 		return changed(ctx, conn, statement, args...)
 	})
 	return written, begun.Load(), err
-}
-
-// End retries from memory a write that the database cannot take.
-func (c *claim) End(next *record.Record, over func(error)) {
-	s := c.store
-	if next != nil && s.maxValue > 0 && len(next.Payload) > s.maxValue {
-		s.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.name, "cause", "it is over half of max_allowed_packet")
-		next = next.WithoutPayload()
-	}
-	s.persist(time.Now().Add(c.record.DoubtRetention), func(ctx context.Context, conn *sql.Conn) (bool, error) {
-		return c.end(ctx, conn, next)
-	}, func(stored bool, err error) {
-		switch {
-		case err != nil:
-			s.Log(report.Each, slog.LevelError, "gave up a write to a record, which may be left in doubt", "id", c.name, "error", err)
-		case !stored:
-			err = lease.ErrTaken
-		case !c.unsure:
-			c.discardParts()
-		}
-		over(err)
-	})
-}
-
-func (c *claim) end(ctx context.Context, conn querier, next *record.Record) (stored bool, err error) {
-	s := c.store
-	if replaced, err := c.replace(ctx, conn, next); replaced || err != nil {
-		return replaced, err
-	}
-	for {
-		found, err := s.read(ctx, conn, c.name)
-		switch {
-		case err != nil:
-			return false, err
-		case found.record != nil: // an earlier try may have landed
-			return found.record.Owner == c.record.Owner, nil
-		case next == nil || next.Owner != c.record.Owner || c.unsure:
-			return next == nil, nil
-		case found.exists:
-			stored, err = s.replace(ctx, conn, c.name, found.version, next)
-		default:
-			stored, err = changed(ctx, conn, s.q.insert, rowOf(next).inserting(c.name)...)
-		}
-		if stored || err != nil {
-			return stored, err
-		}
-	}
-}
-
-// replace changes the row while it is the claim's, and has no step that the claim would forget.
-func (c *claim) replace(ctx context.Context, q querier, next *record.Record) (bool, error) {
-	switch s := c.store; {
-	case c.unsure:
-		return s.replace(ctx, q, c.name, c.version, next)
-	case next == nil:
-		return changed(ctx, q, s.q.endAway, c.id, c.owner)
-	default:
-		return changed(ctx, q, s.q.end, rowOf(next).updating(c.id, c.owner)...)
-	}
-}
-
-// discardParts is for when the record has ended. What a crash leaves behind expires.
-func (c *claim) discardParts() {
-	if s := c.store; c.hasParts.Load() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.leftover = append(s.leftover, c.owner)
-	}
 }

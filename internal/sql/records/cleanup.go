@@ -2,7 +2,6 @@ package records
 
 import (
 	"context"
-	"database/sql"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -16,10 +15,13 @@ const (
 )
 
 // cleanUp deletes what is no longer needed, in small batches and by primary key, so that it locks no range.
-// After a failure, which has been logged, it waits for the next round.
+// It leaves the database alone while nothing else uses the store. After a failure it waits for the next round.
 func (s *Store) cleanUp() {
 	for s.sleep(sweepInterval/2 + rand.N(sweepInterval)) {
-		if s.dialect == PostgreSQL {
+		if !s.used.Swap(false) {
+			continue
+		}
+		if s.q.outgrown != "" {
 			s.renewPlans()
 		}
 		s.mu.Lock()
@@ -39,11 +41,21 @@ func (s *Store) cleanUp() {
 	}
 }
 
+// sleep reports false if the store is closed meanwhile.
+func (s *Store) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-s.life.Done():
+		return false
+	}
+}
+
 // renewPlans analyzes a small table that has grown fourfold. A prepared statement that was planned
 // for a few rows would go on reading them all, through a rush, until autovacuum comes by.
 func (s *Store) renewPlans() {
-	_, _ = s.write(s.life, func(ctx context.Context, conn *sql.Conn) (outgrown bool, err error) {
-		if err := conn.QueryRowContext(ctx, s.q.outgrown).Scan(&outgrown); err != nil || !outgrown {
+	_, _ = s.write(s.life, func(ctx context.Context, conn querier) (outgrown bool, err error) {
+		if err := each(ctx, conn, s.q.outgrown, []any{s.q.table}, func() {}, &outgrown); err != nil || !outgrown {
 			return false, err
 		}
 		return changed(ctx, conn, s.q.analyze)
@@ -56,7 +68,7 @@ func (s *Store) delete(statement func(n int) string, ids []any) error {
 	for len(ids)&(len(ids)-1) != 0 {
 		ids = append(ids, ids[0])
 	}
-	_, err := s.write(s.life, func(ctx context.Context, conn *sql.Conn) (bool, error) {
+	_, err := s.write(s.life, func(ctx context.Context, conn querier) (bool, error) {
 		return changed(ctx, conn, statement(len(ids)), ids...)
 	})
 	return err
@@ -68,7 +80,7 @@ func (s *Store) sweep(kind int) (swept int) {
 		ids   []any
 		names []string
 	}
-	rows, err := call(s.life, s, false, func(ctx context.Context, conn *sql.Conn) (rows expired, err error) {
+	rows, err := call(s.life, s, terms{}, func(ctx context.Context, conn querier) (rows expired, err error) {
 		var id, name string
 		err = each(ctx, conn, s.q.expired, []any{kind}, func() {
 			rows.ids, rows.names = append(rows.ids, []byte(id)), append(rows.names, name)
@@ -95,7 +107,7 @@ func (s *Store) sweep(kind int) (swept int) {
 
 // sweepOne is for a row that a renewed lease may keep past its own expiry.
 func (s *Store) sweepOne(kind int, id []byte, name string) (swept bool) {
-	found, err := s.find(s.life, name)
+	found, err := s.find(s.life, name, admitted)
 	switch r := found.record; {
 	case err != nil:
 		return false

@@ -1,31 +1,39 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 )
 
+// minPool has room for a transaction, for other queries, and for renewals.
+const minPool = 3
+
 // pool shares out an application's connections among the stores that use them.
 //
-// Each store keeps one for its renewals, so that a full pool costs no lease. Transactions
-// leave one more free, so that handlers which also query the pool cannot deadlock.
-//
-// On SQLite every write waits for its turn, then for a connection, and then for writer.
-// A renewal waits only for writer, and so never for a write that has no connection.
+// Their calls leave one connection free for renewing leases. Their transactions leave
+// one more, so that handlers which also query the pool cannot deadlock.
 type pool struct {
-	db     *sql.DB
-	stores atomic.Int64
-	turns  *semaphore.Weighted
+	db       *sql.DB
+	stores   int // guarded by poolsMu
+	opening  sync.Mutex
+	resizing sync.Mutex
+
+	// The first store to open sets the rest.
+	fallbackSize  int   // for a db without a limit
+	turns         *gate // a place for each transaction
+	reads, writes *gate // a place for each connection; they are one gate unless there is a single writer
+	// writer is nil unless the database has a single writer. A write takes it last, once it has its
+	// connection. A renewal waits only for this, and so never for a write that has no connection.
 	writer *semaphore.Weighted
 }
-
-// allTurns is divided among the transactions that may be open, whose number can change.
-const allTurns = 1 << 40
 
 var (
 	poolsMu sync.Mutex
@@ -33,61 +41,148 @@ var (
 )
 
 func joinPool(db *sql.DB) (*pool, error) {
+	if size := db.Stats().MaxOpenConnections; size > 0 && size < minPool {
+		return nil, fmt.Errorf("the pool of %d is too small: call SetMaxOpenConns with at least %d, "+
+			"for a transaction, for other queries, and for renewing leases", size, minPool)
+	}
 	poolsMu.Lock()
 	defer poolsMu.Unlock()
-	p := pools[db]
-	if p == nil {
-		p = &pool{db: db, turns: semaphore.NewWeighted(allTurns), writer: semaphore.NewWeighted(1)}
+	if pools[db] == nil {
+		pools[db] = &pool{db: db}
 	}
-	if size, least := int64(db.Stats().MaxOpenConnections), p.stores.Load()+3; size > 0 && size < least {
-		return nil, fmt.Errorf("the pool of %d is too small: call SetMaxOpenConns with at least %d, "+
-			"for a transaction, for other queries, and for each store's renewals", size, least)
-	}
-	p.stores.Add(1)
-	pools[db] = p
-	return p, nil
+	pools[db].stores++
+	return pools[db], nil
 }
 
 func (p *pool) leave() {
 	poolsMu.Lock()
 	defer poolsMu.Unlock()
-	if p.stores.Add(-1) == 0 {
+	if p.stores--; p.stores == 0 {
 		delete(pools, p.db)
 	}
 }
 
-// transactions returns how many may be open at once.
-func (p *pool) transactions() int64 {
-	if size := int64(p.db.Stats().MaxOpenConnections); size > 0 {
-		return max(size-p.stores.Load()-1, 1)
+// divide sets up the gates, unless another store has.
+func (p *pool) divide(ctx context.Context, on server, timeout time.Duration) error {
+	if p.turns != nil {
+		return nil
 	}
-	return allTurns
+	if err := p.checkSize(ctx, timeout); err != nil {
+		return err
+	}
+	p.fallbackSize = on.connections / 2
+	allBut := func(n int) *gate {
+		return &gate{limit: func() int { return max(cmp.Or(p.db.Stats().MaxOpenConnections, p.fallbackSize)-n, 1) }}
+	}
+	p.turns, p.reads = allBut(2), allBut(1)
+	p.writes = p.reads
+	if on.singleWriter {
+		one := func() int { return 1 }
+		p.turns, p.reads, p.writes, p.writer = &gate{limit: one}, allBut(2), &gate{limit: one}, semaphore.NewWeighted(1)
+	}
+	return nil
 }
 
-// admit waits, in order of arrival, to be one of at most n.
-func (p *pool) admit(ctx context.Context, n int64) (release func(), err error) {
-	if err := p.turns.Acquire(ctx, allTurns/n); err != nil {
-		return nil, err
+// checkSize is for a db that keeps no idle connections. It may borrow them from another pool, whose limit it does not know.
+func (p *pool) checkSize(ctx context.Context, timeout time.Duration) error {
+	for range 3 { // other goroutines may take the connection that this one leaves
+		before := p.db.Stats()
+		if err := p.db.PingContext(ctx); err != nil {
+			return err
+		}
+		if after := p.db.Stats(); after.Idle > 0 || after.MaxIdleClosed == before.MaxIdleClosed {
+			return nil
+		}
 	}
-	return func() { p.turns.Release(allTurns / n) }, nil
+	const cure = "call SetMaxOpenConns with the number of connections that it can have; after stdlib.OpenDBFromPool, that is the pgxpool's MaxConns"
+	size := p.db.Stats().MaxOpenConnections
+	if size == 0 {
+		return errors.New("the pool keeps no connections of its own, and has no limit: " + cure)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for held := 0; p.db.Stats().InUse < size && held < size; held++ {
+		conn, err := p.db.Conn(ctx)
+		if err != nil {
+			return fmt.Errorf("the pool of %d gives no more than %d connections: %s: %w", size, held, cure, err)
+		}
+		defer func() { _ = conn.Close() }()
+	}
+	return nil
 }
 
-// connect takes a connection from the pool. With alone, no other writes until it is given back.
-func (p *pool) connect(ctx context.Context, alone bool) (*sql.Conn, error) {
-	conn, err := p.db.Conn(ctx)
-	if err != nil || !alone {
-		return conn, err
-	}
-	if err := p.writer.Acquire(ctx, 1); err != nil {
-		p.giveBack(conn, false)
-		return nil, err
-	}
-	return conn, nil
+// access is what a call does with its connection.
+type access int
+
+const (
+	reading access = iota
+	writing
+	renewing // it writes, and waits in no line
+)
+
+// connection is one that a call or a transaction has for now.
+type connection struct {
+	*sql.Conn
+	gate   *gate               // may be nil
+	writer *semaphore.Weighted // may be nil
 }
 
-func (p *pool) giveBack(conn *sql.Conn, alone bool) {
-	_ = conn.Close() // it fails only if the pool has dropped the connection
-	if alone {
-		p.writer.Release(1)
+// connect waits in line, and then takes a connection. The wait in line also ends with caller, or at refuseAt.
+func (p *pool) connect(ctx, caller context.Context, kind access, refuseAt time.Time) (c connection, err error) {
+	if kind == renewing {
+		c.Conn, err = p.connectEvenIfFull(ctx)
+	} else {
+		line := p.reads
+		if kind == writing {
+			line = p.writes
+		}
+		if refuseAt.IsZero() {
+			caller = ctx
+		}
+		if err := line.enter(caller, 1, refuseAt); err != nil {
+			return c, err
+		}
+		c.gate = line
+		c.Conn, err = p.db.Conn(ctx)
+	}
+	if err == nil && kind != reading && p.writer != nil {
+		if err = p.writer.Acquire(ctx, 1); err == nil {
+			c.writer = p.writer
+		}
+	}
+	if err != nil {
+		c.giveBack()
+	}
+	return c, err
+}
+
+// connectEvenIfFull opens one connection over the limit if the application has taken them all, since a lease cannot wait.
+func (p *pool) connectEvenIfFull(ctx context.Context) (*sql.Conn, error) {
+	p.resizing.Lock()
+	defer p.resizing.Unlock()
+	if stats := p.db.Stats(); stats.MaxOpenConnections > 0 && stats.Idle == 0 && stats.OpenConnections >= stats.MaxOpenConnections {
+		raised := stats.OpenConnections + 1
+		p.db.SetMaxOpenConns(raised)
+		defer func() {
+			if p.db.Stats().MaxOpenConnections == raised { // else the application has set its own meanwhile
+				p.db.SetMaxOpenConns(stats.MaxOpenConnections)
+			}
+		}()
+	}
+	return p.db.Conn(ctx)
+}
+
+func (c connection) giveBack() {
+	if c.Conn != nil {
+		_ = c.Close() // it fails only if the pool has dropped the connection
+	}
+	if c.writer != nil {
+		c.writer.Release(1)
+	}
+	if c.gate != nil {
+		c.gate.leave()
 	}
 }
+
+// drop closes the connection for good, which also rolls back whatever is open on it.
+func (c connection) drop() { _ = c.Raw(func(any) error { return driver.ErrBadConn }) }

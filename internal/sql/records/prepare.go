@@ -5,125 +5,55 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"log/slog"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/ginonce/ginonce/internal/outage"
-	"github.com/ginonce/ginonce/internal/report"
 )
 
-const (
-	// prepareTimeouts leaves time for other servers that create the table.
-	prepareTimeouts = 10
-	// migrationLock is the key of PostgreSQL's advisory lock.
-	migrationLock = 0x67696e6f6e6365
-	// statementOverhead is more than a statement takes besides its record's value.
-	statementOverhead = 8 << 10
-)
+// prepareTimeouts leaves time for other servers that create the table.
+const prepareTimeouts = 10
 
-var errReadOnly = errors.New("the database is read-only; connect to its primary")
-
-// prepare learns the dialect, and refuses a database on which records would not be safe.
-// It returns the connection that is reserved for renewals.
-func (s *Store) prepare(ctx context.Context) (*sql.Conn, error) {
+// prepare learns the dialect, and refuses a database or a pool on which records would not be safe.
+func (s *Store) prepare(ctx context.Context) error {
+	s.opening.Lock() // it takes two connections, and so stores that open together could each wait for a second
+	defer s.opening.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeouts*s.Timeout)
 	defer cancel()
 	first, cancelFirst := context.WithTimeout(ctx, s.Timeout)
 	defer cancelFirst()
-	s.dialect = SQLite // until it is known: only that one can be busy at the door
+	s.dialect = sqlite{} // until it is known: only that one can be busy at the door
 	var conn *sql.Conn
 	err := s.retrying(first, func() (err error) {
 		conn, err = s.db.Conn(first)
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", outage.ErrUnavailable, err)
-	}
-	err = s.checkServer(first, conn)
-	if err == nil {
-		err = s.retrying(ctx, func() error { return s.checkTable(ctx, conn) })
-	}
-	if err == nil && s.dialect == SQLite {
-		err = s.checkShared(ctx)
-	}
-	if err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return conn, nil
-}
-
-func (s *Store) checkServer(ctx context.Context, conn *sql.Conn) error {
-	var version, durable string
-	err := s.retrying(ctx, func() error {
-		err := conn.QueryRowContext(ctx, "SELECT version()").Scan(&version)
-		if err != nil {
-			if sqliteErr := conn.QueryRowContext(ctx, "SELECT sqlite_version()").Scan(new(string)); sqliteErr == nil || SQLite.isConflict(sqliteErr) {
-				return sqliteErr
-			}
-		}
-		return err
-	})
-	switch {
-	case err != nil:
 		return fmt.Errorf("%w: %w", outage.ErrUnavailable, err)
-	case version == "":
-		s.dialect = SQLite
-	case strings.HasPrefix(version, "PostgreSQL"):
-		s.dialect = PostgreSQL
-		durable, err = s.checkPostgreSQL(ctx, conn)
-	case version[0] >= '0' && version[0] <= '9':
-		s.dialect = MySQL
-		err = s.checkMySQL(ctx, conn)
-	default:
-		err = fmt.Errorf("the database %.60q is not PostgreSQL, MySQL, MariaDB or SQLite", version)
 	}
-	s.q = newStatements(s.dialect, s.Table, durable)
-	return err
-}
-
-func (s *Store) checkPostgreSQL(ctx context.Context, conn *sql.Conn) (durable string, err error) {
-	var readOnly, lazy, serializable bool
-	err = conn.QueryRowContext(ctx, "SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off', "+
-		"current_setting('transaction_isolation') = 'serializable'").Scan(&readOnly, &lazy, &serializable)
-	if serializable {
-		s.serverIsolation = sql.LevelSerializable
+	if s.dialect, err = detect(first, conn); err == nil {
+		err = withPoolerCure(s.retrying(ctx, func() (err error) {
+			if s.server, err = s.dialect.inspect(ctx, conn, s.Config); err != nil {
+				return err
+			}
+			return s.checkTable(ctx, conn)
+		}))
 	}
-	if readOnly {
-		return "", errReadOnly
-	}
-	if lazy { // a crash could lose a claim whose work has happened
-		durable = " AND set_config('synchronous_commit', 'on', true) <> ''"
-	}
-	return durable, err
-}
-
-func (s *Store) checkMySQL(ctx context.Context, conn *sql.Conn) error {
-	var readOnly, autocommit, flush string
-	err := conn.QueryRowContext(ctx, "SELECT @@read_only, @@autocommit, @@innodb_flush_log_at_trx_commit, @@max_allowed_packet").
-		Scan(&readOnly, &autocommit, &flush, &s.maxValue)
-	s.maxValue = s.maxValue/2 - statementOverhead // a client that interpolates may escape every byte
-	off := []string{"0", "OFF"}
-	switch {
-	case err != nil:
+	_ = conn.Close() // it fails only if the pool has dropped the connection
+	if err != nil {
 		return err
-	case !slices.Contains(off, readOnly):
-		return errReadOnly
-	case slices.Contains(off, autocommit):
-		return errors.New("autocommit is off, so claims would never commit; turn it on for this pool")
-	case flush == "0":
-		s.Log(report.Once, slog.LevelWarn, "innodb_flush_log_at_trx_commit is 0, so a crash can lose records, and work outside InTx can then run twice")
 	}
-	return nil
+	return s.retrying(ctx, func() error { return s.divide(ctx, s.server, s.Timeout) })
 }
 
 // checkTable writes nothing to a table that it refuses.
 func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
+	s.q = s.dialect.statements(quote(s.Table, s.server.quoteMark))
 	found, err := s.describe(ctx, conn)
 	if err != nil && s.Migrate {
-		if err := s.create(ctx, conn); err != nil {
+		if _, err := runOwn(ctx, s, conn, true, func(ctx context.Context, tx querier) (bool, error) {
+			return true, execAll(ctx, tx, slices.Concat(s.server.lockSchema, s.dialect.schema(s.Table))...)
+		}); err != nil {
 			return fmt.Errorf("creating the table %s: %w", s.Table, err)
 		}
 		found, err = s.describe(ctx, conn)
@@ -132,7 +62,7 @@ func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
 		return fmt.Errorf("reading the table %s, which sqlstore.Schema creates: %w", s.Table, err)
 	}
 	var version int
-	versionErr := conn.QueryRowContext(ctx, s.q.render("SELECT version FROM {table} WHERE id = ? AND part = 0"), []byte(schemaRowID)).Scan(&version)
+	versionErr := conn.QueryRowContext(ctx, s.q.render("SELECT version FROM {table}"+byID), []byte(schemaRowID)).Scan(&version)
 	switch {
 	case version > schemaVersion:
 		return fmt.Errorf("the table %s has the schema of a newer release, version %d; this one knows %d", s.Table, version, schemaVersion)
@@ -141,11 +71,28 @@ func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
 	case versionErr != nil && !errors.Is(versionErr, sql.ErrNoRows):
 		return versionErr
 	}
-	if err := s.checkStorage(ctx, conn); err != nil {
+	table, err := s.dialect.locate(ctx, s.db, conn, s.Table)
+	if err != nil {
 		return err
 	}
-	if _, err := conn.ExecContext(ctx, s.q.markSchema, []byte(schemaRowID), schemaVersion); err != nil {
-		return fmt.Errorf("the table %s is read-only, or has another shape: %w", s.Table, err)
+	s.q = s.dialect.statements(table)
+	return s.checkRights(ctx, conn)
+}
+
+// checkRights tries each kind of write, and leaves only the row that tells the schema's version.
+func (s *Store) checkRights(ctx context.Context, conn *sql.Conn) error {
+	nobody := []byte("nobody")
+	for _, try := range []struct {
+		statement string
+		args      []any
+	}{
+		{s.q.alone.end, row{value: nobody}.updating(nobody, nobody)},
+		{s.q.endAway, []any{nobody, nobody}},
+		{s.q.markSchema, []any{[]byte(schemaRowID), schemaVersion}},
+	} {
+		if _, err := conn.ExecContext(ctx, try.statement, try.args...); err != nil {
+			return fmt.Errorf("the table %s is read-only or has another shape; the store needs SELECT, INSERT, UPDATE and DELETE on it: %w", s.Table, err)
+		}
 	}
 	return nil
 }
@@ -168,75 +115,4 @@ func (s *Store) describe(ctx context.Context, conn *sql.Conn) (names []string, e
 		names = append(names, name)
 	}
 	return names, errors.Join(err, rows.Err())
-}
-
-// create is safe beside other servers that do the same.
-func (s *Store) create(ctx context.Context, conn *sql.Conn) error {
-	statements, err := Schema(s.dialect, s.Table)
-	if err != nil {
-		return err
-	}
-	if s.dialect == PostgreSQL {
-		statements = slices.Insert(statements, 0, fmt.Sprint("SELECT pg_advisory_xact_lock(", migrationLock, ")"))
-	}
-	return inTransaction(ctx, conn, func(tx *sql.Tx) error {
-		for _, statement := range statements {
-			if _, err := tx.ExecContext(ctx, statement); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// checkStorage refuses a table whose rows would not commit, last, or exclude each other.
-func (s *Store) checkStorage(ctx context.Context, conn *sql.Conn) error {
-	var storage, want string
-	var err error
-	switch s.dialect {
-	case PostgreSQL:
-		want = "logged"
-		err = conn.QueryRowContext(ctx, "SELECT CASE relpersistence WHEN 'p' THEN 'logged' ELSE 'unlogged' END FROM pg_class WHERE oid = to_regclass($1)",
-			s.dialect.quote(s.Table)).Scan(&storage)
-	case MySQL:
-		var definition string
-		err = conn.QueryRowContext(ctx, s.q.render("SHOW CREATE TABLE {table}")).Scan(new(string), &definition)
-		if err == nil && !strings.Contains(strings.NewReplacer("`", "", `"`, "").Replace(definition), "PRIMARY KEY (id,part)") {
-			return fmt.Errorf("the table %s has another shape, without the primary key (id, part)", s.Table)
-		}
-		dot := strings.IndexByte(s.Table, '.')
-		want = "InnoDB"
-		err = errors.Join(err, conn.QueryRowContext(ctx,
-			"SELECT engine FROM information_schema.tables WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ?",
-			s.Table[:max(dot, 0)], s.Table[dot+1:]).Scan(&storage))
-	}
-	if err == nil && storage != want {
-		return fmt.Errorf("the table %s is %s, which has no transactions that last; make it %s", s.Table, storage, want)
-	}
-	return err
-}
-
-// checkShared refuses an SQLite that gives each connection a database of its own.
-func (s *Store) checkShared(ctx context.Context) error {
-	return s.retrying(ctx, func() error {
-		var tables int
-		bare := s.Table[strings.IndexByte(s.Table, '.')+1:]
-		err := s.db.QueryRowContext(ctx, "SELECT count(*) FROM pragma_table_list WHERE name = ?", bare).Scan(&tables)
-		if err == nil && tables == 0 {
-			return errors.New("each connection has an SQLite database of its own, as with :memory:; use a file")
-		}
-		return err
-	})
-}
-
-func inTransaction(ctx context.Context, conn *sql.Conn, do func(*sql.Tx) error) error {
-	tx, err := conn.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if err := do(tx); err != nil {
-		_ = tx.Rollback() // if that fails, the connection has gone and taken the transaction with it
-		return err
-	}
-	return tx.Commit()
 }

@@ -7,36 +7,60 @@ import (
 	"database/sql/driver"
 	"errors"
 	"io"
+	"reflect"
 )
 
-// relay is a driver that hands each statement back to a Querier, or fails with err. On SQLite,
-// a prepared statement must pass the Querier's checks too, and a sql.Stmt cannot be wrapped.
+// relay is a driver with one statement, which it hands back to a Querier; or it fails with err.
+// A prepared statement must pass the Querier's checks too, and an sql.Stmt cannot be wrapped.
 type relay struct {
-	querier Querier
-	err     error
-	query   string
+	querier  Querier
+	query    string
+	prepared *sql.Stmt // on the transaction's connection; may be nil
+	err      error
 }
 
 func (r relay) Connect(context.Context) (driver.Conn, error) { return r, r.err }
 func (r relay) Open(string) (driver.Conn, error)             { return r, r.err }
 func (r relay) Driver() driver.Driver                        { return r }
-func (r relay) Prepare(query string) (driver.Stmt, error) {
-	return relay{querier: r.querier, query: query}, nil
+func (r relay) Prepare(string) (driver.Stmt, error)          { return r, nil }
+func (relay) CheckNamedValue(*driver.NamedValue) error       { return nil }
+func (relay) NumInput() int                                  { return -1 }
+func (relay) Begin() (driver.Tx, error)                      { return nil, errors.ErrUnsupported }
+func (relay) Exec([]driver.Value) (driver.Result, error)     { return nil, errors.ErrUnsupported }
+func (relay) Query([]driver.Value) (driver.Rows, error)      { return nil, errors.ErrUnsupported }
+
+// Close matters to lib/pq, whose COPY ends with it.
+func (r relay) Close() error {
+	if r.prepared == nil {
+		return nil
+	}
+	return r.prepared.Close()
 }
-func (relay) CheckNamedValue(*driver.NamedValue) error   { return nil }
-func (relay) NumInput() int                              { return -1 }
-func (relay) Close() error                               { return nil }
-func (relay) Begin() (driver.Tx, error)                  { return nil, errors.ErrUnsupported }
-func (relay) Exec([]driver.Value) (driver.Result, error) { return nil, errors.ErrUnsupported }
-func (relay) Query([]driver.Value) (driver.Rows, error)  { return nil, errors.ErrUnsupported }
 
 func (r relay) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	return r.querier.ExecContext(ctx, r.query, arguments(args)...)
+	if r.prepared == nil {
+		return r.querier.ExecContext(ctx, r.query, arguments(args)...)
+	}
+	return use(ctx, r.querier, r.query, func(ctx context.Context) (sql.Result, error) { return r.prepared.ExecContext(ctx, arguments(args)...) })
 }
 
 func (r relay) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	rows, err := r.querier.QueryContext(ctx, r.query, arguments(args)...)
-	return relayedRows{rows}, err
+	rows, err := r.rows(ctx, arguments(args))
+	if err != nil {
+		return nil, err
+	}
+	columns, err := rows.ColumnTypes()
+	return relayedRows{rows, columns}, err
+}
+
+func (r relay) rows(ctx context.Context, args []any) (*sql.Rows, error) {
+	if r.prepared == nil {
+		return r.querier.QueryContext(ctx, r.query, args...)
+	}
+	return use(ctx, r.querier, r.query, func(ctx context.Context) (*sql.Rows, error) {
+		rows, err := r.prepared.QueryContext(ctx, args...)
+		return closeAtEnd(r.querier.tx, rows, err)
+	})
 }
 
 func arguments(named []driver.NamedValue) (args []any) {
@@ -46,12 +70,25 @@ func arguments(named []driver.NamedValue) (args []any) {
 	return args
 }
 
-type relayedRows struct{ rows *sql.Rows }
+type relayedRows struct {
+	rows    *sql.Rows
+	columns []*sql.ColumnType
+}
 
-func (r relayedRows) Close() error { return r.rows.Close() }
+func (r relayedRows) Close() error                            { return r.rows.Close() }
+func (r relayedRows) ColumnTypeScanType(i int) reflect.Type   { return r.columns[i].ScanType() }
+func (r relayedRows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
+func (r relayedRows) ColumnTypeLength(i int) (int64, bool)    { return r.columns[i].Length() }
+func (r relayedRows) ColumnTypeNullable(i int) (bool, bool)   { return r.columns[i].Nullable() }
 
-func (r relayedRows) Columns() []string {
-	names, _ := r.rows.Columns() // Next reports rows that are closed
+func (r relayedRows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
+	return r.columns[i].DecimalSize()
+}
+
+func (r relayedRows) Columns() (names []string) {
+	for _, column := range r.columns {
+		names = append(names, column.Name())
+	}
 	return names
 }
 

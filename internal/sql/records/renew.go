@@ -10,11 +10,7 @@ import (
 	"github.com/ginonce/ginonce/internal/outage"
 )
 
-const (
-	renewalBatch = 64
-	// keepAlive is how often the reserved connection is checked while no lease needs it.
-	keepAlive = 15 * time.Second
-)
+const renewalBatch = 64
 
 type renewal struct {
 	claim  *claim
@@ -22,69 +18,36 @@ type renewal struct {
 	result chan<- error
 }
 
-// Renew implements record.Claim.
+// Renew implements record.Claim. Until one succeeds, this store takes the record to be in progress whatever
+// its lease says: the owner is alive, and only a full pooler or SQLite's one writer may be in its way.
 func (c *claim) Renew(length time.Duration, done func(error)) {
+	s := c.store
 	c.hasParts.Store(true)
+	s.used.Store(true)
+	s.heldUp.Store(c.record.Owner, nil)
 	go func() {
-		result := make(chan error, 1)
+		result, err := make(chan error, 1), outage.ErrClosed
 		select {
-		case c.store.renewals <- renewal{c, length, result}:
-			done(<-result)
-		case <-c.store.life.Done():
-			done(outage.ErrClosed)
+		case s.renewals <- renewal{c, length, result}:
+			err = <-result
+		case <-s.life.Done():
 		}
+		if !errors.Is(err, outage.ErrUnavailable) || c.ended.Load() {
+			s.heldUp.Delete(c.record.Owner)
+		}
+		done(err)
 	}()
 }
 
-// renewer has a connection that it does not give back to the pool.
-type renewer struct {
-	*Store
-	conn *sql.Conn // nil after a failure
-}
-
 // renewLeases serves renewals in batches.
-func (s *Store) renewLeases(reserved *sql.Conn) {
-	r := &renewer{s, reserved}
-	defer r.drop()
-	for idle := time.Tick(keepAlive); ; {
+func (s *Store) renewLeases() {
+	for {
 		select {
 		case first := <-s.renewals:
-			r.renew(s.gather(first))
-		case <-idle: // after a failure, the next renewal tries again
-			_, _ = r.use(func(ctx context.Context, conn *sql.Conn) (map[string]bool, error) { return nil, conn.PingContext(ctx) })
+			s.renew(s.gather(first))
 		case <-s.life.Done():
 			return
 		}
-	}
-}
-
-func (r *renewer) use(op operation[map[string]bool]) (owners map[string]bool, err error) {
-	ctx, cancel := context.WithTimeout(r.life, r.Timeout)
-	defer cancel()
-	if r.conn == nil {
-		r.conn, err = bounded(ctx, r.Store, func() (*sql.Conn, error) { return r.db.Conn(ctx) }, func(late *sql.Conn) { _ = late.Close() })
-		if err != nil {
-			return nil, err
-		}
-	}
-	conn := r.conn
-	owners, err = bounded(ctx, r.Store, func() (owners map[string]bool, err error) {
-		err = r.retrying(ctx, func() error {
-			owners, err = op(ctx, conn)
-			return err
-		})
-		return owners, err
-	}, nil)
-	if err != nil {
-		r.drop()
-	}
-	return owners, err
-}
-
-func (r *renewer) drop() {
-	if conn := r.conn; conn != nil {
-		r.conn = nil
-		go func() { _ = conn.Close() }() // it waits for a statement that hangs
 	}
 }
 
@@ -103,28 +66,27 @@ func (s *Store) gather(first renewal) []renewal {
 }
 
 // renew extends leases, and then sees whose they still are. It locks no record's row.
-func (r *renewer) renew(batch []renewal) {
+func (s *Store) renew(batch []renewal) {
 	var leases, ids []any
 	for _, one := range batch {
 		leases = append(leases, one.claim.owner, []byte(one.claim.name), millis(one.length+one.claim.record.DoubtRetention))
 		ids = append(ids, one.claim.id)
 	}
-	owners, err := r.use(func(ctx context.Context, conn *sql.Conn) (map[string]bool, error) {
-		if r.dialect == SQLite {
-			if err := r.writer.Acquire(ctx, 1); err != nil {
-				return nil, err
-			}
-			defer r.writer.Release(1)
-		}
-		if _, err := conn.ExecContext(ctx, r.q.renew(len(batch)), leases...); err != nil {
+	owners, err := callQuietly(s.life, s, terms{access: renewing}, func(ctx context.Context, conn querier) (map[string]bool, error) {
+		if _, err := conn.ExecContext(ctx, s.q.renew(len(batch)), leases...); err != nil {
 			return nil, err
 		}
 		var owner sql.NullString
 		owners := map[string]bool{}
-		return owners, each(ctx, conn, r.q.owners(len(batch)), ids, func() { owners[owner.String] = true }, &owner)
+		return owners, each(ctx, conn, s.q.owners(len(batch)), ids, func() { owners[owner.String] = true }, &owner)
 	})
-	if r.dialect != SQLite || !errors.Is(err, context.DeadlineExceeded) { // there, a long transaction is no failure
-		err = r.failure(r.life, err)
+	switch {
+	case s.life.Err() != nil:
+		err = outage.ErrClosed
+	case s.server.singleWriter && errors.Is(err, context.DeadlineExceeded): // a long transaction is no failure
+		err = outage.ErrUnavailable
+	default:
+		err = s.failure(s.life, err)
 	}
 	for _, one := range batch {
 		if err == nil && !owners[one.claim.record.Owner] {

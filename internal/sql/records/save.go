@@ -2,7 +2,6 @@ package records
 
 import (
 	"context"
-	"database/sql"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
@@ -35,15 +34,10 @@ func (c *claim) Save(step record.Step) (err error) {
 }
 
 func (c *claim) saveAlone(value []byte, appends bool) (saved bool, err error) {
-	return c.store.write(context.Background(), func(ctx context.Context, conn *sql.Conn) (saved bool, err error) {
-		if appends || c.store.dialect == PostgreSQL {
-			return c.save(ctx, conn, value, appends)
-		}
-		err = inTransaction(ctx, conn, func(tx *sql.Tx) (err error) {
-			saved, err = c.save(ctx, tx, value, false)
-			return err
-		})
-		return saved, err
+	writes := &c.store.q.alone
+	on := terms{access: writing, atomic: !appends && writes.insertSave != ""}
+	return call(context.Background(), c.store, on, func(ctx context.Context, conn querier) (bool, error) {
+		return c.save(ctx, conn, writes, value, appends)
 	})
 }
 
@@ -54,24 +48,18 @@ func (c *claim) place(step record.Step) (value []byte, appends bool) {
 	return value, c.room >= 0
 }
 
-// save needs a transaction for a step that is not appended, except on PostgreSQL.
-func (c *claim) save(ctx context.Context, q querier, value []byte, appends bool) (saved bool, err error) {
-	s := c.store
+// save needs a transaction if it takes two statements.
+func (c *claim) save(ctx context.Context, q querier, writes *ownersWrites, value []byte, appends bool) (saved bool, err error) {
 	if appends {
-		return changed(ctx, q, s.q.appendSave, value, c.id, c.owner)
+		return changed(ctx, q, writes.appendSave, value, c.id, c.owner)
 	}
-	args := c.newPart(value)
-	if s.dialect == PostgreSQL {
-		return changed(ctx, q, s.q.save, args...)
+	c.hasParts.Store(true)
+	args := []any{c.id, c.owner, c.owner, c.saves.Add(1), []byte(c.name), millis(c.record.TTL), value}
+	if writes.insertSave == "" {
+		return changed(ctx, q, writes.countSave, args...)
 	}
-	if owned, err := changed(ctx, q, s.q.countSave, args[:2]...); !owned {
+	if owned, err := changed(ctx, q, writes.countSave, args[:2]...); !owned {
 		return false, err
 	}
-	return changed(ctx, q, s.q.insertSave, args[2:]...)
-}
-
-// newPart returns the arguments that count a step in the record's row, and then those of its own row.
-func (c *claim) newPart(value []byte) []any {
-	c.hasParts.Store(true)
-	return []any{c.id, c.owner, c.owner, c.saves.Add(1), []byte(c.name), millis(c.record.TTL), value}
+	return changed(ctx, q, writes.insertSave, args[2:]...)
 }

@@ -42,45 +42,41 @@ func CheckTable(name string) error {
 	return nil
 }
 
-func (d Dialect) quote(name string) string {
-	mark := `"`
-	if d == MySQL {
-		mark = "`"
-	}
+// quote puts mark round a table's name, and round its schema's.
+func quote(name, mark string) string {
 	return mark + strings.ReplaceAll(name, ".", mark+"."+mark) + mark
+}
+
+// unqualified returns a table's name without its schema.
+func unqualified(table string) string { return table[strings.IndexByte(table, '.')+1:] }
+
+// createTable returns the start of the statement, up to the primary key. The others are the dialect's types for bytes.
+func createTable(quoted, key, name, value string) string {
+	return fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %s (
+  id %[2]s NOT NULL,
+  part INTEGER NOT NULL,
+  kind SMALLINT NOT NULL,
+  name %[3]s NOT NULL,
+  owner %[2]s,
+  version BIGINT NOT NULL,
+  saves INTEGER NOT NULL,
+  expires BIGINT NOT NULL,
+  value %[4]s NOT NULL,
+  PRIMARY KEY (id, part)`, quoted, key, name, value)
+}
+
+func createIndex(index, table string) string {
+	return "CREATE INDEX IF NOT EXISTS " + quote(index+"_expiry", `"`) + " ON " + quote(table, `"`) + " (kind, expires)"
 }
 
 // Schema returns the statements that create a table.
 func Schema(d Dialect, table string) ([]string, error) {
-	types, known := map[Dialect][]any{
-		PostgreSQL: {"BYTEA", "BYTEA", "BYTEA"},
-		MySQL:      {"VARBINARY(32)", "BLOB", "LONGBLOB"},
-		SQLite:     {"BLOB", "BLOB", "BLOB"},
-	}[d]
+	newDialect, known := dialects[d]
 	if !known {
 		return nil, fmt.Errorf("the dialect %q is unknown", d)
 	}
 	if err := CheckTable(table); err != nil {
 		return nil, err
 	}
-	create := "CREATE TABLE IF NOT EXISTS " + d.quote(table) + fmt.Sprintf(` (
-  id %[1]s NOT NULL,
-  part INTEGER NOT NULL,
-  kind SMALLINT NOT NULL,
-  name %[2]s NOT NULL,
-  owner %[1]s,
-  version BIGINT NOT NULL,
-  saves INTEGER NOT NULL,
-  expires BIGINT NOT NULL,
-  value %[3]s NOT NULL,
-  PRIMARY KEY (id, part)`, types...)
-	if d == MySQL {
-		return []string{create + ",\n  INDEX expiry (kind, expires)\n) ENGINE=InnoDB"}, nil
-	}
-	bare := table[strings.IndexByte(table, '.')+1:]
-	index, on := bare+"_expiry", table
-	if d == SQLite { // it wants the schema on the index
-		index, on = table+"_expiry", bare
-	}
-	return []string{create + "\n)", "CREATE INDEX IF NOT EXISTS " + d.quote(index) + " ON " + d.quote(on) + " (kind, expires)"}, nil
+	return newDialect().schema(table), nil
 }

@@ -3,128 +3,104 @@ package records
 import (
 	"strconv"
 	"strings"
+
+	"github.com/ginonce/ginonce/internal/record/format"
 )
 
-// statements are a table's SQL in its dialect. Times are the database's, in Unix milliseconds.
-// No statement on one record names the column kind, lest the planner take its index for the primary key's.
-type statements struct {
-	dialect Dialect
-	words   *strings.Replacer
-
-	read, list, expired   string
-	insert, insertLazily  string
-	swap, swapAway        string
-	end, endAway          string
-	appendSave            string
-	countSave, insertSave string
-	lock, lockOwn         string
-	markSchema            string
-
-	// PostgreSQL saves a step's own row in one statement. In a SERIALIZABLE transaction it changes the record
-	// with an upsert, because an UPDATE reads the index, and unrelated work would then conflict.
-	save, saveByUpsert, endByUpsert string
-
-	// See batcher. These are empty but on PostgreSQL.
-	insertManyLazily, appendMany string
-
-	outgrown, analyze string // see renewPlans
+// grammar is what the statements that all dialects share need to know of one.
+type grammar struct {
+	now      string // the database's time, in Unix milliseconds
+	appended string // the column value, followed by a parameter
+	// ignore goes after INSERT, and orNothing at its end, to skip a row that exists.
+	ignore, orNothing string
+	orExtend          string // goes at the end of an INSERT, to set expires in a row that exists
+	numbered          bool   // parameters are $1, $2 and so on
 }
 
-// newStatements takes durable, a condition that has a statement's commit wait for the disk if it otherwise would not.
-func newStatements(d Dialect, table, durable string) *statements {
-	now, ignore, orNothing := "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "", " ON CONFLICT (id, part) DO NOTHING"
-	appended := "unhex(hex(value) || hex(?))" // SQLite joins only text
-	switch d {
-	case PostgreSQL:
-		now, appended = "(date_part('epoch', statement_timestamp()) * 1000)::bigint", "value || ?"
-	case MySQL:
-		appended = "CONCAT(value, ?)"
-		now, ignore, orNothing = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", "IGNORE ", ""
+// statements are a table's SQL in its dialect.
+// No statement on one record names the column kind, lest the planner take its index for the primary key's.
+type statements struct {
+	grammar
+	table string // quoted
+
+	read, look, list, expired string
+	insert, insertLazily      string
+	swap, swapAway, endAway   string
+	lock, markSchema          string
+
+	alone, inTx, inSerializableTx ownersWrites
+
+	// These are empty where a dialect has no use for them. See batcher and renewPlans.
+	insertManyLazily, appendMany string
+	outgrown, analyze            string
+}
+
+// ownersWrites change a record if it is still its owner's.
+type ownersWrites struct {
+	end, appendSave string
+	// countSave counts a step in the record's row, and insertSave gives it a row of its own.
+	// If insertSave is empty, countSave does both.
+	countSave, insertSave string
+}
+
+// Pieces of statements.
+const (
+	intoTable  = "INTO {table} (id, part, kind, name, owner, version, saves, expires, value) "
+	setRecord  = "SET kind = ?, owner = ?, version = ?, saves = 0, expires = {now} + ?, value = ?"
+	byID       = " WHERE id = ? AND part = 0"
+	byOwner    = byID + " AND owner = ?"
+	recordRow  = "?, 0, ?, ?, ?, ?, 0, {now} + ?, ?"
+	stepRow    = "?, ?, 2, ?, NULL, 0, 0, {now} + ?, ?"
+	swapRecord = "UPDATE {table} " + setRecord + byID + " AND version = ?"
+)
+
+func newStatements(g grammar, table string) *statements {
+	q := &statements{grammar: g, table: table}
+	read := func(value string) string {
+		return "SELECT part, version, saves, expires - {now}, length(value), " + value + " FROM {table}" + byID + " UNION ALL " +
+			"SELECT p.part, 0, 0, p.expires - {now}, 0, p.value FROM {table} r JOIN {table} p ON p.id = r.owner WHERE r.id = ? AND r.part = 0"
 	}
-	q := &statements{dialect: d, words: strings.NewReplacer("{table}", d.quote(table), "{now}", now)}
-	const (
-		into    = "INTO {table} (id, part, kind, name, owner, version, saves, expires, value) "
-		set     = "SET kind = ?, owner = ?, version = ?, saves = 0, expires = {now} + ?, value = ?"
-		byID    = " WHERE id = ? AND part = 0"
-		byOwner = byID + " AND owner = ?"
-		record  = "?, 0, ?, ?, ?, ?, 0, {now} + ?, ?"
-		saved   = "?, ?, 2, ?, NULL, 0, 0, {now} + ?, ?"
-	)
-	q.read = q.render("SELECT part, version, saves, expires - {now}, value FROM {table}" + byID + " UNION ALL " +
-		"SELECT p.part, 0, 0, p.expires - {now}, p.value FROM {table} r JOIN {table} p ON p.id = r.owner WHERE r.id = ? AND r.part = 0")
+	start := "CASE WHEN length(value) > " + strconv.Itoa(format.Large) + " THEN substr(value, 1, " + strconv.Itoa(format.StartSize) + ") ELSE value END"
+	q.read, q.look = q.render(read("value")), q.render(read(start)+" AND p.part = -1")
 	q.list = q.render("SELECT name FROM {table} WHERE kind = 0 ORDER BY expires")
 	q.expired = q.render("SELECT id, name FROM {table} WHERE kind = ? AND expires <= {now} ORDER BY expires LIMIT " + strconv.Itoa(sweepBatch))
-	q.insert = q.render("INSERT " + ignore + into + "VALUES (" + record + ")" + orNothing)
+	q.insert = q.render("INSERT " + g.ignore + intoTable + "VALUES (" + recordRow + ")" + g.orNothing)
 	q.insertLazily = q.insert
-	q.swap = q.render("UPDATE {table} " + set + byID + " AND version = ?" + durable)
+	q.swap = q.render(swapRecord)
 	q.swapAway = q.render("DELETE FROM {table}" + byID + " AND version = ?")
-	q.end = q.render("UPDATE {table} " + set + byOwner)
 	q.endAway = q.render("DELETE FROM {table}" + byOwner)
-	q.appendSave = q.render("UPDATE {table} SET version = version + 1, value = " + appended + byOwner + durable)
-	q.countSave = q.render("UPDATE {table} SET version = version + 1, saves = saves + 1" + byOwner)
-	q.insertSave = q.render("INSERT " + into + "VALUES (" + saved + ")")
 	q.lock = q.render("UPDATE {table} SET version = version" + byID)
-	q.lockOwn = q.render("UPDATE {table} SET version = version" + byOwner)
-	q.markSchema = q.render("INSERT " + ignore + into + "VALUES (?, 0, 3, '', NULL, ?, 0, 0, '')" + orNothing)
-	if d != PostgreSQL {
-		return q
+	q.markSchema = q.render("INSERT " + g.ignore + intoTable + "VALUES (?, 0, 3, '', NULL, ?, 0, 0, '')" + g.orNothing)
+	q.alone = ownersWrites{
+		end:        q.render("UPDATE {table} " + setRecord + byOwner),
+		appendSave: q.render("UPDATE {table} SET version = version + 1, value = " + g.appended + byOwner),
+		countSave:  q.render("UPDATE {table} SET version = version + 1, saves = saves + 1" + byOwner),
+		insertSave: q.render("INSERT " + intoTable + "VALUES (" + stepRow + ")"),
 	}
-
-	// ON CONFLICT alone would wait for a holder that is committing, and so let duplicates take the whole pool.
-	const absent = "INSERT " + into + "SELECT " + record + " WHERE NOT EXISTS (SELECT FROM {table} WHERE id = $1 AND part = 0)"
-	q.insert = q.render(absent + durable + orNothing)
-	const lazily = " AND set_config('synchronous_commit', 'off', true) <> ''"
-	q.insertLazily = q.render(absent + lazily + orNothing)
-
-	// A batch must not wait for one caller's row. The inner SELECT hides its size, or each would be planned anew.
-	const bytes, numbers, ofBatch = "?::text::bytea[]", "?::text::bigint[]", " FROM {table} r WHERE r.id = b.id AND r.part = 0"
-	arrays := []string{bytes, "(SELECT " + numbers + ")", bytes, bytes, numbers, numbers, bytes}
-	claims := "SELECT unnest(" + strings.Join(arrays, "), unnest(") + ") WHERE set_config('lock_timeout', '50ms', true) <> ''" + lazily
-	q.insertManyLazily = q.render("INSERT " + into + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM (" + claims + ") " +
-		"b (id, kind, name, owner, version, ttl, value) WHERE (SELECT 1" + ofBatch + ") IS NULL" + orNothing + " RETURNING owner")
-	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
-		"WHERE (t.owner = b.owner) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durable + " RETURNING t.owner")
-
-	q.save = q.render("WITH counted AS (UPDATE {table} SET version = version + 1, saves = saves + 1" + byOwner + durable + " RETURNING 1) " +
-		"INSERT " + into + "SELECT " + saved + " FROM counted")
-	// A version of -1 means that the record was gone. The transaction then rolls back.
-	const upsert = "INSERT INTO {table} AS r VALUES (?, 0, 0, '', NULL, -1, 0, 0, '') ON CONFLICT (id, part) DO UPDATE "
-	q.endByUpsert = q.render(upsert + set + " WHERE r.owner = ? RETURNING version")
-	q.saveByUpsert = q.render("WITH counted AS (" + upsert + "SET version = r.version + 1, saves = r.saves + 1 WHERE r.owner = ? RETURNING version) " +
-		"INSERT " + into + "SELECT " + saved + " FROM counted WHERE version >= 0")
-
-	// From 100,000 rows on, every plan uses an index. Only the table's owner may analyze it.
-	q.outgrown = q.render("SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +
-		"AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = '{table}'::regclass")
-	q.analyze = q.render("ANALYZE (SKIP_LOCKED) {table}")
+	q.inTx = q.alone
 	return q
 }
 
-// render fills in the table and the clock, and numbers the parameters if the dialect wants that.
+// render numbers the parameters if the dialect wants that, and fills in the table and the clock.
 func (q *statements) render(template string) string {
-	text := q.words.Replace(template)
-	if q.dialect != PostgreSQL {
-		return text
-	}
-	var numbered strings.Builder
-	for i, piece := range strings.Split(text, "?") {
-		if i > 0 {
-			numbered.WriteString("$" + strconv.Itoa(i))
+	if q.numbered {
+		var numbered strings.Builder
+		for i, piece := range strings.Split(template, "?") {
+			if i > 0 {
+				numbered.WriteString("$" + strconv.Itoa(i))
+			}
+			numbered.WriteString(piece)
 		}
-		numbered.WriteString(piece)
+		template = numbered.String()
 	}
-	return numbered.String()
+	return strings.ReplaceAll(strings.ReplaceAll(template, "{now}", q.now), "{table}", q.table)
 }
 
 func repeat(item string, n int) string { return strings.Repeat(item+", ", n-1) + item }
 
 // renew takes an owner, a name and a time to live for each of n leases.
 func (q *statements) renew(n int) string {
-	update := " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires"
-	if q.dialect == MySQL {
-		update = " ON DUPLICATE KEY UPDATE expires = VALUES(expires)"
-	}
-	return q.render("INSERT INTO {table} VALUES " + repeat("(?, -1, 2, ?, NULL, 0, 0, {now} + ?, '')", n) + update)
+	return q.render("INSERT INTO {table} VALUES " + repeat("(?, -1, 2, ?, NULL, 0, 0, {now} + ?, '')", n) + q.orExtend)
 }
 
 func (q *statements) owners(n int) string {

@@ -1,20 +1,27 @@
 // Package records keeps records in a table of the application's database, where they can
 // commit with its data. It imports no driver.
+//
+// backend.go and claim.go are the protocol, and tx.go is the work's transaction. Each of the store's own
+// statements goes through call.go, which gets a connection from pool.go. All that differs between
+// the databases is behind the interfaces in dialect.go, with a file for each database.
 package records
 
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/pending"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/wait"
 )
+
+// maxPendingWrites is lower than on Redis, because each try here takes a goroutine.
+const maxPendingWrites = 20_000
 
 // Config is what the options of sqlstore.Open set.
 type Config struct {
@@ -29,15 +36,17 @@ type Config struct {
 type Store struct {
 	Config
 	*pool
-	dialect         Dialect
-	q               *statements
-	maxValue        int                // zero if the server has no limit worth knowing
-	serverIsolation sql.IsolationLevel // PostgreSQL's default, if that is SERIALIZABLE
-	heedsContexts   bool               // the driver gives up on a silent server when its context ends
+	dialect       dialect
+	server        server
+	q             *statements
+	heedsContexts bool // the driver gives up on a silent server when its context ends
+
 	queues          *wait.Queues
-	renewals        chan renewal
+	pending         *pending.Queue
 	claims, appends batcher
-	openTxs         sync.Map // on SQLite, the owners whose transaction is open
+	renewals        chan renewal
+	heldUp          sync.Map    // the owners whose renewal has yet to land
+	used            atomic.Bool // since the last clean-up
 
 	life       context.Context // ends with Close
 	stop       context.CancelFunc
@@ -45,9 +54,6 @@ type Store struct {
 	close      func() error
 
 	mu       sync.Mutex
-	closing  bool
-	pending  int   // writes in the background
-	dropped  int   // endings that Close has given up
 	leftover []any // owners whose parts can go
 }
 
@@ -59,37 +65,27 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	}
 	s := &Store{Config: config, pool: shared, renewals: make(chan renewal)}
 	s.heedsContexts = strings.Contains(reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath(), "jackc/pgx")
-	s.queues = wait.NewQueues(func(string) func() { return func() {} })
-	s.life, s.stop = context.WithCancel(context.Background())
-	reserved, err := s.prepare(ctx)
-	if err != nil {
-		s.stop()
+	if err := s.prepare(ctx); err != nil {
 		shared.leave()
 		return nil, err
 	}
-	if s.serverIsolation != sql.LevelSerializable { // there, a batch would make unrelated work conflict
-		s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
-	}
-	s.background.Go(func() { s.renewLeases(reserved) })
+	s.queues = wait.NewQueues(func(string) func() { return func() {} })
+	s.pending = pending.New(config.Reporter, config.Timeout, maxPendingWrites)
+	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
+	s.life, s.stop = context.WithCancel(context.Background())
+	s.background.Go(s.renewLeases)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
 }
 
-// Close gives pending writes one more try.
+// Close gives pending writes one more timeout to land.
 func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() error {
-	s.mu.Lock()
-	s.closing = true
-	s.mu.Unlock()
+	err := s.pending.Close()
 	s.stop()
 	s.background.Wait()
 	s.leave()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.dropped > 0 {
-		return fmt.Errorf("%w: %d pending write(s) did not land", outage.ErrUnavailable, s.dropped)
-	}
-	return nil
+	return err
 }

@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -23,157 +20,112 @@ import (
 // The work's transaction ends by changing its record, on condition that this is still the claim's.
 // A takeover changes the same row. So of an owner and its successor, at most one commits.
 //
-// MySQL and SQLite may roll a transaction back by themselves, and then commit each later statement
-// on its own. On MySQL, autocommit is off meanwhile, and a savepoint shows at the end whether
-// it is still the same transaction. On SQLite, each statement first checks that one is open.
-
-var errRolledBack = errors.New("the database has rolled the transaction back, after a deadlock or an interrupted write")
+// That holds only if the work's writes and that change are one transaction. The work's statements,
+// or the database, could end it early. Each dialect's session prevents that, or else tells of it.
 
 // Tx is a record.Tx.
 type Tx struct {
-	store   *Store
-	claim   *claim // may be nil
-	conn    *sql.Conn
-	tx      *sql.Tx
-	ctx     context.Context // ending it rolls back, so it is not the work's
-	cancel  context.CancelFunc
-	timeout *time.Timer // ends ctx; it runs only while the transaction begins or ends
-	release func()
-	upserts bool // see statements
+	store *Store
+	claim *claim // may be nil
+	conn  connection
 
 	mu      sync.Mutex
-	broken  error       // why it must not commit
-	closers []io.Closer // what the work may have left open
+	session session
+	broken  error    // why it must not commit
+	closers []func() // for what the work may have left open
 }
 
 // SingleWriter implements record.Transactor.
-func (s *Store) SingleWriter() bool { return s.dialect == SQLite }
+func (s *Store) SingleWriter() bool { return s.server.singleWriter }
 
-// Begin implements record.Transactor.
+// Begin implements record.Transactor. Work that has a claim waits for its turn as long as its context lasts.
 func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (record.Tx, error) {
 	if s.life.Err() != nil {
 		return nil, outage.ErrClosed
 	}
-	t := &Tx{store: s}
-	t.claim, _ = of.(*claim)
-	t.ctx, t.cancel = context.WithCancel(context.Background())
-	t.timeout = time.AfterFunc(s.Timeout, t.cancel)
-	ignoreCaller := context.AfterFunc(caller, t.cancel)
-
-	options := &sql.TxOptions{Isolation: cmp.Or(sql.IsolationLevel(isolation), s.Isolation)}
-	t.upserts = s.dialect == PostgreSQL && cmp.Or(options.Isolation, s.serverIsolation) == sql.LevelSerializable
-	_, err := bounded(t.ctx, s, func() (*Tx, error) { return t, t.awaitTurnAndBegin(options) }, func(t *Tx) { _ = t.Rollback() })
-	if inTime, wanted := t.timeout.Stop(), ignoreCaller(); err == nil && (!inTime || !wanted) {
-		t.Rollback()
-		err = context.Canceled
+	t, refuseAt := &Tx{store: s}, admitted
+	if t.claim, _ = of.(*claim); t.claim == nil {
+		refuseAt = s.refusalTime()
 	}
+	if t.claim == nil || !t.claim.hasTurn.Swap(false) {
+		if err := s.turns.enter(caller, 1, refuseAt); err != nil {
+			return nil, s.failure(caller, err)
+		}
+	}
+	ctx, cancel := s.callContext(caller)
+	defer cancel()
+	level := cmp.Or(sql.IsolationLevel(isolation), s.Isolation)
+	_, err := bounded(ctx, s, func() (*Tx, error) {
+		err := s.retrying(ctx, func() error { return t.begin(ctx, level) })
+		if err != nil {
+			s.turns.leave()
+		}
+		return t, err
+	}, func(t *Tx) { _ = t.Rollback() })
 	if err != nil {
-		t.cancel()
 		return nil, s.failure(caller, err)
-	}
-	if s.dialect == SQLite && t.claim != nil {
-		s.openTxs.Store(t.claim.record.Owner, nil)
 	}
 	return t, nil
 }
 
-func (t *Tx) awaitTurnAndBegin(options *sql.TxOptions) (err error) {
-	s, limit := t.store, int64(1)
-	if s.dialect != SQLite {
-		limit = s.transactions()
-	}
-	if t.release, err = s.admit(t.ctx, limit); err != nil {
+func (t *Tx) begin(ctx context.Context, level sql.IsolationLevel) (err error) {
+	s := t.store
+	if t.conn, err = s.connect(ctx, ctx, writing, admitted); err != nil {
 		return err
 	}
-	if err = s.retrying(t.ctx, func() error { return t.begin(options) }); err != nil {
-		t.release()
+	if t.session, err = s.dialect.begin(ctx, t.conn.Conn, s.q, level); err != nil {
+		if !s.dialect.isConflict(err) {
+			t.conn.drop()
+		}
+		t.conn.giveBack()
 	}
-	return err
-}
-
-func (t *Tx) begin(options *sql.TxOptions) (err error) {
-	if t.conn, err = t.store.connect(t.ctx, t.store.SingleWriter()); err != nil {
-		return err
-	}
-	if t.tx, err = t.conn.BeginTx(t.ctx, options); err == nil {
-		err = t.setUp()
-	}
-	if err != nil {
-		t.close(false)
-	}
-	return err
-}
-
-func (t *Tx) setUp() error {
-	switch s := t.store; {
-	case s.dialect == MySQL:
-		return cmp.Or(t.exec("SET autocommit = 0"), t.exec("SAVEPOINT ginonce"))
-	case s.dialect != SQLite:
-		return nil
-	case t.claim == nil:
-		return t.exec(s.q.lock, []byte(schemaRowID))
-	}
-	// A transaction that reads first could not go on to write after another has.
-	owned, err := changed(t.ctx, t.tx, t.store.q.lockOwn, t.claim.id, t.claim.owner)
-	if err == nil && !owned {
-		return lease.ErrTaken
-	}
-	return err
-}
-
-func (t *Tx) exec(statement string, args ...any) error {
-	_, err := t.tx.ExecContext(t.ctx, statement, args...)
 	return err
 }
 
 // Rollback implements record.Tx.
 func (t *Tx) Rollback() error {
-	_ = t.finish(func(error) error { return sql.ErrTxDone }) // a connection that fails to roll back is dropped
-	return nil
-}
-
-// finish gives the transaction one timeout to end in. It rolls back unless commit returns nil.
-func (t *Tx) finish(commit func(broken error) error) error {
-	defer t.cancel() // after which no commit can begin
-	t.timeout.Reset(t.store.Timeout)
-	_, err := bounded(t.ctx, t.store, func() (struct{}, error) {
-		defer t.leave()
-		err := commit(t.seal())
-		t.close(err == nil)
-		return struct{}{}, err
-	}, nil)
-	if inTime := t.timeout.Stop(); !inTime && err != nil {
-		return errTimeout
+	if err := t.finish(nil); errors.Is(err, record.ErrCommittedApart) {
+		return err
 	}
-	return err
+	return nil // a connection that fails to roll back is dropped
 }
 
 // Commit implements record.Tx.
 func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	s, c := t.store, t.claim
 	var sent atomic.Bool
-	var value []byte
-	var appends bool
-	if c != nil && step != nil {
-		if t.upserts {
-			c.room = 0
-		}
-		value, appends = c.place(*step)
+	change := func(ctx context.Context, writes *ownersWrites) (bool, error) {
+		return changed(ctx, t.conn, writes.end, rowOf(ending).updating(c.id, c.owner)...)
 	}
-	err := t.finish(func(broken error) error {
-		if broken != nil {
-			return broken
+	switch {
+	case c == nil: // this fails if the transaction has, which not every driver's commit would
+		change = func(ctx context.Context, _ *ownersWrites) (bool, error) {
+			return true, execAll(ctx, t.conn, "SELECT 1")
 		}
-		if err := t.storeRecord(ending, value, appends); err != nil {
+	case step != nil:
+		value, appends := c.place(*step)
+		change = func(ctx context.Context, writes *ownersWrites) (bool, error) {
+			return c.save(ctx, t.conn, writes, value, appends)
+		}
+	}
+	err := t.finish(func(ctx context.Context) error {
+		writes, err := t.session.reclaim(ctx)
+		if err != nil {
 			return err
 		}
+		if owned, err := change(ctx, writes); !owned || err != nil {
+			return cmp.Or(t.session.refused(err), err, lease.ErrTaken)
+		}
 		sent.Store(true)
-		return t.commit()
+		if s.server.singleWriter { // readers may hold its commit up, and a driver would give up at once
+			return s.retrying(ctx, func() error { return t.session.commit(ctx) })
+		}
+		return t.session.commit(ctx)
 	})
 	if c != nil && (err == nil || sent.Load() && c.hasCommitted(step)) {
 		c.version++
 		if step == nil {
-			c.discardParts()
+			c.finish(true)
 		}
 		return nil
 	}
@@ -185,90 +137,56 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	return err
 }
 
+// finish gives the transaction one timeout to end in. It rolls back unless there is a commit, and that succeeds.
+func (t *Tx) finish(commit func(context.Context) error) error {
+	s := t.store
+	ctx, cancel := context.WithTimeout(context.Background(), s.Timeout)
+	defer cancel()
+	var apart atomic.Bool
+	_, err := bounded(ctx, s, func() (_ struct{}, err error) {
+		defer s.turns.leave()
+		defer t.conn.giveBack()
+		err = t.seal()
+		apart.Store(t.session.committedApart()) // in case the database does not answer
+		if err == nil && commit != nil {
+			err = commit(ctx)
+		}
+		var unclean error
+		if err != nil || commit == nil {
+			unclean = t.session.rollback(ctx)
+		}
+		apart.Store(t.session.committedApart())
+		if unclean != nil || t.session.reset(ctx) != nil {
+			t.conn.drop()
+		}
+		return struct{}{}, err
+	}, nil)
+	switch {
+	case apart.Load():
+		return record.ErrCommittedApart
+	case err != nil && ctx.Err() != nil:
+		return errTimeout
+	}
+	return err
+}
+
 // seal ends the work's part, and returns why it must not commit.
 func (t *Tx) seal() error {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, closer := range t.closers {
-		_ = closer.Close() // what went wrong with it also fails the next statement
-	}
-	err := t.checkOpen()
+	broken, closers := t.broken, t.closers
 	t.broken = sql.ErrTxDone
-	return err
-}
-
-// checkOpen needs the mutex.
-func (t *Tx) checkOpen() error {
-	if t.broken == nil && t.store.dialect == SQLite && t.exec("BEGIN") == nil {
-		t.broken = errRolledBack
+	t.mu.Unlock()
+	for _, closer := range slices.Backward(closers) {
+		closer()
 	}
-	return t.broken
-}
-
-func (t *Tx) storeRecord(ending *record.Record, step []byte, appends bool) (err error) {
-	s, c, owned := t.store, t.claim, false
-	if s.dialect == MySQL {
-		if err := t.exec("RELEASE SAVEPOINT ginonce"); err != nil {
-			return fmt.Errorf("%w: %w", errRolledBack, err)
-		}
-	}
-	switch {
-	case c == nil:
-		return nil
-	case ending == nil && t.upserts:
-		owned, err = changed(t.ctx, t.tx, s.q.saveByUpsert, c.newPart(step)...)
-	case ending == nil:
-		owned, err = c.save(t.ctx, t.tx, step, appends)
-	case t.upserts:
-		var version int64
-		args := slices.Concat([]any{c.id}, rowOf(ending).updating(c.owner))
-		err = each(t.ctx, t.tx, s.q.endByUpsert, args, func() { owned = version >= 0 }, &version)
-	default:
-		owned, err = changed(t.ctx, t.tx, s.q.end, rowOf(ending).updating(c.id, c.owner)...)
-	}
-	if err == nil && !owned {
-		return lease.ErrTaken
-	}
-	return err
-}
-
-func (t *Tx) commit() error {
-	if t.store.dialect == SQLite { // readers may hold its commit up, and a driver would give up at once
-		if err := t.store.retrying(t.ctx, func() error { return t.exec("COMMIT") }); err != nil {
-			return err
-		}
-		if err := t.exec("BEGIN"); err != nil {
-			return err
-		}
-	}
-	return t.tx.Commit()
-}
-
-// close gives the connection back as it was found, or else has the pool drop it.
-func (t *Tx) close(committed bool) {
-	clean := committed || t.tx == nil || t.tx.Rollback() == nil
-	if clean && t.tx != nil && t.store.dialect == MySQL {
-		_, err := t.conn.ExecContext(t.ctx, "SET autocommit = 1")
-		clean = err == nil
-	}
-	if !clean {
-		_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
-	}
-	t.store.giveBack(t.conn, t.store.SingleWriter())
-}
-
-func (t *Tx) leave() {
-	if t.claim != nil {
-		t.store.openTxs.Delete(t.claim.record.Owner)
-	}
-	t.release()
+	return broken
 }
 
 // hasCommitted finds out about a commit that gave an error. Its transaction has the record's row
 // until it has gone one way or the other, so a write to that row waits for the answer.
 func (c *claim) hasCommitted(step *record.Step) bool {
 	s := c.store
-	found, err := call(context.Background(), s, s.dialect == SQLite, func(ctx context.Context, conn *sql.Conn) (stored, error) {
+	found, err := call(context.Background(), s, terms{access: writing}, func(ctx context.Context, conn querier) (stored, error) {
 		if _, err := conn.ExecContext(ctx, s.q.lock, c.id); err != nil {
 			return stored{}, err
 		}

@@ -1,0 +1,174 @@
+package records
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// MySQL's codes.
+const (
+	changedSinceRead   = 1020
+	incompleteRollback = 1196
+	lockTimeout        = 1205
+	deadlock           = 1213
+	refusedByXA        = 1399
+)
+
+// statementOverhead is more than a statement takes besides its record's value.
+const statementOverhead = 8 << 10
+
+type mySQL struct {
+	database string // the pool's, quoted; empty if it names none
+	// The session's settings while its transaction is about to commit, and afterwards.
+	untilTimeout, asBefore string
+	detachesXA             bool // which rules out temporary tables
+}
+
+func (*mySQL) isConflict(err error) bool {
+	return slices.Contains([]int64{changedSinceRead, lockTimeout, deadlock}, numberIn(err, "Number"))
+}
+
+func backquote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func (d *mySQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (on server, err error) {
+	var readOnly, autocommit, flush string
+	var database sql.NullString
+	var idleSeconds int
+	err = conn.QueryRowContext(ctx, "SELECT @@read_only, @@autocommit, @@innodb_flush_log_at_trx_commit, @@max_allowed_packet, "+
+		"LEAST(@@max_connections, IF(@@max_user_connections > 0, @@max_user_connections, @@max_connections)), @@wait_timeout, DATABASE()").
+		Scan(&readOnly, &autocommit, &flush, &on.maxValue, &on.connections, &idleSeconds, &database)
+	on.quoteMark = "`"
+	on.maxValue = on.maxValue/2 - statementOverhead // a client that interpolates may escape every byte
+	switch {
+	case err != nil:
+		return on, err
+	case !isOneOf(readOnly, "0", "OFF"):
+		return on, errReadOnly
+	case isOneOf(autocommit, "0", "OFF"):
+		return on, errors.New("autocommit is off, so claims would never commit; turn it on for this pool")
+	case flush == "0":
+		config.Log(report.Once, slog.LevelWarn, "innodb_flush_log_at_trx_commit is 0, so a crash can lose records, and work outside InTx can then run twice")
+	}
+	if database.Valid {
+		d.database = backquote(database.String)
+	}
+	d.untilTimeout = fmt.Sprint("SET wait_timeout = ", (millis(config.Timeout)+999)/1000)
+	d.asBefore = fmt.Sprint("SET autocommit = 1, wait_timeout = ", idleSeconds)
+	var detaches string
+	err = each(ctx, conn, "SHOW VARIABLES LIKE 'xa_detach_on_prepare'", nil, func() {}, new(string), &detaches)
+	if d.detachesXA = detaches == "ON"; d.detachesXA {
+		d.asBefore += ", xa_detach_on_prepare = ON"
+	}
+	return on, err
+}
+
+func (*mySQL) schema(table string) []string {
+	return []string{createTable(quote(table, "`"), "VARBINARY(32)", "BLOB", "LONGBLOB") + ",\n  INDEX expiry (kind, expires)\n) ENGINE=InnoDB"}
+}
+
+func (*mySQL) locate(ctx context.Context, _ *sql.DB, conn *sql.Conn, table string) (string, error) {
+	var definition, database, engine string
+	if err := conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+quote(table, "`")).Scan(new(string), &definition); err != nil {
+		return "", err
+	}
+	if !strings.Contains(strings.NewReplacer("`", "", `"`, "").Replace(definition), "PRIMARY KEY (id,part)") {
+		return "", fmt.Errorf("the table %s has another shape, without the primary key (id, part)", table)
+	}
+	bare := unqualified(table)
+	err := conn.QueryRowContext(ctx, "SELECT table_schema, engine FROM information_schema.tables "+
+		"WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ?", table[:max(len(table)-len(bare)-1, 0)], bare).Scan(&database, &engine)
+	if err == nil && engine != "InnoDB" {
+		err = fmt.Errorf("the table %s is %s, which has no transactions that last; make it InnoDB", table, engine)
+	}
+	return backquote(database) + "." + backquote(bare), err
+}
+
+func (*mySQL) statements(table string) *statements {
+	return newStatements(grammar{
+		now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", appended: "CONCAT(value, ?)",
+		ignore: "IGNORE ", orExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
+	}, table)
+}
+
+// mySQLSession is an XA transaction. In one, the server refuses all that would commit: COMMIT, in a procedure
+// too, and changes to the schema. After a deadlock it refuses every write, where it would else commit each.
+// The transaction commits in one phase, so nothing of it outlasts its connection.
+type mySQLSession struct {
+	*mySQL
+	conn   *sql.Conn
+	writes *ownersWrites
+	id     string
+
+	ended                bool // XA END has been sent
+	apart                bool // the work has written to a table without transactions
+	mayHaveUse, setsRole bool
+}
+
+func (d *mySQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error) {
+	s := &mySQLSession{mySQL: d, conn: conn, writes: &q.inTx, id: "'" + rand.Text() + "'"}
+	var statements []string
+	if d.detachesXA {
+		statements = append(statements, "SET xa_detach_on_prepare = OFF")
+	}
+	if level != sql.LevelDefault {
+		statements = append(statements, "SET TRANSACTION ISOLATION LEVEL "+level.String())
+	}
+	return s, execAll(ctx, conn, append(statements, "XA START "+s.id)...)
+}
+
+func (s *mySQLSession) allow(_ context.Context, text string) error {
+	s.mayHaveUse = s.mayHaveUse || mayStartWith(text, "use")
+	s.setsRole = s.setsRole || mayStartWith(text, "set") && strings.Contains(strings.ToLower(text), "role")
+	return nil
+}
+
+func (*mySQLSession) refused(err error) error {
+	switch numberIn(err, "Number") {
+	case refusedByXA:
+		return errWouldEnd
+	case deadlock:
+		return errRolledBack
+	}
+	return nil
+}
+
+// reclaim sees to it that the server does not keep the record locked for good if the commit gets lost.
+func (s *mySQLSession) reclaim(ctx context.Context) (*ownersWrites, error) {
+	return s.writes, execAll(ctx, s.conn, s.untilTimeout)
+}
+
+func (s *mySQLSession) commit(ctx context.Context) error {
+	s.ended = true
+	return execAll(ctx, s.conn, "XA END "+s.id, "XA COMMIT "+s.id+" ONE PHASE")
+}
+
+func (s *mySQLSession) rollback(ctx context.Context) error {
+	if !s.ended {
+		_ = execAll(ctx, s.conn, "XA END "+s.id) // it fails after a deadlock, and is not needed then
+	}
+	if err := execAll(ctx, s.conn, "XA ROLLBACK "+s.id); err != nil {
+		return err
+	}
+	var code int
+	return each(ctx, s.conn, "SHOW WARNINGS", nil, func() { s.apart = s.apart || code == incompleteRollback }, new(string), &code, new(string))
+}
+
+func (s *mySQLSession) committedApart() bool { return s.apart }
+
+func (s *mySQLSession) reset(ctx context.Context) error {
+	switch {
+	case s.setsRole, s.mayHaveUse && s.database == "":
+		return errors.New("there is no way back to how the session was")
+	case s.mayHaveUse:
+		return execAll(ctx, s.conn, s.asBefore, "USE "+s.database)
+	}
+	return execAll(ctx, s.conn, s.asBefore)
+}

@@ -1,0 +1,256 @@
+package records
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// PostgreSQL's codes.
+const (
+	abortedTransaction = "25P02"
+	noSuchCursor       = "34000"
+	noPrivilege        = "42501"
+	lockNotAvailable   = "55P03"
+)
+
+// migrationLock is the key of an advisory lock.
+const migrationLock = 0x67696e6f6e6365
+
+type postgreSQL struct {
+	timeout      time.Duration
+	serializable bool   // the server's default is
+	lazy         bool   // commits do not wait for the disk
+	restoreRole  string // statements that give a session the rights that the store has
+	// rolesChange is set once work has changed its role in a way that its text did not show.
+	rolesChange atomic.Bool
+}
+
+// sqlState returns the code of an error of PostgreSQL's, or "".
+func sqlState(err error) string {
+	var coded interface{ SQLState() string }
+	if !errors.As(err, &coded) {
+		return ""
+	}
+	return coded.SQLState()
+}
+
+func (*postgreSQL) isConflict(err error) bool { return isOneOf(sqlState(err), "40001", "40P01") }
+
+// withPoolerCure explains the errors of a statement that was prepared on another connection to the server.
+func withPoolerCure(err error) error {
+	if !isOneOf(sqlState(err), "26000", "42P05", "08P01") {
+		return err
+	}
+	return fmt.Errorf("prepared statements get lost, as behind PgBouncer in transaction mode; "+
+		"give pgx default_query_exec_mode=exec, or lib/pq binary_parameters=yes: %w", err)
+}
+
+func (d *postgreSQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (server, error) {
+	on := server{quoteMark: `"`, insertsFirst: true, lockSchema: []string{fmt.Sprint("SELECT pg_advisory_xact_lock(", migrationLock, ")")}}
+	var readOnly bool
+	err := conn.QueryRowContext(ctx, `SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off',
+		current_setting('transaction_isolation') = 'serializable',
+		format('SET SESSION AUTHORIZATION %I; SET ROLE %I', session_user, current_setting('role')),
+		least(current_setting('max_connections')::int, (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user),
+			(SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database()))`).
+		Scan(&readOnly, &d.lazy, &d.serializable, &d.restoreRole, &on.connections)
+	if readOnly {
+		return on, errReadOnly
+	}
+	if d.serializable { // the store's reads would make unrelated work conflict
+		on.ownIsolation = sql.LevelReadCommitted
+	}
+	d.timeout = config.Timeout
+	return on, err
+}
+
+func (*postgreSQL) schema(table string) []string {
+	return []string{createTable(quote(table, `"`), "BYTEA", "BYTEA", "BYTEA") + "\n)", createIndex(unqualified(table), table)}
+}
+
+func (*postgreSQL) locate(ctx context.Context, db *sql.DB, conn *sql.Conn, table string) (name string, err error) {
+	var logged bool
+	find := func() error {
+		return conn.QueryRowContext(ctx, "SELECT format('%s.%I', relnamespace::regnamespace, relname), relpersistence = 'p' "+
+			"FROM pg_class WHERE oid = to_regclass($1)", quote(table, `"`)).Scan(&name, &logged)
+	}
+	if err := find(); err != nil {
+		return "", err
+	}
+	if !logged {
+		return "", fmt.Errorf("the table %s is unlogged, which has no transactions that last; make it logged", table)
+	}
+	// A pooler gives this transaction the connection to the server that conn has just had, and conn another.
+	other, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = other.Rollback() }()
+	return name, find()
+}
+
+func (d *postgreSQL) statements(table string) *statements {
+	q := newStatements(grammar{
+		now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint", appended: "value || ?", numbered: true,
+		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
+	}, table)
+	// A condition that sets something for the statement's transaction saves a round trip.
+	setting := func(name, value string) string { return " AND set_config('" + name + "', '" + value + "', true) <> ''" }
+	lazily, durably := setting("synchronous_commit", "off"), ""
+	if d.lazy { // a crash could lose a claim whose work has happened
+		durably = setting("synchronous_commit", "on")
+	}
+
+	// ON CONFLICT alone would wait for a holder that is committing, and so let duplicates take the whole pool.
+	const absent = "INSERT " + intoTable + "SELECT " + recordRow + " WHERE NOT EXISTS (SELECT FROM {table} WHERE id = $1 AND part = 0)"
+	q.insert, q.insertLazily = q.render(absent+durably+q.orNothing), q.render(absent+lazily+q.orNothing)
+	q.swap += durably
+
+	const andInsertStep = ") INSERT " + intoTable + "SELECT " + stepRow + " FROM counted WHERE version >= 0"
+	updates := func(condition string) ownersWrites {
+		return ownersWrites{
+			end:        q.alone.end + condition,
+			appendSave: q.alone.appendSave + condition + durably,
+			countSave: q.render("WITH counted AS (UPDATE {table} SET version = version + 1, saves = saves + 1" + byOwner +
+				condition + durably + " RETURNING version" + andInsertStep),
+		}
+	}
+	// If the COMMIT that follows gets lost, the server must not keep the record locked for good.
+	untilTimeout := setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
+	q.alone, q.inTx = updates(""), updates(untilTimeout)
+
+	// An UPDATE reads the index, and unrelated SERIALIZABLE work would then conflict. An upsert does not.
+	// It gives the version -1 if the record was gone, and the transaction then rolls back.
+	upsert := func(id, set, owner string) string {
+		return "WITH counted AS (INSERT INTO {table} AS r VALUES (" + id + ", 0, 0, '', NULL, -1, 0, 0, '') ON CONFLICT (id, part) DO UPDATE " +
+			set + " WHERE r.owner = " + owner + untilTimeout + " RETURNING version"
+	}
+	const andCount = ") SELECT 1 FROM counted WHERE version >= 0"
+	q.inSerializableTx = ownersWrites{
+		end:        q.render(upsert("$6", setRecord, "$7") + andCount),
+		appendSave: q.render(upsert("$2", "SET version = r.version + 1, value = r.value || $1", "$3"+durably) + andCount),
+		countSave:  q.render(upsert("?", "SET version = r.version + 1, saves = r.saves + 1", "?"+durably) + andInsertStep),
+	}
+
+	// A batch must not wait for one caller's row. The inner SELECT hides its size, or each would be planned anew.
+	const bytes, numbers, ofBatch = "?::text::bytea[]", "?::text::bigint[]", " FROM {table} r WHERE r.id = b.id AND r.part = 0"
+	arrays := []string{bytes, "(SELECT " + numbers + ")", bytes, bytes, numbers, numbers, bytes}
+	claims := "SELECT unnest(" + strings.Join(arrays, "), unnest(") + ") WHERE true" + setting("lock_timeout", "50ms") + lazily
+	q.insertManyLazily = q.render("INSERT " + intoTable + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM (" + claims + ") " +
+		"b (id, kind, name, owner, version, ttl, value) WHERE (SELECT 1" + ofBatch + ") IS NULL" + q.orNothing + " RETURNING owner")
+	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
+		"WHERE (t.owner = b.owner) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING t.owner")
+
+	// From 100,000 rows on, every plan uses an index. Only the table's owner may analyze it.
+	q.outgrown = "SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +
+		"AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass($1)"
+	q.analyze = q.render("ANALYZE (SKIP_LOCKED) {table}")
+	return q
+}
+
+// postgreSQLSession stops the work's COMMIT with a cursor. One that is declared WITH HOLD is read to its
+// end at a commit, and this one fails then. It is gone after a rollback, which tells of that too.
+// Most statements can do neither, so it is declared only before one that might.
+type postgreSQLSession struct {
+	*postgreSQL
+	conn   *sql.Conn
+	writes *ownersWrites
+
+	hasCursor   bool
+	mustAsk     bool // the transaction may have ended since the cursor was last seen
+	mayHaveLeft bool // and statements that were sent with the one to end it may have committed
+	mayHaveRole bool
+}
+
+func (d *postgreSQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error) {
+	s, statement := &postgreSQLSession{postgreSQL: d, conn: conn, writes: &q.inTx}, "BEGIN"
+	if level != sql.LevelDefault {
+		statement += " ISOLATION LEVEL " + level.String()
+	}
+	if level == sql.LevelSerializable || level == sql.LevelDefault && d.serializable {
+		s.writes = &q.inSerializableTx
+	}
+	return s, execAll(ctx, conn, statement)
+}
+
+func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
+	s.mayHaveRole = s.mayHaveRole || mayStartWith(text, "set", "reset") || strings.Contains(text, "set_config")
+	// A cursor that was declared after a savepoint would not outlast a rollback to that.
+	mayEnd := mayStartWith(text, "commit", "end", "rollback", "abort", "prepare", "close", "savepoint")
+	var aborted bool
+	switch {
+	case mayEnd && !s.hasCursor:
+		const declare = "DECLARE ginonce CURSOR WITH HOLD FOR SELECT current_setting('the work would end the transaction of InTx')"
+		if err := execAll(ctx, s.conn, declare); err != nil {
+			return err
+		}
+		s.hasCursor = true
+	case s.mustAsk, mayEnd && maySplit(text):
+		err := s.ask(ctx)
+		if aborted = sqlState(err) == abortedTransaction; err != nil && !aborted { // a rollback to a savepoint mends that
+			return err
+		}
+	}
+	if mayEnd {
+		// Once a statement has failed, COMMIT is a rollback too.
+		s.mustAsk = true
+		s.mayHaveLeft = s.mayHaveLeft || maySplit(text) && (aborted || mayStartWith(text, "rollback", "abort", "close"))
+	}
+	return nil
+}
+
+// ask fails unless the transaction is still the one that has the cursor.
+func (s *postgreSQLSession) ask(ctx context.Context) error {
+	err := execAll(ctx, s.conn, "MOVE 0 IN ginonce")
+	if err == nil {
+		s.mustAsk, s.mayHaveLeft = false, false
+	}
+	if sqlState(err) == noSuchCursor {
+		return fmt.Errorf("%w, because a statement of the work's has ended it", errRolledBack)
+	}
+	return err
+}
+
+func (s *postgreSQLSession) refused(err error) error {
+	if sqlState(err) == noPrivilege {
+		s.rolesChange.Store(true)
+	}
+	return nil
+}
+
+func (s *postgreSQLSession) reclaim(ctx context.Context) (*ownersWrites, error) {
+	var statements []string
+	if s.mustAsk {
+		if err := s.ask(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if s.hasCursor {
+		statements = append(statements, "CLOSE ginonce")
+	}
+	if s.mayHaveRole || s.rolesChange.Load() { // deferred triggers belong under the work's role
+		statements = append(statements, "SET CONSTRAINTS ALL IMMEDIATE", s.restoreRole)
+	}
+	if statements == nil {
+		return s.writes, nil
+	}
+	return s.writes, execAll(ctx, s.conn, strings.Join(statements, "; "))
+}
+
+func (s *postgreSQLSession) commit(ctx context.Context) error { return execAll(ctx, s.conn, "COMMIT") }
+
+func (s *postgreSQLSession) rollback(ctx context.Context) error {
+	if s.mayHaveLeft {
+		_ = s.ask(ctx) // only a success changes what is known
+	}
+	return execAll(ctx, s.conn, "ROLLBACK")
+}
+
+func (s *postgreSQLSession) committedApart() bool { return s.mayHaveLeft }
+
+func (*postgreSQLSession) reset(context.Context) error { return nil }

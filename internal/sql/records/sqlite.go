@@ -1,0 +1,131 @@
+package records
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+)
+
+type sqlite struct{}
+
+func (sqlite) isConflict(err error) bool {
+	const busy, locked = 5, 6
+	return slices.Contains([]int64{busy, locked}, numberIn(err, "Code", "code")&0xff)
+}
+
+func (sqlite) inspect(ctx context.Context, conn *sql.Conn, _ Config) (server, error) {
+	var version string
+	var recent bool
+	err := conn.QueryRowContext(ctx, "SELECT sqlite_version(), strftime('%s', 'subsec') IS NOT NULL").Scan(&version, &recent)
+	if err == nil && !recent {
+		err = errors.New("SQLite " + version + " has no clock in milliseconds; use 3.42 or later")
+	}
+	return server{quoteMark: `"`, connections: 32, singleWriter: true}, err
+}
+
+func (sqlite) schema(table string) []string {
+	return []string{createTable(quote(table, `"`), "BLOB", "BLOB", "BLOB") + "\n)", createIndex(table, unqualified(table))}
+}
+
+func (sqlite) locate(ctx context.Context, db *sql.DB, _ *sql.Conn, table string) (string, error) {
+	var tables int
+	err := db.QueryRowContext(ctx, "SELECT count(*) FROM pragma_table_list WHERE name = ?", unqualified(table)).Scan(&tables)
+	if err == nil && tables == 0 {
+		err = errors.New("each connection has an SQLite database of its own, as with :memory:; use a file")
+	}
+	return quote(table, `"`), err
+}
+
+func (sqlite) statements(table string) *statements {
+	return newStatements(grammar{
+		now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)", appended: "unhex(hex(value) || hex(?))", // SQLite joins only text
+		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
+	}, table)
+}
+
+// sqliteSession reads the work's text, because SQLite cannot be told to refuse a commit. It has no procedures,
+// so the text shows all. It may also roll back by itself, so each statement first checks that a transaction is open.
+type sqliteSession struct {
+	conn   *sql.Conn
+	writes *ownersWrites
+}
+
+// begin takes the lock at once: a transaction that reads first could not go on to write after another has.
+func (sqlite) begin(ctx context.Context, conn *sql.Conn, q *statements, _ sql.IsolationLevel) (session, error) {
+	return sqliteSession{conn, &q.inTx}, execAll(ctx, conn, "BEGIN IMMEDIATE")
+}
+
+func (s sqliteSession) allow(ctx context.Context, text string) error {
+	if mayStartWith(text, "commit", "end", "rollback") && endsSQLiteTransaction(text) {
+		return errWouldEnd
+	}
+	_, err := s.reclaim(ctx)
+	return err
+}
+
+func (sqliteSession) refused(error) error { return nil }
+
+func (s sqliteSession) reclaim(ctx context.Context) (*ownersWrites, error) {
+	if execAll(ctx, s.conn, "BEGIN") == nil {
+		return nil, errRolledBack
+	}
+	return s.writes, ctx.Err()
+}
+
+func (s sqliteSession) commit(ctx context.Context) error { return execAll(ctx, s.conn, "COMMIT") }
+
+func (s sqliteSession) rollback(ctx context.Context) error { return execAll(ctx, s.conn, "ROLLBACK") }
+
+func (sqliteSession) committedApart() bool { return false }
+
+func (sqliteSession) reset(context.Context) error { return nil }
+
+func endsSQLiteTransaction(text string) bool {
+	inTrigger := false // its statements end with semicolons too, and END closes it
+	for words := range sqliteStatements(text) {
+		switch word := func(i int, spellings ...string) bool { return i < len(words) && isOneOf(words[i], spellings...) }; {
+		case inTrigger:
+			inTrigger = !word(0, "end")
+		case word(0, "create"):
+			inTrigger = word(1, "trigger") || word(1, "temp", "temporary") && word(2, "trigger")
+		case word(0, "commit", "end"), word(0, "rollback") && !word(1, "to") && !word(2, "to") && !word(3, "to"):
+			return true
+		}
+	}
+	return false
+}
+
+// sqliteStatements yields the words of each statement, without comments and what is in quotes.
+func sqliteStatements(text string) iter.Seq[[]string] {
+	closers := map[string]string{"--": "\n", "/*": "*/", "'": "'", `"`: `"`, "`": "`", "[": "]"}
+	isInWord := func(b byte) bool { return !isNoLetter(rune(b)) || b >= '0' && b <= '9' || b == '$' || b >= 0x80 }
+	return func(yield func([]string) bool) {
+		var words []string
+		for text != "" {
+			size := 0
+			for size < len(text) && isInWord(text[size]) {
+				size++
+			}
+			switch one, two := text[:1], text[:min(2, len(text))]; {
+			case strings.HasPrefix(text, "\ufeff"): // white space to SQLite
+				text = text[len("\ufeff"):]
+			case size > 0:
+				words, text = append(words, text[:size]), text[size:]
+			case closers[one] != "":
+				_, text, _ = strings.Cut(text[1:], closers[one])
+			case closers[two] != "":
+				_, text, _ = strings.Cut(text[2:], closers[two])
+			case one == ";" && !yield(words):
+				return
+			case one == ";":
+				words, text = nil, text[1:]
+			default:
+				text = text[1:]
+			}
+		}
+		yield(words)
+	}
+}

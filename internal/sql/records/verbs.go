@@ -1,0 +1,47 @@
+package records
+
+import (
+	"slices"
+	"strings"
+)
+
+// The work's SQL is not parsed here. Its words only tell when it is worth asking the database what
+// has become of the transaction, so a needless yes costs a round trip and nothing else.
+
+// mayStartWith reports whether any statement in text could start with one of the verbs.
+func mayStartWith(text string, verbs ...string) bool {
+	if verb := firstWord(text); verb != "" && !maySplit(text) {
+		return isOneOf(verb, verbs...)
+	}
+	for word := range strings.FieldsFuncSeq(text, isNoLetter) {
+		if isOneOf(word, verbs...) {
+			return true
+		}
+	}
+	return false
+}
+
+// maySplit reports whether text could be several statements.
+func maySplit(text string) bool { return strings.Contains(strings.TrimRight(text, "; \t\r\n"), ";") }
+
+// firstWord passes the comments that sqlc writes. It returns "" if anything else comes before the word.
+func firstWord(text string) string {
+	text = strings.TrimSpace(text)
+	for strings.HasPrefix(text, "-- ") {
+		comment, rest, _ := strings.Cut(text, "\n")
+		if strings.Contains(strings.TrimSpace(comment), "\r") { // the databases differ on whether that ends it
+			return ""
+		}
+		text = strings.TrimSpace(rest)
+	}
+	if end := strings.IndexFunc(text, isNoLetter); end >= 0 {
+		return text[:end]
+	}
+	return text
+}
+
+func isNoLetter(r rune) bool { return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && r != '_' }
+
+func isOneOf(word string, words ...string) bool {
+	return slices.ContainsFunc(words, func(other string) bool { return strings.EqualFold(word, other) })
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -49,6 +50,66 @@ func TestAStockRedisTakesLocksAndNoRecords(t *testing.T) {
 		lenient := testkit.Open(t, server.URL(), option)
 		assert.NotPanics(t, func() { idempotency.New(lenient.Store, key) })
 		mustRun(t, lenient, fmt.Sprint(i))
+	}
+}
+
+// dragonfly has no append-only file and no run id.
+var dragonfly = redistest.OtherInfo(`aof_\w+|run_id`, "dragonfly_version:df-v1.27.0")
+
+func TestAServerThatNamesNoFileTakesLocksAndNoRecords(t *testing.T) {
+	t.Parallel()
+	for name, rule := range map[string]redistest.Rule{"Dragonfly": dragonfly, "any other": redistest.OtherInfo(`aof_\w+`)} {
+		t.Run(name, func(t *testing.T) {
+			url := redistest.NewGateway(t, rule, redistest.Start(t, redistest.Stock)).URL()
+			store := testkit.Open(t, url)
+			require.NoError(t, cycle(t.Context(), store.Store, "lock"))
+			assert.Empty(t, store.Log())
+			ran, err := run(t, store, "k")
+			assert.False(t, ran)
+			assert.Regexp(t, `no append-only file.*redis\.AllowDataLoss\(\)`, err)
+			assert.Panics(t, func() { idempotency.New(store.Store, by.Const("k")) })
+			mustRun(t, testkit.Open(t, url, redis.AllowDataLoss()), "k")
+		})
+	}
+}
+
+func TestTheRestartOfAServerWithoutARunIDPausesLocks(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Stock)
+	store := testkit.Open(t, redistest.NewGateway(t, dragonfly, server).URL())
+	server.Restart()
+	redistest.Await(t, "it is noticed", func() bool { return store.Logged("forgot locks and records") > 0 })
+	assert.ErrorContains(t, cycle(t.Context(), store.Store, "k"), "grants no lock for 10s")
+}
+
+// elastiCacheServerless is a Cluster of one node, whose INFO has no settings.
+func elastiCacheServerless(t *testing.T) *redistest.Gateway {
+	var port atomic.Int64
+	other := redistest.OtherInfo(`aof_\w+|maxmemory\w*|run_id|(redis|server)_mode`, "redis_mode:cluster", "run_id:0")
+	gateway := redistest.NewGateway(t, func(command []string, forward func() string) string {
+		if !strings.EqualFold(strings.Join(command, " "), "cluster slots") {
+			return other(command, forward)
+		}
+		node := proto.Array(proto.String("127.0.0.1"), proto.Int(int(port.Load())), proto.String("node"))
+		return proto.Array(proto.Array(proto.Int(0), proto.Int(redistest.Slots-1), node))
+	}, redistest.Start(t))
+	port.Store(int64(netip.MustParseAddrPort(gateway.Addr).Port()))
+	return gateway
+}
+
+func TestAServerThatNamesNoPolicyIsRefused(t *testing.T) {
+	t.Parallel()
+	for name, gateway := range map[string]*redistest.Gateway{
+		"ElastiCache Serverless": elastiCacheServerless(t),
+		"any other":              redistest.NewGateway(t, redistest.OtherInfo("maxmemory_policy"), redistest.Start(t)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			store, err := redis.Open(t.Context(), gateway.URL(), redis.AllowDataLoss(), redis.WithReplicas(0))
+			if !assert.Regexp(t, `may evict.*redis\.AllowEviction\(\)`, err) && err == nil {
+				require.NoError(t, store.Close())
+			}
+			mustRun(t, testkit.Open(t, gateway.URL(), redis.AllowEviction(), redis.WithReplicas(0)), "k")
+		})
 	}
 }
 

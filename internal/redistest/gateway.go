@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 
 	"github.com/alicebob/miniredis/v2/proto"
@@ -28,6 +29,20 @@ func HideInfo(command []string, forward func() string) string {
 		return proto.Error("ERR unsupported command '" + command[0] + "'")
 	}
 	return forward()
+}
+
+// OtherInfo returns the Rule of a server that only speaks Redis's protocol. Its INFO lacks the
+// fields whose names match a pattern, and has further lines.
+func OtherInfo(lacks string, lines ...string) Rule {
+	missing := regexp.MustCompile(`(?m)^(` + lacks + `):.*\n`)
+	return func(command []string, forward func() string) string {
+		reply := forward()
+		text, err := proto.ReadString(reply)
+		if command[0] != "info" || err != nil {
+			return reply
+		}
+		return proto.String(missing.ReplaceAllString(text, "") + strings.Join(lines, "\r\n") + "\r\n")
+	}
 }
 
 // RefuseCrossSlot is the Rule of a server that runs no script on several keys.

@@ -20,9 +20,6 @@ var (
 	errClusterNode = errors.New("redis: the server is a Cluster node; use a ClusterClient")
 	errClusterDB   = errors.New("redis: a Cluster has only database 0; drop the number, and separate applications with redis.WithPrefix")
 	errNoSuchDB    = errors.New("redis: the server has no database of that number; drop it, and separate applications with redis.WithPrefix")
-
-	errNoFile = fmt.Errorf("%w: it has appendonly no, so a restart would forget records and let work run twice; "+
-		"set appendonly yes, or accept that with redis.AllowDataLoss()", ErrUnsafe)
 )
 
 // checkAtStart refuses a server on which locks would not be safe.
@@ -84,9 +81,24 @@ func noWait(cause error) error {
 		"allow it, or accept that a failover may lose writes with redis.WithReplicas(0)", cause.Error())
 }
 
+func noFile(server info) error {
+	fault, cure := "has appendonly no", "set appendonly yes"
+	if server.get("aof_enabled") == "" {
+		fault, cure = "shows no append-only file", "keep records on Redis, Valkey or SQL"
+	}
+	return fmt.Errorf("%w: it %s, so a restart would forget records and let work run twice; "+
+		"%s, or accept that with redis.AllowDataLoss()", ErrUnsafe, fault, cure)
+}
+
 func checkEviction(server info, config *Config) error {
 	policy := server.get("maxmemory_policy")
-	if config.AllowEviction || policy == "" || policy == "noeviction" || server.get("maxmemory") == "0" {
+	switch {
+	case config.AllowEviction, policy == "" && server.hidden():
+		return nil
+	case policy == "":
+		return fmt.Errorf("%w: it shows no maxmemory-policy, so it may evict a live lock or record, as ElastiCache Serverless does; "+
+			"use a server with noeviction, or accept double runs with redis.AllowEviction()", ErrUnsafe)
+	case policy == "noeviction", server.get("maxmemory") == "0":
 		return nil
 	}
 	return fmt.Errorf("%w: its maxmemory-policy is %s, so it may evict a live lock or record; "+
@@ -105,10 +117,10 @@ func (s *Store) CheckRecords() error {
 
 func (s *Store) logUnchecked(server info) {
 	var unchecked []string
-	if server.get("redis_version") == "" {
+	if server.hidden() {
 		unchecked = append(unchecked, "version")
 	}
-	if server.get("maxmemory_policy") == "" && !s.config.AllowEviction {
+	if server.hidden() && !s.config.AllowEviction {
 		unchecked = append(unchecked, "eviction policy")
 	}
 	if server.get("role") == "" {
@@ -118,7 +130,7 @@ func (s *Store) logUnchecked(server info) {
 		s.Log(report.Once, slog.LevelWarn, "the server hides INFO; see to noeviction and WithReplicas yourself",
 			"unchecked", strings.Join(unchecked, ", "))
 	}
-	if server.get("aof_enabled") == "" && server.get(EmbeddedField) == "" && !s.config.AllowDataLoss {
+	if server.hidden() && !s.config.AllowDataLoss {
 		s.Log(report.Once, slog.LevelWarn, "the server does not say if it keeps its data; see to appendonly yourself")
 	}
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -49,6 +50,19 @@ func (i info) number(name string) int64 {
 	n, _ := strconv.ParseInt(i.get(name), 10, 64)
 	return n
 }
+
+// hidden reports whether a proxy or an ACL keeps INFO from the store. Redis and Valkey show all their
+// settings or none, so a server that shows its version and lacks a setting is another product, without it.
+func (i info) hidden() bool { return i.get("redis_version") == "" }
+
+// lacksFile reports whether the server is known to have no append-only file.
+func (i info) lacksFile() bool {
+	enabled := i.get("aof_enabled")
+	return enabled == "0" || enabled == "" && !i.hidden() && i.get(EmbeddedField) == ""
+}
+
+// process names one run of a server. Dragonfly has no run id, and draws its replication id at each start.
+func (i info) process() string { return cmp.Or(i.get("run_id"), i.get("master_replid")) }
 
 // mode is standalone, cluster or sentinel. Valkey renamed the field.
 func (i info) mode() string { return i.get("redis_mode") + i.get("server_mode") }

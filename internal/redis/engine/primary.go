@@ -139,19 +139,19 @@ type observation struct {
 func (p *primary) noteLook(s observation) (c change) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now, sameProcess := Now(), s.server.get("run_id") == p.server.get("run_id")
-	noFile := s.server.get("aof_enabled") == "0"
+	now, sameProcess := Now(), s.server.process() == p.server.process()
+	forgetful := s.server.lacksFile()
 	switch {
 	case p.lookedAt.IsZero():
 		p.since = now
 	case !sameProcess && p.restartedAs(s.server, now):
-		p.naming, p.since, c.forgot = naming{}, now, noFile
+		p.naming, p.since, c.forgot = naming{}, now, forgetful
 		if c.forgot {
 			p.noLocksUntil = now.Add(restartPause - max(s.server.uptime()-time.Second, 0))
 		}
 	case !sameProcess, p.history == replicaHistory:
 		c.diedAlone = p.history != replicaHistory && p.replicas.required(p.config.Replicas) == 0
-		c.forgot = c.diedAlone && noFile && p.isUnrelatedTo(s.server)
+		c.forgot = c.diedAlone && forgetful && p.isUnrelatedTo(s.server)
 		p.replicas, p.naming, p.since, p.replaced = replicaCount{}, naming{}, now, true
 		if c.forgot {
 			p.noLocksUntil = now.Add(restartPause)
@@ -170,7 +170,7 @@ func (p *primary) noteLook(s observation) (c change) {
 
 // restartedAs tells a new process in the old one's place from a replica that was promoted.
 func (p *primary) restartedAs(server info, now time.Time) bool {
-	if p.server.get("run_id") == "" || server.get("run_id") == "" {
+	if p.server.process() == "" || server.process() == "" {
 		return false
 	}
 	young := server.uptime() <= now.Sub(p.lookedAt)+time.Second
@@ -190,8 +190,8 @@ func (p *primary) noteSettings(server info, sameProcess bool) {
 		server.number("aof_rewrite_in_progress")+server.number("aof_rewrite_scheduled") > 0
 	p.appendOnly = server.get("aof_enabled") == "1" && !starting
 	p.evicts, p.forgets = checkEviction(server, p.config), nil
-	if !p.appendOnly && server.get("aof_enabled") != "" && !p.config.AllowDataLoss { // the embedded server does not say
-		p.forgets = errNoFile
+	if !p.config.AllowDataLoss && (server.lacksFile() || starting) {
+		p.forgets = noFile(server)
 	}
 }
 

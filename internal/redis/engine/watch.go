@@ -186,7 +186,7 @@ func (w *watcher) keep(l *link) {
 
 func (w *watcher) note(seen observation) {
 	n, s := w.node, w.node.store
-	if seen.server.get("redis_version") == "" {
+	if seen.server.hidden() {
 		s.oneKeyScripts.Store(true)
 	}
 	before := n.primary.condition(Now()).server

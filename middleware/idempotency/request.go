@@ -31,7 +31,12 @@ func (s *settings) handle(c *gin.Context) {
 	r := &request{settings: s, work: s.work}
 	s.Enter(&r.Request, c)
 	defer r.Leave()
-	if s.passes(r.HTTP) || r.Exempt() {
+	if s.passes(r.HTTP) {
+		r.Skip()
+		r.PassThrough()
+		return
+	}
+	if r.Exempt() {
 		r.skip()
 		return
 	}
@@ -97,6 +102,7 @@ func (r *request) answer(outcome record.Outcome, err error) {
 	}
 }
 
+// passes reports whether a request only reads. It gets no transaction and no steps, so its answer can stream.
 func (s *settings) passes(request *http.Request) bool {
 	switch request.Method {
 	case http.MethodHead, http.MethodOptions:

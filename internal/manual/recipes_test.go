@@ -123,8 +123,8 @@ func queueConsumer(ctx context.Context, store *redis.Store, message delivery, id
 	}
 }
 
-func cronJob(ctx context.Context, store *redis.Store, due time.Time, sendReport func(context.Context) (int, error)) error {
-	_, err := once.Do(ctx, store, "report:"+due.UTC().Format(time.RFC3339), sendReport, once.WithLabel("report"))
+func cronJob(ctx context.Context, store *redis.Store, task string, due time.Time, run func(context.Context) (int, error)) error {
+	_, err := once.Do(ctx, store, task+":"+due.UTC().Format(time.RFC3339), run, once.WithLabel(task))
 	if errors.Is(err, once.ErrInProgress) {
 		return nil // another host has it
 	}

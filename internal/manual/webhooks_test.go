@@ -78,14 +78,14 @@ func TestTheRecipeForAWebhookWithoutAnEventID(t *testing.T) {
 
 type trackedEvent struct{ ID string }
 
-func batchWebhook(r *gin.Engine, store once.Store, handle func(context.Context, trackedEvent) (bool, error)) {
+func batchWebhook(r *gin.Engine, store once.Store, consumer string, handle func(context.Context, trackedEvent) (bool, error)) {
 	r.POST("/hooks/batch", func(c *gin.Context) {
 		var events []trackedEvent
 		if c.BindJSON(&events) != nil {
 			return
 		}
 		for _, event := range events {
-			_, err := once.Do(c.Request.Context(), store, "event:"+event.ID, func(ctx context.Context) (bool, error) {
+			_, err := once.Do(c.Request.Context(), store, consumer+":"+event.ID, func(ctx context.Context) (bool, error) {
 				return handle(ctx, event)
 			}, once.RerunOnFailure(), once.WithRetention(30*24*time.Hour))
 			if err != nil {
@@ -97,7 +97,7 @@ func batchWebhook(r *gin.Engine, store once.Store, handle func(context.Context, 
 
 func TestTheBatchRecipe(t *testing.T) {
 	r, handled, failing := gin.New(), "", "b"
-	batchWebhook(r, testkit.Embedded(t).Store.Store, func(_ context.Context, e trackedEvent) (bool, error) {
+	batchWebhook(r, testkit.Embedded(t).Store.Store, "mailer", func(_ context.Context, e trackedEvent) (bool, error) {
 		if e.ID == failing {
 			return false, assert.AnError
 		}
@@ -108,6 +108,20 @@ func TestTheBatchRecipe(t *testing.T) {
 	failing = ""
 	assert.Equal(t, 200, post(r, "/hooks/batch", `[{"id":"c"},{"id":"b"},{"id":"d"}]`))
 	assert.Equal(t, "acbd", handled)
+}
+
+func TestTwoConsumersOfOneEventBothRun(t *testing.T) {
+	store := testkit.Embedded(t).Store.Store
+	var ran []string
+	for _, consumer := range []string{"mailer", "ledger", "mailer"} {
+		r := gin.New()
+		batchWebhook(r, store, consumer, func(context.Context, trackedEvent) (bool, error) {
+			ran = append(ran, consumer)
+			return true, nil
+		})
+		assert.Equal(t, 200, post(r, "/hooks/batch", `[{"id":"a"}]`))
+	}
+	assert.Equal(t, []string{"mailer", "ledger"}, ran)
 }
 
 func wordedWebhook(r *gin.Engine, store once.Store, verify, receive gin.HandlerFunc) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
@@ -22,6 +23,12 @@ const (
 	OutcomeLost          = "lost"
 	OutcomeUnfinished    = "unfinished"
 	OutcomeInDoubt       = "in_doubt"
+)
+
+// The labels of events of event.KindStore.
+const (
+	LabelRedis = "redis"
+	LabelSQL   = "sql"
 )
 
 // FailureOutcome names an error that kept a lock or a record from being claimed.
@@ -100,6 +107,8 @@ const (
 	Rarely Limit = 1
 	// Each suits lines that name one thing each, short of a flood.
 	Each Limit = 60
+	// Always suits a line that is written once for each thing, so that one left out would never come.
+	Always Limit = math.MaxInt
 )
 
 // Log writes a line within its limit. The next line after a gap says how many were left out.

@@ -8,13 +8,20 @@ groups:
         annotations:
           summary: "{{ $value }} records are unfinished, and no retry has mended them. Open the console."
       - alert: GinonceNotWatched
-        expr: time() - max by (job) (ginonce_watch_last_round_timestamp_seconds) > 600
+        # A service that has only locks needs no Watch.
+        expr: |
+          time() - max by (job) (ginonce_watch_last_round_timestamp_seconds) > 600
+          and on (job) (ginonce_watch_last_round_timestamp_seconds > 0 or ginonce_outcomes_total{kind=~"job|idempotency"})
         for: 5m
         labels: {severity: ticket}
         annotations:
           summary: "No server has completed a round of once.Watch for ten minutes, so unfinished work goes unnoticed."
       - alert: GinonceStoreFailing
-        expr: sum by (job) (rate(ginonce_redis_errors_total[2m])) > 0
+        # Over three failures a minute, unless they are under one for every hundred outcomes.
+        expr: |
+          (sum by (job) (rate(ginonce_redis_errors_total[2m])) > 3 / 60 or sum by (job) (rate(ginonce_sql_errors_total[2m])) > 3 / 60)
+          unless sum by (job) (rate(ginonce_redis_errors_total[2m]) + rate(ginonce_sql_errors_total[2m]))
+            < sum by (job) (rate(ginonce_outcomes_total[2m])) / 100
         for: 5m
         labels: {severity: page}
         annotations:
@@ -25,7 +32,9 @@ groups:
         annotations:
           summary: "Results could not be stored. Their records are in doubt."
       - alert: GinonceLeasesLost
-        expr: sum by (job) ((ginonce_leases_lost_total unless ginonce_leases_lost_total offset 10m) or increase(ginonce_leases_lost_total[10m])) > 0
+        # A label's series begins at 1, which increase() cannot see. So each server's sum starts from a zero that it always exports.
+        expr: |
+          sum by (job) (increase(sum without (kind, label) (ginonce_leases_lost_total or 0 * ginonce_writes_dropped_total)[10m:15s])) > 0
         labels: {severity: ticket}
         annotations:
           summary: "A server stalled or lost its store while it held a lock or a record."

@@ -16,7 +16,7 @@ import (
 type Collector struct {
 	outcomes, lostLeases, doubts         *prometheus.CounterVec
 	waits, holds                         *prometheus.HistogramVec
-	errors, dropped                      prometheus.Counter
+	redisErrors, sqlErrors, dropped      prometheus.Counter
 	pending, unfinished, oldest, watched prometheus.Gauge
 	found                                *prometheus.CounterVec
 	all                                  []prometheus.Collector
@@ -36,21 +36,23 @@ func New() *Collector {
 		return prometheus.NewGauge(prometheus.GaugeOpts{Namespace: "ginonce", Name: name, Help: help})
 	}
 	c := &Collector{
-		outcomes:   counter("outcomes_total", "Guarded requests, jobs, steps and locks, by how they ended.", "kind", "label", "outcome"),
-		lostLeases: counter("leases_lost_total", "Locks and running records whose lease was lost.", "kind", "label"),
-		doubts:     counter("records_in_doubt_total", "Records that fell into doubt.", "label"),
-		waits:      histogram("wait_seconds", "Time to get a key or a refusal."),
-		holds:      histogram("hold_seconds", "Time that a key was held."),
-		errors:     counter("redis_errors_total", "Calls to the store, Redis or SQL, that failed.").WithLabelValues(),
-		dropped:    counter("writes_dropped_total", "Pending writes that were given up.").WithLabelValues(),
-		pending:    gauge("writes_pending", "Writes that wait for the store to come back."),
-		found:      counter("records_unfinished_total", "Unfinished records that Watch was the first to report.", "label"),
-		unfinished: gauge("records_unfinished", "Unfinished records, as of Watch's last round."),
-		oldest:     gauge("oldest_unfinished_seconds", "The age of the oldest of them."),
-		watched:    gauge("watch_last_round_timestamp_seconds", "When Watch last completed a round; 0 if never."),
+		outcomes:    counter("outcomes_total", "Guarded requests, jobs, steps and locks, by how they ended.", "kind", "label", "outcome"),
+		lostLeases:  counter("leases_lost_total", "Locks and running records whose lease was lost.", "kind", "label"),
+		doubts:      counter("records_in_doubt_total", "Records that fell into doubt.", "label"),
+		waits:       histogram("wait_seconds", "Time to get a key or a refusal."),
+		holds:       histogram("hold_seconds", "Time that a key was held."),
+		redisErrors: counter("redis_errors_total", "Calls to Redis that failed.").WithLabelValues(),
+		sqlErrors:   counter("sql_errors_total", "Calls to the SQL store that failed.").WithLabelValues(),
+		dropped:     counter("writes_dropped_total", "Pending writes that were given up.").WithLabelValues(),
+		pending:     gauge("writes_pending", "Writes that wait for the store to come back."),
+		found:       counter("records_left_unfinished_total", "Unfinished records that Watch was the first to report.", "label"),
+		unfinished:  gauge("records_unfinished", "Unfinished records, as of Watch's last round."),
+		oldest:      gauge("oldest_unfinished_seconds", "The age of the oldest of them."),
+		watched:     gauge("watch_last_round_timestamp_seconds", "When Watch last completed a round; 0 if never."),
 	}
 	c.all = []prometheus.Collector{
-		c.outcomes, c.lostLeases, c.doubts, c.waits, c.holds, c.errors, c.dropped, c.pending, c.found, c.unfinished, c.oldest, c.watched,
+		c.outcomes, c.lostLeases, c.doubts, c.waits, c.holds, c.redisErrors, c.sqlErrors,
+		c.dropped, c.pending, c.found, c.unfinished, c.oldest, c.watched,
 	}
 	return c
 }
@@ -63,7 +65,7 @@ func (c *Collector) Observe(e event.Event) {
 	}
 	switch e.Kind {
 	case event.KindStore:
-		c.observeStore(e.Outcome)
+		c.observeStore(e)
 	case event.KindRecord:
 		if e.Outcome == report.OutcomeInDoubt {
 			c.doubts.WithLabelValues(label).Inc()
@@ -90,10 +92,14 @@ func (c *Collector) Observe(e event.Event) {
 	}
 }
 
-func (c *Collector) observeStore(outcome string) {
-	switch outcome {
+func (c *Collector) observeStore(e event.Event) {
+	switch e.Outcome {
 	case report.OutcomeError:
-		c.errors.Inc()
+		if e.Label == report.LabelSQL {
+			c.sqlErrors.Inc()
+		} else {
+			c.redisErrors.Inc()
+		}
 	case report.OutcomeWriteDeferred:
 		c.pending.Inc()
 	case report.OutcomeWriteLanded:

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -66,11 +67,52 @@ func TestWhatIsExported(t *testing.T) {
 
 	_, err = once.Do(t.Context(), store, "secret", func(context.Context) (int, error) { proxy.Down(); return 1, nil }, once.WithLabel("job"))
 	require.NoError(t, err)
-	exported(`writes_pending 1`, `outcomes_total{kind="job",label="job",outcome="ran"} 1`, `records_in_doubt_total{label="job"} 0`)
+	exported(`writes_pending 1`, `sql_errors_total 0`, `outcomes_total{kind="job",label="job",outcome="ran"} 1`, `records_in_doubt_total{label="job"} 0`)
 	assert.NotContains(t, site.Do("GET", "/metrics", "").Body, "redis_errors_total 0")
 	proxy.Up()
 	require.NoError(t, r.Close())
 	exported(`writes_pending 0`, `writes_dropped_total 0`)
+}
+
+func TestAFailedSQLCallIsNoRedisError(t *testing.T) {
+	collector, registry := metrics.New(), prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	database := sqltest.NewSQLite(t, "")
+	db := database.Connect(t, 4)
+	store := sqltest.Open(t, db, sqlstore.WithObserver(collector.Observe))
+	database.Exec(t, db, "DROP TABLE ginonce_records")
+	_, err := once.Inspect(t.Context(), store.Records, "k")
+	require.ErrorIs(t, err, once.ErrUnavailable)
+
+	page := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})).Do("GET", "/", "").Body
+	assert.Contains(t, page, "\nginonce_redis_errors_total 0\n")
+	assert.Regexp(t, `\nginonce_sql_errors_total [1-9]`, page)
+}
+
+// OpenMetrics drops a counter's _total from its family's name, and no name may belong to two families.
+func TestNoNamesClashInOpenMetrics(t *testing.T) {
+	collector, registry := metrics.New(), prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	collector.Observe(event.Event{Kind: event.KindJob, Outcome: "ran", Waited: 1, Duration: 2})
+	collector.Observe(event.Event{Kind: event.KindRecord, Outcome: "lost"})
+	collector.Observe(event.Event{Kind: event.KindRecord, Outcome: "unfinished"})
+	site := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true}))
+	page := site.Do("GET", "/", "", "Accept", "application/openmetrics-text; version=1.0.0").Body
+	require.Contains(t, page, "\n# EOF\n")
+
+	families := regexp.MustCompile(`(?m)^# TYPE (\w+) (\w+)$`).FindAllStringSubmatch(page, -1)
+	descriptions := make(chan *prometheus.Desc, 100)
+	collector.Describe(descriptions)
+	require.Len(t, families, len(descriptions), "the page has every metric")
+	suffixes := map[string][]string{"gauge": {""}, "counter": {"", "_total", "_created"}, "histogram": {"", "_bucket", "_count", "_sum", "_created"}}
+	taken := map[string]bool{}
+	for _, family := range families {
+		require.Contains(t, suffixes, family[2])
+		for _, suffix := range suffixes[family[2]] {
+			assert.False(t, taken[family[1]+suffix], family[0])
+			taken[family[1]+suffix] = true
+		}
+	}
 }
 
 func TestTheAlertsHaveTheirMetrics(t *testing.T) {
@@ -85,7 +127,7 @@ func TestTheAlertsHaveTheirMetrics(t *testing.T) {
 	collector.Observe(redis.Event{Kind: redis.KindLock, Outcome: "lost"})
 
 	page := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})).Do("GET", "/", "").Body
-	for _, line := range []string{"records_unfinished 1", `records_unfinished_total{label="checkout"} 1`, `outcomes_total{kind="step",label="checkout",outcome="failed"} 1`} {
+	for _, line := range []string{"records_unfinished 1", `records_left_unfinished_total{label="checkout"} 1`, `outcomes_total{kind="step",label="checkout",outcome="failed"} 1`} {
 		assert.Contains(t, page, "\nginonce_"+line+"\n")
 	}
 	assert.NotContains(t, page, "ginonce_oldest_unfinished_seconds 0\n")

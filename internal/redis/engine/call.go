@@ -203,4 +203,6 @@ func (s *Store) fail(c *callState, from *node, cause error) {
 	}
 }
 
-func (s *Store) emit(outcome string) { s.Emit(event.Event{Kind: event.KindStore, Outcome: outcome}) }
+func (s *Store) emit(outcome string) {
+	s.Emit(event.Event{Kind: event.KindStore, Outcome: outcome, Label: report.LabelRedis})
+}

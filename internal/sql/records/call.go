@@ -121,7 +121,9 @@ func (s *Store) failure(caller context.Context, err error) error {
 	return fmt.Errorf("%w: %w", outage.ErrUnavailable, err)
 }
 
-func (s *Store) emit(outcome string) { s.Emit(event.Event{Kind: event.KindStore, Outcome: outcome}) }
+func (s *Store) emit(outcome string) {
+	s.Emit(event.Event{Kind: event.KindStore, Outcome: outcome, Label: report.LabelSQL})
+}
 
 // changed runs a statement, and reports whether it has changed a row.
 func changed(ctx context.Context, q querier, statement string, args ...any) (bool, error) {

@@ -1,6 +1,7 @@
 rule_files: [../alerts.yml]
 tests:
-  - interval: 1m
+  - name: each alert fires
+    interval: 1m
     input_series:
       - {series: 'ginonce_records_unfinished{job="shop"}', values: 0 0 1 1 1 1 0x20}
       - {series: 'ginonce_oldest_unfinished_seconds{job="shop"}', values: 0 0 15 75 135 195 0x20}
@@ -23,3 +24,79 @@ tests:
         exp_samples:
           - {labels: '{alertname="GinonceNotWatched"}', value: 1}
           - {labels: '{alertname="GinonceStoreFailing"}', value: 1}
+
+  - name: a service has records and never runs Watch
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_watch_last_round_timestamp_seconds{job="shop"}', values: 0x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="idempotency",outcome="ran"}', values: 1+1x30}
+    promql_expr_test:
+      - expr: &ever_fired count by (alertname) (last_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="GinonceNotWatched"}', value: 1}]
+
+  - name: a tenth of the calls to a database fail
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_redis_errors_total{job="shop"}', values: 0x30}
+      - {series: 'ginonce_sql_errors_total{job="shop"}', values: 0+60x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="job",outcome="ran"}', values: 0+600x30}
+    promql_expr_test:
+      - expr: *ever_fired
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="GinonceStoreFailing"}', value: 1}]
+
+  - name: a server loses a lease before a restart, and another after it
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_writes_dropped_total{job="shop"}', values: 0x20 stale 0x10}
+      - {series: 'ginonce_leases_lost_total{job="shop",kind="lock"}', values: _ 1x19 stale _ _ 1x8}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 26m
+        exp_samples: [{labels: '{alertname="GinonceLeasesLost"}', value: 1}]
+
+  - name: one scrape fails, long after a lease was lost and a write dropped
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_leases_lost_total{job="shop",kind="lock"}', values: 3x14 stale 3x20}
+      - {series: 'ginonce_writes_dropped_total{job="shop"}', values: 2x14 stale 2x20}
+      - {series: 'ginonce_redis_errors_total{job="shop"}', values: 90x14 stale 90x20}
+      - {series: 'ginonce_watch_last_round_timestamp_seconds{job="shop",instance="a"}', values: 0+60x14 stale 960+60x20}
+      - {series: 'ginonce_watch_last_round_timestamp_seconds{job="shop",instance="b"}', values: 0x36}
+      - {series: 'ginonce_outcomes_total{job="shop",instance="b",kind="job",outcome="ran"}', values: 0+1x36}
+    promql_expr_test:
+      - {expr: *ever_fired, eval_time: 35m, exp_samples: []}
+
+  - name: a service has only locks
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_watch_last_round_timestamp_seconds{job="shop"}', values: 0x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="lock",outcome="acquired"}', values: 1+1x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="dedup",outcome="ran"}', values: 1+1x30}
+    promql_expr_test:
+      - {expr: *ever_fired, eval_time: 30m, exp_samples: []}
+
+  - name: one call fails each minute
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_redis_errors_total{job="shop"}', values: 0+1x30}
+      - {series: 'ginonce_sql_errors_total{job="wallet"}', values: 0+1x30}
+    promql_expr_test:
+      - {expr: *ever_fired, eval_time: 30m, exp_samples: []}
+
+  - name: one call in a thousand fails on a busy service
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_redis_errors_total{job="shop"}', values: 0+60x30}
+      - {series: 'ginonce_sql_errors_total{job="shop"}', values: 0x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="lock",outcome="acquired"}', values: 0+60000x30}
+    promql_expr_test:
+      - {expr: *ever_fired, eval_time: 30m, exp_samples: []}
+
+  - name: the store is away for a minute
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_redis_errors_total{job="shop"}', values: 0x9 5000x20}
+    promql_expr_test:
+      - {expr: *ever_fired, eval_time: 30m, exp_samples: []}

@@ -13,9 +13,9 @@ import (
 // ends or the store is closed, and goes on through outages. Every server may run it.
 //
 // reconcile may be nil. It gets each record in each round until that is settled, on one server
-// at a time. Its error or panic is logged. Its context ends after the interval or a minute,
-// whichever is longer. With that context, settling or forgetting the record fails with
-// [ErrChanged] if it has changed since it was read.
+// at a time, and up to 16 records at once. Its error or panic is logged. Its context ends after the
+// interval or a minute, whichever is longer, or when Watch is to return; Watch waits for it. With that
+// context, settling or forgetting the record fails with [ErrChanged] if it has changed since it was read.
 func Watch(ctx context.Context, store Store, every time.Duration, reconcile func(context.Context, Record) error) error {
 	records := record.Of(store)
 	switch {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,7 +16,9 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/recordtest"
 	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -171,9 +175,113 @@ func TestWatchFindsWhatTheIndexLacks(t *testing.T) {
 	assert.Equal(t, 1, older.Logged("give the ACL user +sadd +srem +smembers"))
 }
 
-func TestWatchEndsWithItsStore(t *testing.T) {
+func leaveInDoubt(t *testing.T, store *testkit.Store, n int) {
+	for i := range n {
+		_, err := once.Do(t.Context(), store.Records, fmt.Sprint(i), fails(errDeclined))
+		require.ErrorIs(t, err, errDeclined)
+	}
+}
+
+func TestWatchLogsEachOfManyRecords(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		const unfinished, unreadable = 200, 70
+		leaveInDoubt(t, r.Store, unfinished+unreadable)
+		for i := range unreadable {
+			r.Set(fmt.Sprint("ginonce:record:", unfinished+i), "garbage")
+		}
+		watch(t, r.Store, nil)
+		assert.Equal(t, unfinished+unreadable, awaitRounds(t, r.Store, 2).Count)
+		assert.Equal(t, unfinished, r.Logged("work was left unfinished"))
+		assert.Equal(t, unreadable, r.Logged("a record is unreadable"))
+	})
+}
+
+// unsteady is a back end whose first swap lands without a reply, and whose listings can fail.
+type unsteady struct {
+	record.Backend
+	swaps, failingLists atomic.Int32
+}
+
+func (b *unsteady) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
+	swapped, err := b.Backend.Swap(ctx, id, previous, next)
+	if b.swaps.Add(1) == 1 {
+		return false, once.ErrUnavailable
+	}
+	return swapped, err
+}
+
+func (b *unsteady) List(ctx context.Context, visit func(string) error) error {
+	if b.failingLists.Add(-1) >= 0 {
+		return once.ErrUnavailable
+	}
+	return b.Backend.List(ctx, visit)
+}
+
+func TestAnOutageNeitherLosesNorRepeatsALineOfWatch(t *testing.T) {
+	t.Parallel()
 	r := testkit.Embedded(t)
-	require.ErrorContains(t, once.Watch(t.Context(), r.Records, 0, nil), "not positive")
-	require.NoError(t, r.Close())
-	require.ErrorIs(t, once.Watch(t.Context(), r.Records, time.Hour, nil), once.ErrUnavailable)
+	leaveInDoubt(t, r.Store, 1)
+	r.Client.Set(t.Context(), "ginonce:record:damaged", "garbage", time.Hour)
+	records := record.Of(r.Records)
+	backend := &unsteady{Backend: records.Backend}
+	r.Records = record.NewHandle(backend, records.Reporter)
+
+	watch(t, r.Store, nil)
+	awaitRounds(t, r.Store, 1)
+	backend.failingLists.Store(1)
+	awaitRounds(t, r.Store, 2)
+	assert.Equal(t, 1, r.Logged("work was left unfinished"))
+	assert.Equal(t, 1, r.Logged("a record is unreadable"))
+}
+
+func TestCallsThatHangAreBoundedAndAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &testkit.Store{}
+		reporter := report.New()
+		reporter.Logger = store.Logger()
+		store.Records = record.NewHandle(recordtest.NewMemory(), reporter)
+		leaveInDoubt(t, store, 200)
+		ctx, cancel := context.WithCancel(t.Context())
+		hang := testkit.NewGate(t)
+		var calls atomic.Int32
+		done := testkit.Go(func() error {
+			return once.Watch(ctx, store.Records, time.Minute, func(context.Context, once.Record) error {
+				calls.Add(1)
+				hang.Pass()
+				return nil
+			})
+		})
+		time.Sleep(5 * time.Minute)
+		cancel()
+		time.Sleep(5 * time.Minute)
+		assert.Empty(t, done, "Watch waits for its calls")
+		hang.Open()
+		require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
+		assert.EqualValues(t, 16, calls.Load())
+	})
+}
+
+func TestWatchRefusesAnIntervalOfZero(t *testing.T) {
+	require.ErrorContains(t, once.Watch(t.Context(), testkit.Embedded(t).Records, 0, nil), "not positive")
+}
+
+func TestWatchEndsWithItsStore(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		leaveInDoubt(t, r.Store, 1)
+		began, returned := make(chan bool, 1), false
+		done := testkit.Go(func() error {
+			return once.Watch(t.Context(), r.Records, time.Hour, func(ctx context.Context, _ once.Record) error {
+				began <- true
+				<-ctx.Done()
+				returned = true
+				return ctx.Err()
+			})
+		})
+		testkit.Receive(t, began)
+		_ = r.Records.(io.Closer).Close() // it may give up the release of the call's own record
+		require.ErrorIs(t, testkit.Receive(t, done), once.ErrUnavailable)
+		assert.True(t, returned)
+		assert.Zero(t, r.Logged("reconcile failed"))
+		require.ErrorIs(t, once.Watch(t.Context(), r.Records, time.Hour, nil), once.ErrUnavailable)
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
@@ -157,7 +158,7 @@ func (c *scanner) ids(ctx context.Context, s *Store, always bool) (ids []string,
 func (c *scanner) scan(ctx context.Context, s *Store) {
 	began := time.Now()
 	ids, err := s.listAll(ctx)
-	if err != nil {
+	if err != nil && !errors.Is(err, outage.ErrClosed) {
 		s.Log(report.Rarely, slog.LevelWarn, "a scan for unfinished records failed", "error", err)
 	}
 	c.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -16,12 +17,17 @@ import (
 )
 
 const (
-	// At most maxReconciling calls run at once, not counting those that have taken over slowReconcile.
-	maxReconciling = 8
-	slowReconcile  = time.Second
+	// maxReconciling is how many calls run at once.
+	maxReconciling = 16
 	// minPatience is the least time after which a call's context ends.
 	minPatience = time.Minute
 )
+
+// Closable is a Backend that can be closed.
+type Closable interface {
+	// Closed returns a channel that is closed with it.
+	Closed() <-chan struct{}
+}
 
 // watcher finds unfinished records in rounds. A second goroutine hands them on, so that
 // a slow reconcile delays no alert.
@@ -33,9 +39,9 @@ type watcher struct {
 	busy       sync.Map        // the ids that a call is at
 }
 
-// Watch runs until ctx ends or the store is closed. reconcile may be nil.
+// Watch runs until ctx ends or the store is closed, and then waits for its calls of reconcile, which may be nil.
 func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(context.Context, Entry) error) error {
-	w := &watcher{Store: s, every: every, reconcile: reconcile}
+	w := &watcher{Store: s, every: every, reconcile: reconcile, unreadable: map[string]bool{}}
 	ctx, cancel := context.WithCancel(ctx)
 	found := make(chan []Entry, 1)
 	var handing sync.WaitGroup
@@ -44,11 +50,12 @@ func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(c
 	if reconcile != nil {
 		handing.Go(func() { w.handOn(ctx, found) })
 	}
+	var closed <-chan struct{}
+	if closable, ok := s.Backend.(Closable); ok {
+		closed = closable.Closed()
+	}
 	for rounds := time.Tick(every); ; {
-		entries, err := w.round(ctx)
-		if errors.Is(err, outage.ErrClosed) {
-			return err
-		}
+		entries := w.round(ctx)
 		select {
 		case <-found: // it is outdated
 		default:
@@ -56,13 +63,15 @@ func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(c
 		found <- entries
 		select {
 		case <-rounds:
+		case <-closed:
+			return outage.ErrClosed
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-func (w *watcher) round(ctx context.Context) ([]Entry, error) {
+func (w *watcher) round(ctx context.Context) []Entry {
 	entries, _, err := w.Unfinished(ctx)
 	summary, unreadable := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
 	for _, e := range entries {
@@ -70,7 +79,7 @@ func (w *watcher) round(ctx context.Context) ([]Entry, error) {
 		case e.Unreadable():
 			unreadable[e.ID] = true
 			if !w.unreadable[e.ID] {
-				w.Log(report.Each, slog.LevelError, "a record is unreadable", "id", e.ID)
+				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID)
 			}
 			continue
 		case !e.Reported && err == nil:
@@ -78,11 +87,13 @@ func (w *watcher) round(ctx context.Context) ([]Entry, error) {
 		}
 		summary.Duration = max(summary.Duration, time.Since(e.Started))
 	}
-	w.unreadable = unreadable
-	if err == nil { // else the store has logged its outage
-		w.Emit(summary)
+	if err != nil { // the store has logged its outage, and the list may lack some
+		maps.Copy(w.unreadable, unreadable)
+		return entries
 	}
-	return entries, err
+	w.unreadable = unreadable
+	w.Emit(summary)
+	return entries
 }
 
 // announce logs and counts a record, unless another server is the first to mark it.
@@ -93,44 +104,49 @@ func (w *watcher) announce(ctx context.Context, id string) error {
 	}
 	marked := *r
 	marked.Reported = true
-	if first, err := w.Swap(ctx, id, r, &marked); !first {
+	first, err := w.Swap(ctx, id, r, &marked)
+	if first || err != nil { // a mark may land without a reply, and a second line is better than none
+		w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", id, "label", r.Label, "state", r.Status(), "host", r.Host, "cause", r.Cause())
+	}
+	if !first {
 		return err
 	}
 	if isNewLapse(r) {
 		w.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: r.Label})
 	}
 	w.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeUnfinished, Label: r.Label})
-	w.Log(report.Each, slog.LevelError, "work was left unfinished", "id", id, "label", r.Label, "state", r.Status(), "host", r.Host, "cause", r.Cause())
 	return nil
 }
 
+// handOn returns once ctx has ended and every call has returned.
 func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
-	turns := make(chan struct{}, maxReconciling)
-	defer func() { // waits for the calls, but not for slow ones
-		for range maxReconciling {
-			turns <- struct{}{}
+	ids := make(chan string)
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer close(ids)
+	for range maxReconciling {
+		callers.Go(func() {
+			for id := range ids {
+				w.exclusively(ctx, id)
+				w.busy.Delete(id)
+			}
+		})
+	}
+	for {
+		var entries []Entry
+		select {
+		case entries = <-found:
+		case <-ctx.Done():
+			return
 		}
-	}()
-	for entries := []Entry(nil); ; entries = entries[1:] {
-		for len(entries) == 0 {
-			select {
-			case entries = <-found:
-			case <-ctx.Done():
+		for _, e := range entries {
+			if ctx.Err() != nil {
 				return
 			}
+			if _, busy := w.busy.LoadOrStore(e.ID, nil); !busy {
+				ids <- e.ID
+			}
 		}
-		id := entries[0].ID
-		if _, busy := w.busy.LoadOrStore(id, nil); busy || ctx.Err() != nil {
-			continue
-		}
-		turns <- struct{}{}
-		endTurn := sync.OnceFunc(func() { <-turns })
-		go func() {
-			defer endTurn()
-			defer time.AfterFunc(slowReconcile, endTurn).Stop()
-			defer w.busy.Delete(id)
-			w.exclusively(ctx, id)
-		}()
 	}
 }
 

@@ -176,6 +176,9 @@ func (s *Store) Close() error {
 	return s.closeErr
 }
 
+// Closed returns a channel that is closed with the store.
+func (s *Store) Closed() <-chan struct{} { return s.life.Done() }
+
 func (s *Store) noAnswer() error { return fmt.Errorf("no answer within %v", s.config.Timeout) }
 
 func unavailable(err error) error {

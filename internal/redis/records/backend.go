@@ -49,6 +49,9 @@ func (b *Backend) key(id string) string { return b.space + id }
 // Check implements record.Backend.
 func (b *Backend) Check() error { return b.Engine.CheckRecords() }
 
+// Closed implements record.Closable.
+func (b *Backend) Closed() <-chan struct{} { return b.Engine.Closed() }
+
 // Queue implements record.Backend.
 func (b *Backend) Queue(id string) (*wait.Queues, string) { return b.Engine.Waiters(), b.key(id) }
 

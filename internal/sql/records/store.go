@@ -76,6 +76,9 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	return s, nil
 }
 
+// Closed implements record.Closable.
+func (s *Store) Closed() <-chan struct{} { return s.life.Done() }
+
 // Close gives pending writes one more try.
 func (s *Store) Close() error { return s.close() }
 

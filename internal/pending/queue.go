@@ -64,6 +64,7 @@ type entry struct {
 // Queue retries writes at growing intervals.
 type Queue struct {
 	reporter *report.Reporter
+	label    string
 	timeout  time.Duration
 	limit    int64
 	retries  alarm.Clock
@@ -78,9 +79,9 @@ type Queue struct {
 	closed bool
 }
 
-// New returns a queue of up to limit writes, for a store whose calls end within timeout.
-func New(reporter *report.Reporter, timeout time.Duration, limit int64) *Queue {
-	return &Queue{reporter: reporter, timeout: timeout, limit: limit, byKey: map[string][]*entry{}}
+// New returns a queue of up to limit writes, for a store whose calls end within timeout and whose events have label.
+func New(reporter *report.Reporter, label string, timeout time.Duration, limit int64) *Queue {
+	return &Queue{reporter: reporter, label: label, timeout: timeout, limit: limit, byKey: map[string][]*entry{}}
 }
 
 // Full reports whether the store must refuse new claims, so that there is room for the writes of those under way.
@@ -226,5 +227,5 @@ func (q *Queue) conclude(e *entry, err error) {
 }
 
 func (q *Queue) emit(outcome string) {
-	q.reporter.Emit(event.Event{Kind: event.KindStore, Outcome: outcome})
+	q.reporter.Emit(event.Event{Kind: event.KindStore, Outcome: outcome, Label: q.label})
 }

@@ -89,7 +89,7 @@ func Wrap(ctx context.Context, client goredis.UniversalClient, config Config) (*
 func start(ctx context.Context, client goredis.UniversalClient, ownsClient bool, config Config) (*Store, error) {
 	s := &Store{Reporter: config.Reporter, config: config, client: client, ownsClient: ownsClient, nodes: map[*goredis.Client]*node{}}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.waiters, s.pending = wait.NewQueues(s.listen), pending.New(config.Reporter, config.Timeout, maxPendingWrites)
+	s.waiters, s.pending = wait.NewQueues(s.listen), pending.New(config.Reporter, report.LabelRedis, config.Timeout, maxPendingWrites)
 	if err := s.connect(ctx); err != nil {
 		_ = s.Close() // nothing is pending yet
 		return nil, err
@@ -176,6 +176,9 @@ func (s *Store) Close() error {
 	})
 	return s.closeErr
 }
+
+// Closed returns a channel that is closed with the store.
+func (s *Store) Closed() <-chan struct{} { return s.life.Done() }
 
 func (s *Store) noAnswer() error { return fmt.Errorf("no answer within %v", s.config.Timeout) }
 

@@ -70,7 +70,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		return nil, err
 	}
 	s.queues = wait.NewQueues(func(string) func() { return func() {} })
-	s.pending = pending.New(config.Reporter, config.Timeout, maxPendingWrites)
+	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
 	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.background.Go(s.renewLeases)
@@ -78,6 +78,9 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
 }
+
+// Closed implements record.Closable.
+func (s *Store) Closed() <-chan struct{} { return s.life.Done() }
 
 // Close gives pending writes one more timeout to land.
 func (s *Store) Close() error { return s.close() }

@@ -39,7 +39,7 @@ func serveAsChild(database string) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	store, err := sqlstore.Open(context.Background(), db)
+	store, err := sqlstore.Open(context.Background(), db, patient)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -337,5 +337,19 @@ func TestAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 		require.NoError(t, job("free"))
 		require.NoError(t, locker.Rollback())
 		require.NoError(t, errors.Join(testkit.Receive(t, ended), testkit.Receive(t, ended)))
+	})
+}
+
+func TestACommitIsDroppedAndOnlyTheClientsSideCloses(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		proxy := redistest.NewProxy(t, d.Server.Addr)
+		l := newLedger(t, d.Via(proxy.Addr), 4)
+		site := l.route(nil, paid, idempotency.WithLease(shortLease))
+		_, deliver := proxy.Detain(commit)
+		defer deliver()
+		pay(site, "k").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+		redistest.Await(t, "a retry runs", func() bool { return retry(site, "k").Body == "retried" })
+		assert.Equal(t, 1, l.entries("k"))
 	})
 }

@@ -1,0 +1,1 @@
+CREATE TABLE entries (k VARCHAR(200) NOT NULL);

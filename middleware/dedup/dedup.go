@@ -48,11 +48,12 @@ func LockKey(scope, value string) string {
 
 func (s *settings) handle(c *gin.Context) {
 	r := new(guard.Request)
-	s.Enter(r, c)
 	defer r.Leave()
+	if !s.guard.Enter(r, c) {
+		return
+	}
 	if r.Exempt() {
 		r.Skip()
-		r.PassThrough()
 		return
 	}
 	names, err := keys.Values(s.key, &r.Source)
@@ -65,30 +66,32 @@ func (s *settings) handle(c *gin.Context) {
 	}
 	r.ID = names[0]
 
-	ctx := r.Context
-	lease, err := s.acquire(ctx, names, r.Label)
+	lease, err := s.acquire(r.Context, names, r.Label)
 	if err != nil {
-		s.refuse(ctx, r, err)
+		s.refuse(r, err)
 		return
 	}
-	r.NoteClaimed()
-	r.Locks = append(r.Locks, lease)
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer guard.EndOnLoss(r.Locks[len(r.Locks)-1:], cancel)()
+	r.Shared.Locks = append(r.Shared.Locks, lease)
+	ctx, _ := r.HandlerContext()
+	defer s.finish(r, lease) // after a panic too
+	r.Run(ctx)
+}
 
+// finish releases the lock, and then sends the answer.
+func (s *settings) finish(r *guard.Request, lease *lock.Lease) {
 	var ending guard.Ending
-	defer func() { // after a panic too
-		if !ending.Open {
-			s.release(lease, ending)
-			return
-		}
-		r.AwaitOuter(ending, func(final guard.Ending) *middleware.Problem {
+	if s.cooldown > 0 {
+		ending = r.Judge()
+	}
+	if ending.Pending || r.InnerGuardWaits() {
+		r.AwaitOuter(func(final guard.Ending) *middleware.Problem {
 			s.release(lease, final)
 			return nil
 		})
-	}()
-	ending = r.Serve(ctx, s.recording())
+	} else {
+		s.release(lease, ending)
+	}
+	r.Send()
 }
 
 func (s *settings) release(lease *lock.Lease, ending guard.Ending) {
@@ -108,7 +111,7 @@ func (s *settings) acquire(ctx context.Context, names []string, label string) (*
 		lock.WithMaxHold(s.maxHold), lock.WithMaxWaiters(s.maxWaiters), lock.WithLabel(label))
 }
 
-func (s *settings) refuse(ctx context.Context, r *guard.Request, err error) {
+func (s *settings) refuse(r *guard.Request, err error) {
 	held, busy := errors.AsType[*lock.HeldError](err)
 	switch {
 	case busy && held.CoolingDown:
@@ -117,21 +120,9 @@ func (s *settings) refuse(ctx context.Context, r *guard.Request, err error) {
 	case busy:
 		r.ID = held.Key
 		r.Refuse(refusal.InProgress(held.Key))
-	case s.failOpen && errors.Is(err, redis.ErrUnavailable) && ctx.Err() == nil:
+	case s.failOpen && errors.Is(err, redis.ErrUnavailable) && r.Context.Err() == nil:
 		r.Note(middleware.Unguarded)
-		r.PassThrough()
 	default:
 		r.RefuseUnclaimed(err, s.wait > 0)
 	}
-}
-
-// recording is nil unless a cooldown needs a verdict.
-func (s *settings) recording() *guard.Recording {
-	switch {
-	case s.cooldown == 0:
-		return nil
-	case s.ReadsBodies():
-		return &guard.Recording{MaxBody: guard.DefaultMaxResponse}
-	}
-	return &guard.Recording{}
 }

@@ -20,7 +20,7 @@ import (
 type Option struct{ apply func(*settings) }
 
 type settings struct {
-	guard.Guard
+	guard                          *guard.Guard
 	store                          *redis.Store
 	key                            keys.Key
 	lease, wait, maxHold, cooldown time.Duration
@@ -52,36 +52,41 @@ func WithWait(d time.Duration) Option { return Option{func(s *settings) { s.wait
 
 // WithScope names the keys' namespace, which routes may share. The default is the
 // method and the route's path.
-func WithScope(name string) Option { return Option{func(s *settings) { s.SetScope(name) }} }
+func WithScope(name string) Option { return Option{func(s *settings) { s.guard.SetScope(name) }} }
 
 // WithMaxBody sets the size above which a body that the key needs gets 413. The
 // default is 10 MiB.
-func WithMaxBody(n int64) Option { return Option{func(s *settings) { s.SetMaxBody(n) }} }
+func WithMaxBody(n int64) Option { return Option{func(s *settings) { s.guard.SetMaxBody(n) }} }
 
 // WithVerdict judges answers for [WithCooldown], in place of [middleware.ByStatus].
 // It sees up to 1 MiB of the body.
 func WithVerdict(fn func(c *gin.Context, status int, body []byte) middleware.Verdict) Option {
-	return Option{func(s *settings) { s.SetVerdict(fn) }}
+	return Option{func(s *settings) { s.guard.SetVerdict(fn) }}
 }
 
 // WithErrorHandler writes refusals in the application's own form.
 func WithErrorHandler(fn func(*gin.Context, *middleware.Problem)) Option {
-	return Option{func(s *settings) { s.SetErrorHandler(fn) }}
+	return Option{func(s *settings) { s.guard.SetErrorHandler(fn) }}
 }
 
 // WithSkip lets a request through unguarded if fn says so.
-func WithSkip(fn func(*gin.Context) bool) Option { return Option{func(s *settings) { s.SetSkip(fn) }} }
+func WithSkip(fn func(*gin.Context) bool) Option {
+	return Option{func(s *settings) { s.guard.SetSkip(fn) }}
+}
 
 func configure(store *redis.Store, key by.Key, opts []Option) *settings {
-	s := &settings{Guard: guard.New(event.KindDedup), store: store, lease: lease.Default, maxWaiters: wait.DefaultMax}
-	s.Require(engine.Of(store) != nil, "the store is nil")
-	s.Reporter, s.key = engine.Of(store).Reporter, s.Key("key", key, true)
+	s := &settings{guard: guard.New(event.KindDedup), store: store, lease: lease.Default, maxWaiters: wait.DefaultMax}
+	s.guard.Require(engine.Of(store) != nil, "the store is nil")
+	s.guard.Reporter, s.key = engine.Of(store).Reporter, s.guard.Key("key", keys.Of(key), true)
 	for _, opt := range opts {
 		opt.apply(s)
 	}
-	s.Must(lease.CheckTerms(s.lease, s.maxHold, s.maxWaiters))
-	s.SetLease(s.lease)
-	s.Require(s.wait >= 0, "WithWait: the duration is negative")
-	s.Require(s.cooldown >= 0, "WithCooldown: the duration is negative")
+	s.guard.Must(lease.CheckTerms(s.lease, s.maxHold, s.maxWaiters))
+	s.guard.Require(s.wait >= 0, "WithWait: the duration is negative")
+	s.guard.Require(s.cooldown >= 0, "WithCooldown: the duration is negative")
+	s.guard.Lease = s.lease
+	if s.cooldown > 0 { // nothing else needs a verdict
+		s.guard.MaxResponse = guard.DefaultMaxResponse
+	}
 	return s
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
+func init() { record.RequestKey = gin.ContextRequestKey }
+
 // AllowRetry is the handler's word that nothing happened. Its answer goes to the
 // client and is not kept, and the key is free again.
 func AllowRetry(c *gin.Context) { guard.SharedOf(c).AllowRetry = true }
@@ -48,4 +50,15 @@ func ProviderKey(c *gin.Context) string {
 		return ""
 	}
 	return cmp.Or(record.RunOf(c).ProviderKey(), r.ProviderKey())
+}
+
+// RecordID implements guard.Record.
+func (r *request) RecordID() string { return r.work.ID }
+
+// ProviderKey implements guard.Record.
+func (r *request) ProviderKey() string {
+	if r.run != nil {
+		return r.run.ProviderKey()
+	}
+	return record.Provider{Seed: r.work.Seed}.Key(r.work.ID)
 }

@@ -32,7 +32,7 @@ func New(store once.Store, caller by.Key, opts ...Option) gin.HandlerFunc {
 // Mount it after the signature check. It panics as [New] does.
 func Webhook(store once.Store, event by.Key, opts ...Option) gin.HandlerFunc {
 	s := newSettings(store)
-	s.key, s.webhook, s.NeverSucceed = s.join("event", event), true, true
+	s.key, s.webhook, s.guard.NeverSucceed = s.join("event", event), true, true
 	s.work.Reruns, s.work.FixedProviderKey = true, true
 	return s.apply(opts).handle
 }

@@ -2,7 +2,9 @@ package idempotency
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -10,6 +12,7 @@ import (
 	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/middleware"
 )
 
 // What this file derives is part of the stored format: see docs/format.md.
@@ -21,48 +24,53 @@ func RecordID(scope, caller, key string, params ...string) string {
 	return digest.Named("http:", append([]string{scope, caller, key}, params...)...)
 }
 
-// identify names the request's record, and fingerprints its payload.
+// identify names the request's record, fingerprints its payload and takes its notes.
 func (r *request) identify(key string) error {
 	s, w := r.settings, &r.work
 	params, err := r.pathParameters()
 	if err != nil {
 		return err
 	}
-	caller, payload, err := s.readCallerAndPayload(&r.Source)
+	caller, payload, err := s.readCallerAndPayload(&r.http.Source)
 	if err != nil {
 		return err
 	}
-	w.ID, w.Label, w.Seed = RecordID(r.Scope, caller, key), r.Label, fingerprint(payload)
+	w.ID, w.Label, w.Seed = RecordID(r.http.Scope, caller, key), r.http.Label, fingerprint(payload)
 	w.Fingerprint = w.Seed
 
 	// Path parameters always count. Format 1 left them out, but for the default fingerprint.
 	switch {
 	case len(params) == 0:
 	case s.webhook:
-		w.FormerID, w.ID = w.ID, RecordID(r.Scope, caller, key, params...)
+		w.FormerID, w.ID = w.ID, RecordID(r.http.Scope, caller, key, params...)
 	case s.ownFingerprint:
 		w.FormerFingerprint, w.Fingerprint = w.Fingerprint, fingerprint(payload, params...)
 	}
-	if r.Marked {
-		r.allowForMark(key, caller)
+	if r.http.Source.HasBOM {
+		r.allowForBOM(key, caller)
 	}
-	r.ID, r.Record = w.ID, r
+	for _, note := range s.notes {
+		if value, err := keys.Value(*note.key, &r.http.Source); err == nil { // a note is never a reason to refuse
+			w.AddNote(note.name, value)
+		}
+	}
+	r.http.ID, r.http.Shared.Record = w.ID, r
 	return nil
 }
 
-// allowForMark is for a body with a byte order mark, which format 1 compared as bytes.
-func (r *request) allowForMark(key, caller string) {
+// allowForBOM is for a body with a byte order mark, which format 1 compared as bytes.
+func (r *request) allowForBOM(key, caller string) {
 	s, w := r.settings, &r.work
-	asBytes := r.Source
-	asBytes.KeepMark, asBytes.Form = true, nil
-	formerCaller, payload, err := s.readCallerAndPayload(&asBytes)
-	formerKey, keyErr := s.readKey(&asBytes)
+	asBytes := r.http.Source
+	asBytes.KeepBOM, asBytes.Form = true, nil
+	v1Caller, payload, err := s.readCallerAndPayload(&asBytes)
+	v1Key, keyErr := s.readKey(&asBytes)
 	if err != nil || keyErr != nil {
 		return // such a request was refused
 	}
 	w.FormerFingerprint = fingerprint(payload)
-	if formerKey != key || formerCaller != caller {
-		w.FormerID = RecordID(r.Scope, formerCaller, formerKey)
+	if v1Key != key || v1Caller != caller {
+		w.FormerID = RecordID(r.http.Scope, v1Caller, v1Key)
 	}
 }
 
@@ -71,6 +79,15 @@ func (s *settings) readKey(source *keys.Source) (string, error) {
 		return headerKey(source.HTTP.Header)
 	}
 	return keys.Value(*s.key, source)
+}
+
+// keyIsAbsent tells a client that sends no key from one whose header is blank by mistake.
+func (s *settings) keyIsAbsent(request *http.Request, err error) bool {
+	if s.key == nil {
+		return request.Header[keyHeader] == nil
+	}
+	problem, ok := errors.AsType[*middleware.Problem](err)
+	return ok && problem.Code == middleware.KeyMissing
 }
 
 func (s *settings) readCallerAndPayload(source *keys.Source) (caller, payload string, err error) {
@@ -90,19 +107,19 @@ func fingerprint(payload string, params ...string) string {
 	return record.Fingerprint(digest.Of(append([]string{"http", payload}, params...)...))
 }
 
-// pathParameters returns their values in the order of the route, or of the former one.
+// pathParameters returns their values in the order of the route, or of the one in Formerly.
 func (r *request) pathParameters() (values []string, err error) {
-	params := r.C.Params
-	if r.C.FullPath() == "" {
-		return []string{keys.PlainPath(r.HTTP.URL)}, nil // NoRoute takes every path
+	params := r.http.Source.C.Params
+	if r.http.Source.C.FullPath() == "" {
+		return []string{keys.PlainPath(r.http.Source.HTTP.URL)}, nil // NoRoute takes every path
 	}
-	if r.settings.formerPath == "" {
+	if r.settings.originalPath == "" {
 		for _, param := range params {
 			values = append(values, param.Value)
 		}
 		return values, nil
 	}
-	for _, name := range pathParameter.FindAllString(r.settings.formerPath, -1) {
+	for _, name := range pathParameter.FindAllString(r.settings.originalPath, -1) {
 		value, found := params.Get(name[1:])
 		if !found {
 			return nil, fmt.Errorf("the route lacks the parameter %s of Formerly", name)
@@ -110,23 +127,23 @@ func (r *request) pathParameters() (values []string, err error) {
 		values = append(values, value)
 	}
 	if len(values) < len(params) {
-		return nil, fmt.Errorf("the route has more parameters than %s in Formerly", r.settings.formerPath)
+		return nil, fmt.Errorf("the route has more parameters than %s in Formerly", r.settings.originalPath)
 	}
 	return values, nil
 }
 
 var pathParameter = regexp.MustCompile(`[:*][^/]+`)
 
-// assumeFormerRoute makes the request look to its keys as if it had come to the former route.
-func (r *request) assumeFormerRoute() {
+// assumeOriginalRoute makes the request look to its keys as if it had come to the route in Formerly.
+func (r *request) assumeOriginalRoute() {
 	s := r.settings
-	if !s.Scoped() {
-		r.Scope, r.Label = s.formerRoute, s.formerRoute
+	if !s.guard.Scoped() {
+		r.http.Scope, r.http.Label = s.originalRoute, s.originalRoute
 	}
-	r.Path = pathParameter.ReplaceAllStringFunc(s.formerPath, func(name string) string {
-		value := r.C.Param(name[1:])
+	r.http.Source.Path = pathParameter.ReplaceAllStringFunc(s.originalPath, func(name string) string {
+		value := r.http.Source.C.Param(name[1:])
 		if name[0] == '*' {
-			return strings.TrimPrefix(cmp.Or(plainTail(r.HTTP.URL, value), value), "/")
+			return strings.TrimPrefix(cmp.Or(plainTail(r.http.Source.HTTP.URL, value), value), "/")
 		}
 		return keys.PlainSegment(value)
 	})

@@ -28,7 +28,7 @@ const (
 type Option struct{ apply func(*settings) }
 
 type settings struct {
-	guard.Guard
+	guard       *guard.Guard
 	records     *record.Store
 	work        record.Work // of every request, before it has an id
 	caller      *keys.Key   // nil for a webhook
@@ -36,12 +36,11 @@ type settings struct {
 	fingerprint *keys.Key   // nil for none
 	recovery    gin.HandlerFunc
 	notes       []note
-	maxResponse int
 	optional    bool
 	webhook     bool
 
 	ownFingerprint, ownRetention bool
-	formerRoute, formerPath      string
+	originalRoute, originalPath  string // of Formerly
 }
 
 type note struct {
@@ -54,7 +53,7 @@ type note struct {
 // one is cut at 200 bytes. Only the first 16 notes are kept.
 func WithNote(name string, value by.Key) Option {
 	return Option{func(s *settings) {
-		s.Require(name != "", "WithNote: the name is empty")
+		s.guard.Require(name != "", "WithNote: the name is empty")
 		s.notes = append(s.notes, note{name, s.join("WithNote", value)})
 	}}
 }
@@ -64,7 +63,7 @@ func WithNote(name string, value by.Key) Option {
 // and a [middleware.Rejected] one is not replayed: the request runs again.
 func WithKey(parts ...by.Key) Option {
 	return Option{func(s *settings) {
-		s.Require(!s.webhook, "WithKey: a webhook's key is its event argument")
+		s.guard.Require(!s.webhook, "WithKey: a webhook's key is its event argument")
 		s.key = s.join("WithKey", parts...)
 	}}
 }
@@ -85,7 +84,7 @@ func WithFingerprint(parts ...by.Key) Option {
 // outcome_unknown. It runs alone, without the middleware that follows the guard.
 func WithRecover(handler gin.HandlerFunc) Option {
 	return Option{func(s *settings) {
-		s.Require(handler != nil, "WithRecover: the handler is nil")
+		s.guard.Require(handler != nil, "WithRecover: the handler is nil")
 		s.recovery, s.work.Recovers = handler, true
 	}}
 }
@@ -122,7 +121,7 @@ func WithDoubtRetention(d time.Duration) Option {
 // WithMaxResponse sets the size of the largest body that is kept, up to 128 MiB. The
 // default is 1 MiB. A larger one reaches the first client, and retries get 500
 // response_not_kept.
-func WithMaxResponse(n int) Option { return Option{func(s *settings) { s.maxResponse = n }} }
+func WithMaxResponse(n int) Option { return Option{func(s *settings) { s.guard.MaxResponse = n }} }
 
 // WithLease sets how soon a dead server is noticed. The default is 10 seconds. The
 // lease is renewed while the handler runs.
@@ -134,16 +133,16 @@ func WithWait(d time.Duration) Option { return Option{func(s *settings) { s.work
 // WithScope names the records' namespace, which routes may share. The default is the method
 // and the route's path. Records made under one scope are not found under another, so to
 // rename a route use [Formerly].
-func WithScope(name string) Option { return Option{func(s *settings) { s.SetScope(name) }} }
+func WithScope(name string) Option { return Option{func(s *settings) { s.guard.SetScope(name) }} }
 
 // Formerly keeps a renamed route's records, fingerprints and provider keys. Give it the
 // first name that the route had, as in "POST /v1/orders/:id/pay", and keep it for good.
 // The two must have the same parameters, by name. With [WithScope] it supplies only the path.
 func Formerly(route string) Option {
 	return Option{func(s *settings) {
-		s.Require(methodAndPath.MatchString(route), `Formerly: want a method and a path, as in "POST /v1/orders/:id/pay"`)
-		_, s.formerPath, _ = strings.Cut(route, " ")
-		s.formerRoute = route
+		s.guard.Require(methodAndPath.MatchString(route), `Formerly: want a method and a path, as in "POST /v1/orders/:id/pay"`)
+		_, s.originalPath, _ = strings.Cut(route, " ")
+		s.originalRoute = route
 	}}
 }
 
@@ -151,27 +150,29 @@ var methodAndPath = regexp.MustCompile(`^[A-Z]+ /`)
 
 // WithMaxBody sets the size above which a request's body gets 413, if the key or the
 // fingerprint needs it. The default is 10 MiB.
-func WithMaxBody(n int64) Option { return Option{func(s *settings) { s.SetMaxBody(n) }} }
+func WithMaxBody(n int64) Option { return Option{func(s *settings) { s.guard.SetMaxBody(n) }} }
 
 // WithVerdict judges answers in place of [middleware.ByStatus], for an API that
 // reports failure in a 200: see [middleware.ByCode]. Rejected and NotStarted count as
 // InDoubt if the body was cut at [WithMaxResponse], or outer middleware wrote it.
 func WithVerdict(fn func(c *gin.Context, status int, body []byte) middleware.Verdict) Option {
-	return Option{func(s *settings) { s.SetVerdict(fn) }}
+	return Option{func(s *settings) { s.guard.SetVerdict(fn) }}
 }
 
 // WithErrorHandler writes refusals in the application's own form.
 func WithErrorHandler(fn func(*gin.Context, *middleware.Problem)) Option {
-	return Option{func(s *settings) { s.SetErrorHandler(fn) }}
+	return Option{func(s *settings) { s.guard.SetErrorHandler(fn) }}
 }
 
 // WithSkip lets a request through unguarded if fn says so.
-func WithSkip(fn func(*gin.Context) bool) Option { return Option{func(s *settings) { s.SetSkip(fn) }} }
+func WithSkip(fn func(*gin.Context) bool) Option {
+	return Option{func(s *settings) { s.guard.SetSkip(fn) }}
+}
 
 func newSettings(store once.Store) *settings {
-	s := &settings{Guard: guard.New(event.KindIdempotency), records: record.Of(store), work: record.NewWork(record.KindHTTP)}
-	s.Require(s.records != nil, "the store is nil")
-	s.Reporter, s.maxResponse = s.records.Reporter, guard.DefaultMaxResponse
+	s := &settings{guard: guard.New(event.KindIdempotency), records: record.Of(store), work: record.NewWork(record.KindHTTP)}
+	s.guard.Require(s.records != nil, "the store is nil")
+	s.guard.Reporter, s.guard.MaxResponse = s.records.Reporter, guard.DefaultMaxResponse
 	return s
 }
 
@@ -183,13 +184,14 @@ func (s *settings) apply(opts []Option) *settings {
 	if s.key != nil && !s.ownRetention {
 		s.work.Retention = businessRetention
 	}
-	s.SetLease(s.work.Lease)
-	s.Must(s.work.Check(s.records))
-	s.Must(s.records.Check())
-	s.Require(s.maxResponse > 0 && s.maxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
+	s.guard.Lease, s.guard.Detach = s.work.Lease, true
+	s.guard.InTx, s.guard.Withhold = s.work.InTx, s.work.InTx || s.work.InSteps
+	s.guard.Must(s.work.Check(s.records))
+	s.guard.Must(s.records.Check())
+	s.guard.Require(s.guard.MaxResponse > 0 && s.guard.MaxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
 	return s
 }
 
 func (s *settings) join(name string, parts ...by.Key) *keys.Key {
-	return new(s.Key(name, by.Join(parts...), false))
+	return new(s.guard.Key(name, keys.Of(by.Join(parts...)), false))
 }

@@ -2,11 +2,13 @@ package idempotency_test
 
 import (
 	"compress/gzip"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -205,4 +208,68 @@ func TestAnUpgradeSendsItsStatus(t *testing.T) {
 		assert.NoError(t, conn.Close())
 	})
 	assert.Equal(t, http.StatusSwitchingProtocols, site.pay().Status)
+}
+
+func TestHandleContextLeavesDoubtAndMayLeadToAnotherGuard(t *testing.T) {
+	r, router := testkit.Embedded(t), gin.New()
+	router.Use(idempotency.New(r.Records, user))
+	router.POST("/pay", func(c *gin.Context) {
+		c.Request.URL.Path = "/new"
+		router.HandleContext(c)
+	})
+	router.POST("/new", answers(http.StatusCreated))
+	assert.Equal(t, "answer 1", payAs(router, "ann").Body)
+	payAs(router, "ann").Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+}
+
+func TestTwoGuardsWaitForOneEmptyAnswer(t *testing.T) {
+	r := testkit.Embedded(t)
+	for _, order := range [][3]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {2, 0, 1}} {
+		for key, want := range map[string][2]int{"nothing": {200, 1}, "data": {200, 1}, "failure": {502, 2}} {
+			scope := fmt.Sprint(order, key)
+			layers := []gin.HandlerFunc{
+				rendersEnvelope,
+				idempotency.New(r.Records, user, idempotency.WithScope(scope), idempotency.InSteps()),
+				dedup.New(r.Store.Store, user, dedup.WithScope(scope), dedup.WithCooldown(time.Hour)),
+			}
+			site := chain(t, layers[order[0]], layers[order[1]], layers[order[2]], func(c *gin.Context) { c.Set(key, 7) })
+			first := site.pay()
+			site.pay()
+			assert.Equal(t, want, [2]int{first.Status, int(site.runs.Load())}, scope)
+			assert.Equal(t, key == "nothing", first.Body == "", scope)
+		}
+	}
+}
+
+func TestARefusalHasNoHeaderOfTheAnswerThatItReplaces(t *testing.T) {
+	site := chain(t, func(c *gin.Context) { c.Header("X-Trace", "outer") },
+		idempotency.New(testkit.Embedded(t).Records, user, idempotency.InSteps()), func(c *gin.Context) {
+			_, _ = once.Step(c, "charge", func(context.Context) (int, error) { return 0, assert.AnError })
+			c.Header("X-Trace", "inner")
+			c.Header("X-Receipt", "7")
+			c.String(http.StatusCreated, "paid")
+		})
+	refusal := site.pay()
+	refusal.Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+	assert.Equal(t, []string{"outer", ""}, []string{refusal.Header.Get("X-Trace"), refusal.Header.Get("X-Receipt")})
+}
+
+func TestALongAnswerArrivesWholeHoweverItIsWritten(t *testing.T) {
+	r, body := testkit.Embedded(t), make([]byte, 3<<20)
+	_, _ = rand.Read(body)
+	for _, size := range []int{1000, 100_000, len(body)} {
+		for _, flushes := range []bool{false, true} {
+			scope := fmt.Sprint(size, flushes)
+			site := chain(t, dedup.New(r.Store.Store, user), idempotency.New(r.Records, user, idempotency.WithScope(scope)), func(c *gin.Context) {
+				for part := range slices.Chunk(body, size) {
+					if _, _ = c.Writer.Write(part); flushes {
+						c.Writer.Flush()
+					}
+				}
+				assert.Equal(t, len(body), c.Writer.Size())
+			})
+			assert.True(t, site.pay().Body == string(body), scope)
+			site.pay().Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+		}
+	}
 }

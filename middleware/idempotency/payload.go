@@ -36,7 +36,7 @@ func encode(answer *guard.Answer) string {
 	}
 	var b strings.Builder
 	b.Grow(len(answer.Body) + 64*len(answer.Header) + 8)
-	b.WriteString(strconv.Itoa(answer.Status))
+	b.Write(strconv.AppendInt(make([]byte, 0, 3), int64(answer.Status), 10))
 	for i, line := range append(slices.Clip(answer.Header), answer.Trailer...) {
 		isTrailer := i >= len(answer.Header)
 		if isTrailer {
@@ -62,21 +62,21 @@ func encode(answer *guard.Answer) string {
 	return b.String()
 }
 
-func decode(payload string) (answer *guard.Answer, ok bool) {
+func decode(payload string) (answer guard.Answer, ok bool) {
 	head, body, ok := strings.Cut(payload, "\n\n")
 	first, lines, _ := strings.Cut(head, "\n")
 	status, err := strconv.Atoi(first)
 	if !ok || err != nil || status < 100 || status > 999 {
-		return nil, false
+		return answer, false
 	}
-	answer = &guard.Answer{Status: status, Body: []byte(body), Header: make([]guard.HeaderLine, 0, strings.Count(lines, "\n")+2)}
+	answer = guard.Answer{Status: status, Body: []byte(body), Header: make([]guard.HeaderLine, 0, strings.Count(lines, "\n")+2)}
 	for line := range strings.Lines(lines) {
 		line = strings.TrimSuffix(line, "\n")
 		line, isTrailer := strings.CutPrefix(line, "\t")
 		line, added := strings.CutPrefix(line, " ")
 		name, value, ok := strings.Cut(line, ":")
 		if !ok {
-			return nil, false
+			return answer, false
 		}
 		part := &answer.Header
 		if isTrailer {

@@ -20,26 +20,26 @@ import (
 // doubt has the failure that the first client got, or no answer if its server died or panicked.
 func (r *request) replay(found *record.Record) {
 	if found.Payload == notKept {
-		r.Refuse(refusal.NotKept(r.ID))
+		r.http.Refuse(refusal.NotKept(r.http.ID))
 		return
 	}
 	answer, ok := decode(found.Payload)
 	if !ok {
-		r.Refuse(refusal.Unknown(r.ID))
+		r.http.Refuse(refusal.Unknown(r.http.ID))
 		return
 	}
-	r.Note(middleware.Replayed)
+	r.http.Note(middleware.Replayed)
 	answer.Header = append(answer.Header, guard.HeaderLine{Name: replayedHeader, Value: "true"})
-	r.send(answer)
+	r.write(&answer)
 }
 
-// send writes an answer and ends the chain. It declares no length, as c.Data would,
+// write sends a stored or recovered answer, and ends the chain. It declares no length, as c.Data would,
 // because outer middleware may compress the body.
-func (r *request) send(answer *guard.Answer) {
-	if !r.Current() {
+func (r *request) write(answer *guard.Answer) {
+	if !r.http.HasContext() {
 		return
 	}
-	c := r.C
+	c := r.http.Source.C
 	c.Abort()
 	var unpacked io.Reader
 	lines := without(answer.Header, "Content-Length")

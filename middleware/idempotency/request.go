@@ -1,100 +1,81 @@
 package idempotency
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"net/http"
+	"slices"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/internal/http/guard"
-	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/middleware"
 )
 
-func init() { record.RequestKey = gin.ContextRequestKey }
-
-// request is one request in the guard, and the record.Performer of its work.
+// request is one request in the guard.
 type request struct {
-	guard.Request
-	settings *settings
-	work     record.Work
-	run      *record.Run  // once the work has begun
-	ending   guard.Ending // of the route's handler, or of the recovery handler
-	mistake  error        // why the handler's success could not be committed
+	settings  *settings
+	http      guard.Request
+	work      record.Work
+	run       *record.Run   // the handlers' context, once the record is claimed
+	recovered *guard.Answer // the recovery handler's
 }
 
-// handle names the request's record and hands the rest to record.Store.Do. That calls back
-// for a first request (run.go) or a recovery (recover.go), or finds an answer (replay.go).
+// handle is the path of a request: identify, begin, run, and then in finish: judge, finish, send.
 func (s *settings) handle(c *gin.Context) {
 	r := &request{settings: s, work: s.work}
-	s.Enter(&r.Request, c)
-	defer r.Leave()
-	if s.passes(r.HTTP) || r.Exempt() {
-		r.skip()
+	defer r.http.Leave()
+	if !s.guard.Enter(&r.http, c) {
 		return
 	}
-	if s.formerRoute != "" {
-		r.assumeFormerRoute()
-	}
-	key, err := s.readKey(&r.Source)
-	if s.optional && s.keyIsAbsent(r.HTTP, err) {
-		r.skip()
-		return
-	}
-	if err == nil {
-		err = r.identify(key)
-	}
-	if err != nil {
-		r.RefuseKey(err)
-		return
-	}
-	r.takeNotes()
-	r.answer(s.records.Do(r.Context, &r.work, r))
-}
 
-// takeNotes leaves out what it cannot read: a note is never a reason to refuse.
-func (r *request) takeNotes() {
-	for _, note := range r.settings.notes {
-		if value, err := keys.Value(*note.key, &r.Source); err == nil {
-			r.work.AddNote(note.name, value)
+	// Identify. A request without a record still gets its transaction or its steps.
+	recorded, err := r.identifyUnlessSkipped()
+	if err != nil {
+		r.http.RefuseKey(err)
+		return
+	}
+	if !recorded {
+		r.http.Skip()
+		if !s.guard.Withhold {
+			return
 		}
 	}
-}
 
-// skip lets the request through without a record. It still gets its transaction or its steps.
-func (r *request) skip() {
-	r.Skip()
-	if !r.withholds() {
-		r.PassThrough()
+	// Begin. Without an attempt there is nothing to run: this is a replay, a recovery or a refusal.
+	outcome, err := r.begin(recorded)
+	r.http.ID = r.work.ID
+	if outcome.Ran == nil {
+		r.answerWithoutRunning(outcome, err)
 		return
 	}
-	r.work.Label = r.Label
-	r.answer(r.settings.records.DoUnrecorded(r.Context, &r.work, r))
+
+	// Run.
+	defer r.finish(outcome.Ran) // after a panic too
+	r.http.Run(r.run)
 }
 
-func (r *request) answer(outcome record.Outcome, err error) {
-	r.ID = r.work.ID
-	switch {
-	case outcome.Ran != nil:
-		r.afterRun(outcome.Ran, err)
-	case errors.Is(err, record.ErrOutcomeUnknown), errors.Is(err, record.ErrCorrupt):
-		r.Refuse(refusal.Unknown(r.ID))
-	case errors.Is(err, record.ErrInProgress):
-		r.Refuse(refusal.InProgress(r.ID))
-	case errors.Is(err, record.ErrMismatch):
-		r.Refuse(refusal.Reused())
-	case errors.Is(err, record.ErrInTransaction):
-		r.Refuse(r.Misconfigured(err))
-	case err != nil:
-		r.RefuseUnclaimed(err, r.work.Wait > 0)
-	case outcome.Recovered:
-		r.Note(middleware.Recovered)
-		r.send(r.ending.Answer)
-	default:
-		r.replay(outcome.Found)
+func (r *request) identifyUnlessSkipped() (recorded bool, err error) {
+	s, source := r.settings, &r.http.Source
+	r.work.Label = r.http.Label
+	if s.passes(source.HTTP) || r.http.Exempt() {
+		return false, nil
 	}
+	if s.originalRoute != "" {
+		r.assumeOriginalRoute()
+	}
+	key, err := s.readKey(source)
+	if s.optional && s.keyIsAbsent(source.HTTP, err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, r.identify(key)
 }
 
 func (s *settings) passes(request *http.Request) bool {
@@ -107,22 +88,91 @@ func (s *settings) passes(request *http.Request) bool {
 	return false
 }
 
-// keyIsAbsent tells a client that sends no key from one whose header is blank by mistake.
-func (s *settings) keyIsAbsent(request *http.Request, err error) bool {
-	if s.key == nil {
-		return request.Header[keyHeader] == nil
+func (r *request) answerWithoutRunning(outcome record.Outcome, err error) {
+	switch {
+	case errors.Is(err, record.ErrOutcomeUnknown), errors.Is(err, record.ErrCorrupt):
+		r.http.Refuse(refusal.Unknown(r.work.ID))
+	case errors.Is(err, record.ErrInProgress):
+		r.http.Refuse(refusal.InProgress(r.work.ID))
+	case errors.Is(err, record.ErrMismatch):
+		r.http.Refuse(refusal.Reused())
+	case errors.Is(err, record.ErrInTransaction):
+		r.http.Refuse(r.http.Misconfigured(err))
+	case err != nil:
+		r.http.RefuseUnclaimed(err, r.work.Wait > 0)
+	case outcome.Recovered:
+		r.http.Note(middleware.Recovered)
+		r.write(r.recovered)
+	default:
+		r.replay(outcome.Found)
 	}
-	problem, ok := errors.AsType[*middleware.Problem](err)
-	return ok && problem.Code == middleware.KeyMissing
 }
 
-// RecordID implements guard.Record.
-func (r *request) RecordID() string { return r.work.ID }
+var errInconclusive = errors.New("the recovery handler gave no Done answer, and did not call Reject or RunAgain")
 
-// ProviderKey implements guard.Record.
-func (r *request) ProviderKey() string {
-	if r.run != nil {
-		return r.run.ProviderKey()
+// lookUp runs the recovery handler, for a retry that has taken over a record in doubt.
+func (r *request) lookUp(ctx context.Context) (record.Ending, error) {
+	e := r.http.Recover(ctx, r.settings.recovery)
+	if e.Verdict == middleware.InDoubt {
+		return record.Ending{}, errInconclusive
 	}
-	return record.Provider{Seed: r.work.Seed}.Key(r.work.ID)
+	r.recovered = e.Answer
+	return record.Ending{Effect: record.Effect(e.Verdict), Certain: e.Verdict == middleware.Rejected, Payload: r.payloadOf(e)}, nil
+}
+
+var unreadableBody = []int{http.StatusBadRequest, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity}
+
+// finish stores how the attempt ended, and only then lets the end of the answer leave.
+func (r *request) finish(attempt *record.Attempt) {
+	// Judge.
+	e := r.http.Judge()
+	if r.http.Source.HasBOM && e.Answer != nil && slices.Contains(unreadableBody, e.Answer.Status) {
+		r.work.ForgetsRejections = true // the byte order mark may be the cause, and a request without it looks the same
+	}
+
+	// Finish: now, or when outer middleware has had its say. That changes nothing if the key is free either way.
+	if e.Pending && (r.settings.guard.Withhold || r.work.Replays(record.Effect(e.Verdict))) {
+		if e.Verdict != middleware.Done {
+			r.run.RollBack() // it can no longer commit, and outer middleware may need its rows
+		}
+		r.http.AwaitOuter(func(final guard.Ending) *middleware.Problem { return r.store(attempt, final) })
+	} else if problem := r.store(attempt, e); problem != nil {
+		r.http.Refuse(problem)
+	}
+
+	// Send.
+	r.http.Send()
+}
+
+// store writes the ending to the record. If a withheld answer would now mislead its client, it returns a refusal.
+func (r *request) store(attempt *record.Attempt, e guard.Ending) *middleware.Problem {
+	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure, Certain: r.http.Shared.Reject}
+	if r.work.ID != "" && r.work.Replays(ending.Effect) {
+		ending.Payload = r.payloadOf(e)
+	}
+	switch err := attempt.Finish(ending); {
+	case !r.settings.guard.Withhold:
+		return nil
+	case e.Mistake != "":
+		return r.http.Misconfigured(errors.New(e.Mistake))
+	case errors.Is(err, record.ErrOutcomeUnknown), attempt.Doubtful() && e.Shown != middleware.InDoubt:
+		return refusal.Unknown(r.work.ID)
+	case e.Unanswered && err == nil:
+		_ = r.http.Misconfigured(errors.New(e.Failure)) // for its log line: steps may have had an effect
+		return refusal.NotCommitted()
+	case err != nil, e.Shown == middleware.Done && e.Verdict == middleware.InDoubt:
+		return refusal.NotCommitted()
+	}
+	return nil
+}
+
+func (r *request) payloadOf(e guard.Ending) string {
+	switch {
+	case e.Answer == nil:
+		return noAnswer
+	case e.NotKept != "":
+		r.settings.guard.Reporter.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", r.work.ID, "label", r.work.Label, "cause", e.NotKept)
+		return notKept
+	}
+	return encode(e.Answer)
 }

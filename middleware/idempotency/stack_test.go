@@ -23,7 +23,6 @@ import (
 	"github.com/gin-contrib/cors"
 	"github.com/gin-contrib/gzip"
 	"github.com/gin-contrib/requestid"
-	"github.com/gin-contrib/timeout"
 	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -171,57 +170,6 @@ func TestAnOuterAnswersEndingWaitsForRedis(t *testing.T) {
 	}
 	require.NoError(t, r.Close())
 	assert.Zero(t, r.Logged("may have run twice"))
-}
-
-func TestTimeoutOutside(t *testing.T) {
-	r := testkit.Real(t)
-	for name, tc := range map[string]struct {
-		late gin.HandlerFunc
-		want int
-	}{
-		"success": {func(c *gin.Context) { c.String(http.StatusCreated, "paid") }, http.StatusCreated},
-		"silence": {func(*gin.Context) {}, http.StatusRequestTimeout},
-	} {
-		t.Run(name, func(t *testing.T) {
-			store, gate := testkit.Open(t, r.URL), testkit.NewGate(t)
-			scope, ended := idempotency.WithScope(name), make(chan struct{})
-			site := chain(t, func(c *gin.Context) { c.Next(); close(ended) },
-				timeout.New(timeout.WithTimeout(2*time.Second)), idempotency.New(store.Store, user, scope), func(c *gin.Context) {
-					// The middleware shares c between two goroutines with no order. This takes its
-					// writer's mutex and does nothing else, which gives the race detector one.
-					c.Writer.WriteHeader(-1)
-					gate.Pass()
-					tc.late(c)
-				})
-			assert.Equal(t, http.StatusRequestTimeout, site.pay().Status)
-			testkit.Receive(t, ended)
-
-			retries := serve(t, r.Store, panics, scope)
-			retries.pay().Refused(t, http.StatusConflict, middleware.InProgress)
-			gate.Open()
-			store.AwaitEvent(t, redis.KindIdempotency, "ran")
-			retry := retries.pay()
-			assert.Equal(t, tc.want, retry.Status)
-			assert.Equal(t, tc.want == http.StatusCreated, retry.Body == "paid")
-		})
-	}
-	t.Run("in time", func(t *testing.T) {
-		site := chain(t, timeout.New(timeout.WithTimeout(time.Hour)), idempotency.New(r.Store.Store, user), answers(http.StatusCreated))
-		sameAnswer(t, site.pay(), site.pay())
-	})
-}
-
-func TestAnAnswerAfterNetHTTPsTimeoutIsKept(t *testing.T) {
-	r, router, gate := testkit.Embedded(t), gin.New(), testkit.NewGate(t)
-	router.POST("/pay", idempotency.New(r.Store.Store, user), func(c *gin.Context) {
-		gate.Pass()
-		c.String(http.StatusCreated, "paid")
-	})
-	site := &route{Site: testkit.Serve(t, http.TimeoutHandler(router, time.Second, "late"))}
-	assert.Equal(t, "late", site.pay().Body)
-	gate.Open()
-	r.AwaitEvent(t, redis.KindIdempotency, "ran")
-	assert.Equal(t, "paid", site.pay().Body)
 }
 
 // inquisitive asks the Gin context about the answer while it writes, as a hook might.

@@ -19,9 +19,7 @@ type Answer struct {
 	// Trailer has the names by which net/http knows them: announced in Header, or with its TrailerPrefix.
 	Trailer []HeaderLine
 
-	Truncated bool // Body is only the start
-	Unseen    bool // the answer is written where the guard cannot see it
-	flaw      string
+	truncated bool // Body is only the start
 }
 
 // HeaderLine is one value of a header.
@@ -42,14 +40,20 @@ func (a *Answer) Gzipped() bool {
 // plainBody is the body as the handler wrote it, up to limit.
 func (a *Answer) plainBody(limit int) (body []byte, whole bool) {
 	if !a.Gzipped() {
-		return a.Body, !a.Truncated
+		return a.Body, !a.truncated
 	}
 	plain, err := gzip.NewReader(bytes.NewReader(a.Body))
 	if err != nil {
-		return a.Body, !a.Truncated
+		return a.Body, !a.truncated
 	}
 	body, err = io.ReadAll(io.LimitReader(plain, int64(limit)+1))
 	return body, err == nil && len(body) <= limit
+}
+
+// isEmpty reports whether the answer is known to have no body.
+func (a *Answer) isEmpty() bool {
+	body, whole := a.plainBody(0)
+	return whole && len(body) == 0
 }
 
 // Lines lists a header.

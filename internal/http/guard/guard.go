@@ -1,5 +1,7 @@
 // Package guard is what the dedup and idempotency guards have in common: their
 // settings, their refusals, and running a handler and judging its answer.
+//
+// A guard calls Enter, then Run, Judge and Send or else Refuse, and at last Leave.
 package guard
 
 import (
@@ -14,7 +16,6 @@ import (
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/middleware"
-	"github.com/ginonce/ginonce/middleware/by"
 )
 
 const (
@@ -23,54 +24,57 @@ const (
 	DefaultMaxResponse = 1 << 20
 )
 
-// Guard holds the settings that both guards have.
+// Guard holds the settings that both guards have. They do not change once it serves requests.
 type Guard struct {
-	*report.Reporter
-	Kind event.Kind
+	Reporter *report.Reporter
+	Lease    time.Duration
+	// MaxResponse is how much of a body is recorded. With zero, answers are neither recorded nor judged.
+	MaxResponse int
+	// Detach hides the client's leaving from the handler, so that the recorded answer is whole.
+	Detach bool
+	// Withhold keeps every byte from the client until Send, so that a refusal can take the answer's place.
+	Withhold bool
+	// InTx means that a success commits only if it can be replayed.
+	InTx bool
 	// NeverSucceed keeps even the application's error handler from refusing with a 2xx.
 	NeverSucceed bool
-	// Stall is how long a client may keep the key by not reading an answer that cannot wait in memory.
-	Stall time.Duration
 
-	routes       *routes
-	slowHandlers *alarm.Clock
+	kind         event.Kind
 	scope        string
 	maxBody      int64
 	verdict      func(*gin.Context, int, []byte) middleware.Verdict
 	onError      func(*gin.Context, *middleware.Problem)
 	skip         func(*gin.Context) bool
+	slowHandlers alarm.Clock
 }
 
-// New returns a guard at its defaults, which still needs its Reporter. kind is also the name in its panics.
-func New(kind event.Kind) Guard {
-	g := Guard{Kind: kind, maxBody: defaultMaxBody, routes: &routes{facts: map[route]routeFacts{}}, slowHandlers: new(alarm.Clock)}
-	g.Must(checkGin())
+// New returns a guard that still needs its Reporter and Lease. kind is also the name in its panics.
+func New(kind event.Kind) *Guard {
+	g := &Guard{kind: kind, maxBody: defaultMaxBody}
+	g.Must(errHook)
 	return g
 }
-
-// SetLease gives a client that has stopped reading three times as long as a server that has died.
-func (g *Guard) SetLease(lease time.Duration) { g.Stall = 3 * max(lease, time.Second) }
 
 // Must panics with err, as Gin does for a bad route. It is for start-up only.
 func (g *Guard) Must(err error) {
 	if err != nil {
-		panic(fmt.Sprintf("%s: %v", g.Kind, err))
+		panic(fmt.Sprintf("%s: %v", g.kind, err))
 	}
 }
 
 // Require is Must for a condition.
-func (g *Guard) Require(ok bool, complaint string) {
+func (g *Guard) Require(ok bool, message string) {
 	if !ok {
-		g.Must(errors.New(complaint))
+		g.Must(errors.New(message))
 	}
 }
 
 // Key checks a key that was given as the named argument or option.
-func (g *Guard) Key(name string, key by.Key, allowSeveral bool) keys.Key {
-	if err := keys.Check(keys.Of(key), allowSeveral); err != nil {
+func (g *Guard) Key(name string, key keys.Key, allowSeveral bool) keys.Key {
+	if err := keys.Check(key, allowSeveral); err != nil {
 		g.Must(fmt.Errorf("%s: %w", name, err))
 	}
-	return keys.Of(key)
+	return key
 }
 
 // SetScope is WithScope.
@@ -105,6 +109,3 @@ func (g *Guard) SetSkip(fn func(*gin.Context) bool) {
 	g.Require(fn != nil, "WithSkip: the function is nil")
 	g.skip = fn
 }
-
-// ReadsBodies reports whether the guard's verdict looks at an answer's body.
-func (g *Guard) ReadsBodies() bool { return g.verdict != nil }

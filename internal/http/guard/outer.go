@@ -1,10 +1,9 @@
 package guard
 
 import (
-	"bufio"
-	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -12,30 +11,42 @@ import (
 	"github.com/ginonce/ginonce/middleware"
 )
 
-// An answer without a body may be only the start: outer middleware can still add a body or
-// change the status, as an envelope does. So the guard keeps its key until the answer leaves.
-// It watches in two places. On the context it sees a body before that is compressed, and
-// beneath all middleware it sees whatever passed by the first, and the end of the chain.
+// An answer without a body may be only the start: outer middleware can still add a body or change
+// the status, as an envelope does. So the guard keeps its key until the answer leaves. It watches in two
+// places: c.Writer shows a body before it is compressed, and the hook shows the rest, and the end of the chain.
 
 // outerPatience is for outer middleware that neither answers nor returns.
 const outerPatience = 10 * time.Second
 
-// AwaitOuter calls done with how an Open ending turns out, before the client has a byte.
-// If done returns a problem, the client gets that instead.
-func (r *Request) AwaitOuter(open Ending, done func(Ending) *middleware.Problem) {
-	if r.outer == nil {
-		server := serverWriter(r.pooledContext())
-		r.outer = &outerWatcher{pinned: open.sent, pooled: r.pooledContext()}
-		*server = &finalWriter{ResponseWriter: *server, place: server, watcher: r.outer}
-		r.leaveWriter(r.outer)
-		r.outer.mu.Lock()
-		r.outer.timer = time.AfterFunc(outerPatience, func() { r.outer.decide(nil) })
-		r.outer.mu.Unlock()
+// noteOuter adds to f whether outer middleware can still change the answer.
+func (r *Request) noteOuter(f *facts, w *writer) {
+	status := f.answer.Status
+	switch {
+	case w.size > 0, w.flushed, w.hijacked, f.answer.Trailer != nil, w.sent && !allowsBody(status): // it is whole
+	case f.leftError: // it is not kept, whatever follows
+	case f.late && (f.silent || f.reading.verdict != middleware.Done): // timeout middleware may be writing just now
+	case w.withhold && (status == http.StatusNoContent || status/100 == 3): // a transaction should not wait for these
+		w.sent = true
+	case ginWriter(r.c).Written() && f.late: // timeout middleware has answered
+	case ginWriter(r.c).Written(): // through a writer that outer middleware has kept
+		f.outer, f.outerReading = outerRewrote, r.guard.read(r.c, &Answer{Status: ginWriter(r.c).Status()}, 0)
+	case w.sent && r.c.FullPath() == "": // if the status waited, Gin would add its own text for a missing route
+	default:
+		f.outer = outerPending
+	}
+}
+
+// AwaitOuter has finish called with how a Pending ending turns out, before the client has a byte.
+// If finish returns a problem, the client gets that instead. It comes before Send.
+func (r *Request) AwaitOuter(finish func(Ending) *middleware.Problem) {
+	if r.Shared.outer == nil {
+		r.Shared.outer = newOuterWait()
 	}
 	r.awaiting = true
-	r.outer.add(func(final *Answer) (refuse func() *Answer) {
+	r.Shared.outer.add(func(final *Answer) (refuse func() *Answer) {
 		defer r.report()
-		problem := done(r.judgeOuter(open, final))
+		r.noteFinal(final)
+		problem := finish(r.Judge())
 		if problem == nil {
 			return nil
 		}
@@ -44,74 +55,86 @@ func (r *Request) AwaitOuter(open Ending, done func(Ending) *middleware.Problem)
 	})
 }
 
-// judgeOuter corrects an ending by the answer that leaves; final is nil if none did in time.
-func (r *Request) judgeOuter(e Ending, final *Answer) Ending {
-	e.Open = false
-	if e.Answer == nil || final != nil && final.Status == e.Answer.Status && (!allowsBody(final.Status) || !final.Unseen && len(final.Body) == 0) {
-		return e
-	}
-	unseen := *e.Answer
-	unseen.Unseen, e.Answer = true, &unseen
-	if middleware.ByStatus(unseen.Status) != middleware.Done {
-		return e // the handler's own failure stands, however it is worded
-	}
-	e.Shown, e.Unknown = middleware.InDoubt, final == nil
-	if final != nil {
-		e.Shown = r.verdictOn(r.C, final, DefaultMaxResponse, true)
-	}
+// noteFinal adds to the facts the answer that leaves; it is nil if none did in time.
+func (r *Request) noteFinal(final *Answer) {
+	f := &r.run.facts
+	f.innerRefusal = r.Shared.outcome.Action == middleware.Refused
 	switch {
-	case e.Verdict == middleware.NotStarted:
-	case e.Shown == middleware.Done:
-		e.Verdict, e.Failure = middleware.Done, ""
-	case e.Unknown:
-		e.Verdict, e.Failure = middleware.InDoubt, "outer middleware held an answer without a body for too long; write a body, or answer 204"
-	default: // the handler has run, and did not say itself that nothing happened
-		e.Verdict, e.Failure = middleware.InDoubt, "outer middleware answered with a failure"
+	case f.outer != outerPending:
+	case final == nil:
+		f.outer = outerStalled
+	case final.Status == f.answer.Status && (!allowsBody(final.Status) || final.isEmpty()):
+		f.outer = outerNone
+	default:
+		f.outer, f.outerReading = outerRewrote, r.guard.read(r.c, final, DefaultMaxResponse)
 	}
-	return e
 }
 
-// outerWatcher stays on the context after the guards have returned.
-type outerWatcher struct {
-	wrapper
-	pooled *gin.Context
-	pinned bool // somebody has sent the status, as they think
+// InnerGuardWaits reports whether an inner guard keeps its key until the answer leaves.
+func (r *Request) InnerGuardWaits() bool {
+	wait := r.Shared.outer
+	return wait != nil && !wait.decided.Load()
+}
 
-	mu      sync.Mutex
+// watchOuter is for the outermost guard. What inner ones send, that guard holds back anyway.
+func (r *Request) watchOuter() {
+	wait, c := r.Shared.outer, r.c
+	if wait == nil || r.Shared.guards > 1 {
+		return
+	}
+	watcher := &outerWriter{ResponseWriter: c.Writer, wait: wait}
+	c.Writer = watcher
+	wait.hook.install(c, func(final *Answer) (replacement *Answer) {
+		if c.Writer == watcher && watcher.Header().Get("Content-Encoding") != "" {
+			final.Body = nil // a body would have passed the watcher and decided, so this is the encoding of nothing
+		}
+		if refuse := wait.decide(final); refuse != nil {
+			return refuse()
+		}
+		return nil
+	})
+}
+
+// outerWait holds the guards of one request that wait for its answer.
+type outerWait struct {
+	hook    hook
+	decided atomic.Bool
+
+	mu      sync.Mutex // guards the rest, since the timer decides on a goroutine of its own
 	timer   *time.Timer
 	waiting []func(final *Answer) (refuse func() *Answer) // innermost guard first
-	decided bool
 	refuse  func() *Answer
 }
 
-func (w *outerWatcher) add(waiter func(*Answer) func() *Answer) {
-	w.mu.Lock()
-	w.waiting = append(w.waiting, waiter)
-	late := w.decided
-	w.mu.Unlock()
-	if late {
-		w.decide(nil)
-	}
-}
-
-func (w *outerWatcher) undecided() bool {
-	if w == nil {
-		return false
-	}
+func newOuterWait() *outerWait {
+	w := new(outerWait)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return !w.decided
+	w.timer = time.AfterFunc(outerPatience, func() { w.decide(nil) })
+	return w
 }
 
-// decide tells the guards that wait, and returns how to refuse if one of them does.
-func (w *outerWatcher) decide(final *Answer) (refuse func() *Answer) {
+func (w *outerWait) add(waiter func(*Answer) func() *Answer) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.waiting = append(w.waiting, waiter)
+	if w.decided.Swap(false) { // for inner guards alone
+		w.timer.Reset(outerPatience)
+	}
+}
+
+// decide tells the guards that wait, and returns how to refuse if one of them does. It accepts a nil w.
+func (w *outerWait) decide(final *Answer) (refuse func() *Answer) {
+	if w == nil {
+		return nil
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timer.Stop()
-	w.decided = true
+	w.decided.Store(true)
 	for len(w.waiting) > 0 {
 		waiter := w.waiting[0]
-		w.waiting = w.waiting[1:]
+		w.waiting = w.waiting[1:] // first, so that one that panics is not told again
 		if refuse := waiter(final); refuse != nil {
 			w.refuse = refuse
 		}
@@ -119,78 +142,29 @@ func (w *outerWatcher) decide(final *Answer) (refuse func() *Answer) {
 	return w.refuse
 }
 
-func (w *outerWatcher) WriteHeaderNow() { w.pinned = true }
+// outerWriter stays on the Gin context after the guards have returned. It holds back a status that is
+// sent without a body, because Gin would then give no sign of the end of the chain.
+type outerWriter struct {
+	gin.ResponseWriter
+	wait *outerWait
+	sent bool
+}
 
-func (w *outerWatcher) Written() bool { return w.pinned || w.ResponseWriter.Written() }
+func (w *outerWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *outerWriter) WriteHeaderNow()             { w.sent = true }
+func (w *outerWriter) Written() bool               { return w.sent || w.ResponseWriter.Written() }
 
-func (w *outerWatcher) WriteHeader(code int) {
-	if !w.pinned {
+func (w *outerWriter) WriteHeader(code int) {
+	if !w.sent {
 		w.ResponseWriter.WriteHeader(code)
 	}
 }
 
-func (w *outerWatcher) Write(p []byte) (int, error) {
+func (w *outerWriter) WriteString(s string) (int, error) { return w.Write([]byte(s)) }
+
+func (w *outerWriter) Write(p []byte) (int, error) {
 	if len(p) > 0 {
-		w.decide(&Answer{Status: w.Status(), Body: p})
+		w.wait.decide(&Answer{Status: w.Status(), Body: p})
 	}
 	return w.ResponseWriter.Write(p)
-}
-
-func (w *outerWatcher) WriteString(s string) (int, error) { return w.Write([]byte(s)) }
-
-// finalWriter stands in the place of the server's writer until the answer begins to leave.
-type finalWriter struct {
-	http.ResponseWriter
-	place   *http.ResponseWriter
-	watcher *outerWatcher
-	status  int
-}
-
-func (f *finalWriter) WriteHeader(code int) {
-	f.status = code
-	if cause := whyHeader(); cause != beforeWrite {
-		f.begin(&Answer{Status: code, Unseen: cause == onRequest})
-	}
-}
-
-func (f *finalWriter) Write(p []byte) (int, error) {
-	final := &Answer{Status: f.status, Header: Lines(f.Header()), Body: p}
-	if f.watcher.pooled.Writer == f.watcher && f.Header().Get("Content-Encoding") != "" {
-		final.Body = nil // nothing has passed the watcher, so this is the encoding of nothing
-	}
-	f.begin(final)
-	return (*f.place).Write(p)
-}
-
-// begin lets the answer through, or sends a refusal and drops the answer.
-func (f *finalWriter) begin(final *Answer) {
-	*f.place = f.ResponseWriter
-	refuse := f.watcher.decide(final)
-	if refuse == nil {
-		if f.status != 0 {
-			f.ResponseWriter.WriteHeader(f.status)
-		}
-		return
-	}
-	refusal, header := refuse(), f.Header()
-	for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Type", "Location", "Set-Cookie"} {
-		header.Del(name)
-	}
-	Apply(header, refusal.Header)
-	f.ResponseWriter.WriteHeader(refusal.Status)
-	_, _ = f.ResponseWriter.Write(refusal.Body) // only a client that has left fails this
-	*f.place = &discardWriter{header: http.Header{}}
-}
-
-func (f *finalWriter) Unwrap() http.ResponseWriter { return f.ResponseWriter }
-
-func (f *finalWriter) Flush() { _ = http.NewResponseController(f.ResponseWriter).Flush() }
-
-func (f *finalWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	f.watcher.decide(nil)
-	return http.NewResponseController(f.ResponseWriter).Hijack()
-}
-
-func (f *finalWriter) CloseNotify() <-chan bool {
-	return f.ResponseWriter.(interface{ CloseNotify() <-chan bool }).CloseNotify()
 }

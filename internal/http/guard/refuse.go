@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"net/http"
 	"strconv"
 
 	"github.com/gin-gonic/gin"
@@ -14,21 +15,33 @@ import (
 	"github.com/ginonce/ginonce/middleware"
 )
 
-// Refuse answers with a problem, and ends the chain.
+// Refuse answers with a problem, in place of an answer that was withheld, and ends the chain.
 func (r *Request) Refuse(problem *middleware.Problem) {
 	r.noteRefusal(problem)
-	if !r.Current() {
+	r.discardWithheld()
+	if !r.HasContext() {
 		return
 	}
-	r.C.Abort()
+	r.c.Abort()
 	if r.guard.NeverSucceed {
-		r.leaveWriter(&failingWriter{status: problem.Status}) // outer middleware may be the one to write
+		r.Shared.refusedStatus = problem.Status
+		r.c.Writer = r.Shared.withoutSuccess(r.c.Writer) // it stays, since outer middleware may be the one to write
 	}
-	r.guard.write(r.C, problem)
+	r.guard.write(r.c, problem)
 }
 
 func (r *Request) noteRefusal(problem *middleware.Problem) {
-	r.outcome = middleware.Outcome{Action: middleware.Refused, Code: problem.Code, ID: r.ID}
+	r.Shared.outcome = middleware.Outcome{Action: middleware.Refused, Code: problem.Code, ID: r.ID}
+}
+
+// render returns a refusal as Refuse would send it.
+func (r *Request) render(problem *middleware.Problem) *Answer {
+	c, w := r.offlineCopy(r.Source.HTTP.Context())
+	if r.guard.NeverSucceed {
+		c.Writer = &failingWriter{w, problem.Status}
+	}
+	r.guard.write(c, problem)
+	return w.finish()
 }
 
 func (g *Guard) write(c *gin.Context, problem *middleware.Problem) {
@@ -47,7 +60,7 @@ func (g *Guard) write(c *gin.Context, problem *middleware.Problem) {
 
 // Misconfigured logs a mistake of the application's, and returns its refusal.
 func (r *Request) Misconfigured(err error) *middleware.Problem {
-	r.guard.Log(report.Rarely, slog.LevelError, "a guard is misconfigured", "label", r.Label, "error", err)
+	r.guard.Reporter.Log(report.Rarely, slog.LevelError, "a guard is misconfigured", "label", r.Label, "error", err)
 	return refusal.Misconfigured()
 }
 
@@ -69,11 +82,21 @@ func (r *Request) RefuseUnclaimed(err error, waited bool) {
 	r.Refuse(refusal.Unavailable())
 }
 
+// withoutSuccess returns w, or after a refusal with NeverSucceed a writer that cannot answer 2xx.
+func (s *Shared) withoutSuccess(w gin.ResponseWriter) gin.ResponseWriter {
+	if s.refusedStatus == 0 {
+		return w
+	}
+	return &failingWriter{w, s.refusedStatus}
+}
+
 // failingWriter turns a 2xx into a refusal's status.
 type failingWriter struct {
-	wrapper
+	gin.ResponseWriter
 	status int
 }
+
+func (w *failingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *failingWriter) WriteHeader(code int) {
 	if code/100 == 2 {

@@ -3,149 +3,103 @@ package guard
 import (
 	"cmp"
 	"context"
-	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/http/keys"
-	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/middleware"
 )
 
-type sharedKey struct{}
-
-// Lock is a *lock.Lease, which this package does not import, so that a guard links Redis only if it uses it.
-type Lock interface{ Context() context.Context }
-
-// Shared is what the guards on one request, and its handler, tell each other.
-type Shared struct {
-	Locks  []Lock // of dedup guards, outermost first
-	Record Record // of the innermost idempotency guard, or nil
-
-	AllowRetry, RunAgain, Reject bool
-
-	outcome   middleware.Outcome
-	lasting   []lastingWriter
-	delaying  bool            // an outer guard delays the answer
-	outer     *outerWatcher   // nil unless a guard waits for outer middleware
-	isolation *isolatedWriter // nil unless the chain has a context of its own
-}
-
-// Record is what a handler can ask about its request's record.
-type Record interface {
-	RecordID() string
-	ProviderKey() string
-}
-
-// SharedOf returns a Shared that nobody reads if no guard has seen the request.
-func SharedOf(c *gin.Context) *Shared { return cmp.Or(sharedOf(c), new(Shared)) }
-
-func sharedOf(c *gin.Context) *Shared {
-	value, _ := c.Get(sharedKey{})
-	shared, _ := value.(*Shared)
-	return shared
-}
-
 // Request is one request in one guard.
 type Request struct {
-	keys.Source
-	*Shared
-	Scope string
-	Label string // Scope, or a constant where clients could make up scopes
-	ID    string // of the lock or record, once known
-	// Context is the request's, inside the guard's span.
-	Context context.Context
+	Source  keys.Source
+	Shared  *Shared
+	Scope   string
+	Label   string          // Scope, or a constant where clients could make up scopes
+	ID      string          // of the lock or record, once known
+	Context context.Context // the request's, inside the guard's span
 
-	guard         *Guard
-	serving       *serving
-	delayed       *delayingWriter // set by Serve in the outermost guard that runs the handler
-	withheld      *discardWriter  // set by Serve if the whole answer waits
-	first         Shared          // what Shared points to, in the outermost guard
-	ownsIsolation bool
-	awaiting      bool // the request is reported when outer middleware has answered
-	span          report.Span
-	began         time.Time
-	waited        time.Duration
-	skipped       bool
+	guard     *Guard
+	c         *gin.Context
+	ownShared Shared // what Shared points to, in the first guard
+	run       *run   // nil until HandlerContext
+	skipped   bool
+	awaiting  bool // the request is reported when outer middleware has answered
+	span      report.Span
+	began     time.Time
+	waited    time.Duration
 }
 
-// Enter takes a request in, as r. The caller defers Leave, and uses r.C in place of c.
-func (g *Guard) Enter(r *Request, c *gin.Context) {
-	r.C, r.HTTP, r.MaxBody = c, c.Request, g.maxBody
-	r.Shared, r.Scope, r.Label, r.guard = sharedOf(c), g.scope, g.scope, g
-	route := g.factsOf(c)
+// Enter takes a request in, as r, and reports false if it has refused it. Either way the caller defers Leave.
+func (g *Guard) Enter(r *Request, c *gin.Context) bool {
+	r.guard, r.c, r.Shared = g, c, sharedOf(c)
+	r.Source.C, r.Source.HTTP, r.Source.MaxBody = c, c.Request, g.maxBody
 	if r.Shared == nil {
-		r.Shared = &r.first
+		r.Shared = &r.ownShared
 		c.Set(sharedKey{}, r.Shared)
-		c.Set(middleware.OutcomeKey, &r.outcome)
+		c.Set(middleware.OutcomeKey, &r.Shared.outcome)
 	}
-	if g.scope == "" {
-		r.Scope, r.Label = route.scope, route.scope
-		if c.FullPath() == "" {
-			r.Scope, r.Label = c.Request.Method+" ", "no route"
-		}
+	r.Scope = g.scope
+	if r.Scope == "" {
+		r.Scope = c.Request.Method + " " + c.FullPath()
 	}
-	if r.isolation == nil && route.timed {
-		r.isolate()
+	r.Label = r.Scope
+	if g.scope == "" && c.FullPath() == "" {
+		r.Label = "no route"
 	}
-	r.Context, r.span = g.Start(r.HTTP.Context(), g.Kind, r.Label)
-	if g.Observed() {
+	r.Context, r.span = g.Reporter.Start(c.Request.Context(), g.kind, r.Label)
+	if g.Reporter.Observed() {
 		r.began = time.Now()
 	}
+	if !r.Shared.use(c) {
+		g.Reporter.Log(report.Rarely, slog.LevelError, "Gin has reused the context of a request that is still running", "label", r.Label,
+			"cure", "use timeout middleware that waits for the handler: gin-contrib/timeout 1.2.6 or later, or http.TimeoutHandler")
+		r.Refuse(refusal.ContextInUse())
+		return false
+	}
+	return true
 }
 
+// HasContext reports whether the Gin context is still this request's. If not, it must be left alone.
+func (r *Request) HasContext() bool { return sharedOf(r.c) == r.Shared }
+
 // Exempt reports whether the application exempts the request.
-func (r *Request) Exempt() bool { return r.guard.skip != nil && r.guard.skip(r.C) }
+func (r *Request) Exempt() bool { return r.guard.skip != nil && r.guard.skip(r.c) }
 
 // Skip notes that the guard does not apply.
 func (r *Request) Skip() {
 	r.skipped = true
-	if r.outcome.Action == "" { // an outer guard's action says more
-		r.outcome.Action = middleware.Skipped
-	}
-}
-
-// PassThrough has the rest of the chain run unguarded. It is the guard's last act.
-func (r *Request) PassThrough() {
-	if r.ownsIsolation {
-		r.C.Next()
+	if r.Shared.outcome.Action == "" { // an outer guard's action says more
+		r.Shared.outcome.Action = middleware.Skipped
 	}
 }
 
 // Note records what the guard does with the request.
 func (r *Request) Note(action middleware.Action) {
-	r.outcome = middleware.Outcome{Action: action, ID: r.ID}
+	r.Shared.outcome = middleware.Outcome{Action: action, ID: r.ID}
 }
 
-// NoteClaimed marks the moment from which the request has its key.
-func (r *Request) NoteClaimed() {
-	if r.guard.Observed() {
-		r.waited = time.Since(r.began)
-	}
-}
-
-// Leave lets the end of the answer go to the client, and reports the request to the store's observers.
+// Leave ends the handler's context, and reports the request to the store's observers.
 func (r *Request) Leave() {
-	r.endDetached()
-	if r.delayed != nil {
-		r.delayed.release()
+	if r.run != nil {
+		r.run.context.end(r.guard)
 	}
-	if r.ownsIsolation {
-		r.endIsolation()
-	}
+	r.Shared.endUse(r.c)
 	if !r.awaiting {
 		r.report()
 	}
 }
 
 func (r *Request) report() {
-	if !r.guard.Observed() {
+	if !r.guard.Reporter.Observed() {
 		return
 	}
-	e := event.Event{Kind: r.guard.Kind, Outcome: cmp.Or(r.outcome.String(), report.OutcomeError), Label: r.Label}
+	e := event.Event{Kind: r.guard.kind, Outcome: cmp.Or(r.Shared.outcome.String(), report.OutcomeError), Label: r.Label}
 	if r.skipped {
 		e.Outcome = string(middleware.Skipped)
 	} else {
@@ -153,29 +107,4 @@ func (r *Request) report() {
 		e.Waited = cmp.Or(r.waited, e.Duration)
 	}
 	r.span.End(e)
-}
-
-// Current reports whether the Gin context still belongs to this request. HandleContext resets it,
-// and so does Gin after a timeout that the guard has not known of.
-func (r *Request) Current() bool { return sharedOf(r.C) == r.Shared }
-
-// EndOnLoss calls cancel with the cause when one of locks is lost, until stop is called.
-func EndOnLoss(locks []Lock, cancel context.CancelCauseFunc) (stop func()) {
-	if len(locks) == 0 {
-		return func() {}
-	}
-	stops := make([]func() bool, len(locks))
-	for i, lock := range locks {
-		held := lock.Context()
-		stops[i] = context.AfterFunc(held, func() {
-			if cause := context.Cause(held); errors.Is(cause, lease.ErrLost) {
-				cancel(cause)
-			}
-		})
-	}
-	return func() {
-		for _, stop := range stops {
-			stop()
-		}
-	}
 }

@@ -26,8 +26,8 @@ type Source struct {
 	Form    *http.Request // a copy with its form parsed, once a key has needed that
 	Path    string        // stands for the request's, unless empty
 
-	// KeepMark has Text leave a byte order mark in place, as format 1 did. Marked means that it has met one.
-	KeepMark, Marked bool
+	KeepBOM bool // Text leaves a byte order mark in place, as format 1 did
+	HasBOM  bool // Text has taken one off
 
 	kept  keptBody
 	short [96]byte // holds a short body
@@ -36,8 +36,8 @@ type Source struct {
 // Text is Body without a byte order mark, which later middleware may strip.
 func (r *Source) Text() ([]byte, error) {
 	body, err := r.Body()
-	if text, marked := bytes.CutPrefix(body, []byte("\ufeff")); marked && !r.KeepMark {
-		r.Marked = true
+	if text, marked := bytes.CutPrefix(body, []byte("\ufeff")); marked && !r.KeepBOM {
+		r.HasBOM = true
 		return text, nil
 	}
 	return body, err
@@ -100,7 +100,7 @@ func (r *Source) read() ([]byte, error) {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
 	data, err := r.readAll(request.Body, request.ContentLength, min(r.MaxBody, math.MaxInt64-1)+1)
-	if err != nil || int64(len(data)) > r.MaxBody { // the handler may yet run, if it was a note that asked
+	if err != nil || int64(len(data)) > r.MaxBody { // a note that cannot be read is left out, and the handler then needs the body
 		request.Body = resumedBody{io.MultiReader(bytes.NewReader(data), failsWith(request.Body, err)), request.Body}
 		err = cmp.Or(err, error(&http.MaxBytesError{Limit: r.MaxBody}))
 	}

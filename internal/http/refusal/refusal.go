@@ -69,6 +69,11 @@ func Unavailable() *middleware.Problem {
 		"duplicates cannot be checked for now, so the request was not run; send it again", time.Second)
 }
 
+// ContextInUse refuses a request whose Gin context an earlier request's handler still has.
+func ContextInUse() *middleware.Problem {
+	return problem(http.StatusServiceUnavailable, middleware.StoreUnavailable, "", "the request was not run; send it again", time.Second)
+}
+
 // NotCommitted takes the place of an answer whose transaction has failed to commit, or may have.
 func NotCommitted() *middleware.Problem {
 	return problem(http.StatusServiceUnavailable, middleware.StoreUnavailable, "",

@@ -8,13 +8,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/ginonce/ginonce/internal/alarm"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 func TestAHandlersContextEndsSomeTimeAfterItsClientHasLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, leave := context.WithCancel(t.Context())
-		handler, end := (&Request{Shared: new(Shared), guard: &Guard{slowHandlers: new(alarm.Clock)}}).Detach(client)
+		r := &Request{Context: client, Shared: new(Shared), guard: &Guard{Reporter: report.New(), Detach: true}}
+		handler, end := r.HandlerContext()
 		defer end(nil)
 		time.Sleep(time.Hour) // of the fake clock
 		leave()

@@ -48,8 +48,9 @@ func LockKey(scope, value string) string {
 
 func (s *settings) handle(c *gin.Context) {
 	r := new(guard.Request)
+	admitted := s.guard.Enter(r, c)
 	defer r.Leave()
-	if !s.guard.Enter(r, c) {
+	if !admitted {
 		return
 	}
 	if r.Exempt() {
@@ -83,7 +84,7 @@ func (s *settings) finish(r *guard.Request, lease *lock.Lease) {
 	if s.cooldown > 0 {
 		ending = r.Judge()
 	}
-	if ending.Pending || r.InnerGuardWaits() {
+	if ending.Pending || r.AwaitsOuter() {
 		r.AwaitOuter(func(final guard.Ending) *middleware.Problem {
 			s.release(lease, final)
 			return nil

@@ -273,3 +273,23 @@ func TestALongAnswerArrivesWholeHoweverItIsWritten(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOuterGuardsRefusalDoesNotFreeTheKeyOfAnInnerOne(t *testing.T) {
+	r := testkit.Embedded(t)
+	inner := idempotency.New(r.Records, user, idempotency.WithScope("inner"))
+	site := chain(t, idempotency.New(r.Records, user, idempotency.InSteps()), func(c *gin.Context) {
+		_, _ = once.Step(c, "charge", func(context.Context) (int, error) { return 0, assert.AnError })
+	}, inner, func(c *gin.Context) { c.Status(http.StatusNoContent) })
+	site.pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+	payAs(routerOf(inner, answers(http.StatusCreated)), "ann").Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+}
+
+func TestAVerdictSeesTheBodyOfAnEnvelopeBetweenTwoGuards(t *testing.T) {
+	r := testkit.Embedded(t)
+	verdict := idempotency.WithVerdict(middleware.ByCode("data", map[string]middleware.Verdict{"7": middleware.Done}))
+	site := chain(t, dedup.New(r.Store.Store, user), rendersEnvelope, idempotency.New(r.Records, user, verdict), func(c *gin.Context) { c.Set("data", 7) })
+	assert.JSONEq(t, `{"data":7}`, site.pay().Body)
+	found, err := once.Inspect(t.Context(), r.Records, idempotency.RecordID("POST /pay", "ann", "K"))
+	require.NoError(t, err)
+	assert.Equal(t, once.Done, found.State)
+}

@@ -28,8 +28,9 @@ type request struct {
 // handle is the path of a request: identify, begin, run, and then in finish: judge, finish, send.
 func (s *settings) handle(c *gin.Context) {
 	r := &request{settings: s, work: s.work}
+	admitted := s.guard.Enter(&r.http, c)
 	defer r.http.Leave()
-	if !s.guard.Enter(&r.http, c) {
+	if !admitted {
 		return
 	}
 

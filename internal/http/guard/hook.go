@@ -2,6 +2,7 @@ package guard
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -36,7 +37,7 @@ type hook struct {
 	http.ResponseWriter
 	fn       func(*Answer) *Answer
 	done     atomic.Bool // from then on it only passes things through
-	status   int
+	status   int         // which waits for the first write
 	replaced bool
 }
 
@@ -68,8 +69,8 @@ func (h *hook) WriteHeader(code int) {
 }
 
 func (h *hook) Write(p []byte) (int, error) {
-	if h.status != 0 {
-		h.begin(&Answer{Status: h.status, Header: Lines(h.Header()), Body: p})
+	if h.status != 0 || !h.done.Load() {
+		h.begin(&Answer{Status: cmp.Or(h.status, http.StatusOK), Header: Lines(h.Header()), Body: p})
 	}
 	if h.replaced {
 		return len(p), nil

@@ -70,8 +70,8 @@ func (r *Request) noteFinal(final *Answer) {
 	}
 }
 
-// InnerGuardWaits reports whether an inner guard keeps its key until the answer leaves.
-func (r *Request) InnerGuardWaits() bool {
+// AwaitsOuter reports whether this guard or an inner one keeps its key until the answer leaves.
+func (r *Request) AwaitsOuter() bool {
 	wait := r.Shared.outer
 	return wait != nil && !wait.decided.Load()
 }
@@ -118,16 +118,13 @@ func (w *outerWait) add(waiter func(*Answer) func() *Answer) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.waiting = append(w.waiting, waiter)
-	if w.decided.Swap(false) { // for inner guards alone
+	if w.decided.Swap(false) { // that decision was for inner guards, before this one had ended
 		w.timer.Reset(outerPatience)
 	}
 }
 
-// decide tells the guards that wait, and returns how to refuse if one of them does. It accepts a nil w.
+// decide tells the guards that wait, and returns how to refuse if one of them does.
 func (w *outerWait) decide(final *Answer) (refuse func() *Answer) {
-	if w == nil {
-		return nil
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timer.Stop()

@@ -17,6 +17,9 @@ import (
 
 // Refuse answers with a problem, in place of an answer that was withheld, and ends the chain.
 func (r *Request) Refuse(problem *middleware.Problem) {
+	if r.AwaitsOuter() { // first, or it would take this refusal for a sign that its handler had not run
+		r.Shared.outer.decide(&Answer{Status: problem.Status, truncated: true})
+	}
 	r.noteRefusal(problem)
 	r.discardWithheld()
 	if !r.HasContext() {

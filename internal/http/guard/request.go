@@ -44,14 +44,7 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 		c.Set(sharedKey{}, r.Shared)
 		c.Set(middleware.OutcomeKey, &r.Shared.outcome)
 	}
-	r.Scope = g.scope
-	if r.Scope == "" {
-		r.Scope = c.Request.Method + " " + c.FullPath()
-	}
-	r.Label = r.Scope
-	if g.scope == "" && c.FullPath() == "" {
-		r.Label = "no route"
-	}
+	r.Scope, r.Label = g.scopeOf(c)
 	r.Context, r.span = g.Reporter.Start(c.Request.Context(), g.kind, r.Label)
 	if g.Reporter.Observed() {
 		r.began = time.Now()
@@ -63,6 +56,21 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 		return false
 	}
 	return true
+}
+
+func (g *Guard) scopeOf(c *gin.Context) (scope, label string) {
+	route := [2]string{c.Request.Method, c.FullPath()}
+	switch {
+	case g.scope != "":
+		return g.scope, g.scope
+	case c.FullPath() == "": // clients can make up any number of methods
+		return c.Request.Method + " ", "no route"
+	}
+	joined, known := g.routeScopes.Load(route)
+	if !known {
+		joined, _ = g.routeScopes.LoadOrStore(route, route[0]+" "+route[1])
+	}
+	return joined.(string), joined.(string)
 }
 
 // HasContext reports whether the Gin context is still this request's. If not, it must be left alone.

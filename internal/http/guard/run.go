@@ -18,7 +18,7 @@ type run struct {
 	marked  markedContext
 	request http.Request
 	writer  writer
-	bypass  hook
+	bypass  hook // installed if the writer withholds
 	unsent  bool // the writer has an answer for Send
 	facts   facts
 }
@@ -60,9 +60,8 @@ func (r *Request) Run(ctx context.Context) {
 		run.facts = facts{contextLost: true}
 		return
 	}
-	answer := w.finish()
-	if w.size > 0 { // an inner guard may wait for what middleware between the two has written
-		shared.outer.decide(answer)
+	if w.size > 0 && r.AwaitsOuter() { // middleware between the two guards has written the answer
+		shared.outer.decide(&Answer{Status: w.Status(), Header: Lines(w.header), Body: w.buffer})
 	}
 	f := r.gather(c, w, errorsBefore)
 	r.noteOuter(&f, w)
@@ -80,7 +79,7 @@ func (r *Request) refuseBypass(answer *Answer) (replacement *Answer) {
 
 // gather collects the facts about a handler that has returned.
 func (r *Request) gather(c *gin.Context, w *writer, errorsBefore int) facts {
-	answer, shared := &w.answer, r.Shared
+	answer, shared := w.finish(), r.Shared
 	shared.flaw = cmp.Or(shared.flaw, w.flaw)
 	deadline, hasDeadline := w.ctx.Deadline()
 	f := facts{
@@ -126,7 +125,6 @@ func (r *Request) Recover(ctx context.Context, handler gin.HandlerFunc) Ending {
 		c, w := r.offlineCopy(ctx)
 		defer func() { copyForm(r.Source.HTTP, c.Request) }()
 		handler(c)
-		w.finish()
 		f = r.gather(c, w, 0)
 	})
 	shared := r.Shared

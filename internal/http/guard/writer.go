@@ -156,12 +156,14 @@ func (w *writer) Write(p []byte) (int, error) {
 		}
 		w.buffer = append(w.buffer, part...)
 	}
-	if w.err != nil && w.ctx.Err() != nil {
-		w.lateWrites++
-	}
-	if w.err != nil && (!w.request.guard.Detach || w.lateWrites > maxLateWrites) {
-		w.cut.Store(w.request.guard.Detach)
+	if w.err != nil && !w.request.guard.Detach {
 		return 0, w.err
+	}
+	if w.err != nil && w.ctx.Err() != nil {
+		if w.lateWrites++; w.lateWrites > maxLateWrites {
+			w.cut.Store(true)
+			return 0, w.err
+		}
 	}
 	return len(p), nil
 }
@@ -187,7 +189,7 @@ func (w *writer) hasBody() bool {
 }
 
 // mayPass is false while an inner guard waits for the answer, because that guard may yet refuse it.
-func (w *writer) mayPass() bool { return !w.withhold && !w.request.InnerGuardWaits() }
+func (w *writer) mayPass() bool { return !w.withhold && !w.request.AwaitsOuter() }
 
 // pass lets what is held back leave while the guard still has its key.
 func (w *writer) pass() {
@@ -274,7 +276,7 @@ func (w *writer) send(next gin.ResponseWriter) {
 	}
 	if held := w.buffer[w.passed:]; len(held) > 0 {
 		_, _ = next.Write(held) // only a client that has left fails this
-	} else if w.sent || w.committed && !w.withhold {
+	} else if w.sent || w.committed && !w.withhold && !w.request.AwaitsOuter() {
 		next.WriteHeaderNow()
 	}
 	if w.lateHeader != nil {

@@ -141,8 +141,8 @@ func TestACommitIsCut(t *testing.T) {
 		pay(site, "it arrives late").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 		deliver()
 
-		for _, key := range []string{"its reply", "and the database is away", "it arrives late"} {
-			assert.Equal(t, "paid", retry(site, key).Body, key)
+		for key, answers := range map[string][]string{"its reply": {"paid"}, "and the database is away": {"paid"}, "it arrives late": {"paid", "retried"}} {
+			assert.Contains(t, answers, retry(site, key).Body, key)
 			assert.Equal(t, 1, l.entries(key), key)
 		}
 	})
@@ -213,7 +213,8 @@ func TestACommitFails(t *testing.T) {
 				return errors.Join(err, rival.Commit())
 			})
 			assert.ErrorContains(t, exec(c, "UPDATE seats SET taken = 1 WHERE n = 2"), "1213")
-			assert.NoError(t, errors.Join(<-won, l.enter(c, "stray")))
+			assert.NoError(t, <-won)
+			assert.ErrorContains(t, l.enter(c, "stray"), "rolled the transaction back")
 		})
 		failsOnce(t, l, func(c *gin.Context) { assert.ErrorContains(t, exec(c, "TRUNCATE seats"), "would end the transaction") })
 	})

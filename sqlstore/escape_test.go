@@ -82,6 +82,7 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 			{"ADD; COMMIT; ADD"},
 			{"ADD; COMMIT; BEGIN"},
 			{"ADD", "ROLLBACK", "ADD"},
+			{"CREATE TEMPORARY TABLE IF NOT EXISTS drafts (n INTEGER)", "INSERT INTO drafts VALUES (1)", "ADD", "ROLLBACK"},
 			{"SAVEPOINT a", "ADD", "ROLLBACK TO a", "ADD", "COMMIT"},
 		},
 	}
@@ -117,6 +118,9 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
 		if d.Dialect == sqlstore.MySQL {
 			d.DSN += "?multiStatements=true"
+		}
+		if strings.HasSuffix(t.Name(), "MySQL") {
+			d.DSN += "&xa_detach_on_prepare=OFF" // for temporary tables
 		}
 		l := newLedger(t, d, 4)
 		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER UNIQUE)")

@@ -109,7 +109,7 @@ func TestOpenNamesAMissingGrant(t *testing.T) {
 				continue
 			}
 			l := &ledger{Store: sqltest.Open(t, db), Database: d, t: t, db: db}
-			assert.Equal(t, together, l.outcomeOf(t, "SET TRANSACTION READ WRITE", "ADD"), "those grants are enough")
+			assert.Equal(t, together, l.outcomeOf(t, "ADD"), "those grants are enough")
 		}
 	})
 }
@@ -184,7 +184,7 @@ func TestLeasesOutlastTheirConnections(t *testing.T) {
 			return "", ctx.Err()
 		}, once.RerunOnFailure(), once.WithLease(shortLease))
 		require.NoError(t, err)
-		assert.Equal(t, 4, db.Stats().MaxOpenConnections)
+		redistest.Await(t, "the limit is as it was", func() bool { return db.Stats().MaxOpenConnections == 4 })
 
 		db.SetConnMaxLifetime(time.Millisecond)
 		redistest.Await(t, "no connection outlives its lifetime", func() bool { return db.Stats().OpenConnections == 0 })

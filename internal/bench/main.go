@@ -71,6 +71,8 @@ func main() {
 			b.transactions(sqltest.NewSQLite(b, "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"), nil)
 		}},
 		{"steps", b.steps},
+		{"overload-postgresql", b.overloadOnPostgreSQL},
+		{"overload-redis", b.overloadOnRedis},
 		{"growth", b.stepGrowth},
 		{"million-redis", b.millionOnRedis},
 		{"million-postgresql", b.millionOnPostgreSQL},

@@ -27,10 +27,14 @@ const (
 )
 
 func (b *bench) openSQL(d sqltest.Database) (*sql.DB, *sqlstore.Store) {
-	db := d.Connect(b, poolSize)
+	return b.openPool(d, poolSize)
+}
+
+func (b *bench) openPool(d sqltest.Database, size int, opts ...sqlstore.Option) (*sql.DB, *sqlstore.Store) {
+	db := d.Connect(b, size)
 	_, err := db.Exec("CREATE TABLE entries (k VARCHAR(100) PRIMARY KEY)")
 	b.Check(err)
-	store, err := sqlstore.Open(context.Background(), db)
+	store, err := sqlstore.Open(context.Background(), db, opts...)
 	b.Check(err)
 	b.Cleanup(func() { _ = store.Close() })
 	return db, store

@@ -31,13 +31,14 @@ type span struct{ from, to int64 }
 
 // job is one key of an idempotent route.
 type job struct {
-	route   string
-	effects int
-	started int64    // when it had its first effect
-	bodies  []string // of its successes, each once
-	rows    []string // the receipts that it has in the database
-	doubted bool     // a client has heard outcome_unknown
-	last    int      // the status once the faults had stopped
+	route    string
+	effects  int
+	started  int64    // when it had its first effect
+	bodies   []string // of its successes, each once
+	rows     []string // the receipts that it has in the database
+	doubted  bool     // a client has heard outcome_unknown
+	stranded bool     // it did not succeed, though nothing had broken
+	last     int      // the status once the faults had stopped
 }
 
 // holding is a span in which a holder surely had its lock.
@@ -106,6 +107,12 @@ func (h *history) heard(key string, status int, body string) {
 	}
 }
 
+func (h *history) mustHaveSucceeded(key string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.jobs[key].stranded = h.jobs[key].bodies == nil
+}
+
 // readRows adds the business rows of a database.
 func (h *history) readRows(db *sql.DB) error {
 	h.mu.Lock()
@@ -166,6 +173,7 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 			counts["apart: handlers that ran again after every copy of their record was lost"]++
 			continue
 		}
+		note(j.stranded, "a refusal or a hang-up left a key in doubt", key)
 		note(len(j.bodies) > 1, "successes had different bodies", key)
 		if j.route == "/tx" {
 			note(len(j.rows) != 1, "a transaction did not commit exactly once", key)

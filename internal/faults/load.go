@@ -26,6 +26,8 @@ const (
 	// crowd is twice as many clients as a store can serve when replies take crowdDelay.
 	crowd      = 2500
 	crowdDelay = 500 * time.Millisecond
+	// hangUpDelay keeps a claim under way long enough for its caller to leave.
+	hangUpDelay = 150 * time.Millisecond
 )
 
 // load is clients that double-click and retry.
@@ -98,20 +100,43 @@ func (l *load) persist(route, key string, tries int) (decided bool) {
 	return decided
 }
 
-// swamp sends a crowd at one server for d. Its clients wait as a refusal asks.
-func (l *load) swamp(s *server, d time.Duration) {
+// swamp sends a crowd at one server for d, on each route that has records. A client
+// hangs up when its patience ends, and otherwise waits as a refusal asks. It returns the keys on /once that had no success.
+func (l *load) swamp(s *server, size int, d time.Duration, patience func() time.Duration, header ...string) (unserved []string) {
 	var running sync.WaitGroup
-	client := &http.Client{Timeout: l.client.Timeout, Transport: &http.Transport{MaxIdleConnsPerHost: crowd}}
-	defer client.CloseIdleConnections()
-	for range crowd {
+	keys := make([][]string, size)
+	transport := &http.Transport{MaxIdleConnsPerHost: size}
+	defer transport.CloseIdleConnections()
+	routes := slices.DeleteFunc(slices.Clone(l.routes), func(route string) bool { return route == "/locked" })
+	for i := range size {
 		running.Go(func() {
 			time.Sleep(rand.N(time.Second))
-			for end := time.Now().Add(d); time.Now().Before(end); {
+			for end, route := time.Now().Add(d), routes[i%len(routes)]; time.Now().Before(end); {
 				key := fmt.Sprint("crowd-", l.crowdKeys.Add(1))
-				l.history.begin("/once", key)
-				if !succeeded(l.sendTo(client, s, "/once", key)) {
+				l.history.begin(route, key)
+				if !succeeded(l.sendTo(&http.Client{Timeout: patience(), Transport: transport}, s, route, key, header...)) {
+					if route == "/once" {
+						keys[i] = append(keys[i], key)
+					}
 					time.Sleep(time.Second)
 				}
+			}
+		})
+	}
+	running.Wait()
+	return slices.Concat(keys...)
+}
+
+// serveLater retries keys that a crowd has left. No server has died meanwhile, so none may be in doubt.
+func (l *load) serveLater(keys []string) {
+	var running sync.WaitGroup
+	for some := range slices.Chunk(keys, len(keys)/clients+1) {
+		running.Go(func() {
+			for _, key := range some {
+				if undecided("/once", l.send("/once", key)) {
+					l.persist("/once", key, int(3*lease/retryPause))
+				}
+				l.history.mustHaveSucceeded(key)
 			}
 		})
 	}

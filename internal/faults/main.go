@@ -117,7 +117,7 @@ func (p plan) run(program *redistest.Program, name string, out io.Writer) (viola
 // inject has each kind of fault come once before any comes twice.
 func (p plan) inject(r *rig, name string, d deployment) (injected map[string]int, slowest time.Duration) {
 	both := pair(d.faults, r.serverFaults())
-	kinds := slices.Concat(d.faults, d.losses, r.serverFaults(), []fault{r.overload(), both, both})
+	kinds := slices.Concat(d.faults, d.losses, r.serverFaults(), r.crowds(), []fault{both, both})
 	if d.database == nil {
 		kinds = append(kinds, d.flushScripts())
 	}

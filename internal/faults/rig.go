@@ -95,14 +95,27 @@ func (r *rig) serverFaults() []fault {
 // overloading lets one deployment at a time load the machine.
 var overloading sync.Mutex
 
-func (r *rig) overload() fault {
-	return fault{"overload a server whose replies are slow", func(random *rand.Rand) {
-		overloading.Lock()
-		defer overloading.Unlock()
-		s := r.pick(random)
-		defer r.network.Disturb(redistest.Trouble{ReplyDelay: crowdDelay}, s.traffic)()
-		r.load.swamp(s, storeTimeout)
-	}}
+// crowds are the faults that clients cause.
+func (r *rig) crowds() []fault {
+	patient := func() time.Duration { return r.load.client.Timeout }
+	one := func(name string, delay time.Duration, send func(*server) []string) fault {
+		return fault{name, func(random *rand.Rand) {
+			overloading.Lock()
+			defer overloading.Unlock()
+			s := r.pick(random)
+			mend := r.network.Disturb(redistest.Trouble{ReplyDelay: delay}, s.traffic)
+			unserved := send(s)
+			mend()
+			r.load.serveLater(unserved)
+		}}
+	}
+	return []fault{
+		one("overload a server whose replies are slow", crowdDelay, func(s *server) []string { return r.load.swamp(s, crowd, storeTimeout, patient) }),
+		one("overload a server with slow work", 0, func(s *server) []string { return r.load.swamp(s, crowd/5, storeTimeout, patient, "X-Take", "500ms") }),
+		one("callers hang up during their claims", hangUpDelay, func(s *server) []string {
+			return r.load.swamp(s, crowd/5, storeTimeout, func() time.Duration { return 1 + rand.N(3*hangUpDelay) })
+		}),
+	}
 }
 
 // pair has a fault of a server begin during one of the store.

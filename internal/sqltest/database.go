@@ -53,14 +53,16 @@ func (d Database) Via(addr string) Database {
 	return d
 }
 
-// Connect returns a pool of the given size, which is closed at the end.
+// Connect returns a pool of the given size, or with 0 an unlimited one, which is closed at the end.
 func (d Database) Connect(t redistest.T, size int) *sql.DB {
 	db, err := sql.Open(d.Driver, d.DSN)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	db.SetMaxOpenConns(size)
-	db.SetMaxIdleConns(size)
+	if size > 0 {
+		db.SetMaxOpenConns(size)
+		db.SetMaxIdleConns(size)
+	}
 	t.Cleanup(func() { _ = db.Close() })
 	return db
 }

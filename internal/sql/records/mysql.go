@@ -29,7 +29,6 @@ type mySQL struct {
 	database string // the pool's, quoted; empty if it names none
 	// The session's settings while its transaction is about to commit, and afterwards.
 	untilTimeout, asBefore string
-	detachesXA             bool // which rules out temporary tables
 }
 
 func (*mySQL) isConflict(err error) bool {
@@ -62,12 +61,7 @@ func (d *mySQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (on 
 	}
 	d.untilTimeout = fmt.Sprint("SET wait_timeout = ", (millis(config.Timeout)+999)/1000)
 	d.asBefore = fmt.Sprint("SET autocommit = 1, wait_timeout = ", idleSeconds)
-	var detaches string
-	err = each(ctx, conn, "SHOW VARIABLES LIKE 'xa_detach_on_prepare'", nil, func() {}, new(string), &detaches)
-	if d.detachesXA = detaches == "ON"; d.detachesXA {
-		d.asBefore += ", xa_detach_on_prepare = ON"
-	}
-	return on, err
+	return on, nil
 }
 
 func (*mySQL) schema(table string) []string {
@@ -115,9 +109,6 @@ type mySQLSession struct {
 func (d *mySQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error) {
 	s := &mySQLSession{mySQL: d, conn: conn, writes: &q.inTx, id: "'" + rand.Text() + "'"}
 	var statements []string
-	if d.detachesXA {
-		statements = append(statements, "SET xa_detach_on_prepare = OFF")
-	}
 	if level != sql.LevelDefault {
 		statements = append(statements, "SET TRANSACTION ISOLATION LEVEL "+level.String())
 	}
@@ -152,13 +143,15 @@ func (s *mySQLSession) commit(ctx context.Context) error {
 
 func (s *mySQLSession) rollback(ctx context.Context) error {
 	if !s.ended {
-		_ = execAll(ctx, s.conn, "XA END "+s.id) // it fails after a deadlock, and is not needed then
+		// Only a rollback to a savepoint warns of tables without transactions, and it does so for the whole
+		// transaction. After a deadlock all of these fail, and none is needed.
+		if execAll(ctx, s.conn, "SAVEPOINT ginonce", "ROLLBACK TO ginonce") == nil {
+			var code int
+			_ = each(ctx, s.conn, "SHOW WARNINGS", nil, func() { s.apart = s.apart || code == incompleteRollback }, new(string), &code, new(string))
+		}
+		_ = execAll(ctx, s.conn, "XA END "+s.id)
 	}
-	if err := execAll(ctx, s.conn, "XA ROLLBACK "+s.id); err != nil {
-		return err
-	}
-	var code int
-	return each(ctx, s.conn, "SHOW WARNINGS", nil, func() { s.apart = s.apart || code == incompleteRollback }, new(string), &code, new(string))
+	return execAll(ctx, s.conn, "XA ROLLBACK "+s.id)
 }
 
 func (s *mySQLSession) committedApart() bool { return s.apart }

@@ -145,28 +145,20 @@ func (l *lane) openBatch(c *callState) *batch {
 	return b
 }
 
-// refuses reports whether too many batches wait for new work to join them. Those of the work that
-// is under way count too: each claim that is let in brings further calls, which must not fail.
+// refuses reports whether too many batches wait for new work to join them. Each must be answered in two thirds of the timeout.
 func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
-	ahead := len(l.queue) + int(l.node.endings.queued.Load())
+	ahead, trip, timeout := len(l.queue), slices.Min(l.trips), l.node.store.config.Timeout
+	wait := timeout/3*2 - 2*trip // the batches under way take one round trip, and the batch itself another
 	if joinsLast {
 		ahead--
 	}
-	if purpose == Sweep {
+	switch purpose {
+	case Sweep:
 		ahead *= 2
+	case RecordClaim: // each brings further calls, which must not fail, so it yields to those that wait already
+		ahead, wait = ahead+int(l.node.endings.queued.Load()), min(wait, timeout/6)
 	}
-	return ahead > 0 && ahead >= l.capacity()
-}
-
-// capacity is how many batches may be queued, if each is to leave within a sixth of the timeout and be answered in two thirds.
-func (l *lane) capacity() int {
-	trip, timeout := slices.Min(l.trips), l.node.store.config.Timeout
-	if trip == 0 {
-		return maxQueuedBatches
-	}
-	// The batches under way take one round trip, and the batch itself another.
-	wait := min(timeout/6, timeout/3*2-2*trip)
-	return int(min(max(float64(l.maxSenders)*float64(wait)/float64(trip), 1), maxQueuedBatches))
+	return ahead >= maxQueuedBatches || ahead > 0 && trip > 0 && trip*time.Duration(ahead)/time.Duration(l.maxSenders) >= wait
 }
 
 // withdraw takes back a call whose caller has gone, unless it has left.

@@ -27,8 +27,9 @@ type claim struct {
 	ended    atomic.Bool
 }
 
-// briefly is how long a claim waits for a transaction's turn before it looks whether it is a duplicate, and needs none.
-const briefly = 25 * time.Millisecond
+// stallTime is how long the transactions may all go on before a claim that waits behind them looks whether it
+// is a duplicate, and needs no turn. If every claim looked, a rush would take the database's time from the work.
+const stallTime = 25 * time.Millisecond
 
 // Claim implements record.Backend.
 func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
@@ -48,10 +49,20 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	return nil, found, err
 }
 
+// try has the turn of the work's transaction only if it wins.
 func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseAt time.Time) (won bool, in *record.Record, err error) {
 	s := c.store
-	look := previous != nil || !s.server.insertsFirst || c.admit(ctx, time.Now().Add(min(briefly, time.Until(refuseAt)))) != nil
-	for ; ; look = true {
+	defer func() {
+		if !won {
+			c.leaveTurn()
+		}
+	}()
+	err = c.admit(ctx, refuseAt, stallTime)
+	isAdmitted := err == nil
+	if err != nil && !errors.Is(err, errStalled) {
+		return false, nil, s.failure(ctx, err)
+	}
+	for look := !isAdmitted || previous != nil || !s.server.insertsFirst; ; look = true {
 		var found stored
 		if look {
 			found, err = c.look(ctx, refuseAt)
@@ -61,15 +72,16 @@ func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseA
 			if err != nil || !unchanged(found, previous) {
 				return false, found.record, cmp.Or(err, found.damage)
 			}
-			if err := c.admit(ctx, refuseAt); err != nil {
+		}
+		if !isAdmitted {
+			if err := c.admit(ctx, refuseAt, 0); err != nil {
 				return false, nil, s.failure(ctx, err)
 			}
+			isAdmitted = true
 		}
-		if won, err = c.take(ctx, w, look, found, previous, refuseAt); won {
+		switch won, err = c.take(ctx, w, look, found, previous, refuseAt); {
+		case won:
 			return true, nil, nil
-		}
-		c.leaveTurn()
-		switch {
 		case err == nil:
 			continue
 		case errors.Is(err, errTimeout) && previous != nil && previous.Lapsed(): // its owner has a transaction open after all
@@ -83,22 +95,30 @@ func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseA
 	}
 }
 
+// waitsUntil is when a claim's own calls are refused. One that has a turn is let through.
+func (c *claim) waitsUntil(refuseAt time.Time) time.Time {
+	if c.hasTurn.Load() {
+		return admitted
+	}
+	return refuseAt
+}
+
 func (c *claim) look(ctx context.Context, refuseAt time.Time) (stored, error) {
-	return call(ctx, c.store, terms{refuseAt: refuseAt}, func(ctx context.Context, conn querier) (stored, error) {
+	return call(ctx, c.store, terms{refuseAt: c.waitsUntil(refuseAt)}, func(ctx context.Context, conn querier) (stored, error) {
 		return c.store.look(ctx, conn, c.name, c.record)
 	})
 }
 
 // admit decides, before anything is written, whether the work can be served. Work in a transaction takes its
 // turn now. Work in steps may want turns later, so it stays out while others wait for one.
-func (c *claim) admit(ctx context.Context, refuseAt time.Time) (err error) {
+func (c *claim) admit(ctx context.Context, refuseAt time.Time, stall time.Duration) (err error) {
 	switch s := c.store; {
 	case s.pending.Full():
 		return outage.ErrOverloaded
 	case c.record.Mode == record.InSteps:
-		return s.turns.enter(ctx, 0, refuseAt)
+		return s.turns.enterUnlessStalled(ctx, 0, refuseAt, stall)
 	case c.record.Mode == record.InTx:
-		err = s.turns.enter(ctx, 1, refuseAt)
+		err = s.turns.enterUnlessStalled(ctx, 1, refuseAt, stall)
 		c.hasTurn.Store(err == nil)
 	}
 	return err
@@ -120,9 +140,6 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	case c.record.Mode != record.Plain: // nothing has an effect before a later write, which takes this one to the disk with it
 		statement = s.q.insertLazily
 	}
-	if c.hasTurn.Load() {
-		refuseAt = admitted
-	}
 	s.pending.Expect()
 	defer s.pending.Arrived()
 	var sent bool // then it may land, though its caller hears of no success
@@ -130,7 +147,7 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	if s.claims.enter() && !looked && c.record.Mode == record.InTx { // work in steps gains nothing by it
 		won, sent, err = s.writeInBatch(ctx, &s.claims, c, args...)
 	} else {
-		won, sent, err = s.writeAlone(ctx, refuseAt, statement, args)
+		won, sent, err = s.writeAlone(ctx, c.waitsUntil(refuseAt), statement, args)
 	}
 	if err != nil && sent {
 		c.undo(previous)

@@ -3,7 +3,9 @@ package records
 import (
 	"container/list"
 	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/outage"
@@ -12,7 +14,8 @@ import (
 // gate is a semaphore with two lines. Work that is under way goes first, and new work waits only
 // briefly. So under overload the excess is refused before it starts, and what has started ends.
 type gate struct {
-	limit func() int // it follows the pool's size, which can change
+	limit   func() int // it follows the pool's size, which can change
+	leavers atomic.Uint64
 
 	mu    sync.Mutex
 	taken int
@@ -27,9 +30,17 @@ type waiter struct {
 // admitted is the time at which work that is under way is refused: never.
 var admitted time.Time
 
+// errStalled means that nobody has left the gate for a while.
+var errStalled = errors.New("the line stands still")
+
 // enter takes places, which may be none if the caller only wants to wait its turn.
 // It fails with ctx's error, or at refuseAt with outage.ErrOverloaded.
 func (g *gate) enter(ctx context.Context, places int, refuseAt time.Time) error {
+	return g.enterUnlessStalled(ctx, places, refuseAt, 0)
+}
+
+// enterUnlessStalled also fails, with errStalled, if nobody leaves within the first wait, unless that is zero.
+func (g *gate) enterUnlessStalled(ctx context.Context, places int, refuseAt time.Time, first time.Duration) error {
 	line := &g.lines[1]
 	if refuseAt.IsZero() {
 		line = &g.lines[0]
@@ -40,21 +51,19 @@ func (g *gate) enter(ctx context.Context, places int, refuseAt time.Time) error 
 		g.mu.Unlock()
 		return nil
 	}
-	w := &waiter{places, make(chan struct{})}
+	w, leavers := &waiter{places, make(chan struct{})}, g.leavers.Load()
 	spot := line.PushBack(w)
 	g.mu.Unlock()
 
-	var late <-chan time.Time
-	if !refuseAt.IsZero() {
-		late = time.After(time.Until(refuseAt))
+	err := errStalled
+	if first > 0 {
+		err = w.await(ctx, time.Now().Add(first), errStalled)
 	}
-	err := outage.ErrOverloaded
-	select {
-	case <-w.served:
+	if errors.Is(err, errStalled) && (first == 0 || g.leavers.Load() != leavers) {
+		err = w.await(ctx, refuseAt, outage.ErrOverloaded)
+	}
+	if err == nil {
 		return nil
-	case <-late:
-	case <-ctx.Done():
-		err = ctx.Err()
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -68,11 +77,28 @@ func (g *gate) enter(ctx context.Context, places int, refuseAt time.Time) error 
 	}
 }
 
+// await fails with late at until, unless that is zero.
+func (w *waiter) await(ctx context.Context, until time.Time, late error) error {
+	var over <-chan time.Time
+	if !until.IsZero() {
+		over = time.After(time.Until(until))
+	}
+	select {
+	case <-w.served:
+		return nil
+	case <-over:
+		return late
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // leave gives one place back.
 func (g *gate) leave() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.taken--
+	g.leavers.Add(1)
 	g.serve()
 }
 

@@ -129,5 +129,5 @@ func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter)}, nil
+	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter, config.Prefix)}, nil
 }

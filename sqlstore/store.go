@@ -41,7 +41,11 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	return &Store{record.NewHandle(backend, config.Reporter), backend}, nil
+	namespace := config.Table
+	if namespace == records.DefaultTable {
+		namespace = ""
+	}
+	return &Store{record.NewHandle(backend, config.Reporter, namespace), backend}, nil
 }
 
 // Close finishes pending writes, or reports how many it could not. It never closes the database.

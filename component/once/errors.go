@@ -16,6 +16,7 @@ var (
 	// ErrMismatch means that the key was used with another [WithFingerprint].
 	ErrMismatch = record.ErrMismatch
 	// ErrUnavailable means that the store could not serve the call. It is redis.ErrUnavailable too.
+	// It is safe to call again. Work in steps may have run some of them, and then resumes.
 	ErrUnavailable = outage.ErrUnavailable
 	// ErrNotFound means that an operator's call found no record.
 	ErrNotFound = record.ErrNotFound

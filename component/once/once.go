@@ -22,8 +22,11 @@ type Store interface{ sealed }
 type sealed = record.Source
 
 // Do runs job, unless it was started under key before. A later call gets the first
-// one's result, [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. With
-// [ErrUnavailable] the job did not run, or with [InTx] its commit failed or went unanswered: call again.
+// one's result, [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. A job
+// does not start on a context that has ended.
+//
+// After the store's [ErrUnavailable], call again. The job has not run, except that with [InTx] its
+// commit may have gone unanswered, and with [InSteps] some of its steps may have run.
 //
 // The result is stored as JSON, so T must survive encoding/json: see [ErrResultUnreadable].
 // A T that holds a struct with only unexported fields is refused before the job starts.

@@ -64,6 +64,18 @@ func WithIsolation(level sql.IsolationLevel) Option {
 // failure or a crash, a retry runs the job from the top, and finished steps return their results.
 func InSteps() Option { return Option{func(w *record.Work) { w.InSteps = true }} }
 
+// Formerly is for a step that was renamed. Records, operators and [ProviderKey] go on knowing it by
+// the given name, so the option stays for good. After a second rename, it still has the first name.
+func Formerly(name string) Option { return Option{func(w *record.Work) { w.Step.Formerly = &name }} }
+
+// Added is the application's word that a step is new in this deploy, and no earlier step under another
+// name. It may then run ahead of steps that an earlier attempt began. Take the option off once such work has ended.
+func Added() Option { return Option{func(w *record.Work) { w.Step.Added = true }} }
+
+// Independent is the application's word that no later step rests on this one's failure, as in a loop of
+// payouts. A [Retryable] failure is then never kept, and each resumed run tries the step again.
+func Independent() Option { return Option{func(w *record.Work) { w.Step.Independent = true }} }
+
 // configure sets work up, and returns the store's records.
 func configure(work *record.Work, store Store, key string, opts []Option) (*record.Store, error) {
 	*work = record.NewWork(record.KindJob)
@@ -75,6 +87,9 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 	records, err := recordsFor(store, key)
 	if err != nil {
 		return nil, err
+	}
+	if work.Step != (record.StepOptions{}) {
+		return nil, errors.New("once: Formerly, Added and Independent are options of a step")
 	}
 	if err := work.Check(records); err != nil {
 		return nil, fmt.Errorf("once: %w", err)

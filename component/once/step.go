@@ -13,12 +13,19 @@ import (
 
 // Step runs one step of a job or request that has the option InSteps, unless an earlier attempt
 // has finished it: then it returns the stored result. ctx may be the Gin context; the step then
-// gets the request's context, which lacks the keys of c.Set.
+// gets the request's context, which lacks the keys of c.Set. Values that are added to ctx reach the step.
 //
 // A step that was begun and not finished gives [ErrOutcomeUnknown], unless it has [InTx] or
 // [RerunOnFailure], or returned [Retryable]. After any error but a Retryable one, no further step
 // starts and the work cannot end as done. If work goes on to another step after a Retryable
-// error, a resumed run gets that error's text again, and so takes the same path.
+// error, a resumed run gets that error again, and so takes the same path, unless the step is
+// [Independent]. The error then has the first one's text, and [errors.Is] matches it to every error
+// whose text was in the first one's chain. It has none of their types.
+//
+// With [ErrUnavailable] the step may have run. If it has, a retry gets its result once that is stored.
+//
+// A resumed run starts no new step until it has met all that earlier attempts finished or began, since
+// the new one may be one of those renamed. It gets ErrOutcomeUnknown instead: see [Formerly] and [Added].
 //
 // Steps are known by name, of up to 255 bytes, and run one at a time. Work may have 1,000. A
 // result passes through JSON on the first run too. It may have 1 MiB, and those of all steps
@@ -59,13 +66,15 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 		opt.apply(work)
 	}
 	rest := *work
-	rest.InTx, rest.Isolation, rest.Reruns = false, 0, false
+	rest.InTx, rest.Isolation, rest.Reruns, rest.Step = false, 0, false, record.StepOptions{}
 	work.ID = name
-	switch {
+	switch stored := work.StoredName(); {
 	case name == "" || len(name) > record.MaxStepName:
 		return fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
+	case stored == "" || len(stored) > record.MaxStepName:
+		return fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(stored), record.MaxStepName)
 	case !reflect.DeepEqual(rest, record.NewWork(record.KindJob)):
-		return errors.New("a step takes only the options InTx, WithIsolation and RerunOnFailure")
+		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, Formerly, Added and Independent")
 	}
 	return nil
 }
@@ -91,7 +100,7 @@ func ProviderKey(ctx context.Context) string { return record.RunOf(ctx).Provider
 
 // StartOver is the word of work in steps that it has undone them, with further steps. When the
 // attempt ends other than as done, its steps are forgotten, and the next has new provider keys.
-// It fails while a step is in doubt, or after one has stopped the run.
+// It fails while a step is in doubt, after one has stopped the run, or if the run has skipped a finished one.
 func StartOver(ctx context.Context) error {
 	if err := record.StartOver(ctx); err != nil {
 		return fmt.Errorf("once: StartOver: %w", err)

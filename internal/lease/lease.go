@@ -31,11 +31,12 @@ var (
 	ErrLost = errors.New("the lease was lost")
 	// ErrTaken is the ErrLost that the store reports.
 	ErrTaken = fmt.Errorf("%w: the key expired, or was freed or taken", ErrLost)
+	// ErrLapsed is the ErrLost that the holder's own clock shows. A Regainable lease may come back from it.
+	ErrLapsed = fmt.Errorf("%w: it could not be renewed in time", ErrLost)
 
 	// ErrSlow refuses a claim that another may have outlived by the time it was answered.
 	ErrSlow = fmt.Errorf("%w: its answer took so long that the lease was used up", outage.ErrUnavailable)
 
-	errLapsed  = fmt.Errorf("%w: it could not be renewed in time", ErrLost)
 	errMaxHold = fmt.Errorf("%w: it reached its maximum hold", ErrLost)
 )
 
@@ -57,7 +58,7 @@ type Holder interface {
 	// Renew asks the store to keep the claim for length from now, and does not block. For each
 	// of the claim's keys it calls done, on another goroutine: with nil, ErrTaken or an outage.
 	Renew(length time.Duration, done func(error))
-	// LeaseLost is called at most once.
+	// LeaseLost is called at most once, but for a Regainable lease: there, for each lapse and for the final loss.
 	LeaseLost(cause error)
 }
 
@@ -84,6 +85,9 @@ type Lease struct {
 	failure  error     // of this round
 	lost     error
 	finished bool // no more renewals
+
+	bound     context.CancelCauseFunc // see Bind; may be nil
+	roundOver chan struct{}           // closed when a round of renewals ends; nil unless somebody waits
 }
 
 // Start begins renewing a claim that was sent at claimed.
@@ -112,6 +116,56 @@ func (l *Lease) Err() error {
 // Clocked returns ctx, which the holder must end on a loss, with an Err that first
 // reads the lease's clock.
 func (l *Lease) Clocked(ctx context.Context) context.Context { return &clocked{ctx, l} }
+
+// Bind has the next loss end ctx through cancel, even if the lease is then regained, and
+// returns ctx Clocked. A context that was bound before must have ended.
+func (l *Lease) Bind(ctx context.Context, cancel context.CancelCauseFunc) context.Context {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.bound = cancel
+	if l.lost != nil {
+		cancel(l.lost)
+	}
+	return l.Clocked(ctx)
+}
+
+// Regain waits until a lease that has lapsed is renewed. It fails if the claim is lost for
+// good, or if the store fails to renew it.
+func (l *Lease) Regain(ctx context.Context) error {
+	const rounds = 2 // the first may have been sent too long ago
+	for round := 0; ; round++ {
+		over, err := l.nextRound()
+		if over == nil || round == rounds {
+			return err
+		}
+		select {
+		case <-over:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// nextRound returns why the lease is lost, and a channel if the next round of renewals may change that.
+func (l *Lease) nextRound() (over <-chan struct{}, err error) {
+	l.mu.Lock()
+	defer l.unlock(l.lost)
+	l.checkClock()
+	if l.lost == nil || l.finished {
+		return nil, l.lost
+	}
+	if l.roundOver == nil {
+		l.roundOver = make(chan struct{})
+	}
+	return l.roundOver, fmt.Errorf("%w: %w", outage.ErrUnavailable, l.lost)
+}
+
+func (l *Lease) endRound() {
+	if l.roundOver != nil {
+		close(l.roundOver)
+		l.roundOver = nil
+	}
+}
 
 type clocked struct {
 	context.Context
@@ -178,6 +232,9 @@ func (l *Lease) renewed(sent time.Time, length time.Duration, err error) {
 	if l.finished {
 		return
 	}
+	if l.awaited == 0 {
+		defer l.endRound()
+	}
 	l.failure = cmp.Or(err, l.failure)
 	switch {
 	case errors.Is(err, ErrTaken):
@@ -191,6 +248,9 @@ func (l *Lease) renewed(sent time.Time, length time.Duration, err error) {
 		l.wakeAt(time.Now().Add(min(l.terms.Length/20, 100*time.Millisecond)))
 	default:
 		l.expires = sent.Add(Trusted(length))
+		if time.Until(l.expires) > 0 {
+			l.lost = nil // only a Regainable lease gets here after a lapse
+		}
 		l.wakeAt(sent.Add(l.terms.Length / renewalsPerLease))
 	}
 }
@@ -218,7 +278,7 @@ func (l *Lease) checkClock() {
 	if l.failure == nil && l.lengthAt(l.expires) < l.terms.Length/2 {
 		l.lose(errMaxHold)
 	} else {
-		l.lose(errLapsed)
+		l.lose(ErrLapsed)
 	}
 	if !l.terms.Regainable {
 		l.finish()
@@ -226,13 +286,15 @@ func (l *Lease) checkClock() {
 }
 
 func (l *Lease) lose(cause error) {
-	if l.lost == nil {
-		l.lost = cause
+	l.lost = cause
+	if l.bound != nil {
+		l.bound(cause)
 	}
 }
 
 func (l *Lease) finish() {
 	l.finished = true
+	l.endRound()
 	l.clock.Cancel(&l.alarm)
 }
 
@@ -240,7 +302,7 @@ func (l *Lease) finish() {
 func (l *Lease) unlock(lostBefore error) {
 	lost := l.lost
 	l.mu.Unlock()
-	if lost != nil && lostBefore == nil {
+	if isNew(lost, lostBefore) {
 		l.holder.LeaseLost(lost)
 	}
 }
@@ -249,7 +311,9 @@ func (l *Lease) unlock(lostBefore error) {
 // logging and observers must not make those late.
 func (l *Lease) unlockInBackground(lostBefore error) {
 	defer l.mu.Unlock()
-	if l.lost != nil && lostBefore == nil {
+	if isNew(l.lost, lostBefore) {
 		go l.holder.LeaseLost(l.lost)
 	}
 }
+
+func isNew(lost, before error) bool { return lost != nil && !errors.Is(before, lost) }

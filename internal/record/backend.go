@@ -72,9 +72,6 @@ type Transactor interface {
 	// Begin opens a transaction for a claim, which is nil for work that has no record.
 	// It outlasts ctx. The isolation is a level of database/sql.
 	Begin(ctx context.Context, claim Claim, isolation int) (Tx, error)
-	// SingleWriter reports whether an open transaction holds up all other writes. It then
-	// holds up its own renewals, and any takeover as well.
-	SingleWriter() bool
 }
 
 // Tx is an open transaction. One of its methods is called, once.
@@ -93,8 +90,9 @@ var ErrCommittedApart = errors.New("some of its writes may have committed apart 
 type Store struct {
 	Backend
 	*report.Reporter
-	renewals alarm.Clock
-	scanner  scanner
+	namespace string
+	renewals  alarm.Clock
+	scanner   scanner
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.
@@ -103,14 +101,10 @@ type Source interface{ records() *Store }
 // Handle lets the library reach a public store's records, and shows users nothing.
 type Handle struct{ store *Store }
 
-// NewHandle returns the handle of a back end's records.
-func NewHandle(backend Backend, reporter *report.Reporter) Handle {
-	return Handle{&Store{Backend: backend, Reporter: reporter}}
-}
-
-func (s *Store) singleWriter() bool {
-	transactor, ok := s.Backend.(Transactor)
-	return ok && transactor.SingleWriter()
+// NewHandle returns the handle of a back end's records. The namespace is its prefix or
+// table, or empty for the default one. It keeps applications' provider keys apart.
+func NewHandle(backend Backend, reporter *report.Reporter, namespace string) Handle {
+	return Handle{&Store{Backend: backend, Reporter: reporter, namespace: namespace}}
 }
 
 func (h Handle) records() *Store { return h.store }

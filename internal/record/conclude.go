@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
 )
 
@@ -24,9 +25,12 @@ func StartOver(ctx context.Context) error {
 	if s.active || s.run.over.Load() {
 		return errors.New("it is inside a step, or after its work")
 	}
-	err := cmp.Or(s.doubt(), s.stopped)
-	s.startsOver = err == nil
-	return err
+	if err := cmp.Or(s.doubt(), s.stopped); err != nil {
+		return err
+	}
+	s.refusal = s.checkAllMet()
+	s.stopped, s.startsOver = s.refusal, s.refusal == nil
+	return s.refusal
 }
 
 func (s *stepper) doubt() error {
@@ -40,6 +44,17 @@ func (s *stepper) doubt() error {
 func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
+	// No retry will mend work that succeeds without one of its steps, so that is for an operator.
+	escalates := ending.Effect == Happened && s.stopped == nil && s.resuming() && s.previous.State == Interrupted
+	state, err := s.stateAllowed(ending, wanted)
+	if s.resuming() && !s.changed && !state.Finished() && !escalates {
+		ending.Effect = Untried // the record goes back as it was, to an owner that may only have paused
+	}
+	return state, err
+}
+
+func (s *stepper) stateAllowed(ending *Ending, wanted State) (State, error) {
 	r := &s.running
 	r.Mode, r.Steps = InSteps, slices.Clone(s.steps) // a step that was left running may yet change its own
 	if err := s.objection(ending.Effect); err != nil {
@@ -50,7 +65,8 @@ func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
 	if s.stopped != nil {
 		ending.Failure = s.stopped.Error()
 	}
-	if ending.Effect == Declined && errors.Is(s.stopped, outage.ErrUnavailable) { // a step may have committed unseen
+	// The store's failure is no reason to refuse the work for good, and a step may have committed unseen.
+	if ending.Effect == Declined && (errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost)) {
 		ending.Effect, wanted, refusal = Unknown, Free, s.stopped
 	}
 	switch {
@@ -64,22 +80,21 @@ func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
 	return wanted, refusal
 }
 
-// objection says why the work cannot have had an effect, if it cannot.
+// objection says why the steps do not bear out the work's word on its effect, if they do not.
 func (s *stepper) objection(effect Effect) error {
-	if effect != Happened && effect != Declined {
-		return nil
+	if s.refusal != nil || effect != Happened && effect != Declined {
+		return s.refusal
 	}
-	if err := s.doubt(); err != nil || effect == Declined {
-		return err
-	}
-	skipped := slices.IndexFunc(s.steps, func(step Step) bool { return step.State == StepDone && !s.met[step.Name] })
-	switch {
+	switch doubt := s.doubt(); {
+	case errors.Is(s.stopped, errUnmet):
+		return s.stopped
+	case doubt != nil:
+		return doubt
+	case effect == Declined:
 	case s.stopped != nil:
 		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, s.stopped)
 	case s.active:
 		return fmt.Errorf("%w: a step was still running", ErrOutcomeUnknown)
-	case skipped >= 0:
-		return fmt.Errorf("%w: the run skipped the finished step %q", ErrOutcomeUnknown, s.steps[skipped].Name)
 	}
-	return nil
+	return s.checkAllMet()
 }

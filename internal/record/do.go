@@ -17,6 +17,9 @@ import (
 // maxTakeovers bounds how often one call loses a record to a rival and looks again.
 const maxTakeovers = 3
 
+// overloadPause is how long a waiter leaves an overloaded store alone.
+const overloadPause = 100 * time.Millisecond
+
 // Outcome is what Do did. One of its fields is set.
 type Outcome struct {
 	Found     *Record  // the work had ended before, perhaps in doubt, and this is its record
@@ -31,6 +34,7 @@ func (s *Store) Do(ctx context.Context, w *Work, p Performer) (Outcome, error) {
 	if RunOf(ctx).Tx() != nil {
 		return Outcome{}, ErrInTransaction
 	}
+	w.mixSeed(s.namespace)
 	if err := s.chooseID(ctx, w); err != nil {
 		return Outcome{}, err
 	}
@@ -64,6 +68,11 @@ func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, er
 		}
 	}()
 
+	// Work that began on an ended context would fail, and be in doubt for nothing.
+	if err := ended(ctx); err != nil {
+		return Outcome{}, err
+	}
+
 	// Recover. The work runs again only if the look-up is sure that it has not happened.
 	if a.recovering() && a.work.Recovers {
 		earlier, err := lookUp(ctx, p)
@@ -87,10 +96,21 @@ func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, er
 
 func lookUp(ctx context.Context, p Performer) (Ending, error) {
 	earlier, err := p.LookUp(ctx)
-	if err == nil && earlier.Effect == NotStarted && ctx.Err() != nil {
-		err = context.Cause(ctx) // another caller may have the record by now
+	if err == nil && earlier.Effect == NotStarted {
+		err = ended(ctx) // another caller may have the record by now
 	}
 	return earlier, err
+}
+
+// ended returns why ctx has ended, if it has. It reads the clock, because a deadline's timer may be late.
+func ended(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return context.DeadlineExceeded
+	}
+	return nil
 }
 
 // chooseID lets a record of format 1 answer for w, for as long as it is kept.
@@ -121,6 +141,9 @@ func (s *Store) claimOrWait(ctx context.Context, w *Work) (attempt *Attempt, fou
 		switch {
 		case errors.Is(err, ErrInProgress):
 			return wait.Busy{Key: key, Left: found.LeaseLeft()}, nil
+		case errors.Is(err, outage.ErrOverloaded): // the store has said nothing new, so the key is as busy as it was
+			err = ErrInProgress
+			return wait.Busy{Key: key, Left: overloadPause}, nil
 		case errors.Is(err, outage.ErrUnavailable) && !errors.Is(err, lease.ErrSlow):
 			return wait.Busy{Key: key}, err // the other waiters would meet it too
 		}
@@ -157,21 +180,15 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 }
 
 func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (*Attempt, *Record, error) {
-	a := &Attempt{store: s, work: w, previous: previous, running: w.onClaim(previous)}
-	sent := time.Now()
-	claim, found, err := s.Claim(ctx, w.ID, previous, &a.running)
-	if claim == nil {
+	a := &Attempt{store: s, work: w, recorded: true, previous: previous, running: w.onClaim(previous)}
+	if a.resuming() && previous.awaitsOperator() {
+		// This run will most likely stop at that step. So it claims the record only if it comes to start
+		// one, and is not in the way of the operator, or of an owner that has only paused.
+		return a, nil, nil
+	}
+	if found, err := a.take(ctx); a.claim == nil {
 		return nil, found, err
 	}
-	if previous != nil && isNewLapse(previous) {
-		s.reportDoubt(w, previous)
-	}
-	a.claim = claim
-	if time.Since(sent) >= lease.Trusted(w.Lease) { // the record may be another's already
-		claim.End(asReported(previous), func(error) {})
-		return nil, nil, lease.ErrSlow
-	}
-	a.lease.Start(&s.renewals, lease.Terms{Keys: 1, Length: w.Lease, Regainable: true}, sent, a)
 	return a, nil, nil
 }
 

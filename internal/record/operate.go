@@ -99,7 +99,7 @@ func (s *Store) Forget(ctx context.Context, id string) error {
 		if found.Unreadable() {
 			return nil, nil
 		}
-		return onForget(found), nil
+		return onForget(found, s.namespace), nil
 	})
 	if errors.Is(err, ErrNotFound) {
 		return nil

@@ -3,6 +3,7 @@ package record
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/ginonce/ginonce/internal/digest"
 )
@@ -13,7 +14,7 @@ import (
 // the next attempt needs the next key. But a key that has been in doubt may have charged,
 // and only with the same key will the provider notice a repeat.
 type Provider struct {
-	Seed    string // a fingerprint
+	Seed    string // a fingerprint, perhaps with the store's namespace mixed in
 	Place   int    // of the latest attempt's key
 	Spent   bool   // the next attempt takes the next key
 	Doubted bool   // an attempt with this key has been in doubt
@@ -42,6 +43,30 @@ func (p Provider) next(seed string, steps []Step) Provider {
 		p.Seed = seed
 	}
 	return p
+}
+
+// mixedMark starts a seed that has a namespace mixed in. No fingerprint has it.
+const mixedMark = "+"
+
+func isMixed(seed string) bool { return strings.HasPrefix(seed, mixedMark) }
+
+// mixSeed gives w the seed of new records in a namespace.
+func (w *Work) mixSeed(namespace string) {
+	if isMixed(w.Seed) {
+		return
+	}
+	w.unmixedSeed = w.Seed
+	if namespace != "" {
+		w.Seed = mixedMark + Fingerprint(digest.Of("namespace", namespace, w.Seed))
+	}
+}
+
+// seedAfter returns w's seed in place of a stored one. A record that began without the namespace keeps its keys.
+func (w *Work) seedAfter(stored Provider) string {
+	if isMixed(stored.Seed) {
+		return w.Seed
+	}
+	return w.unmixedSeed
 }
 
 func (p Provider) hasMoved() bool { return p.Place > 0 || p.Spent || p.Round > 0 }

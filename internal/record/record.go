@@ -160,6 +160,11 @@ func (r *Record) Doubtful() bool {
 	return r.State == InDoubt || r.Lapsed() && (r.Mode == Plain || slices.ContainsFunc(r.Steps, Step.NeedsOperator))
 }
 
+// awaitsOperator reports whether the record is Unfinished, and has a step that no retry has the means to settle.
+func (r *Record) awaitsOperator() bool {
+	return r.Unfinished() && slices.ContainsFunc(r.Steps, Step.NeedsOperator)
+}
+
 // Cause says why the record is, or was, unfinished.
 func (r *Record) Cause() string {
 	if r.Failure == "" && r.Lapsed() {

@@ -22,7 +22,7 @@ const id = "k"
 func newStore(backend record.Backend) *record.Store {
 	reporter := report.New()
 	reporter.Logger = slog.New(slog.DiscardHandler)
-	return record.Of(record.NewHandle(backend, reporter))
+	return record.Of(record.NewHandle(backend, reporter, ""))
 }
 
 // caller is one call of Do, in a process of its own, whose work ends when a test says.

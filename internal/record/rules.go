@@ -59,7 +59,7 @@ func (w *Work) onClaim(previous *Record) Record {
 			r.Mode, r.Provider.Doubted = Plain, true
 		}
 	default:
-		r.Provider, r.Steps = previous.Provider.next(w.Seed, previous.Steps), withoutOutcomes(previous.Steps)
+		r.Provider, r.Steps = previous.Provider.next(w.seedAfter(previous.Provider), previous.Steps), withoutOutcomes(previous.Steps)
 	}
 	return r
 }
@@ -78,7 +78,7 @@ func (w *Work) onEnd(running Record, previous *Record, ending Ending, state Stat
 	case Done, Rejected:
 		r.Payload, r.Steps = ending.Payload, withoutResults(r.Steps)
 	case Free:
-		return asFree(r, w.DoubtRetention)
+		return w.asFree(r)
 	default:
 		r.TTL, r.Failure = w.DoubtRetention, cmp.Or(running.Failure, clip(ending.Failure, maxFailure))
 		if !w.InSteps {
@@ -105,10 +105,11 @@ func (w *Work) stateAfter(effect Effect) State {
 func (w *Work) Replays(effect Effect) bool { return w.stateAfter(effect) != Free }
 
 // asFree returns r with nothing but its provider keys, or nil if the next attempt would come to the same ones.
-func asFree(r Record, doubtRetention time.Duration) *Record {
-	doubtMatters := r.Provider.Doubted && r.Kind == KindHTTP // a job is never Declined
+func (w *Work) asFree(r Record) *Record {
+	// A job is never Declined, so its key stays. But in a namespace, releases differ in the key of a new record.
+	doubtMatters := r.Provider.Doubted && (r.Kind == KindHTTP || isMixed(w.Seed))
 	if doubtMatters {
-		r.TTL = max(r.TTL, doubtRetention)
+		r.TTL = max(r.TTL, w.DoubtRetention)
 	} else if !r.Provider.hasMoved() && len(r.Steps) == 0 {
 		return nil
 	}
@@ -118,7 +119,7 @@ func asFree(r Record, doubtRetention time.Duration) *Record {
 
 // asReported returns r with a lapse marked as logged, so that the next to find it stays silent.
 func asReported(r *Record) *Record {
-	if r == nil || !r.Lapsed() {
+	if r == nil || !isNewLapse(r) {
 		return r
 	}
 	marked := *r
@@ -142,12 +143,13 @@ func onSettle(found *Record, kind Kind, payload string) (*Record, error) {
 }
 
 // onForget returns what stands in place of a forgotten record; nil for nothing.
-func onForget(found *Record) *Record {
+func onForget(found *Record, namespace string) *Record {
 	r := byOperator(found, Free)
 	r.Payload, r.Failure, r.Notes, r.Steps = "", "", nil, withoutOutcomes(r.Steps)
 	// An ending may be on its way a second time, and is stored if it finds no record. A paused
 	// owner's first one should be: the operator did not know that the work had happened.
-	if found.Lapsed() && !r.Provider.hasMoved() && len(r.Steps) == 0 {
+	derivable := isMixed(r.Provider.Seed) == (namespace != "") && !r.Provider.hasMoved() && len(r.Steps) == 0
+	if found.Lapsed() && derivable {
 		return nil
 	}
 	return r
@@ -168,7 +170,7 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 	case step.State == StepDone && step.Result != "" && step.Result != result:
 		return nil, fmt.Errorf("%w for the step %q", ErrSettled, name)
 	default:
-		step.State, step.Result = StepDone, result
+		step.State, step.Result, step.Chain = StepDone, result, ""
 	}
 	r := byOperator(found, Interrupted)
 	r.Failure, r.Steps = found.Cause(), slices.Clone(r.Steps)

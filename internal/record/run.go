@@ -1,10 +1,12 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ginonce/ginonce/internal/outage"
@@ -29,6 +31,14 @@ type Run struct {
 
 	step atomic.Pointer[Run] // the step that is running inside it
 	over atomic.Bool
+
+	lending sync.RWMutex // held to read a caller's context, which may be reused once the run is over
+}
+
+func (r *Run) end() {
+	r.lending.Lock()
+	defer r.lending.Unlock()
+	r.over.Store(true)
 }
 
 // Value implements context.Context.
@@ -43,7 +53,8 @@ func (r *Run) Value(key any) any {
 func RunOf(ctx context.Context) *Run {
 	run, _ := ctx.Value(runKey{}).(*Run)
 	if run == nil {
-		run, _ = requestContext(ctx).Value(runKey{}).(*Run)
+		request, _ := requestContext(ctx)
+		run, _ = request.Value(runKey{}).(*Run)
 	}
 	if run != nil {
 		if step := run.step.Load(); step != nil {
@@ -54,12 +65,12 @@ func RunOf(ctx context.Context) *Run {
 }
 
 // requestContext returns the context of a Gin context's request, and any other as it is.
-func requestContext(ctx context.Context) context.Context {
+func requestContext(ctx context.Context) (_ context.Context, fromGin bool) {
 	request, ok := ctx.Value(RequestKey).(interface{ Context() context.Context })
 	if ok && !reflect.ValueOf(request).IsZero() {
-		return request.Context()
+		return request.Context(), true
 	}
-	return ctx
+	return ctx, false
 }
 
 // Tx returns the work's open transaction, or nil.
@@ -73,65 +84,27 @@ func (r *Run) Tx() Tx {
 // RollBack ends the work's transaction early, when its ending can only be a failure.
 func (r *Run) RollBack() {
 	if tx := r.Tx(); tx != nil && !r.isStep {
-		r.over.Store(true)
-		r.tx = rolledBack{}
-		tx.Rollback()
+		r.end()
+		r.tx = rolledBack{tx.Rollback()}
 	}
 }
 
-type rolledBack struct{}
+// rolledBack is a transaction that has ended, and what its Rollback returned.
+type rolledBack struct{ err error }
 
-func (rolledBack) Rollback() error { return nil }
+func (t rolledBack) Rollback() error { return t.err }
 
-func (rolledBack) Commit(*Record, *Step) error {
-	return fmt.Errorf("%w: the transaction was rolled back", outage.ErrUnavailable)
+func (t rolledBack) Commit(*Record, *Step) error {
+	return cmp.Or(t.err, fmt.Errorf("%w: the transaction was rolled back", outage.ErrUnavailable))
 }
 
 // ProviderKey is empty for work that has no record.
 func (r *Run) ProviderKey() string {
 	switch {
-	case r == nil, r.attempt.claim == nil:
+	case r == nil, !r.attempt.recorded:
 		return ""
 	case r.isStep:
 		return r.stepKey
 	}
 	return r.attempt.running.Provider.Key(r.attempt.work.ID)
-}
-
-// Within returns a context that ends with the work and with ctx. It does not refer to a Gin
-// context that ctx may be, because that goes to another request when its own has ended.
-func (r *Run) Within(ctx context.Context) context.Context {
-	base := requestContext(ctx)
-	if ctx.Done() == base.Done() {
-		ctx = base // with ContextWithFallback, the Gin context itself can end
-	}
-	if RunOf(base) != r {
-		base = r
-	}
-	return endingWith(endingWith(base, r), ctx)
-}
-
-// endingWith returns ctx, which also ends when other does. It frees itself when either has ended.
-func endingWith(ctx, other context.Context) context.Context {
-	if other.Done() == nil || other.Done() == ctx.Done() {
-		return ctx
-	}
-	endDeadline := func() {}
-	if deadline, ok := other.Deadline(); ok {
-		ctx, endDeadline = context.WithDeadline(ctx, deadline)
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	end := func() {
-		if !errors.Is(other.Err(), context.DeadlineExceeded) { // else its own deadline says so
-			cancel(context.Cause(other))
-			endDeadline()
-		}
-	}
-	if other.Err() != nil {
-		end()
-		return ctx
-	}
-	stop := context.AfterFunc(other, end)
-	context.AfterFunc(ctx, func() { stop() })
-	return ctx
 }

@@ -33,8 +33,12 @@ type Step struct {
 	State  StepState
 	// Result is JSON if it is StepDone, or empty if that was not kept. Otherwise it is the text of a failure.
 	Result string
+	// Chain has digests of the texts of a kept failure and of the errors that it wraps.
+	Chain string
 	// Resumable means that it was begun with a look-up, or may be rerun.
 	Resumable bool
+	// Bypassed means that a run which had not met it went on to a new step, which may be this one under another name.
+	Bypassed bool
 
 	// Its provider key moves as its record's does.
 	Place          int
@@ -52,9 +56,12 @@ func (s Step) hasEffect() bool { return s.State == StepBegun || s.State == StepD
 
 func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.hasEffect) }
 
+// mustBeMet is hasEffect, but for a step that an operator has forgotten: only that is open without a failure.
+func (s Step) mustBeMet() bool { return s.hasEffect() && (s.State != StepOpen || s.Result != "") }
+
 // withoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
 func (s Step) withoutOutcome() Step {
-	s.State, s.Result, s.Doubted = StepOpen, "", s.hasEffect()
+	s.State, s.Result, s.Chain, s.Doubted = StepOpen, "", "", s.hasEffect()
 	return s
 }
 
@@ -66,6 +73,7 @@ func withoutResults(steps []Step) []Step {
 		if s.State == StepDone && s.Result != "" {
 			s.Result = "null"
 		}
+		s.Chain = ""
 		return s
 	})
 }

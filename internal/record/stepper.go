@@ -18,12 +18,10 @@ import (
 // The application may ignore a step's error. So any failure but a harmless one stops the run:
 // no further step starts, and the work cannot end as done.
 
-var errNotInSteps = errors.New("it is outside work that has the option InSteps")
-
-// KeptFailure is the text of an error with which a step failed in an earlier attempt.
-type KeptFailure string
-
-func (f KeptFailure) Error() string { return string(f) }
+var (
+	errNotInSteps = errors.New("it is outside work that has the option InSteps")
+	errWorkEnded  = errors.New("its work has ended")
+)
 
 // StepPerformer is the application's side of a step.
 type StepPerformer interface {
@@ -40,19 +38,23 @@ type stepper struct {
 
 	mu         sync.Mutex // held during saves too, so that none crosses with the attempt's ending
 	steps      []Step
+	inherited  int            // how many of them are from earlier attempts
 	places     map[string]int // in steps, by name
 	met        map[string]bool
-	size       int    // of the results
-	active     bool   // a step is under way
-	lastOpen   string // the step before, if it failed without effect
+	size       int     // of the results
+	changed    bool    // it has started a step, or tried to store one
+	active     bool    // a step is under way
+	tx         *stepTx // of that step, while it is open
+	lastFailed *Step   // the step before, as it is to be kept if the run goes on
 	stopped    error
 	startsOver bool
+	refusal    error // of a StartOver that would have forgotten an unmet step
 
 	way string // how the step under way has come by its result, for its event
 }
 
 func newStepper(a *Attempt) *stepper {
-	s := &stepper{Attempt: a, places: map[string]int{}, met: map[string]bool{}}
+	s := &stepper{Attempt: a, inherited: len(a.running.Steps), places: map[string]int{}, met: map[string]bool{}}
 	for _, step := range a.running.Steps {
 		s.put(step)
 	}
@@ -73,7 +75,7 @@ func RunStep(ctx context.Context, w *Work, p StepPerformer, flaw error) error {
 		span.End(e)
 	}()
 
-	step, err := s.enter(w.ID, cmp.Or(flaw, w.Check(s.store)))
+	step, err := s.enter(w, cmp.Or(flaw, w.Check(s.store)))
 	if err != nil {
 		e.Outcome = OutcomeOf(err, "")
 		return err
@@ -95,47 +97,54 @@ func RunStep(ctx context.Context, w *Work, p StepPerformer, flaw error) error {
 	return err
 }
 
-// enter makes name the step under way, and returns what is known of it.
-func (s *stepper) enter(name string, flaw error) (Step, error) {
+// enter makes w the step under way, and returns what is known of it.
+func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	step := Step{Name: w.StoredName(), State: StepOpen}
+	if at, known := s.places[step.Name]; known {
+		step = s.steps[at]
+	}
+	if step.State == StepFailed && w.Step.Independent { // it was kept before the step had the option
+		step.State, step.Chain = StepOpen, ""
+	}
 	switch {
 	case s.run.over.Load():
-		return Step{}, errors.New("its work has ended")
+		return Step{}, errWorkEnded
 	case s.stopped != nil:
 		return Step{}, fmt.Errorf("it was not started, because %w", s.stopped)
 	case flaw != nil:
 	case s.active:
 		flaw = errors.New("another step is running; steps cannot be nested or parallel")
-	case s.met[name]:
-		flaw = errors.New("its name was used before in this run")
+	case s.met[step.Name]:
+		flaw = fmt.Errorf("the name %q was used before in this run", step.Name)
 	case len(s.met) >= MaxSteps:
 		flaw = fmt.Errorf("work may have %d steps", MaxSteps)
 	case s.startsOver:
 		flaw = errors.New("it comes after StartOver")
-	default:
+	case s.isNew(w, step):
+		flaw = s.checkNew(w)
+	}
+	if flaw == nil {
 		flaw = s.keepLastFailure()
 	}
 	if flaw != nil {
-		s.stopped = fmt.Errorf("the step %q was refused: %w", name, flaw)
+		s.stopped = fmt.Errorf("the step %q was refused: %w", w.ID, flaw)
 		return Step{}, flaw
 	}
-	s.active, s.met[name] = true, true
-	if at, known := s.places[name]; known {
-		return s.steps[at], nil
-	}
-	return Step{Name: name, State: StepOpen}, nil
+	s.active, s.met[step.Name] = true, true
+	return step, nil
 }
 
 // keepLastFailure is for a run that goes on after a harmless failure. What it does next may
 // rest on that failure, as a refund does, so a resumed run must meet it again.
 func (s *stepper) keepLastFailure() error {
-	if s.lastOpen == "" {
+	step := s.lastFailed
+	if step == nil {
 		return nil
 	}
-	step := s.steps[s.places[s.lastOpen]]
-	step.State, s.lastOpen = StepFailed, ""
-	return s.saveLocked(&step, nil)
+	s.lastFailed = nil
+	return s.saveLocked(step)
 }
 
 func (s *stepper) leave(failure error) {
@@ -151,11 +160,9 @@ func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerform
 	case step.State == StepDone:
 		return false, p.Accept(step.Result)
 	case step.State == StepFailed:
-		return true, KeptFailure(step.Result)
+		return true, KeptFailure{step.Result, step.Chain}
 	case step.State == StepBegun && !w.settlesDoubt():
 		return false, fmt.Errorf("%w: %s", ErrOutcomeUnknown, cmp.Or(step.Result, "it was begun, and did not end"))
-	case ctx.Err() != nil:
-		return false, context.Cause(ctx)
 	case step.State == StepBegun:
 		step.Doubted = true
 	case step.Spent:
@@ -163,20 +170,28 @@ func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerform
 	}
 	ctx, cancel := p.Begin(ctx)
 	defer cancel(nil)
+	leased, endLeased := context.WithCancelCause(ctx)
+	defer endLeased(nil)
+	if leased, err = s.hold(leased, endLeased); err != nil {
+		return false, err
+	}
+	if w.settlesDoubt() && !w.InTx { // after a lapse, another caller could run it a second time
+		ctx = leased
+	}
 
 	if step.State == StepBegun && w.Recovers {
 		var earlier Ending
-		s.inside(ctx, step, nil, func(ctx context.Context) { earlier, err = lookUp(ctx, p) })
+		s.inside(leased, step, nil, func(ctx context.Context) { earlier, err = lookUp(ctx, p) })
 		if err != nil {
 			return false, fmt.Errorf("%w: the look-up failed: %w", ErrOutcomeUnknown, err)
 		}
 		if earlier.Effect == Happened {
 			s.way = "recovered"
-			return false, s.finish(step, earlier.Payload, nil, p)
+			return false, s.finish(step, earlier.Payload, p)
 		}
 	}
 
-	tx, err := s.start(ctx, w, &step)
+	tx, err := s.start(ctx, leased, w, &step)
 	if err != nil {
 		return false, err
 	}
@@ -184,28 +199,68 @@ func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerform
 	s.way = "ran"
 	func() {
 		defer func() {
-			if tx != nil && ending.Effect != Happened {
-				tx.Rollback()
+			if ending.Effect != Happened {
+				err = s.rollBack(ending.Failure)
 			}
 		}()
 		s.inside(ctx, step, tx, func(ctx context.Context) { p.Run(ctx, &ending) })
 	}()
-	if ending.Effect == Happened {
-		return false, s.finish(step, ending.Payload, tx, p)
+	switch {
+	case err != nil:
+		return false, err
+	case ending.Effect != Happened:
+		return s.fail(ctx, w, step, ending, p.Failure())
+	case w.InTx:
+		return false, s.finishTx(step, ending.Payload, p)
 	}
-	return s.fail(ctx, w, step, ending, p.Failure())
+	return false, s.finish(step, ending.Payload, p)
+}
+
+// hold makes sure that the attempt has the record and its lease, and has the next lapse end ctx through cancel.
+func (s *stepper) hold(ctx context.Context, cancel context.CancelCauseFunc) (context.Context, error) {
+	if err := ended(ctx); err != nil || !s.recorded {
+		return ctx, err
+	}
+	if err := s.claimIfNeeded(ctx); err != nil {
+		return ctx, err
+	}
+	if err := s.lease.Regain(ctx); err != nil {
+		return ctx, err
+	}
+	return s.lease.Bind(ctx, cancel), nil
+}
+
+func (s *stepper) claimIfNeeded(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.run.over.Load():
+		return errWorkEnded
+	case s.claim != nil:
+		return nil
+	}
+	if _, err := s.take(ctx); s.claim == nil {
+		return cmp.Or(err, ErrInProgress) // the record has changed since this run read it
+	}
+	return nil
 }
 
 // start stores that a step has begun, or opens its transaction, which leaves no doubt.
-func (s *stepper) start(ctx context.Context, w *Work, step *Step) (Tx, error) {
-	if w.InTx {
-		return s.begin(ctx, w.Isolation)
+//
+// The lease must last from before that save until after it. A rival that has seen the lease
+// lapsed has then read the record before the save, and its takeover fails.
+func (s *stepper) start(ctx, leased context.Context, w *Work, step *Step) (Tx, error) {
+	if err := cmp.Or(s.makeWayFor(w, step), ended(leased)); err != nil {
+		return nil, err
 	}
 	begun := *step
 	begun.State, begun.Result, begun.Resumable = StepBegun, "", w.settlesDoubt()
-	err := s.save(&begun, nil)
-	if err == nil && ctx.Err() != nil { // the lease may have run out on the way
-		err = context.Cause(ctx)
+	if w.InTx {
+		return s.beginTx(ctx, w.Isolation, begun)
+	}
+	err := s.save(&begun)
+	if err == nil {
+		err = ended(leased)
 	}
 	if err != nil {
 		step.Serial = begun.Serial
@@ -216,36 +271,56 @@ func (s *stepper) start(ctx context.Context, w *Work, step *Step) (Tx, error) {
 	return nil, nil
 }
 
+func (s *stepper) makeWayFor(w *Work, step *Step) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.isNew(w, *step) {
+		err = s.markBypassed()
+	}
+	step.Bypassed = false
+	return err
+}
+
 // inside calls fn as a step, which the work's own context means meanwhile.
 func (s *stepper) inside(ctx context.Context, step Step, tx Tx, fn func(context.Context)) {
 	run := &Run{Context: ctx, attempt: s.Attempt, isStep: true, stepKey: s.running.Provider.StepKey(s.work.ID, step), tx: tx}
 	s.run.step.Store(run)
 	defer s.run.step.Store(nil)
-	defer run.over.Store(true)
+	defer run.end()
 	fn(run)
 }
 
 // finish stores a step's result. One that cannot be kept is left out, so that the effect does not happen again.
-func (s *stepper) finish(step Step, result string, tx Tx, p StepPerformer) error {
-	var unreadable error
-	if len(result) > MaxStepResult || s.size+len(result) > MaxStepResults {
-		unreadable = fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
-	} else {
-		unreadable = p.Accept(result)
-	}
+func (s *stepper) finish(step Step, result string, p StepPerformer) error {
+	unreadable := s.accept(result, p)
 	step.State, step.Result = StepDone, result
 	if unreadable != nil {
 		step.Result = ""
 	}
-	if unreadable != nil && tx != nil {
-		tx.Rollback()
-		return fmt.Errorf("it was rolled back, or else %v", unreadable) //nolint:errorlint // the step is not done
+	if err := s.save(&step); err != nil {
+		return fmt.Errorf("it has run, but its result is not stored yet: %w", err)
 	}
-	return cmp.Or(s.save(&step, tx), unreadable)
+	return unreadable
+}
+
+// finishTx commits a step with its result, or else rolls it back.
+func (s *stepper) finishTx(step Step, result string, p StepPerformer) error {
+	if unreadable := s.accept(result, p); unreadable != nil {
+		return cmp.Or(s.rollBack(unreadable.Error()), fmt.Errorf("it was rolled back, or else %v", unreadable)) //nolint:errorlint // the step is not done
+	}
+	step.State, step.Result = StepDone, result
+	return s.commit(step)
+}
+
+func (s *stepper) accept(result string, p StepPerformer) error {
+	if len(result) > MaxStepResult || s.size+len(result) > MaxStepResults {
+		return fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
+	}
+	return p.Accept(result)
 }
 
 func (s *stepper) fail(ctx context.Context, w *Work, step Step, ending Ending, failure error) (harmless bool, err error) {
-	step.Result = clip(ending.Failure, maxFailure)
+	step.Result = cmp.Or(clip(ending.Failure, maxFailure), "it failed") // without a text it would look forgotten
 	if ending.Effect == Unknown {
 		if !w.InTx {
 			s.note(step)
@@ -253,42 +328,39 @@ func (s *stepper) fail(ctx context.Context, w *Work, step Step, ending Ending, f
 		return false, failure
 	}
 	step.State, step.Spent = StepOpen, !step.Doubted
-	if err := s.save(&step, nil); err != nil {
+	if err := s.save(&step); err != nil {
 		return false, errors.Join(failure, err)
 	}
 	if s.run.Err() != nil || errors.Is(ctx.Err(), context.Canceled) { // that is no result, and the next attempt need not meet it
 		return false, failure
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastOpen = step.Name
+	if !w.Step.Independent {
+		step.State, step.Chain = StepFailed, chainOf(failure)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.lastFailed = &step
+	}
 	return true, failure
 }
 
-func (s *stepper) save(step *Step, tx Tx) error {
+func (s *stepper) save(step *Step) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.saveLocked(step, tx)
+	return s.saveLocked(step)
 }
 
-// saveLocked remembers a step even if it cannot store it, for the attempt's ending. Not so one that has failed to commit.
-func (s *stepper) saveLocked(step *Step, tx Tx) (err error) {
+// saveLocked remembers a step even if it cannot store it, for the attempt's ending.
+func (s *stepper) saveLocked(step *Step) error {
 	step.Serial++
-	switch over := s.run.over.Load(); {
-	case over && tx != nil:
-		tx.Rollback()
-		fallthrough
-	case over:
-		return errors.New("its work has ended")
-	case tx != nil:
-		err = tx.Commit(nil, step)
-	case s.claim != nil:
-		err = s.claim.Save(*step)
+	s.changed = true
+	s.put(*step)
+	switch {
+	case s.run.over.Load():
+		return errWorkEnded
+	case !s.recorded:
+		return nil
 	}
-	if err == nil || tx == nil {
-		s.put(*step)
-	}
-	return err
+	return s.claim.Save(*step)
 }
 
 // note changes a step in memory only.

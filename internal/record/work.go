@@ -25,8 +25,9 @@ type Work struct {
 	Fingerprint string
 	// FormerID and FormerFingerprint are what format 1 derived, if that differs. Its records answer to them.
 	FormerID, FormerFingerprint string
-	// Seed is what the first provider key is derived from, beside the id.
-	Seed  string
+	// Seed is what the first provider key is derived from, beside the id. Do mixes the store's namespace in.
+	Seed, unmixedSeed string
+
 	Label string
 	Notes []Note
 	Kind  Kind
@@ -42,6 +43,26 @@ type Work struct {
 	ForgetsRejections bool
 	// FixedProviderKey keeps the work's own provider key from ever moving.
 	FixedProviderKey bool
+
+	Step StepOptions
+}
+
+// StepOptions are the terms that only a step has.
+type StepOptions struct {
+	// Formerly is the name under which it is stored, unless that is nil.
+	Formerly *string
+	// Added means that it is no earlier step under another name.
+	Added bool
+	// Independent means that nothing rests on its failure, which is therefore not kept.
+	Independent bool
+}
+
+// StoredName returns the name by which records know a step.
+func (w *Work) StoredName() string {
+	if w.Step.Formerly != nil {
+		return *w.Step.Formerly
+	}
+	return w.ID
 }
 
 // NewWork returns work that was given no options.

@@ -14,7 +14,7 @@ const (
 	tagMode    = 'm'
 	tagLabel   = 'l'
 	tagNote    = 'n' // fields: tagName, tagText
-	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagResumable, tagPlace, tagSpent, tagDoubted
+	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagPlace, tagSpent, tagDoubted
 	tagFormer  = 'o'
 	tagSeed    = 'k'
 	tagPlace   = 'p'
@@ -27,6 +27,8 @@ const (
 	tagState     = 'e'
 	tagSerial    = 'c'
 	tagResumable = 'y'
+	tagChain     = 'h'
+	tagBypassed  = 'b'
 )
 
 type fields []byte
@@ -59,7 +61,7 @@ func (b fields) nested(tag byte, content fields) fields {
 func (b fields) step(s record.Step) fields {
 	content := fields(nil).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
 	content = content.flag(tagResumable, s.Resumable).number(tagPlace, s.Place).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
-	return b.nested(tagStep, content)
+	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed))
 }
 
 func appendFields(b fields, r *record.Record) fields {
@@ -195,6 +197,10 @@ func (d *decoder) step(rest string) (s record.Step) {
 			s.Serial = d.number(content)
 		case tagResumable:
 			s.Resumable = true
+		case tagChain:
+			s.Chain = content
+		case tagBypassed:
+			s.Bypassed = true
 		case tagPlace:
 			s.Place = d.number(content)
 		case tagSpent:

@@ -38,7 +38,7 @@ func randomRecord(random *rand.Rand) *record.Record {
 			r.Notes = append(r.Notes, record.Note{Name: text(), Value: text()})
 			r.Steps = append(r.Steps, record.Step{
 				Name: fmt.Sprint(text(), i), Serial: random.IntN(3), State: record.StepState("bdox"[random.IntN(4)]), Result: text(),
-				Resumable: either(), Place: random.IntN(3), Spent: either(), Doubted: either(),
+				Chain: text(), Resumable: either(), Bypassed: either(), Place: random.IntN(3), Spent: either(), Doubted: either(),
 			})
 		}
 	}

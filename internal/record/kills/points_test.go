@@ -87,8 +87,6 @@ func (c stoppedClaim) End(next *record.Record, over func(error)) {
 	_ = c.stops.point(c.order) // its reply makes no difference
 }
 
-func (*stops) SingleWriter() bool { return false }
-
 func (s *stops) Begin(ctx context.Context, claim record.Claim, isolation int) (record.Tx, error) {
 	c := claim.(stoppedClaim)
 	tx, err := s.Backend.(record.Transactor).Begin(ctx, c.Claim, isolation)

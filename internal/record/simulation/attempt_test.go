@@ -2,43 +2,67 @@ package simulation_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing/synctest"
 	"time"
 
-	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// attempt is one call of once.Do in a process of its own, and that process's way to the store.
+// attempt is one request in a process of its own.
 type attempt struct {
-	record.Backend
 	*world
 	number int
+	code   code
 	sloppy bool // its handler ignores errors
 
-	turn         chan struct{}
-	paused, dead atomic.Bool
-	claim        record.Claim
-	owner        string
-	inside       string // the step whose function it is in
-	unsure       bool   // a commit's fate is unknown, so it must leave the record alone
+	turn                chan struct{}
+	paused, dead, taken atomic.Bool
+	renewal             atomic.Pointer[func()] // which its pause holds up
+	claim               record.Claim
+	owner               string
+	previous            *record.Record // what it took over
+	handling            bool           // its handler has begun
+	said                record.Effect  // by its handler
+	inside              string         // the step whose function it is in
+	pausedInCall        bool           // since its handler last called a step
+	failed              bool           // a step has stopped its run
+	wrote               bool           // it has tried to start or store a step
+	unsure              bool           // a commit's fate is unknown, so it must leave the record alone
 }
 
-func (w *world) start() {
-	a := &attempt{Backend: w.memory, world: w, number: len(w.trace), sloppy: !w.chance(2), turn: make(chan struct{})}
+// link is an attempt's way to the store.
+type link struct {
+	record.Backend
+	*attempt
+}
+
+func (w *world) start(c code) {
+	a := &attempt{world: w, number: len(w.trace), code: c, sloppy: !w.chance(2), turn: make(chan struct{})}
 	w.attempts = append(w.attempts, a)
-	w.note(a, "starts")
+	w.note(a, fmt.Sprint("starts ", c))
 	go func() {
 		defer func() { w.attempts = slices.DeleteFunc(w.attempts, func(other *attempt) bool { return other == a }) }()
-		if _, err := once.Do(context.Background(), storeOn(a), key, a.checkOut, once.InSteps()); err == nil {
+		work := record.NewWork(record.KindHTTP)
+		work.ID, work.InSteps = key, true
+		outcome, err := record.Of(storeOn(link{w.memory, a})).Do(context.Background(), &work, a)
+		if outcome.Ran != nil && err == nil && a.said == record.Happened {
 			a.checkSuccess()
 		}
+		w.ended = w.ended || outcome.Found != nil && outcome.Found.State.Finished()
 	}()
 	synctest.Wait()
+}
+
+func (a *attempt) owns() bool {
+	stored, _ := a.memory.Read(context.Background(), key) // its only error is that there is none
+	return stored != nil && stored.Owner == a.owner
 }
 
 // stop waits for the attempt's next turn.
@@ -53,9 +77,28 @@ func (a *attempt) stop(where string) {
 	a.note(a, where)
 }
 
+func (a *attempt) pause() {
+	a.note(a, "pauses")
+	a.pausedInCall = true
+	a.paused.Store(true)
+}
+
+// goOn gives the attempt a turn. After a pause, its late renewal comes before or after that.
 func (a *attempt) goOn() {
+	a.paused.Store(false)
+	if a.chance(2) {
+		a.renewLate()
+	}
 	a.turn <- struct{}{}
 	synctest.Wait()
+	a.renewLate()
+}
+
+func (a *attempt) renewLate() {
+	if renew := a.renewal.Swap(nil); renew != nil {
+		(*renew)()
+		synctest.Wait()
+	}
 }
 
 func (a *attempt) crash() {
@@ -79,10 +122,13 @@ func (a *attempt) write(what string, apply func() error) error {
 	return err
 }
 
-func (a *attempt) Claim(ctx context.Context, id string, previous, next *record.Record) (_ record.Claim, found *record.Record, err error) {
-	a.owner = next.Owner
+func (l link) Claim(ctx context.Context, id string, previous, next *record.Record) (_ record.Claim, found *record.Record, err error) {
+	a := l.attempt
+	a.require(a.handling || previous == nil || !slices.ContainsFunc(previous.Steps, record.Step.NeedsOperator),
+		"a retry takes a record that waits for an operator or a late result")
+	a.owner, a.previous = next.Owner, previous
 	err = a.write("claim", func() (err error) {
-		a.claim, found, err = a.Backend.Claim(ctx, id, previous, next)
+		a.claim, found, err = l.Backend.Claim(ctx, id, previous, next)
 		return err
 	})
 	if err != nil || a.claim == nil { // a claim that landed unbeknown lapses
@@ -95,32 +141,43 @@ func (a *attempt) Claim(ctx context.Context, id string, previous, next *record.R
 }
 
 func (a *attempt) Renew(length time.Duration, done func(error)) {
-	if a.paused.Load() || a.dead.Load() {
-		go done(outage.ErrClosed) // it has lost its lease by the time that it wakes
-		return
+	switch {
+	case a.dead.Load():
+		go done(outage.ErrClosed)
+	case a.paused.Load():
+		a.renewal.Store(new(func() { a.Renew(length, done) }))
+	default:
+		a.claim.Renew(length, func(err error) {
+			a.taken.Store(errors.Is(err, lease.ErrTaken))
+			done(err)
+		})
 	}
-	a.claim.Renew(length, done)
 }
 
 func (a *attempt) Save(step record.Step) error {
+	a.wrote = true
 	return a.write("save", func() error { return a.claim.Save(step) })
 }
 
 func (a *attempt) End(next *record.Record, over func(error)) {
 	err := outage.ErrUnavailable
 	defer func() { over(err) }()
-	if !a.unsure {
-		_ = a.write("end", func() error {
-			a.claim.End(next, func(endErr error) { err = endErr })
-			return nil
-		})
+	if a.unsure {
+		return
 	}
+	if p := a.previous; p != nil && p.Lapsed() && p.Unfinished() && !a.wrote && next != nil && !next.State.Finished() {
+		a.require(next.Owner == p.Owner, "a retry that started no step ousts a paused owner")
+	}
+	_ = a.write("end", func() error {
+		a.claim.End(next, func(endErr error) { err = endErr })
+		a.require(err != nil || next == nil || next.State != record.Rejected || len(a.effects) == 0, "work is rejected after an effect")
+		return nil
+	})
 }
 
-func (*attempt) SingleWriter() bool { return false }
-
-func (a *attempt) Begin(context.Context, record.Claim, int) (record.Tx, error) {
-	return orderTx{a}, nil
+func (l link) Begin(context.Context, record.Claim, int) (record.Tx, error) {
+	l.wrote = true
+	return orderTx{l.attempt}, nil
 }
 
 // orderTx is the transaction of the step "order".

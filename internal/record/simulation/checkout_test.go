@@ -3,20 +3,24 @@ package simulation_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/record"
 )
 
 // books is what has really happened.
 type books struct {
-	effects   map[string]int
-	keys      map[string]bool // which the provider has seen
-	mayStart  map[string]bool // the application has said that a step may start again
-	started   map[string]bool
-	refused   map[string]bool // a step has returned Retryable
-	succeeded bool
+	effects  map[string]int
+	keys     map[string]bool // which the provider has seen
+	mayStart map[string]bool // the application has said that a step may start again
+	started  map[string]bool
+	refused  map[string]bool // a step has returned Retryable
+	ended    bool            // as done or rejected
 
-	takeovers, settled int
+	takeovers, settled, stops, refusals int
 }
 
 func newBooks() books {
@@ -25,48 +29,90 @@ func newBooks() books {
 
 var errRefused, errHungUp = errors.New("refused"), errors.New("hung up")
 
-// checkOut orders in a transaction, charges with a look-up, ships and mails with neither, and refunds with a rerun.
-func (a *attempt) checkOut(ctx context.Context) (bool, error) {
-	isRefusal := func(err error) bool { return err != nil && err.Error() == errRefused.Error() }
-	steps := []func() error{
-		func() error { return second(once.Step(ctx, "order", a.step("order", false), once.InTx())) },
-		func() error { return second(once.StepOrRecover(ctx, "charge", a.step("charge", true), a.findCharge)) },
-		func() error {
-			err := second(once.Step(ctx, "ship", a.step("ship", false)))
-			if isRefusal(err) {
-				err = second(once.Step(ctx, "refund", a.step("refund", true), once.RerunOnFailure()))
-			}
-			return err
-		},
-		func() error { return second(once.Step(ctx, "mail", a.step("mail", false))) },
-	}
-	if a.chance(5) { // another deploy
-		steps[0], steps[1] = steps[1], steps[0]
-	}
-	for _, step := range steps {
-		if err := step(); err != nil && !a.sloppy {
-			return false, err
-		}
-	}
-	return true, nil
+func (*attempt) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	return context.WithCancelCause(ctx)
 }
 
-func second(_ bool, err error) error { return err }
+func (*attempt) LookUp(context.Context) (record.Ending, error) { panic("the work has no look-up") }
+
+// Run is the handler. Once an earlier one has come as far as the charge, it may find the stock gone.
+func (a *attempt) Run(ctx context.Context, ending *record.Ending) {
+	a.handling = true
+	switch {
+	case a.started["charge"] && a.chance(12):
+		ending.Effect = record.Declined
+		a.refusals++
+	case a.started["charge"] && a.chance(30):
+		_ = once.StartOver(ctx) // it fails if there is anything to undo
+	case a.checkOut(ctx) == nil:
+		ending.Effect = record.Happened
+	}
+	a.said = ending.Effect
+}
+
+// checkOut refunds an order that cannot ship. It goes on without the points, and leaves them to a retry.
+func (a *attempt) checkOut(ctx context.Context) (left error) {
+	for _, name := range a.code.steps {
+		err := a.call(ctx, name)
+		if errors.Is(err, errRefused) {
+			switch effectOf(name) {
+			case "ship":
+				err = a.call(ctx, "refund")
+			case "points":
+				left, err = err, nil
+			}
+		}
+		if err != nil && !a.sloppy {
+			return err
+		}
+	}
+	return left
+}
+
+// call orders in a transaction, charges with a look-up, refunds with a rerun, and does the rest with neither.
+func (a *attempt) call(ctx context.Context, name string) error {
+	effect := effectOf(name)
+	opts := map[string][]once.Option{"order": {once.InTx()}, "refund": {once.RerunOnFailure()}, "points": {once.Independent()}}[effect]
+	if name != effect && a.code.formerly {
+		opts = append(opts, once.Formerly(effect))
+	}
+	if name == addedStep && a.code.added {
+		opts = append(opts, once.Added())
+	}
+	var lookUp func(context.Context) (bool, bool, error)
+	if effect == "charge" {
+		lookUp = a.findCharge
+	}
+	_, err := once.StepOrRecover(ctx, name, a.step(effect, effect == "charge" || effect == "refund"), lookUp, opts...)
+	if err != nil && !a.failed && !errors.Is(err, errRefused) {
+		a.failed = true
+		a.require(a.pausedInCall || !errors.Is(err, lease.ErrLapsed), "a lapse between steps stops an owner")
+		if strings.Contains(err.Error(), "once.Formerly") {
+			a.stops++
+		}
+	}
+	a.pausedInCall = false
+	return err
+}
 
 // step returns a step's function. With deduplicated, its provider acts once for each key.
 func (a *attempt) step(name string, deduplicated bool) func(context.Context) (bool, error) {
 	return func(ctx context.Context) (bool, error) {
-		stored, _ := a.memory.Read(ctx, key)
-		a.require(stored != nil && stored.Owner == a.owner, "an owner who was taken over starts a step")
+		a.require(a.owns(), "an owner who was taken over starts a step")
 		a.require(!a.started[name] || a.mayStart[name] || deduplicated || name == "order", "a step starts twice without the application's word")
 		a.started[name], a.mayStart[name], a.inside = true, false, name
 		defer func() { a.inside = "" }()
 
 		a.stop("before " + name)
+		if deduplicated {
+			a.require(ctx.Err() != nil || a.owns(), "a step that another may be running is not cancelled")
+		} else {
+			a.require(ctx.Err() == nil || a.taken.Load(), "a lapse cancels a step that nobody could repeat")
+		}
 		switch {
 		case a.chance(6):
 			a.mayStart[name], a.refused[name] = true, true
-			return false, once.Retryable(errRefused)
+			return false, once.Retryable(fmt.Errorf("%w by the provider", errRefused))
 		case a.chance(15):
 			return false, errHungUp
 		case deduplicated:
@@ -101,8 +147,8 @@ func (w *world) happen(name, providerKey string) {
 }
 
 func (a *attempt) checkSuccess() {
-	a.succeeded = true
-	for _, name := range []string{"order", "charge", "ship", "mail"} {
+	for _, name := range a.code.steps {
+		name = effectOf(name)
 		a.require(a.effects[name] > 0 || a.refused[name], "work succeeds, though a step has neither finished nor been refused: "+name)
 	}
 }

@@ -28,7 +28,7 @@ var (
 
 const (
 	key         = "checkout"
-	moves       = 60
+	moves       = 80
 	maxAttempts = 3 // at a time
 )
 
@@ -40,26 +40,29 @@ type world struct {
 	memory   *recordtest.Memory
 	operator once.Store
 	attempts []*attempt
+	deploy   deploy
 	faulty   bool
 	trace    []string
 	books
 }
 
 func TestSchedules(t *testing.T) {
-	var takeovers, settled, refunds int
+	var takeovers, settled, refunds, stops, refusals int
 	for seed := *firstSeed; seed < *firstSeed+*schedules && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), memory: recordtest.NewMemory(), faulty: true, books: newBooks()}
-			w.operator = storeOn(w.memory)
+			w.operator, w.deploy = storeOn(w.memory), deploys[w.random.IntN(len(deploys))]
 			w.play()
 			if t.Failed() {
-				t.Logf("seed %d: %q", seed, w.trace)
+				t.Logf("seed %d, deploy %q: %q", seed, w.deploy.kind, w.trace)
 			}
 			takeovers, settled, refunds = takeovers+w.takeovers, settled+w.settled, refunds+w.effects["refund"]
+			stops, refusals = stops+w.stops, refusals+w.refusals
 		})
 	}
-	t.Logf("%d schedules: %d takeovers, %d decisions of an operator, %d refunds", *schedules, takeovers, settled, refunds)
-	if least := int(*schedules / 50); min(takeovers, settled, refunds) < least {
+	t.Logf("%d schedules: %d takeovers, %d decisions of an operator, %d refunds, %d runs stopped at a new step, %d refusals before the steps",
+		*schedules, takeovers, settled, refunds, stops, refusals)
+	if least := int(*schedules / 100); min(takeovers, settled, refunds, stops, refusals) < least {
 		t.Error("the schedules reach too little")
 	}
 }
@@ -67,7 +70,7 @@ func TestSchedules(t *testing.T) {
 func storeOn(backend record.Backend) once.Store {
 	reporter := report.New()
 	reporter.Logger = slog.New(slog.DiscardHandler)
-	return record.NewHandle(backend, reporter)
+	return record.NewHandle(backend, reporter, "")
 }
 
 func (w *world) play() {
@@ -76,14 +79,17 @@ func (w *world) play() {
 	}
 	w.faulty = false
 	w.finishAll()
-	for try := 0; !w.succeeded; try++ {
-		if try == 6 {
+	for try := 0; !w.ended; try++ {
+		if try == 8 {
 			w.t.Error("retries do not finish the work")
 			return
 		}
 		w.wait(lease.Default + time.Second)
 		w.operate()
-		w.start()
+		if w.deploy.removed != "" {
+			_ = once.ForgetStep(w.t.Context(), w.operator, key, w.deploy.removed) // the record may lack it
+		}
+		w.start(w.deploy.cures[try%len(w.deploy.cures)])
 		w.finishAll()
 	}
 }
@@ -91,28 +97,27 @@ func (w *world) play() {
 func (w *world) move() {
 	switch n := w.random.IntN(20); {
 	case len(w.attempts) == 0 && n < 15, n < 2 && len(w.attempts) < maxAttempts:
-		w.start()
+		w.start(w.anyCode())
 	case n == 2, n == 15:
 		w.wait(time.Duration(w.random.Int64N(int64(2 * lease.Default))))
 	case n == 3, len(w.attempts) == 0:
 		w.operate()
 	case n == 4:
-		a := w.anyAttempt()
-		w.note(a, "pauses")
-		a.paused.Store(true)
+		w.anyAttempt().pause()
 		w.wait(lease.Default + time.Second)
-		w.start()
+		w.start(w.anyCode())
 	case n == 5 && w.chance(2):
 		w.anyAttempt().crash()
 	default:
 		if a := w.anyAttempt(); !a.paused.Load() || w.chance(4) {
-			a.paused.Store(false)
 			a.goOn()
 		}
 	}
 }
 
 func (w *world) chance(oneIn int) bool { return w.faulty && w.random.IntN(oneIn) == 0 }
+
+func (w *world) anyCode() code { return []code{oldCode, w.deploy.code}[w.random.IntN(2)] }
 
 func (w *world) anyAttempt() *attempt { return w.attempts[w.random.IntN(len(w.attempts))] }
 
@@ -142,15 +147,16 @@ func (w *world) operate() {
 	found, _ := once.Inspect(w.t.Context(), w.operator, key) // without a record there are no steps
 	for _, step := range found.Steps {
 		var err error
+		effect := effectOf(step.Name)
 		switch {
 		case step.State != once.InDoubt:
 			continue
-		case w.effects[step.Name] > 0:
+		case w.effects[effect] > 0:
 			err = once.SettleStep(w.t.Context(), w.operator, key, step.Name, true)
-		case slices.ContainsFunc(w.attempts, func(a *attempt) bool { return a.inside == step.Name }):
+		case slices.ContainsFunc(w.attempts, func(a *attempt) bool { return a.inside == effect }):
 			continue
 		default:
-			err, w.mayStart[step.Name] = once.ForgetStep(w.t.Context(), w.operator, key, step.Name), true
+			err, w.mayStart[effect] = once.ForgetStep(w.t.Context(), w.operator, key, step.Name), true
 		}
 		w.require(err == nil || found.State == once.Running, "an operator cannot settle a step")
 		w.trace, w.settled = append(w.trace, "operator "+step.Name), w.settled+1

@@ -1,0 +1,51 @@
+package record
+
+import (
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ginonce/ginonce/internal/digest"
+)
+
+// maxChain bounds how many of the errors in a failure's tree are remembered.
+const maxChain = 256
+
+// KeptFailure is an error with which a step failed in an earlier attempt.
+type KeptFailure struct{ text, chain string }
+
+func (f KeptFailure) Error() string { return f.text }
+
+// Is matches the errors whose text the first failure had in its chain, so that the work takes the same branch again.
+func (f KeptFailure) Is(target error) bool {
+	if f.chain == "" { // an earlier release kept only the text, in which wrapping has left colons
+		return strings.Contains(": "+f.text+": ", fmt.Sprint(": ", target, ": "))
+	}
+	return slices.Contains(strings.Fields(f.chain), digestOfText(target))
+}
+
+// chainOf returns the Chain of a step that failed with err.
+func chainOf(err error) string {
+	var digests []string
+	for tree, seen := []error{err}, 0; len(tree) > 0 && seen < maxChain; tree, seen = tree[1:], seen+1 {
+		switch wrapper := tree[0].(type) { //nolint:errorlint // this is the unwrapping
+		case nil:
+			continue
+		case KeptFailure:
+			digests = append(digests, strings.Fields(wrapper.chain)...)
+		case interface{ Unwrap() error }:
+			tree = append(tree, wrapper.Unwrap())
+		case interface{ Unwrap() []error }:
+			tree = append(tree, wrapper.Unwrap()...)
+		}
+		digests = append(digests, digestOfText(tree[0]))
+	}
+	slices.Sort(digests)
+	return strings.Join(slices.Compact(digests), " ")
+}
+
+func digestOfText(err error) string {
+	sum := digest.Of("error", fmt.Sprint(err)) // unlike Error, it survives a nil pointer
+	return base64.RawURLEncoding.EncodeToString(sum[:9])
+}

@@ -1,0 +1,77 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// A step in a transaction stores no start, since it leaves nothing unless it commits. If the
+// database says that writes did last without it, the step is stored as begun after all.
+
+// stepTx is the open transaction of the step under way.
+type stepTx struct {
+	Tx
+	begun Step
+}
+
+func (s *stepper) beginTx(ctx context.Context, isolation int, begun Step) (Tx, error) {
+	tx, err := s.begin(ctx, isolation)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.run.over.Load() {
+		_ = tx.Rollback() // nothing has run in it
+		return nil, errWorkEnded
+	}
+	s.tx, s.changed = &stepTx{tx, begun}, true
+	return tx, nil
+}
+
+// commit stores a finished step with its transaction.
+func (s *stepper) commit(step Step) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	tx := s.tx
+	if tx == nil {
+		return errWorkEnded
+	}
+	s.tx = nil
+	step.Serial++
+	err := tx.Commit(nil, &step)
+	switch {
+	case err == nil:
+		s.put(step)
+	case errors.Is(err, ErrCommittedApart):
+		tx.begun.Serial = step.Serial
+		return s.leaveInDoubt(tx.begun, s.reportApart(err, ""))
+	}
+	return err
+}
+
+// rollBack ends the transaction of a step that has failed, if one is open. An error means that the step is in doubt.
+func (s *stepper) rollBack(failure string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.rollBackLocked(failure)
+}
+
+func (s *stepper) rollBackLocked(failure string) error {
+	tx := s.tx
+	if tx == nil {
+		return nil
+	}
+	s.tx = nil
+	if err := tx.Rollback(); err != nil {
+		return s.leaveInDoubt(tx.begun, s.reportApart(err, failure))
+	}
+	return nil
+}
+
+func (s *stepper) leaveInDoubt(begun Step, failure error) error {
+	begun.Result = clip(failure.Error(), maxFailure)
+	_ = s.saveLocked(&begun) // if this fails, the attempt's ending stores it
+	return fmt.Errorf("%w: %w", ErrOutcomeUnknown, failure)
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
@@ -22,7 +24,7 @@ import (
 	"github.com/ginonce/ginonce/redis"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) { sqltest.Main(m) }
 
 // entry is what a release stored, the call that leads to it, and what that call must get.
 // The fixtures are frozen: a change that breaks one breaks users' data.
@@ -61,12 +63,20 @@ func application(store *redis.Store, handler gin.HandlerFunc) http.Handler {
 	return router
 }
 
+var errOverLimit = errors.New("over the limit")
+
 // checkOut shows what each step had stored, or else the provider key under which it runs.
 func checkOut(ctx context.Context) (seen []string, err error) {
 	for _, name := range []string{"order", "charge", "email"} {
 		result, err := once.Step(ctx, name, func(ctx context.Context) (string, error) { return once.ProviderKey(ctx), nil })
+		if err != nil && strings.Contains(err.Error(), "once.Formerly") {
+			return nil, fmt.Errorf("%s counts as new", name)
+		}
 		if errors.Is(err, once.ErrOutcomeUnknown) {
 			return nil, err
+		}
+		if errors.Is(err, errOverLimit) {
+			result = "is over the limit:"
 		}
 		seen = append(seen, fmt.Sprint(name, " ", result, " ", err))
 	}
@@ -106,6 +116,8 @@ func (e entry) call(t *testing.T, store *redis.Store, site testkit.Site, job fun
 func TestVersion1StillOpens(t *testing.T) { opens(t, "testdata/v1.json") }
 
 func TestVersion2StillOpens(t *testing.T) { opens(t, "testdata/v2.json") }
+
+func TestTheLaterFieldsOfVersion2StillOpen(t *testing.T) { opens(t, "testdata/v2-deploys.json") }
 
 func opens(t *testing.T, fixture string) {
 	data, err := os.ReadFile(fixture)

@@ -313,7 +313,10 @@ func (s *stepper) finishTx(step Step, result string, p StepPerformer) error {
 }
 
 func (s *stepper) accept(result string, p StepPerformer) error {
-	if len(result) > MaxStepResult || s.size+len(result) > MaxStepResults {
+	s.mu.Lock()
+	room := min(MaxStepResult, MaxStepResults-s.size)
+	s.mu.Unlock()
+	if len(result) > room {
 		return fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
 	}
 	return p.Accept(result)

@@ -22,8 +22,8 @@ import (
 // firstRelease wrote format 1.
 const firstRelease = "d1bae59"
 
-// buildServer builds testdata/server with the library of a git revision, or of this tree.
-func buildServer(t *testing.T, revision string) (binary string) {
+// build builds a program of testdata with the library of a git revision, or of this tree.
+func build(t *testing.T, revision, program string) (binary string) {
 	run := func(dir string, command ...string) error {
 		cmd := exec.Command(command[0], command[1:]...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS=") // the race detector would slow the build
@@ -40,10 +40,10 @@ func buildServer(t *testing.T, revision string) (binary string) {
 		require.NoError(t, err)
 		tree = scratch
 		require.NoError(t, run(tree, "tar", "xf", "tree.tar"))
-		require.NoError(t, os.CopyFS(filepath.Join(tree, "internal/record/testdata/server"), os.DirFS("testdata/server")))
+		require.NoError(t, os.CopyFS(filepath.Join(tree, "internal/record/testdata", program), os.DirFS("testdata/"+program)))
 	}
-	binary = filepath.Join(scratch, "server")
-	require.NoError(t, run(tree, "go", "build", "-o", binary, "./internal/record/testdata/server"))
+	binary = filepath.Join(scratch, program)
+	require.NoError(t, run(tree, "go", "build", "-o", binary, "./internal/record/testdata/"+program))
 	return binary
 }
 
@@ -74,8 +74,8 @@ func idAndProviderKey(r testkit.Response) []string { return strings.Fields(r.Bod
 
 func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	r := testkit.Real(t)
-	oldBinary := buildServer(t, firstRelease)
-	old, current := startServer(t, oldBinary, r.URL), startServer(t, buildServer(t, ""), r.URL)
+	oldBinary := build(t, firstRelease, "server")
+	old, current := startServer(t, oldBinary, r.URL), startServer(t, build(t, "", "server"), r.URL)
 
 	for _, path := range []string{"/header/1", "/fields/1", "/hooks", "/hooks/billing"} {
 		for _, mark := range []string{"", "\ufeff"} {

@@ -3,6 +3,7 @@ package idempotency_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -11,11 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
 func TestWhatFollowsAStep(t *testing.T) {
@@ -60,6 +63,92 @@ func TestWhatFollowsAStep(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusalBeforeTheStepsCannotHideACharge(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		for name, opts := range map[string][]idempotency.Option{"by a header": nil, "by a field": {byOrder}} {
+			stock, charges, mailIsDown, id := 1, 0, true, ""
+			site := serve(t, r.Store, func(c *gin.Context) {
+				if id = idempotency.ID(c); stock == 0 {
+					c.String(http.StatusConflict, "sold out")
+					return
+				}
+				_, _ = once.Step(c, "charge", func(context.Context) (int, error) { stock--; charges++; return 0, nil })
+				c.String(map[bool]int{true: http.StatusBadGateway, false: http.StatusCreated}[mailIsDown], "charged")
+			}, append(opts, idempotency.InSteps(), idempotency.WithScope(name))...)
+			assert.Equal(t, http.StatusBadGateway, site.pay().Status)
+			for range 2 {
+				site.pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+			}
+			found, err := once.Inspect(t.Context(), r.Records, id)
+			assert.NoError(t, err)
+			assert.Equal(t, once.Interrupted, found.State)
+			assert.Contains(t, r.Log(), "skipped the finished step")
+
+			stock, mailIsDown = 1, false
+			assert.Equal(t, [2]int{http.StatusCreated, 1}, [2]int{site.pay().Status, charges})
+		}
+	})
+}
+
+func TestAStepHasTheValuesThatWereAddedToTheGinContext(t *testing.T) {
+	type tenant struct{}
+	sqltest.Each(t, "^SQLite$", func(t *testing.T, d sqltest.Database) {
+		store := sqltest.Open(t, d.Connect(t, 4))
+		for _, fallback := range []bool{false, true} {
+			var kept context.Context
+			router := gin.New()
+			router.ContextWithFallback = fallback
+			router.POST("/pay", idempotency.New(store.Records, user, idempotency.InSteps()), func(c *gin.Context) {
+				cancellable, cancel := context.WithCancelCause(context.WithValue(c, tenant{}, "north"))
+				defer cancel(nil)
+				_, err := once.Step(cancellable, "a", func(ctx context.Context) (bool, error) {
+					kept = ctx
+					assert.Equal(t, "north", ctx.Value(tenant{}))
+					assert.Nil(t, ctx.Value(gin.ContextKey), "it does not keep c")
+					assert.Equal(t, idempotency.ProviderKey(c), once.ProviderKey(ctx))
+					_, err := sqlstore.Tx(ctx).ExecContext(ctx, "SELECT 1")
+					cancel(assert.AnError)
+					<-ctx.Done()
+					assert.Equal(t, assert.AnError, context.Cause(ctx))
+					return true, err
+				}, once.InTx())
+				assert.NoError(t, err)
+				c.String(http.StatusCreated, "paid")
+			})
+			assert.Equal(t, "paid", testkit.Serve(t, router).Post("/pay", "", "X-User", "ann", "Idempotency-Key", rand.Text()).Body)
+			assert.Nil(t, kept.Value(tenant{}), "by now c may be another request's")
+		}
+	})
+}
+
+func TestWritesThatCommitApartAreNoRefusal(t *testing.T) {
+	sqltest.Each(t, "^SQLite$", func(t *testing.T, d sqltest.Database) {
+		records := record.Of(sqltest.Open(t, d.Connect(t, 4)).Records)
+		store := record.NewHandle(leaking{records.Backend}, records.Reporter, "")
+		for name, handler := range map[string]gin.HandlerFunc{
+			"a refusal": answers(402), "a failure": answers(502), "rolled back early": func(c *gin.Context) { c.Status(http.StatusNotFound) },
+		} {
+			site := chain(t, func(c *gin.Context) { c.Next() }, idempotency.New(store, user, idempotency.InTx(), idempotency.WithScope(name)), handler)
+			for range 2 {
+				site.pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+			}
+			site.ran(t, 1)
+		}
+	})
+}
+
+// leaking is a back end whose transactions cannot be rolled back whole.
+type leaking struct{ record.Backend }
+
+func (b leaking) Begin(ctx context.Context, claim record.Claim, isolation int) (record.Tx, error) {
+	tx, err := b.Backend.(record.Transactor).Begin(ctx, claim, isolation)
+	return leakingTx{tx}, err
+}
+
+type leakingTx struct{ record.Tx }
+
+func (t leakingTx) Rollback() error { return errors.Join(t.Tx.Rollback(), record.ErrCommittedApart) }
 
 func TestStepsInAWebhookAndInASkippedRequest(t *testing.T) {
 	r, router, effects, statuses := testkit.Embedded(t), gin.New(), 0, []int{400, 502, 200, 200, 200}

@@ -100,6 +100,7 @@ func (a *attempt) step(name string, deduplicated bool) func(context.Context) (bo
 	return func(ctx context.Context) (bool, error) {
 		a.require(a.owns(), "an owner who was taken over starts a step")
 		a.require(!a.started[name] || a.mayStart[name] || deduplicated || name == "order", "a step starts twice without the application's word")
+		rerun := deduplicated && a.started[name]
 		a.started[name], a.mayStart[name], a.inside = true, false, name
 		defer func() { a.inside = "" }()
 
@@ -110,7 +111,7 @@ func (a *attempt) step(name string, deduplicated bool) func(context.Context) (bo
 			a.require(ctx.Err() == nil || a.taken.Load(), "a lapse cancels a step that nobody could repeat")
 		}
 		switch {
-		case a.chance(6):
+		case a.chance(6), rerun && a.chance(2):
 			a.mayStart[name], a.refused[name] = true, true
 			return false, once.Retryable(fmt.Errorf("%w by the provider", errRefused))
 		case a.chance(15):
@@ -121,7 +122,7 @@ func (a *attempt) step(name string, deduplicated bool) func(context.Context) (bo
 			a.happen(name, "")
 		}
 		a.stop("after " + name)
-		if a.chance(15) {
+		if a.chance(15) || deduplicated && a.chance(4) {
 			return false, errHungUp
 		}
 		return true, nil
@@ -129,7 +130,7 @@ func (a *attempt) step(name string, deduplicated bool) func(context.Context) (bo
 }
 
 func (a *attempt) findCharge(ctx context.Context) (result, found bool, err error) {
-	found = a.keys[once.ProviderKey(ctx)]
+	found = a.keys[once.ProviderKey(ctx)] && !a.chance(2) // a provider may be slow to show a charge
 	a.stop("after the look-up")
 	if a.chance(6) {
 		return false, false, errHungUp

@@ -104,3 +104,59 @@ func ExampleWatch() {
 	// order:7 in_doubt map[customer:ann]
 	// receipt 1 <nil>
 }
+
+func ExampleIndependent() {
+	store, stop := startRedis()
+	defer stop()
+
+	sellers, unreachable := []string{"ann", "bob"}, "ann"
+	payOut := func(seller string) func(context.Context) (bool, error) {
+		return func(context.Context) (bool, error) {
+			if seller == unreachable {
+				return false, once.Retryable(errors.New("the bank is closed"))
+			}
+			fmt.Println("paying", seller)
+			return true, nil
+		}
+	}
+	payAll := func(ctx context.Context) (int, error) {
+		var unpaid error
+		for _, seller := range sellers {
+			_, err := once.Step(ctx, "pay "+seller, payOut(seller), once.Independent())
+			unpaid = errors.Join(unpaid, err)
+		}
+		return len(sellers), unpaid // with an error, a retry resumes
+	}
+	for range 2 {
+		_, err := once.Do(context.Background(), store, "payouts:7", payAll, once.InSteps())
+		fmt.Println(err)
+		unreachable = ""
+	}
+	// Output:
+	// paying bob
+	// the bank is closed
+	// paying ann
+	// <nil>
+}
+
+func ExampleFormerly() {
+	store, stop := startRedis()
+	defer stop()
+
+	charge := func(context.Context) (string, error) {
+		fmt.Println("charging")
+		return "receipt 1", nil
+	}
+	before := func(ctx context.Context) (string, error) {
+		_, _ = once.Step(ctx, "charge", charge)
+		return "", errors.New("the server stopped")
+	}
+	after := func(ctx context.Context) (string, error) {
+		return once.Step(ctx, "pay", charge, once.Formerly("charge"))
+	}
+	_, _ = once.Do(context.Background(), store, "order:7", before, once.InSteps())
+	fmt.Println(once.Do(context.Background(), store, "order:7", after, once.InSteps()))
+	// Output:
+	// charging
+	// receipt 1 <nil>
+}

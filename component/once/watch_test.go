@@ -224,7 +224,7 @@ func TestAnOutageNeitherLosesNorRepeatsALineOfWatch(t *testing.T) {
 	r.Client.Set(t.Context(), "ginonce:record:damaged", "garbage", time.Hour)
 	records := record.Of(r.Records)
 	backend := &unsteady{Backend: records.Backend}
-	r.Records = record.NewHandle(backend, records.Reporter)
+	r.Records = record.NewHandle(backend, records.Reporter, "")
 
 	watch(t, r.Store, nil)
 	awaitRounds(t, r.Store, 1)
@@ -239,7 +239,7 @@ func TestCallsThatHangAreBoundedAndAwaited(t *testing.T) {
 		store := &testkit.Store{}
 		reporter := report.New()
 		reporter.Logger = store.Logger()
-		store.Records = record.NewHandle(recordtest.NewMemory(), reporter)
+		store.Records = record.NewHandle(recordtest.NewMemory(), reporter, "")
 		leaveInDoubt(t, store, 200)
 		ctx, cancel := context.WithCancel(t.Context())
 		hang := testkit.NewGate(t)

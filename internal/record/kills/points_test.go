@@ -103,7 +103,7 @@ type stoppedTx struct {
 
 func (t stoppedTx) Commit(ending *record.Record, step *record.Step) error {
 	if err := t.claim.stops.point(t.claim.order); err != nil {
-		t.Rollback()
+		_ = t.Rollback() // no work here commits apart
 		return err
 	}
 	err := t.Tx.Commit(ending, step)

@@ -80,13 +80,17 @@ func (s *shop) handle(c *gin.Context) {
 		steps = append(steps, func() error { return s.lookedUp(c, order, "ship", s.first) })
 	}
 	if s.Story == "deployed" && !s.first {
-		steps = []func() error{func() error { return s.lookedUp(c, order, "screen", false) }, steps[1], steps[0]}
+		steps = []func() error{ // one step is added, and one has moved ahead
+			func() error { return s.lookedUp(c, order, "screen", false, once.Added()) },
+			func() error { return s.lookedUp(c, order, "charge", false, once.Added()) },
+			steps[0],
+		}
 	}
 	steps = append(steps, func() error { return second(once.Step(c, "mail", s.call(order, "mail", false), once.RerunOnFailure())) })
 
 	for i, step := range steps {
 		err := step()
-		if err != nil && err.Error() == errRefused.Error() && s.undo(c, order, i > 1) == nil {
+		if errors.Is(err, errRefused) && s.undo(c, order, i > 1) == nil {
 			c.String(http.StatusPaymentRequired, "undone")
 			return
 		}
@@ -120,11 +124,11 @@ func (s *shop) book(c *gin.Context, order, name string, n int) error {
 	}, once.InTx()))
 }
 
-func (s *shop) lookedUp(c *gin.Context, order, name string, refuse bool) error {
+func (s *shop) lookedUp(c *gin.Context, order, name string, refuse bool, opts ...once.Option) error {
 	return second(once.StepOrRecover(c, name, s.call(order, name, refuse), func(ctx context.Context) (result, found bool, err error) {
 		status, err := s.ask(ctx, order, "find", false)
 		return true, status == http.StatusOK, err
-	}))
+	}, opts...))
 }
 
 func (s *shop) call(order, name string, refuse bool) func(context.Context) (bool, error) {

@@ -182,6 +182,8 @@ func TestPlansForATinyTableDoNotOutlastItsGrowth(t *testing.T) {
 		d.Exec(t, db, "INSERT INTO ginonce_records SELECT sha256(int4send(i)), 0, 1, '', NULL, 0, 0, 1e15, '' FROM generate_series(1, 10000) i; "+
 			"SELECT pg_stat_force_next_flush()")
 		redistest.Await(t, "the planner knows the rows", func() bool {
+			_, err := once.ListInDoubt(t.Context(), store.Records) // an idle store would leave the table alone
+			require.NoError(t, err)
 			return d.Column(t, db, "SELECT reltuples::int FROM pg_class WHERE oid = 'ginonce_records'::regclass")[0] == "10001"
 		})
 		assert.Empty(t, store.Log())

@@ -128,7 +128,7 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 			"AllowRetry":       {func(c *gin.Context) { idempotency.AllowRetry(c); paid(c) }, 500, middleware.Misconfigured, runs},
 			"too large":        {func(c *gin.Context) { c.String(200, strings.Repeat("x", 101)) }, 500, middleware.Misconfigured, runs},
 			"its own commit":   {ignoring(" /* mine */ commit"), 503, middleware.StoreUnavailable, runs},
-			"a commit, empty":  {func(c *gin.Context) { _, _ = sqlstore.Tx(c).ExecContext(c, "SELECT 1; COMMIT") }, 503, middleware.StoreUnavailable, runs},
+			"a commit, empty":  {func(c *gin.Context) { _, _ = sqlstore.Tx(c).ExecContext(c, "COMMIT") }, 503, middleware.StoreUnavailable, runs},
 		} {
 			site, key := l.route(outer, row.handler, idempotency.WithIsolation(level), idempotency.WithMaxResponse(100)), rand.Text()
 			first := pay(site, key)

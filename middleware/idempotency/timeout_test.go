@@ -81,7 +81,7 @@ func TestBehindATimeoutThatWaitsForTheHandler(t *testing.T) {
 			for mode, opts := range map[string][]idempotency.Option{"plain": nil, "in steps": {idempotency.InSteps()}} {
 				t.Run(kind+", "+mode+", "+name, func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) {
-						store := record.NewHandle(recordtest.NewMemory(), report.New())
+						store := record.NewHandle(recordtest.NewMemory(), report.New(), "")
 						guard := idempotency.New(store, user, opts...)
 						slow := limited(guard, func(c *gin.Context) {
 							time.Sleep(3 * time.Second) // of the fake clock

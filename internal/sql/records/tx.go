@@ -35,9 +35,6 @@ type Tx struct {
 	closers []func() // for what the work may have left open
 }
 
-// SingleWriter implements record.Transactor.
-func (s *Store) SingleWriter() bool { return s.server.singleWriter }
-
 // Begin implements record.Transactor. Work that has a claim waits for its turn as long as its context lasts.
 func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (record.Tx, error) {
 	if s.life.Err() != nil {

@@ -105,7 +105,6 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 				{"ADD", "CALL commits()"}, {"ADD", "# a\nCOMMIT"}, {"ADD", "/*!50000 COMMIT */"}, {"ADD", "BEGIN"}, {"ADD", "TRUNCATE seats"},
 				{"ADD", "LOCK TABLES entries WRITE"}, {"ADD", "PREPARE p FROM 'CREATE TABLE more (n INTEGER)'", "EXECUTE p"}, {"ROLLBACK; ADD"},
 			},
-			inDoubt: {{"INSERT INTO lasting VALUES (1)", "COMMIT"}},
 		},
 		sqlstore.SQLite: {
 			together: {{"CREATE TRIGGER IF NOT EXISTS t AFTER INSERT ON seats BEGIN SELECT CASE WHEN 1 THEN 1 END; END; ADD"}, {`SELECT 1 AS "; end"`, "ADD"}},
@@ -129,7 +128,6 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 			d.Exec(t, l.db, "CREATE PROCEDURE commits() LANGUAGE plpgsql AS 'BEGIN COMMIT; END'")
 		case sqlstore.MySQL:
 			d.Exec(t, l.db, "CREATE PROCEDURE commits() COMMIT")
-			d.Exec(t, l.db, "CREATE TABLE lasting (n INTEGER) ENGINE=MyISAM")
 		}
 		for _, table := range []map[string][][]string{everywhere, only[d.Dialect]} {
 			for want, works := range table {
@@ -137,6 +135,10 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 					assert.Equal(t, want, l.outcomeOf(t, statements...), "%q", statements)
 				}
 			}
+		}
+		if d.Dialect == sqlstore.MySQL {
+			d.Exec(t, l.db, "CREATE TABLE lasting (n INTEGER) ENGINE=MyISAM")
+			assert.Equal(t, inDoubt, l.outcomeOf(t, "INSERT INTO lasting VALUES (1)", "COMMIT"))
 		}
 	})
 }

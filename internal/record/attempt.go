@@ -193,6 +193,10 @@ func (a *Attempt) release() {
 func (s *Store) reportDoubt(w *Work, r *Record) {
 	s.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: w.Label})
 	if !w.settlesDoubt() || w.resumes(r) { // otherwise the next caller sees to it
-		s.Log(report.Each, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause())
+		limit := report.Each
+		if r.Lapsed() { // it is now marked as reported, so Watch will not log it
+			limit = report.Always
+		}
+		s.Log(limit, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause())
 	}
 }

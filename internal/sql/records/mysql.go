@@ -143,15 +143,25 @@ func (s *mySQLSession) commit(ctx context.Context) error {
 
 func (s *mySQLSession) rollback(ctx context.Context) error {
 	if !s.ended {
-		// Only a rollback to a savepoint warns of tables without transactions, and it does so for the whole
-		// transaction. After a deadlock all of these fail, and none is needed.
-		if execAll(ctx, s.conn, "SAVEPOINT ginonce", "ROLLBACK TO ginonce") == nil {
-			var code int
-			_ = each(ctx, s.conn, "SHOW WARNINGS", nil, func() { s.apart = s.apart || code == incompleteRollback }, new(string), &code, new(string))
-		}
-		_ = execAll(ctx, s.conn, "XA END "+s.id)
+		s.apart = s.wroteWithoutTransaction(ctx)
+		_ = execAll(ctx, s.conn, "XA END "+s.id) // it fails after a deadlock, and is not needed then
 	}
 	return execAll(ctx, s.conn, "XA ROLLBACK "+s.id)
+}
+
+// wroteWithoutTransaction reports whether the work has changed a table that cannot roll back. Only a rollback to a
+// savepoint warns of that, for the whole transaction. It also warns of temporary tables, which do no harm.
+func (s *mySQLSession) wroteWithoutTransaction(ctx context.Context) (wrote bool) {
+	if execAll(ctx, s.conn, "SAVEPOINT ginonce", "ROLLBACK TO ginonce") != nil {
+		return false
+	}
+	var code int
+	_ = each(ctx, s.conn, "SHOW WARNINGS", nil, func() { wrote = wrote || code == incompleteRollback }, new(string), &code, new(string))
+	if wrote {
+		_ = each(ctx, s.conn, "SELECT count(*) > 0 FROM information_schema.tables JOIN information_schema.engines USING (engine) "+
+			"WHERE table_schema = DATABASE() AND transactions = 'NO'", nil, func() {}, &wrote) // after an error, it may have
+	}
+	return wrote
 }
 
 func (s *mySQLSession) committedApart() bool { return s.apart }

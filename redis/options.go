@@ -28,7 +28,7 @@ func WithTimeout(d time.Duration) Option {
 	}}
 }
 
-// WithPrefix puts prefix before every key, to separate applications on one Redis.
+// WithPrefix puts prefix before every key, to separate applications on one Redis. Their provider keys differ too.
 func WithPrefix(prefix string) Option {
 	return Option{func(c *engine.Config) error {
 		c.Prefix = prefix

@@ -18,13 +18,14 @@ import (
 type Option struct{ apply func(*records.Config) }
 
 // WithTable names the table, perhaps as "schema.table", in a-z, 0-9 and _. The default is ginonce_records.
+// Stores whose tables have different names give different provider keys.
 func WithTable(name string) Option { return Option{func(c *records.Config) { c.Table = name }} }
 
 // WithoutMigration has [Open] check the table, and never create or upgrade it. See [Schema].
 func WithoutMigration() Option { return Option{func(c *records.Config) { c.Migrate = false }} }
 
 // WithTimeout bounds each of the store's own calls: a statement, a commit, or the wait for a
-// connection. The default is 3 seconds. The work's own queries go by its context.
+// connection. The default is 3 seconds. New work waits a quarter of it for a full pool. The work's own queries go by its context.
 func WithTimeout(d time.Duration) Option { return Option{func(c *records.Config) { c.Timeout = d }} }
 
 // WithIsolation sets the level of transactions whose work names none. The default is the database's.

@@ -24,11 +24,12 @@ type Store struct {
 
 type recordHandle = record.Handle
 
-// Open tells the dialect by itself, and creates or upgrades its table. It refuses a read-only
-// server, a table of another shape or without transactions, and a pool of fewer than 3 connections.
+// Open tells the dialect by itself, and creates or upgrades its table. It refuses a read-only server, a table of
+// another shape or without transactions, a missing grant, and a pool of fewer than 3 connections or of unknown size.
 //
-// The store keeps one connection of db for renewing leases, and its transactions leave one more
-// free for other queries. It deletes expired rows in the background.
+// The store's transactions leave two connections of db free, for other queries and for renewing leases. If db
+// is full all the same, a renewal raises its limit by one for a moment. While the store is in use, it deletes
+// expired rows in the background.
 func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	config, err := configure(opts)
 	if err == nil && db == nil {

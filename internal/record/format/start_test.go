@@ -1,0 +1,25 @@
+package format
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+func TestAStartTellsTheTruthOrNothing(t *testing.T) {
+	for _, former := range []bool{false, true} {
+		r := &record.Record{Owner: "owner", State: record.InDoubt, Kind: record.KindJob, Fingerprint: "print", Failure: "it failed",
+			Label: "pay", Former: former, Provider: record.Provider{Seed: "print"}, Payload: "o0:" + strings.Repeat("x", 100)}
+		value := Encode(r)
+		for size := range len(value) {
+			if start := DecodeStart(value[:size]); start != nil {
+				assert.Equal(t, []any{r.State, r.Fingerprint, former}, []any{start.State, start.Fingerprint, start.Former}, size)
+			}
+		}
+		require.NotNil(t, DecodeStart(value[:len(value)-50]))
+	}
+}

@@ -47,7 +47,7 @@ func viewOf(id string, r *record.Record) view {
 	v.Started, v.Age, v.Expires = r.Started.UTC(), time.Since(r.Started), time.Now().Add(r.TTL).UTC()
 	v.ProviderKey, v.Notes = r.Provider.Key(id), r.NotesByName()
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
-	v.NotKept = r.State.Finished() && r.Payload == r.Kind.NotKept()
+	v.NotKept = r.State.Ended() && r.Payload == r.Kind.NotKept()
 	for _, step := range r.Steps {
 		v.Steps = append(v.Steps, stepView{Name: step.Name, State: r.StatusOf(step), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()})
 	}

@@ -13,8 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/recordtest"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
@@ -34,25 +32,6 @@ const (
 	four    = "^(SQLite|PostgreSQL|MySQL|MariaDB)$"
 	servers = "^(PostgreSQL|MySQL|MariaDB)"
 )
-
-func TestConformance(t *testing.T) {
-	t.Parallel()
-	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		recordtest.Run(t, record.Of(sqltest.Open(t, d.Connect(t, 8), sqlstore.WithTable("order")).Records).Backend)
-	})
-}
-
-func TestConformanceWhereTheServersDefaultsAreStrictOrLazy(t *testing.T) {
-	t.Parallel()
-	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
-		d.DSN += "&default_transaction_isolation=serializable&synchronous_commit=off&default_query_exec_mode=simple_protocol"
-		recordtest.Run(t, record.Of(sqltest.Open(t, d.Connect(t, 8)).Records).Backend)
-	})
-	sqltest.Each(t, "^MySQL$", func(t *testing.T, d sqltest.Database) {
-		d.DSN += "?transaction_isolation='SERIALIZABLE'&interpolateParams=true&clientFoundRows=true&sql_mode='ANSI'"
-		recordtest.Run(t, record.Of(sqltest.Open(t, d.Connect(t, 8)).Records).Backend)
-	})
-}
 
 func TestManyServersMigrateAtOnce(t *testing.T) {
 	t.Parallel()

@@ -45,8 +45,8 @@ func Do[T any](ctx context.Context, store Store, key string, job func(context.Co
 func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (result T, err error) {
-	p := &performer[T]{job: job, lookUp: lookUp, called: time.Now()}
-	records, err := configure(&p.work, store, key, opts)
+	c, called := &call[T]{job: job, lookUp: lookUp}, time.Now()
+	records, err := configure(&c.work, store, key, opts)
 	if err != nil {
 		return result, err
 	}
@@ -56,29 +56,43 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	if flaw := flawsOf[T]().silent; flaw != nil {
 		return result, fmt.Errorf("once: %w", flaw)
 	}
-	p.work.Recovers = lookUp != nil
+	c.work.Recovers = lookUp != nil
 
-	name := "failed" // if the job panics, too
-	ctx, span := records.Start(ctx, event.KindJob, p.work.Label)
-	defer func() { span.End(p.event(name)) }()
-	outcome, err := records.Do(ctx, &p.work, p)
-	switch {
-	case errors.Is(err, record.ErrInTransaction):
-		name, err = record.OutcomeOf(err, ""), fmt.Errorf("once: the job was not started: %w", err)
-	case err != nil:
-		name = record.OutcomeOf(err, "")
-	case outcome.Found != nil:
-		result, err = replay[T](outcome.Found)
-		name = record.OutcomeOf(err, "replayed")
-	case outcome.Recovered:
-		result, err = p.result, p.err
-		name = record.OutcomeOf(err, "recovered")
-	case p.err != nil:
-		result, err = p.result, unmark(p.err)
-	default:
-		result, name = p.result, "ran"
+	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: c.work.Label} // if the job panics, too
+	ctx, span := records.Start(ctx, event.KindJob, c.work.Label)
+	defer func() {
+		e.Duration = time.Since(called)
+		span.End(e)
+	}()
+	attempt, found, err := records.Begin(ctx, &c.work)
+	e.Waited = time.Since(called)
+	if attempt == nil {
+		if err == nil {
+			result, err = replay[T](found)
+		}
+		if e.Outcome = record.OutcomeOf(err, "replayed"); errors.Is(err, record.ErrInTransaction) {
+			err = fmt.Errorf("once: the job was not started: %w", err)
+		}
+		return result, err
 	}
-	return result, err
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	attempt.Bind(ctx, cancel)
+	switch ending, err := c.perform(attempt); {
+	case err != nil, ending.Effect == record.Untried:
+		err = cmp.Or(err, ending.Err)
+		e.Outcome = record.OutcomeOf(err, "")
+		return result, err
+	case c.recovered:
+		e.Outcome = record.OutcomeOf(ending.Err, "recovered")
+		return c.result, ending.Err
+	case ending.Err == nil:
+		e.Outcome = "ran"
+		fallthrough
+	default:
+		return c.result, unmark(ending.Err)
+	}
 }
 
 func replay[T any](found *record.Record) (result T, err error) {
@@ -86,61 +100,4 @@ func replay[T any](found *record.Record) (result T, err error) {
 		return result, fmt.Errorf("%w: %s", ErrOutcomeUnknown, found.Cause())
 	}
 	return decode[T](found.Payload)
-}
-
-// performer is one call's job and look-up as a record.Performer.
-type performer[T any] struct {
-	work   record.Work
-	job    func(context.Context) (T, error)
-	lookUp func(context.Context) (T, bool, error)
-	called time.Time
-	waited time.Duration // until the work was ours
-	result T
-	err    error
-}
-
-func (p *performer[T]) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	p.waited = time.Since(p.called)
-	return context.WithCancelCause(ctx)
-}
-
-func (p *performer[T]) LookUp(ctx context.Context) (record.Ending, error) {
-	result, found, err := p.lookUp(ctx)
-	if err != nil || !found {
-		return record.Ending{Effect: record.NotStarted}, unmark(err)
-	}
-	p.result = result
-	return p.happened(), nil
-}
-
-func (p *performer[T]) Run(ctx context.Context, ending *record.Ending) {
-	ending.Failure = "the job's goroutine exited"
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			ending.Failure = fmt.Sprint("panic: ", panicked)
-			panic(panicked)
-		}
-	}()
-	p.result, p.err = p.job(ctx)
-	switch {
-	case p.err == nil:
-		*ending = p.happened()
-	case isRetryable(p.err):
-		*ending = record.Ending{Effect: record.NotStarted, Failure: p.err.Error()}
-	default:
-		ending.Failure = p.err.Error()
-	}
-}
-
-// happened has no payload for a result that JSON cannot hold. The work is done all the
-// same, and not even RerunOnFailure may repeat it.
-func (p *performer[T]) happened() record.Ending {
-	ending := record.Ending{Effect: record.Happened}
-	ending.Payload, p.err = encode(p.result)
-	return ending
-}
-
-func (p *performer[T]) event(outcome string) event.Event {
-	took := time.Since(p.called)
-	return event.Event{Kind: event.KindJob, Outcome: outcome, Label: p.work.Label, Duration: took, Waited: cmp.Or(p.waited, took)}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
 )
@@ -39,23 +38,30 @@ func Step[T any](ctx context.Context, name string, step func(context.Context) (T
 func StepOrRecover[T any](ctx context.Context, name string, step func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (T, error) {
-	p := &performer[T]{job: step, lookUp: lookUp, called: time.Now()}
+	c := &call[T]{job: step, lookUp: lookUp, isStep: true}
 	flaws := flawsOf[T]()
-	flaw := cmp.Or(configureStep(&p.work, name, opts), flaws.silent, flaws.loud)
+	flaw := cmp.Or(configureStep(&c.work, name, opts), flaws.silent, flaws.loud)
 	if step == nil {
 		flaw = errors.New("its function is nil")
 	}
-	p.work.Recovers = lookUp != nil
+	c.work.Recovers = lookUp != nil
 
-	err := record.RunStep(ctx, &p.work, p, flaw)
-	switch {
-	case err == nil:
-		return p.result, nil
-	case p.err != nil && errors.Is(err, p.err):
-		return *new(T), unmark(err)
+	ending := record.Ending{Effect: record.Untried}
+	attempt, err := record.BeginStep(ctx, &c.work, flaw)
+	if err == nil {
+		if stored, done := attempt.Stored(); done {
+			c.result, ending.Err = decode[T](stored)
+			err = attempt.Finish(ending)
+		} else {
+			ending, err = c.perform(attempt)
+		}
 	}
-	if _, kept := errors.AsType[record.KeptFailure](err); kept {
-		return *new(T), err
+	_, kept := errors.AsType[record.KeptFailure](err)
+	switch own := ending.Effect == record.Unknown || ending.Effect == record.NotStarted; {
+	case err == nil:
+		return c.result, nil
+	case kept, own && errors.Is(err, ending.Err):
+		return *new(T), unmark(err)
 	}
 	return *new(T), fmt.Errorf("once: step %.80q: %w", name, err)
 }
@@ -78,18 +84,6 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 	}
 	return nil
 }
-
-// Accept implements record.StepPerformer.
-func (p *performer[T]) Accept(result string) (err error) {
-	if result == "" && p.err != nil {
-		return p.err // why it could not be encoded
-	}
-	p.result, err = decode[T](result)
-	return err
-}
-
-// Failure implements record.StepPerformer.
-func (p *performer[T]) Failure() error { return p.err }
 
 // ProviderKey returns 32 hex digits to send to a provider as its own idempotency key: those of
 // the running step, or else of the job or request. It is empty if ctx belongs to no record.

@@ -45,7 +45,6 @@ func main() {
 	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side; also postgresql and mysql")
 	kinds := flag.String("kinds", "", "inject only the faults whose name matches this `pattern`")
 	plain := flag.Bool("plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
-	revision := flag.String("catch", "", "test the library of this git `revision` instead, and fail unless it is caught")
 	limit := flag.Duration("limit", time.Hour, "give up after this long")
 	flag.Parse()
 
@@ -61,8 +60,8 @@ func main() {
 	p.kinds, err = regexp.Compile(*kinds)
 	program.Check(err)
 	p.requests, p.faults = (p.requests+len(names)-1)/len(names), (p.faults+len(names)-1)/len(names)
-	p.withoutSteps = *plain || *revision != ""
-	p.server = []string{buildApp(program, *revision), fmt.Sprint("-plain=", *plain), fmt.Sprint("-log=", p.verbose)}
+	p.withoutSteps = *plain
+	p.server = []string{buildApp(program), fmt.Sprint("-plain=", *plain), fmt.Sprint("-log=", p.verbose)}
 
 	var (
 		running    sync.WaitGroup
@@ -78,7 +77,7 @@ func main() {
 	running.Wait()
 	program.Close()
 	fmt.Printf("violations in all: %d\n", violations.Load())
-	if mustCatch := *plain || *revision != ""; (violations.Load() > 0) != mustCatch {
+	if (violations.Load() > 0) != *plain {
 		os.Exit(1)
 	}
 }

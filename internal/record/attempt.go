@@ -17,20 +17,21 @@ import (
 type Attempt struct {
 	store    *Store
 	work     *Work
-	recorded bool    // the work has a record
 	previous *Record // what it takes over, if anything
 	running  Record  // what it claims with
 	claim    Claim   // nil if the work has no record, or until a step needs it
 	lease    lease.Lease
 	run      Run
 	steps    *stepper // nil unless the work is in steps, and has begun
-	ending   Ending
-	doubtful bool // it has left the record in doubt
+	begun    bool     // Start has succeeded, or Finish has been called
+	inDoubt  bool     // it has left the record in doubt
 
 	mu     sync.Mutex
 	cancel context.CancelCauseFunc // ends the work when the claim is lost for good; may be nil
 	silent bool                    // a loss of the lease is no news
 }
+
+func (a *Attempt) recorded() bool { return a.work.ID != "" }
 
 // recovering reports whether the attempt takes over doubt that steps do not account for.
 func (a *Attempt) recovering() bool {
@@ -61,11 +62,11 @@ func (a *Attempt) take(ctx context.Context) (found *Record, err error) {
 	return nil, nil
 }
 
-// bind returns the work's context.
+// Bind gives the attempt the work's context, and a way to end that.
 //
 // A lapse of the lease ends only what another caller could then run a second time. A commit and
 // the start of a step each check the claim, so such work goes on until the record is really taken.
-func (a *Attempt) bind(ctx context.Context, cancel context.CancelCauseFunc) context.Context {
+func (a *Attempt) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
 	switch {
 	case a.work.mode() != Plain:
 		a.mu.Lock()
@@ -75,18 +76,43 @@ func (a *Attempt) bind(ctx context.Context, cancel context.CancelCauseFunc) cont
 		ctx = a.lease.Bind(ctx, cancel)
 	}
 	a.run.Context, a.run.attempt = ctx, a
+}
+
+// LookUp returns the context in which to find out how an earlier attempt ended, or nil if that is not called for.
+// The work may start only if the look-up is sure that it has not happened.
+func (a *Attempt) LookUp() context.Context {
+	if !a.recovering() || !a.work.Recovers || ended(&a.run) != nil {
+		return nil
+	}
 	return &a.run
 }
 
-// open gives the work its transaction or its steps.
-func (a *Attempt) open(ctx context.Context) (err error) {
-	switch a.work.mode() {
-	case InTx:
-		a.run.tx, err = a.begin(ctx, a.work.Isolation)
-	case InSteps:
+// Inconclusive returns the error for a look-up that has failed.
+func (a *Attempt) Inconclusive(cause error) error {
+	return fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, a.running.Failure, cause)
+}
+
+// Start returns the work's context, with its transaction or its steps. From here on, silence means doubt.
+func (a *Attempt) Start() (_ context.Context, err error) {
+	switch err = ended(&a.run); { // work that began on an ended context would fail, and be in doubt for nothing
+	case err != nil && a.recovering() && a.work.Recovers:
+		err = a.Inconclusive(err) // another caller may have the record by now
+	case err != nil:
+	case a.work.InTx:
+		a.run.tx, err = a.begin(&a.run, a.work.Isolation)
+	case a.work.InSteps:
 		a.steps = newStepper(a)
 	}
-	return err
+	a.begun = err == nil
+	return &a.run, err
+}
+
+// RollBack ends the work's transaction early, when its ending can only be a failure.
+func (a *Attempt) RollBack() {
+	if tx := a.run.Tx(); tx != nil {
+		a.run.end()
+		a.run.tx = rolledBack{tx.Rollback()}
+	}
 }
 
 func (a *Attempt) begin(ctx context.Context, isolation int) (Tx, error) {
@@ -110,9 +136,17 @@ func (a *Attempt) LeaseLost(cause error) {
 	}
 }
 
+// Abandon leaves the record as it was, unless the work has started or the attempt is finished.
+func (a *Attempt) Abandon() {
+	if !a.begun {
+		_ = a.Finish(Ending{Effect: Untried}) // only a transaction or steps can fail it
+	}
+}
+
 // Finish stores how the attempt ended. An error means that it did not end so: an outage if its transaction
 // failed to commit, and ErrOutcomeUnknown if its steps do not bear it out or its writes committed apart.
 func (a *Attempt) Finish(ending Ending) (err error) {
+	a.begun = true
 	a.mu.Lock()
 	a.silent = true // a renewal may cross with the last write
 	a.mu.Unlock()
@@ -154,14 +188,17 @@ func (a *Attempt) reportApart(cause error, failure string) error {
 	return fmt.Errorf("%w: %s", ErrCommittedApart, failure)
 }
 
-// Doubtful reports whether Finish has left the record in doubt.
-func (a *Attempt) Doubtful() bool { return a.doubtful }
+// ProviderKey is that of the work itself.
+func (a *Attempt) ProviderKey() string { return a.running.Provider.Key(a.work.ID) }
+
+// LeftInDoubt reports whether Finish has left the record in doubt.
+func (a *Attempt) LeftInDoubt() bool { return a.inDoubt }
 
 func (a *Attempt) end(left *Record, effect Effect) {
 	s, w := a.store, a.work
-	a.doubtful = left != nil && left.Doubtful()
+	a.inDoubt = left != nil && left.IsInDoubt()
 	if a.claim == nil {
-		if a.recorded {
+		if a.recorded() {
 			s.reportLapse(context.Background(), w, a.previous)
 		}
 		return
@@ -173,11 +210,11 @@ func (a *Attempt) end(left *Record, effect Effect) {
 			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label)
 		}
 	})
-	wasDoubtful := a.previous != nil && a.previous.Doubtful()
+	wasInDoubt := a.previous != nil && a.previous.IsInDoubt()
 	switch {
-	case wasDoubtful && effect == Untried && a.recovering():
+	case wasInDoubt && effect == Untried && a.recovering():
 		s.Log(report.Each, slog.LevelWarn, "recovery left a record in doubt", "id", w.ID, "label", w.Label)
-	case !wasDoubtful && a.doubtful:
+	case !wasInDoubt && a.inDoubt:
 		s.reportDoubt(w, left)
 	}
 }

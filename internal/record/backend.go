@@ -27,7 +27,7 @@ type Backend interface {
 	Claim(ctx context.Context, id string, previous, next *Record) (claim Claim, found *Record, err error)
 	// Swap stores next in place of previous, or deletes that if next is nil.
 	Swap(ctx context.Context, id string, previous, next *Record) (swapped bool, err error)
-	// List visits the id of every record whose State is not Finished, perhaps twice.
+	// List visits the id of every record whose State has not Ended, perhaps twice.
 	List(ctx context.Context, visit func(id string) error) error
 	// Queue returns where callers wait for a record. The back end may wake them when it
 	// changes elsewhere; otherwise they poll.

@@ -34,7 +34,7 @@ func StartOver(ctx context.Context) error {
 }
 
 func (s *stepper) doubt() error {
-	if at := slices.IndexFunc(s.steps, Step.Doubtful); at >= 0 {
+	if at := slices.IndexFunc(s.steps, Step.Blocks); at >= 0 {
 		return fmt.Errorf("%w: the step %q is in doubt", ErrOutcomeUnknown, s.steps[at].Name)
 	}
 	return nil
@@ -48,7 +48,7 @@ func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
 	// No retry will mend work that succeeds without one of its steps, so that is for an operator.
 	escalates := ending.Effect == Happened && s.stopped == nil && s.resuming() && s.previous.State == Interrupted
 	state, err := s.stateAllowed(ending, wanted)
-	if s.resuming() && !s.changed && !state.Finished() && !escalates {
+	if s.resuming() && !s.changed && !state.Ended() && !escalates {
 		ending.Effect = Untried // the record goes back as it was, to an owner that may only have paused
 	}
 	return state, err

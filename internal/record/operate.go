@@ -28,7 +28,7 @@ func (r *Record) Status() string {
 	switch {
 	case r.Unreadable():
 		return "unreadable"
-	case r.Doubtful():
+	case r.IsInDoubt():
 		return "in_doubt"
 	case r.Unfinished():
 		return "interrupted"

@@ -7,7 +7,7 @@
 // accepts a repeat, may then take the record over. Work that runs in a transaction or in
 // steps leaves less doubt: see [Mode].
 //
-// Start with [Store.Do], which is the whole sequence. The rules are in rules.go. A [Backend]
+// Start with [Store.Begin] and [Attempt]. The rules are in rules.go. A [Backend]
 // only keeps records, and replaces one if it has not changed since it was read. Payloads
 // are bytes here: the callers know whether they are JSON or HTTP.
 package record
@@ -88,8 +88,8 @@ const (
 	Free        State = 'f' // as good as no record, but for the provider keys that it remembers
 )
 
-// Finished reports whether a record in this state needs nobody.
-func (s State) Finished() bool { return s == Done || s == Rejected || s == Free }
+// Ended reports whether a record in this state needs nobody.
+func (s State) Ended() bool { return s == Done || s == Rejected || s == Free }
 
 // Mode is the application's word on where the work has its effects.
 type Mode byte
@@ -119,10 +119,10 @@ type Record struct {
 	Steps       []Step
 	Provider    Provider
 
-	// Former means that the record was found as format 1 named it, without the request's path parameters.
-	Former bool
-	// Later has the fields that only a later release knows, as they were stored.
-	Later string
+	// Legacy means that the record was found as format 1 named it, without the request's path parameters.
+	Legacy bool
+	// UnknownFields has the fields that only a later release knows, as they were stored.
+	UnknownFields string
 
 	// TTL is how long the record is kept from now, by the back end's clock.
 	TTL time.Duration
@@ -155,8 +155,8 @@ func (r *Record) Unfinished() bool {
 	return r.State == InDoubt || r.State == Interrupted || r.Lapsed() && !r.Vacant()
 }
 
-// Doubtful reports whether the record is Unfinished, and resuming its steps will not mend that.
-func (r *Record) Doubtful() bool {
+// IsInDoubt reports whether the record is Unfinished, and resuming its steps will not mend that.
+func (r *Record) IsInDoubt() bool {
 	return r.State == InDoubt || r.Lapsed() && (r.Mode == Plain || slices.ContainsFunc(r.Steps, Step.NeedsOperator))
 }
 

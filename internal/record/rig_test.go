@@ -44,7 +44,7 @@ func call(t *testing.T, backend record.Backend, adjust ...func(*caller)) *caller
 	for _, f := range adjust {
 		f(c)
 	}
-	go func() { c.outcome = describeOutcome(newStore(c).Do(t.Context(), &c.work, c)) }()
+	go func() { c.outcome = c.do(t.Context()) }()
 	synctest.Wait()
 	return c
 }
@@ -72,15 +72,33 @@ func (c *caller) end(effect record.Effect, payload string) {
 	synctest.Wait()
 }
 
-func (*caller) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	return context.WithCancelCause(context.WithoutCancel(ctx))
-}
-
-func (c *caller) LookUp(context.Context) (record.Ending, error) { return c.lookUp() }
-
-func (c *caller) Run(ctx context.Context, ending *record.Ending) {
-	c.ctx = ctx
-	*ending = <-c.ending
+func (c *caller) do(ctx context.Context) (outcome string) {
+	attempt, found, err := newStore(c).Begin(ctx, &c.work)
+	if err != nil {
+		return describeError(err)
+	}
+	if attempt == nil {
+		return "finds " + describe(found)
+	}
+	attempt.Bind(context.WithCancelCause(context.WithoutCancel(ctx)))
+	defer attempt.Abandon()
+	ending, outcome := record.Ending{Effect: record.NotStarted}, "recovered"
+	if attempt.LookUp() != nil {
+		if ending, err = c.lookUp(); err != nil {
+			return describeError(attempt.Inconclusive(err))
+		}
+	}
+	if ending.Effect == record.NotStarted {
+		if ctx, err = attempt.Start(); err != nil {
+			return describeError(err)
+		}
+		c.ctx = ctx
+		ending, outcome = <-c.ending, "ran"
+	}
+	if err := attempt.Finish(ending); err != nil {
+		return describeError(err)
+	}
+	return outcome
 }
 
 func (c *caller) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
@@ -107,18 +125,6 @@ func (p pausable) Renew(length time.Duration, done func(error)) {
 func advance(d time.Duration) {
 	time.Sleep(d) // of the bubble's clock
 	synctest.Wait()
-}
-
-func describeOutcome(outcome record.Outcome, err error) string {
-	switch {
-	case err != nil:
-		return describeError(err)
-	case outcome.Found != nil:
-		return "finds " + describe(outcome.Found)
-	case outcome.Recovered:
-		return "recovered"
-	}
-	return "ran"
 }
 
 func describeError(err error) string {

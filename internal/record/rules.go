@@ -26,7 +26,7 @@ var thisHost = hostName()
 // take it over nor refused, the record is w's answer.
 func (w *Work) onFound(found *Record) (takeOver bool, err error) {
 	samePayload := found.Fingerprint == w.Fingerprint ||
-		found.Former && w.FormerFingerprint != "" && found.Fingerprint == w.FormerFingerprint
+		found.Legacy && w.LegacyFingerprint != "" && found.Fingerprint == w.LegacyFingerprint
 	switch {
 	case found.Vacant():
 		return true, nil
@@ -48,7 +48,7 @@ func (w *Work) onClaim(previous *Record) Record {
 	r := Record{
 		Owner: newOwner(), State: Running, Kind: w.Kind, Mode: w.mode(), Fingerprint: w.Fingerprint, Started: time.Now(),
 		Attempts: 1, Host: thisHost, Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed},
-		Former: w.ID == w.FormerID, TTL: w.Lease + retention, DoubtRetention: retention,
+		Legacy: w.ID == w.LegacyID, TTL: w.Lease + retention, DoubtRetention: retention,
 	}
 	switch {
 	case previous == nil:
@@ -184,7 +184,7 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 func byOperator(found *Record, state State) *Record {
 	r := *found
 	r.Owner = newOwner() // so that a first owner who wakes cannot overrule the operator
-	r.State, r.DoubtRetention, r.Reported = state, 0, found.Reported && !state.Finished()
+	r.State, r.DoubtRetention, r.Reported = state, 0, found.Reported && !state.Ended()
 	r.TTL = max(found.TTL, DefaultRetention) // whoever would have found the doubt must find the decision
 	return &r
 }

@@ -5,18 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/outage"
 )
 
 // ErrInTransaction refuses work inside another's open transaction.
 var ErrInTransaction = errors.New("it is inside a transaction of InTx, and could only commit apart from that")
-
-// RequestKey is the key for which a Gin context gives its request. The guards set it.
-var RequestKey any = new(int)
 
 type runKey struct{}
 
@@ -26,7 +23,6 @@ type Run struct {
 	context.Context
 	attempt *Attempt
 	stepKey string // the provider key, if it is a step's
-	isStep  bool
 	tx      Tx
 
 	step atomic.Pointer[Run] // the step that is running inside it
@@ -64,13 +60,15 @@ func RunOf(ctx context.Context) *Run {
 	return run
 }
 
-// requestContext returns the context of a Gin context's request, and any other as it is.
-func requestContext(ctx context.Context) (_ context.Context, fromGin bool) {
-	request, ok := ctx.Value(RequestKey).(interface{ Context() context.Context })
-	if ok && !reflect.ValueOf(request).IsZero() {
-		return request.Context(), true
+// ended returns why ctx has ended, if it has. It reads the clock, because a deadline's timer may be late.
+func ended(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	return ctx, false
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return context.DeadlineExceeded
+	}
+	return nil
 }
 
 // Tx returns the work's open transaction, or nil.
@@ -79,14 +77,6 @@ func (r *Run) Tx() Tx {
 		return nil
 	}
 	return r.tx
-}
-
-// RollBack ends the work's transaction early, when its ending can only be a failure.
-func (r *Run) RollBack() {
-	if tx := r.Tx(); tx != nil && !r.isStep {
-		r.end()
-		r.tx = rolledBack{tx.Rollback()}
-	}
 }
 
 // rolledBack is a transaction that has ended, and what its Rollback returned.
@@ -101,10 +91,10 @@ func (t rolledBack) Commit(*Record, *Step) error {
 // ProviderKey is empty for work that has no record.
 func (r *Run) ProviderKey() string {
 	switch {
-	case r == nil, !r.attempt.recorded:
+	case r == nil, !r.attempt.recorded():
 		return ""
-	case r.isStep:
+	case r.stepKey != "":
 		return r.stepKey
 	}
-	return r.attempt.running.Provider.Key(r.attempt.work.ID)
+	return r.attempt.ProviderKey()
 }

@@ -45,11 +45,11 @@ type Step struct {
 	Spent, Doubted bool
 }
 
-// Doubtful reports whether the work cannot go past the step without knowing more.
-func (s Step) Doubtful() bool { return s.State == StepBegun || s.State == StepDone && s.Result == "" }
+// Blocks reports whether the work cannot go past the step without knowing more.
+func (s Step) Blocks() bool { return s.State == StepBegun || s.State == StepDone && s.Result == "" }
 
-// NeedsOperator reports whether the step is Doubtful, and no retry will settle it.
-func (s Step) NeedsOperator() bool { return s.Doubtful() && (s.State != StepBegun || !s.Resumable) }
+// NeedsOperator reports whether the step Blocks, and no retry will settle it.
+func (s Step) NeedsOperator() bool { return s.Blocks() && (s.State != StepBegun || !s.Resumable) }
 
 // hasEffect reports whether the step has had one, or may have.
 func (s Step) hasEffect() bool { return s.State == StepBegun || s.State == StepDone || s.Doubted }

@@ -6,9 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
-
-	"github.com/ginonce/ginonce/event"
 )
 
 // Work in steps runs from the top in every attempt. A finished step gives its stored result,
@@ -22,15 +19,6 @@ var (
 	errNotInSteps = errors.New("it is outside work that has the option InSteps")
 	errWorkEnded  = errors.New("its work has ended")
 )
-
-// StepPerformer is the application's side of a step.
-type StepPerformer interface {
-	Performer
-	// Accept takes the result of the finished step, whichever attempt has finished it.
-	Accept(result string) error
-	// Failure returns the error with which Run ended.
-	Failure() error
-}
 
 // stepper runs the steps of one attempt, one at a time.
 type stepper struct {
@@ -49,8 +37,6 @@ type stepper struct {
 	stopped    error
 	startsOver bool
 	refusal    error // of a StartOver that would have forgotten an unmet step
-
-	way string // how the step under way has come by its result, for its event
 }
 
 func newStepper(a *Attempt) *stepper {
@@ -59,42 +45,6 @@ func newStepper(a *Attempt) *stepper {
 		s.put(step)
 	}
 	return s
-}
-
-// RunStep performs w, whose ID is the step's name, as a step of ctx's work. If the caller has found a flaw in it, it is refused.
-func RunStep(ctx context.Context, w *Work, p StepPerformer, flaw error) error {
-	run := RunOf(ctx)
-	if run == nil || run.attempt.steps == nil {
-		return errNotInSteps
-	}
-	s := run.attempt.steps
-	ctx, span := s.store.Start(run.Within(ctx), event.KindStep, w.ID)
-	e, began := event.Event{Kind: event.KindStep, Outcome: "failed", Label: s.work.Label}, time.Now()
-	defer func() {
-		e.Duration = time.Since(began)
-		span.End(e)
-	}()
-
-	step, err := s.enter(w, cmp.Or(flaw, w.Check(s.store)))
-	if err != nil {
-		e.Outcome = OutcomeOf(err, "")
-		return err
-	}
-	// A panic stops the run too.
-	failure := fmt.Errorf("the step %q panicked", w.ID)
-	defer func() { s.leave(failure) }()
-	harmless, err := s.perform(ctx, w, step, p)
-	failure = nil
-	if p.Failure() == nil {
-		e.Outcome = OutcomeOf(err, s.way)
-	}
-	if harmless && step.State == StepFailed {
-		e.Outcome = s.way
-	}
-	if err != nil && !harmless {
-		failure = fmt.Errorf("the step %q failed: %w", w.ID, err)
-	}
-	return err
 }
 
 // enter makes w the step under way, and returns what is known of it.
@@ -153,72 +103,9 @@ func (s *stepper) leave(failure error) {
 	s.active, s.stopped = false, cmp.Or(s.stopped, failure)
 }
 
-// perform is recover, run and finish for one step. A harmless error lets the run go on.
-func (s *stepper) perform(ctx context.Context, w *Work, step Step, p StepPerformer) (harmless bool, err error) {
-	s.way = "replayed"
-	switch {
-	case step.State == StepDone:
-		return false, p.Accept(step.Result)
-	case step.State == StepFailed:
-		return true, KeptFailure{step.Result, step.Chain}
-	case step.State == StepBegun && !w.settlesDoubt():
-		return false, fmt.Errorf("%w: %s", ErrOutcomeUnknown, cmp.Or(step.Result, "it was begun, and did not end"))
-	case step.State == StepBegun:
-		step.Doubted = true
-	case step.Spent:
-		step.Place, step.Spent = step.Place+1, false
-	}
-	ctx, cancel := p.Begin(ctx)
-	defer cancel(nil)
-	leased, endLeased := context.WithCancelCause(ctx)
-	defer endLeased(nil)
-	if leased, err = s.hold(leased, endLeased); err != nil {
-		return false, err
-	}
-	if w.settlesDoubt() && !w.InTx { // after a lapse, another caller could run it a second time
-		ctx = leased
-	}
-
-	if step.State == StepBegun && w.Recovers {
-		var earlier Ending
-		s.inside(leased, step, nil, func(ctx context.Context) { earlier, err = lookUp(ctx, p) })
-		if err != nil {
-			return false, fmt.Errorf("%w: the look-up failed: %w", ErrOutcomeUnknown, err)
-		}
-		if earlier.Effect == Happened {
-			s.way = "recovered"
-			return false, s.finish(step, earlier.Payload, p)
-		}
-	}
-
-	tx, err := s.start(ctx, leased, w, &step)
-	if err != nil {
-		return false, err
-	}
-	ending := Ending{Effect: Unknown}
-	s.way = "ran"
-	func() {
-		defer func() {
-			if ending.Effect != Happened {
-				err = s.rollBack(ending.Failure)
-			}
-		}()
-		s.inside(ctx, step, tx, func(ctx context.Context) { p.Run(ctx, &ending) })
-	}()
-	switch {
-	case err != nil:
-		return false, err
-	case ending.Effect != Happened:
-		return s.fail(ctx, w, step, ending, p.Failure())
-	case w.InTx:
-		return false, s.finishTx(step, ending.Payload, p)
-	}
-	return false, s.finish(step, ending.Payload, p)
-}
-
 // hold makes sure that the attempt has the record and its lease, and has the next lapse end ctx through cancel.
 func (s *stepper) hold(ctx context.Context, cancel context.CancelCauseFunc) (context.Context, error) {
-	if err := ended(ctx); err != nil || !s.recorded {
+	if err := ended(ctx); err != nil || !s.recorded() {
 		return ctx, err
 	}
 	if err := s.claimIfNeeded(ctx); err != nil {
@@ -245,32 +132,6 @@ func (s *stepper) claimIfNeeded(ctx context.Context) error {
 	return nil
 }
 
-// start stores that a step has begun, or opens its transaction, which leaves no doubt.
-//
-// The lease must last from before that save until after it. A rival that has seen the lease
-// lapsed has then read the record before the save, and its takeover fails.
-func (s *stepper) start(ctx, leased context.Context, w *Work, step *Step) (Tx, error) {
-	if err := cmp.Or(s.makeWayFor(w, step), ended(leased)); err != nil {
-		return nil, err
-	}
-	begun := *step
-	begun.State, begun.Result, begun.Resumable = StepBegun, "", w.settlesDoubt()
-	if w.InTx {
-		return s.beginTx(ctx, w.Isolation, begun)
-	}
-	err := s.save(&begun)
-	if err == nil {
-		err = ended(leased)
-	}
-	if err != nil {
-		step.Serial = begun.Serial
-		s.note(*step) // it has not begun, whatever was stored
-		return nil, err
-	}
-	*step = begun
-	return nil, nil
-}
-
 func (s *stepper) makeWayFor(w *Work, step *Step) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -281,69 +142,11 @@ func (s *stepper) makeWayFor(w *Work, step *Step) (err error) {
 	return err
 }
 
-// inside calls fn as a step, which the work's own context means meanwhile.
-func (s *stepper) inside(ctx context.Context, step Step, tx Tx, fn func(context.Context)) {
-	run := &Run{Context: ctx, attempt: s.Attempt, isStep: true, stepKey: s.running.Provider.StepKey(s.work.ID, step), tx: tx}
-	s.run.step.Store(run)
-	defer s.run.step.Store(nil)
-	defer run.end()
-	fn(run)
-}
-
-// finish stores a step's result. One that cannot be kept is left out, so that the effect does not happen again.
-func (s *stepper) finish(step Step, result string, p StepPerformer) error {
-	unreadable := s.accept(result, p)
-	step.State, step.Result = StepDone, result
-	if unreadable != nil {
-		step.Result = ""
-	}
-	if err := s.save(&step); err != nil {
-		return fmt.Errorf("it has run, but its result is not stored yet: %w", err)
-	}
-	return unreadable
-}
-
-// finishTx commits a step with its result, or else rolls it back.
-func (s *stepper) finishTx(step Step, result string, p StepPerformer) error {
-	if unreadable := s.accept(result, p); unreadable != nil {
-		return cmp.Or(s.rollBack(unreadable.Error()), fmt.Errorf("it was rolled back, or else %v", unreadable)) //nolint:errorlint // the step is not done
-	}
-	step.State, step.Result = StepDone, result
-	return s.commit(step)
-}
-
-func (s *stepper) accept(result string, p StepPerformer) error {
+// room returns how large the next result may be.
+func (s *stepper) room() int {
 	s.mu.Lock()
-	room := min(MaxStepResult, MaxStepResults-s.size)
-	s.mu.Unlock()
-	if len(result) > room {
-		return fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
-	}
-	return p.Accept(result)
-}
-
-func (s *stepper) fail(ctx context.Context, w *Work, step Step, ending Ending, failure error) (harmless bool, err error) {
-	step.Result = cmp.Or(clip(ending.Failure, maxFailure), "it failed") // without a text it would look forgotten
-	if ending.Effect == Unknown {
-		if !w.InTx {
-			s.note(step)
-		}
-		return false, failure
-	}
-	step.State, step.Spent = StepOpen, !step.Doubted
-	if err := s.save(&step); err != nil {
-		return false, errors.Join(failure, err)
-	}
-	if s.run.Err() != nil || errors.Is(ctx.Err(), context.Canceled) { // that is no result, and the next attempt need not meet it
-		return false, failure
-	}
-	if !w.Step.Independent {
-		step.State, step.Chain = StepFailed, chainOf(failure)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.lastFailed = &step
-	}
-	return true, failure
+	defer s.mu.Unlock()
+	return min(MaxStepResult, MaxStepResults-s.size)
 }
 
 func (s *stepper) save(step *Step) error {
@@ -360,7 +163,7 @@ func (s *stepper) saveLocked(step *Step) error {
 	switch {
 	case s.run.over.Load():
 		return errWorkEnded
-	case !s.recorded:
+	case !s.recorded():
 		return nil
 	}
 	return s.claim.Save(*step)

@@ -121,7 +121,7 @@ func TestEveryEnding(t *testing.T) {
 			assert.Equal(t, c.takenOver, describe(left))
 			if left != nil && !left.Vacant() {
 				assert.Equal(t, c.ttl, left.TTL)
-				assert.Equal(t, left.Doubtful(), left.Failure == "first", "doubt keeps its first reason")
+				assert.Equal(t, left.IsInDoubt(), left.Failure == "first", "doubt keeps its first reason")
 			}
 		})
 	}

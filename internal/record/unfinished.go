@@ -39,7 +39,7 @@ func (s *Store) Doubts(ctx context.Context) ([]Entry, error) {
 		return nil, err
 	}
 	entries, _, err := s.readUnfinished(ctx, ids)
-	return slices.DeleteFunc(entries, func(e Entry) bool { return !e.Doubtful() && !e.Unreadable() }), err
+	return slices.DeleteFunc(entries, func(e Entry) bool { return !e.IsInDoubt() && !e.Unreadable() }), err
 }
 
 // Unfinished returns the records that are unfinished or unreadable, oldest first, at a cost that does not
@@ -90,7 +90,7 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 				switch {
 				case failed:
 					err = readErr
-				case r == nil || r.State.Finished():
+				case r == nil || r.State.Ended():
 					ended[id] = true
 				case r.Unfinished() || r.Unreadable():
 					entries = append(entries, Entry{id, summary(r)})
@@ -109,7 +109,7 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 
 // summary copies r's texts, which may be parts of one string with its results, and would keep those in memory.
 func summary(r *Record) *Record {
-	r.Payload, r.Later, r.Steps, r.Notes = "", "", withoutResults(r.Steps), slices.Clone(r.Notes)
+	r.Payload, r.UnknownFields, r.Steps, r.Notes = "", "", withoutResults(r.Steps), slices.Clone(r.Notes)
 	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed}
 	for i := range r.Notes {
 		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)

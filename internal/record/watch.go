@@ -155,29 +155,18 @@ func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
 func (w *watcher) exclusively(ctx context.Context, id string) {
 	guard := NewWork(KindJob)
 	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = "\x00watch:"+digest.Hex(id), "reconcile", true, time.Minute
-	_, _ = w.Do(ctx, &guard, reconciliation{w, id}) // another server is at it, or the store has logged its outage
-}
-
-// reconciliation is one call of reconcile as a Performer.
-type reconciliation struct {
-	*watcher
-	id string
-}
-
-func (r reconciliation) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	ctx, endDeadline := context.WithTimeout(ctx, max(r.every, minPatience))
-	ctx, cancel := context.WithCancelCause(ctx)
-	return ctx, func(cause error) {
-		cancel(cause)
-		endDeadline()
+	attempt, _, _ := w.Begin(ctx, &guard)
+	if attempt == nil { // another server is at it, or the store has logged its outage
+		return
 	}
-}
+	defer attempt.Abandon()
+	ctx, endDeadline := context.WithTimeout(ctx, max(w.every, minPatience))
+	defer endDeadline()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	attempt.Bind(ctx, cancel)
 
-func (reconciliation) LookUp(context.Context) (Ending, error) { return Ending{Effect: NotStarted}, nil }
-
-func (r reconciliation) Run(ctx context.Context, ending *Ending) {
-	ending.Effect = NotStarted
-	found, _ := r.Read(ctx, r.id) // the list may be old, and another server may have settled it
+	found, _ := w.Read(ctx, id) // the list may be old, and another server may have settled it
 	if found == nil || !found.Unfinished() && !found.Unreadable() {
 		return
 	}
@@ -187,9 +176,8 @@ func (r reconciliation) Run(ctx context.Context, ending *Ending) {
 			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
 		}
 		if err != nil && !errors.Is(err, ErrChanged) && !errors.Is(ctx.Err(), context.Canceled) {
-			r.Log(report.Each, slog.LevelWarn, "reconcile failed", "id", r.id, "label", found.Label, "error", err)
+			w.Log(report.Each, slog.LevelWarn, "reconcile failed", "id", id, "label", found.Label, "error", err)
 		}
 	}()
-	outside := RunOf(ctx).Context // reconcile is no part of the guarding work
-	err = r.reconcile(Expecting(outside, r.id, found.Revision()), Entry{r.id, found})
+	err = w.reconcile(Expecting(ctx, id, found.Revision()), Entry{id, found})
 }

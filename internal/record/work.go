@@ -2,7 +2,6 @@ package record
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,11 +20,11 @@ const (
 
 // Work is a wish to run something once, and the terms on which to do so.
 type Work struct {
-	ID          string
+	ID          string // empty for work that has no record
 	Fingerprint string
-	// FormerID and FormerFingerprint are what format 1 derived, if that differs. Its records answer to them.
-	FormerID, FormerFingerprint string
-	// Seed is what the first provider key is derived from, beside the id. Do mixes the store's namespace in.
+	// LegacyID and LegacyFingerprint are what format 1 derived, if that differs. Its records answer to them.
+	LegacyID, LegacyFingerprint string
+	// Seed is what the first provider key is derived from, beside the id. Begin mixes the store's namespace in.
 	Seed, unmixedSeed string
 
 	Label string
@@ -37,7 +36,7 @@ type Work struct {
 
 	InTx, InSteps bool
 	Isolation     int // of database/sql
-	// Recovers and Reruns each let the caller take over a record in doubt. The first asks Performer.LookUp before a new run.
+	// Recovers and Reruns each let the caller take over a record in doubt. The first has a look-up come before a new run.
 	Recovers, Reruns bool
 	// ForgetsRejections has rejected work run again, even with the same fingerprint.
 	ForgetsRejections bool
@@ -121,16 +120,6 @@ func (w *Work) settlesDoubt() bool { return w.Recovers || w.Reruns }
 
 func (w *Work) resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
 
-// Performer is the application's side of the work: a job, a step, or a request's handlers.
-type Performer interface {
-	// Begin hears that the work is its to do, and returns the context for that.
-	Begin(caller context.Context) (context.Context, context.CancelCauseFunc)
-	// LookUp finds out how an earlier attempt ended. NotStarted lets the work run again.
-	LookUp(ctx context.Context) (Ending, error)
-	// Run does the work. What it has put in ending counts even if it panics.
-	Run(ctx context.Context, ending *Ending)
-}
-
 // Ending is how an attempt ended.
 type Ending struct {
 	Effect  Effect
@@ -138,8 +127,8 @@ type Ending struct {
 	Failure string // why, unless it Happened
 	// Certain means that what was Declined is the first attempt, so that the doubt about that is over.
 	Certain bool
-	// Postponed means that the ending is not known yet. The caller gives it to Attempt.Finish.
-	Postponed bool
+	// Err is what a step's caller is to get: its failure, or why its result cannot be read.
+	Err error
 }
 
 // Effect is what is known of an attempt's effect.

@@ -9,8 +9,6 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-func init() { record.RequestKey = gin.ContextRequestKey }
-
 // AllowRetry is the handler's word that nothing happened. Its answer goes to the
 // client and is not kept, and the key is free again.
 func AllowRetry(c *gin.Context) { guard.SharedOf(c).AllowRetry = true }
@@ -57,8 +55,8 @@ func (r *request) RecordID() string { return r.work.ID }
 
 // ProviderKey implements guard.Record.
 func (r *request) ProviderKey() string {
-	if r.run != nil {
-		return r.run.ProviderKey()
+	if r.attempt != nil {
+		return r.attempt.ProviderKey()
 	}
 	return record.Provider{Seed: r.work.Seed}.Key(r.work.ID)
 }

@@ -42,9 +42,9 @@ func (r *request) identify(key string) error {
 	switch {
 	case len(params) == 0:
 	case s.webhook:
-		w.FormerID, w.ID = w.ID, RecordID(r.http.Scope, caller, key, params...)
+		w.LegacyID, w.ID = w.ID, RecordID(r.http.Scope, caller, key, params...)
 	case s.ownFingerprint:
-		w.FormerFingerprint, w.Fingerprint = w.Fingerprint, fingerprint(payload, params...)
+		w.LegacyFingerprint, w.Fingerprint = w.Fingerprint, fingerprint(payload, params...)
 	}
 	if r.http.Source.HasBOM {
 		r.allowForBOM(key, caller)
@@ -68,9 +68,9 @@ func (r *request) allowForBOM(key, caller string) {
 	if err != nil || keyErr != nil {
 		return // such a request was refused
 	}
-	w.FormerFingerprint = fingerprint(payload)
+	w.LegacyFingerprint = fingerprint(payload)
 	if v1Key != key || v1Caller != caller {
-		w.FormerID = RecordID(r.http.Scope, v1Caller, v1Key)
+		w.LegacyID = RecordID(r.http.Scope, v1Caller, v1Key)
 	}
 }
 

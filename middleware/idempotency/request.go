@@ -18,11 +18,10 @@ import (
 
 // request is one request in the guard.
 type request struct {
-	settings  *settings
-	http      guard.Request
-	work      record.Work
-	run       *record.Run   // the handlers' context, once the record is claimed
-	recovered *guard.Answer // the recovery handler's
+	settings *settings
+	http     guard.Request
+	work     record.Work
+	attempt  *record.Attempt // once the record is claimed
 }
 
 // handle is the path of a request: identify, begin, run, and then in finish: judge, finish, send.
@@ -47,17 +46,33 @@ func (s *settings) handle(c *gin.Context) {
 		}
 	}
 
-	// Begin. Without an attempt there is nothing to run: this is a replay, a recovery or a refusal.
-	outcome, err := r.begin(recorded)
+	// Begin. Without an attempt there is nothing to run: this is a replay or a refusal.
+	attempt, found, err := s.records.Begin(r.http.Context, &r.work)
 	r.http.ID = r.work.ID
-	if outcome.Ran == nil {
-		r.answerWithoutRunning(outcome, err)
+	if err != nil {
+		r.refuse(err)
 		return
 	}
+	if attempt == nil {
+		r.replay(found)
+		return
+	}
+	r.attempt = attempt
+	attempt.Bind(r.http.HandlerContext())
+	defer attempt.Abandon() // if the recovery handler panics
 
-	// Run.
-	defer r.finish(outcome.Ran) // after a panic too
-	r.http.Run(r.run)
+	// Run, unless the recovery handler finds that an earlier attempt has.
+	if ctx := attempt.LookUp(); ctx != nil && !r.mayRunAgain(ctx) {
+		return
+	}
+	ctx, err := attempt.Start()
+	if err != nil {
+		attempt.Abandon()
+		r.refuse(err)
+		return
+	}
+	defer r.finish() // after a panic too
+	r.http.Run(ctx)
 }
 
 func (r *request) identifyUnlessSkipped() (recorded bool, err error) {
@@ -90,7 +105,7 @@ func (s *settings) passes(request *http.Request) bool {
 	return false
 }
 
-func (r *request) answerWithoutRunning(outcome record.Outcome, err error) {
+func (r *request) refuse(err error) {
 	switch {
 	case errors.Is(err, record.ErrOutcomeUnknown), errors.Is(err, record.ErrCorrupt):
 		r.http.Refuse(refusal.Unknown(r.work.ID))
@@ -100,32 +115,31 @@ func (r *request) answerWithoutRunning(outcome record.Outcome, err error) {
 		r.http.Refuse(refusal.Reused())
 	case errors.Is(err, record.ErrInTransaction):
 		r.http.Refuse(r.http.Misconfigured(err))
-	case err != nil:
-		r.http.RefuseUnclaimed(err, r.work.Wait > 0)
-	case outcome.Recovered:
-		r.http.Note(middleware.Recovered)
-		r.write(r.recovered)
 	default:
-		r.replay(outcome.Found)
+		r.http.RefuseUnclaimed(err, r.work.Wait > 0)
 	}
 }
 
-var errInconclusive = errors.New("the recovery handler gave no Done answer, and did not call Reject or RunAgain")
-
-// lookUp runs the recovery handler, for a retry that has taken over a record in doubt.
-func (r *request) lookUp(ctx context.Context) (record.Ending, error) {
-	e := r.http.Recover(ctx, r.settings.recovery)
-	if e.Verdict == middleware.InDoubt {
-		return record.Ending{}, errInconclusive
+// mayRunAgain runs the recovery handler, for a retry that has taken over a record in doubt. If it reports false, it has answered.
+func (r *request) mayRunAgain(ctx context.Context) bool {
+	switch e := r.http.Recover(ctx, r.settings.recovery); e.Verdict {
+	case middleware.NotStarted:
+		return true
+	case middleware.InDoubt:
+		r.attempt.Abandon()
+		r.http.Refuse(refusal.Unknown(r.work.ID))
+	default:
+		_ = r.attempt.Finish(record.Ending{Effect: record.Effect(e.Verdict), Certain: true, Payload: r.payloadOf(e)}) // it has no transaction or steps to fail it
+		r.http.Note(middleware.Recovered)
+		r.write(e.Answer)
 	}
-	r.recovered = e.Answer
-	return record.Ending{Effect: record.Effect(e.Verdict), Certain: e.Verdict == middleware.Rejected, Payload: r.payloadOf(e)}, nil
+	return false
 }
 
 var unreadableBody = []int{http.StatusBadRequest, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity}
 
 // finish stores how the attempt ended, and only then lets the end of the answer leave.
-func (r *request) finish(attempt *record.Attempt) {
+func (r *request) finish() {
 	// Judge.
 	e := r.http.Judge()
 	if r.http.Source.HasBOM && e.Answer != nil && slices.Contains(unreadableBody, e.Answer.Status) {
@@ -135,10 +149,10 @@ func (r *request) finish(attempt *record.Attempt) {
 	// Finish: now, or when outer middleware has had its say. That changes nothing if the key is free either way.
 	if e.Pending && (r.settings.guard.Withhold || r.work.Replays(record.Effect(e.Verdict))) {
 		if e.Verdict != middleware.Done {
-			r.run.RollBack() // it can no longer commit, and outer middleware may need its rows
+			r.attempt.RollBack() // it can no longer commit, and outer middleware may need its rows
 		}
-		r.http.AwaitOuter(func(final guard.Ending) *middleware.Problem { return r.store(attempt, final) })
-	} else if problem := r.store(attempt, e); problem != nil {
+		r.http.AwaitOuter(func(final guard.Ending) *middleware.Problem { return r.store(final) })
+	} else if problem := r.store(e); problem != nil {
 		r.http.Refuse(problem)
 	}
 
@@ -147,17 +161,17 @@ func (r *request) finish(attempt *record.Attempt) {
 }
 
 // store writes the ending to the record. If a withheld answer would now mislead its client, it returns a refusal.
-func (r *request) store(attempt *record.Attempt, e guard.Ending) *middleware.Problem {
+func (r *request) store(e guard.Ending) *middleware.Problem {
 	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure, Certain: r.http.Shared.Reject}
 	if r.work.ID != "" && r.work.Replays(ending.Effect) {
 		ending.Payload = r.payloadOf(e)
 	}
-	switch err := attempt.Finish(ending); {
+	switch err := r.attempt.Finish(ending); {
 	case !r.settings.guard.Withhold:
 		return nil
 	case e.Mistake != "":
 		return r.http.Misconfigured(errors.New(e.Mistake))
-	case errors.Is(err, record.ErrOutcomeUnknown), attempt.Doubtful() && e.Shown != middleware.InDoubt:
+	case errors.Is(err, record.ErrOutcomeUnknown), r.attempt.LeftInDoubt() && e.Shown != middleware.InDoubt:
 		return refusal.Unknown(r.work.ID)
 	case e.Unanswered && err == nil:
 		_ = r.http.Misconfigured(errors.New(e.Failure)) // for its log line: steps may have had an effect

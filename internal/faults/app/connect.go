@@ -17,9 +17,6 @@ var (
 	redisURL = flag.String("redis", "", "Redis's `URL`")
 	source   = flag.String("host", "", "wrap a client that connects from this `address`, instead of opening the URL")
 	verbose  = flag.Bool("log", false, "print the store's log")
-
-	// withSentinels is nil in a release that lacks the option.
-	withSentinels func(*goredis.FailoverOptions) redis.Option
 )
 
 // newClient returns go-redis at its defaults, and the options that it was made with if it has Sentinels.
@@ -45,8 +42,8 @@ func connect() *redis.Store {
 	open := func() (*redis.Store, error) { return redis.Open(context.Background(), *redisURL, opts...) }
 	if *source != "" {
 		client, sentinels := newClient()
-		if sentinels != nil && withSentinels != nil {
-			opts = append(opts, withSentinels(sentinels))
+		if sentinels != nil {
+			opts = append(opts, redis.WithSentinels(sentinels))
 		}
 		open = func() (*redis.Store, error) { return redis.Wrap(context.Background(), client, opts...) }
 	}

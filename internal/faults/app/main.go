@@ -32,9 +32,6 @@ type guards struct {
 	holding func(*gin.Context) (int64, context.Context, error)
 }
 
-// withSteps sets the guards, and adds the routes in steps and in transactions. It is nil in a release that lacks those.
-var withSteps func(*application, *gin.Engine)
-
 func main() {
 	ledger := flag.String("ledger", "", "the ledger's `URL`")
 	plain := flag.Bool("plain", false, "use a plain SET NX guard")
@@ -44,14 +41,11 @@ func main() {
 	app := &application{ledger: *ledger, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}}
 	router := gin.New()
 	router.Use(gin.RecoveryWithWriter(nil))
-	switch {
-	case *plain:
+	if *plain {
 		client, _ := newClient()
 		app.guards = plainGuards(client)
-	case withSteps == nil:
-		app.guards = app.ginonceGuards(connect())
-	default:
-		withSteps(app, router)
+	} else {
+		app.useGinonce(router)
 	}
 	router.POST("/once", app.once, app.act)
 	router.POST("/recovered", app.recovered, app.charge)

@@ -24,21 +24,20 @@ var (
 	dsn    = flag.String("dsn", "", "the database's `name`")
 )
 
-func init() {
-	withSteps = func(a *application, router *gin.Engine) {
-		caller, key := by.Const("tester"), idempotency.WithKey(by.Query("key"))
-		var store once.Store
-		if *driver == "" {
-			onRedis := connect()
-			store, a.guards = onRedis, a.ginonceGuards(onRedis)
-		} else {
-			store = openDatabase()
-			a.once, a.providerKey = idempotency.New(store, caller, key), idempotency.ProviderKey
-			a.recovered = idempotency.New(store, caller, key, idempotency.WithRecover(a.lookUp))
-			router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
-		}
-		router.POST("/steps", idempotency.New(store, caller, key, idempotency.InSteps()), a.checkOut)
+// useGinonce sets the guards, and adds the routes in steps and in transactions.
+func (a *application) useGinonce(router *gin.Engine) {
+	caller, key := by.Const("tester"), idempotency.WithKey(by.Query("key"))
+	var store once.Store
+	if *driver == "" {
+		onRedis := connect()
+		store, a.guards = onRedis, a.ginonceGuards(onRedis)
+	} else {
+		store = openDatabase()
+		a.once, a.providerKey = idempotency.New(store, caller, key), idempotency.ProviderKey
+		a.recovered = idempotency.New(store, caller, key, idempotency.WithRecover(a.lookUp))
+		router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
 	}
+	router.POST("/steps", idempotency.New(store, caller, key, idempotency.InSteps()), a.checkOut)
 }
 
 func openDatabase() *sqlstore.Store {

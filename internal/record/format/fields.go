@@ -15,7 +15,7 @@ const (
 	tagLabel   = 'l'
 	tagNote    = 'n' // fields: tagName, tagText
 	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagPlace, tagSpent, tagDoubted
-	tagFormer  = 'o'
+	tagLegacy  = 'o'
 	tagSeed    = 'k'
 	tagPlace   = 'p'
 	tagSpent   = 'x'
@@ -66,7 +66,7 @@ func (b fields) step(s record.Step) fields {
 
 func appendFields(b fields, r *record.Record) fields {
 	p := r.Provider
-	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagFormer, r.Former)
+	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagLegacy, r.Legacy)
 	b = b.number(tagPlace, p.Place).flag(tagSpent, p.Spent).flag(tagDoubted, p.Doubted).number(tagRound, p.Round)
 	if p.Seed != r.Fingerprint {
 		b = b.nested(tagSeed, fields(p.Seed))
@@ -80,7 +80,7 @@ func appendFields(b fields, r *record.Record) fields {
 	for _, step := range r.Steps {
 		b = b.step(step)
 	}
-	return append(b, r.Later...)
+	return append(b, r.UnknownFields...)
 }
 
 // EncodeStep returns what is appended to a running record's value to save a step.
@@ -135,8 +135,8 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			r.Notes = append(r.Notes, record.Note{Name: note.Name, Value: note.Result})
 		case tagStep:
 			d.addStep(r, content)
-		case tagFormer:
-			r.Former = true
+		case tagLegacy:
+			r.Legacy = true
 		case tagSeed:
 			r.Provider.Seed = content
 		case tagPlace:
@@ -148,7 +148,7 @@ func decodeFields(r *record.Record, rest, saved string) error {
 		case tagRound:
 			r.Provider.Round = d.number(content)
 		default:
-			r.Later += start[:len(start)-len(rest)]
+			r.UnknownFields += start[:len(start)-len(rest)]
 		}
 	}
 	for saved != "" {

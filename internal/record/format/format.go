@@ -61,8 +61,8 @@ func Encode(r *record.Record) string {
 }
 
 func fitsVersion1(r *record.Record) bool {
-	return r.Former && r.State != record.Free && r.State != record.Interrupted &&
-		r.Mode == record.Plain && r.Label+r.Later == "" &&
+	return r.Legacy && r.State != record.Free && r.State != record.Interrupted &&
+		r.Mode == record.Plain && r.Label+r.UnknownFields == "" &&
 		len(r.Notes)+len(r.Steps) == 0 && r.Provider == record.Provider{Seed: r.Fingerprint}
 }
 
@@ -101,7 +101,7 @@ func Decode(value string) (*record.Record, error) {
 		return nil, corrupt("its checksum is wrong")
 	}
 	if version == version1 {
-		r.Failure, r.Former = fields, true
+		r.Failure, r.Legacy = fields, true
 		return r, nil
 	}
 	if err := decodeFields(r, fields, saved); err != nil {
@@ -143,10 +143,10 @@ func decodeHead(words [headFields]string) (r *record.Record, fieldsSize int64, e
 	}, numbers[3], nil
 }
 
-// Finished tells from a value's start alone that it needs no operator.
-func Finished(start string) bool {
+// Ended tells from a value's start alone that it needs no operator.
+func Ended(start string) bool {
 	words := strings.SplitN(start, " ", 3)
-	return len(words) == 3 && (words[0] == version1 || words[0] == version2) && words[2] != "" && record.State(words[2][0]).Finished()
+	return len(words) == 3 && (words[0] == version1 || words[0] == version2) && words[2] != "" && record.State(words[2][0]).Ended()
 }
 
 // OwnerOf returns the owner from a value's start, and the start up to and including its state.

@@ -25,7 +25,7 @@ func randomRecord(random *rand.Rand) *record.Record {
 	digest := func() string { return []string{"", record.Fingerprint(lease.NewOwner())}[random.IntN(2)] }
 	r := &record.Record{
 		Owner: record.Fingerprint(lease.NewOwner()), State: record.State("rdxu"[random.IntN(4)]), Kind: record.Kind("jh"[random.IntN(2)]),
-		Reported: either(), Former: either(), Fingerprint: digest(), Started: time.UnixMilli(random.Int64N(1 << 42)),
+		Reported: either(), Legacy: either(), Fingerprint: digest(), Started: time.UnixMilli(random.Int64N(1 << 42)),
 		Attempts: random.IntN(1000), DoubtRetention: time.Duration(random.Int64N(1<<40)) * time.Millisecond,
 		Host: []string{"", "pay-1"}[random.IntN(2)], Failure: text(),
 	}
@@ -33,7 +33,7 @@ func randomRecord(random *rand.Rand) *record.Record {
 	if either() {
 		r.State, r.Mode, r.Label = record.State("rdxuif"[random.IntN(6)]), record.Mode("\x00ts"[random.IntN(3)]), text()
 		r.Provider = record.Provider{Seed: digest(), Place: random.IntN(3), Spent: either(), Doubted: either(), Round: random.IntN(3)}
-		r.Later = []string{"", "Z2:s1"}[random.IntN(2)]
+		r.UnknownFields = []string{"", "Z2:s1"}[random.IntN(2)]
 		for i := range random.IntN(3) {
 			r.Notes = append(r.Notes, record.Note{Name: text(), Value: text()})
 			r.Steps = append(r.Steps, record.Step{
@@ -95,7 +95,7 @@ func FuzzDecode(f *testing.F) {
 				require.ErrorIs(t, err, record.ErrCorrupt)
 				continue
 			}
-			require.Equal(t, first.State.Finished(), Finished(value))
+			require.Equal(t, first.State.Ended(), Ended(value))
 			require.GreaterOrEqual(t, first.DoubtRetention, time.Duration(0))
 			second, err := Decode(Encode(first))
 			require.NoError(t, err)

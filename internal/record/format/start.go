@@ -13,7 +13,7 @@ const (
 	StartSize = 4 << 10
 )
 
-// DecodeStart returns what the start of a value tells: its first line, and whether it is Former.
+// DecodeStart returns what the start of a value tells: its first line, and whether it is Legacy.
 // It returns nil if the start is not enough for that.
 func DecodeStart(start string) *record.Record {
 	head, rest, _ := strings.Cut(start, "\n")
@@ -28,12 +28,12 @@ func DecodeStart(start string) *record.Record {
 	var d decoder
 	cut := fieldsSize > int64(len(rest))
 	rest = rest[:min(fieldsSize, int64(len(rest)))]
-	for rest != "" && (rest[0] == tagFailure || rest[0] == tagLabel) { // only these come before tagFormer
+	for rest != "" && (rest[0] == tagFailure || rest[0] == tagLabel) { // only these come before tagLegacy
 		d.next(&rest)
 	}
 	if d.malformed || rest == "" && cut {
 		return nil
 	}
-	r.Former = rest != "" && rest[0] == tagFormer
+	r.Legacy = rest != "" && rest[0] == tagLegacy
 	return r
 }

@@ -3,6 +3,7 @@ package format
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -12,12 +13,12 @@ import (
 
 func TestAStartTellsTheTruthOrNothing(t *testing.T) {
 	for _, former := range []bool{false, true} {
-		r := &record.Record{Owner: "owner", State: record.InDoubt, Kind: record.KindJob, Fingerprint: "print", Failure: "it failed",
-			Label: "pay", Former: former, Provider: record.Provider{Seed: "print"}, Payload: "o0:" + strings.Repeat("x", 100)}
+		r := &record.Record{Owner: "owner", State: record.InDoubt, Kind: record.KindJob, Fingerprint: "print", Started: time.Now(), Failure: "it failed",
+			Label: "pay", Legacy: former, Provider: record.Provider{Seed: "print"}, Payload: "o0:" + strings.Repeat("x", 100)}
 		value := Encode(r)
 		for size := range len(value) {
 			if start := DecodeStart(value[:size]); start != nil {
-				assert.Equal(t, []any{r.State, r.Fingerprint, former}, []any{start.State, start.Fingerprint, start.Former}, size)
+				assert.Equal(t, []any{r.State, r.Fingerprint, former}, []any{start.State, start.Fingerprint, start.Legacy}, size)
 			}
 		}
 		require.NotNil(t, DecodeStart(value[:len(value)-50]))

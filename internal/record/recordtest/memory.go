@@ -94,7 +94,7 @@ func (m *Memory) List(_ context.Context, visit func(id string) error) error {
 	m.mu.Lock()
 	ids := slices.DeleteFunc(slices.Collect(maps.Keys(m.entries)), func(id string) bool {
 		r := m.get(id)
-		return r == nil || r.State.Finished()
+		return r == nil || r.State.Ended()
 	})
 	m.mu.Unlock()
 	for _, id := range ids {

@@ -51,13 +51,28 @@ func (w *world) start(c code) {
 		defer func() { w.attempts = slices.DeleteFunc(w.attempts, func(other *attempt) bool { return other == a }) }()
 		work := record.NewWork(record.KindHTTP)
 		work.ID, work.InSteps = key, true
-		outcome, err := record.Of(storeOn(link{w.memory, a})).Do(context.Background(), &work, a)
-		if outcome.Ran != nil && err == nil && a.said == record.Happened {
+		begun, found, _ := record.Of(storeOn(link{w.memory, a})).Begin(context.Background(), &work)
+		w.ended = w.ended || found != nil && found.State.Ended()
+		if begun != nil && a.serve(begun) == nil && a.said == record.Happened {
 			a.checkSuccess()
 		}
-		w.ended = w.ended || outcome.Found != nil && outcome.Found.State.Finished()
 	}()
 	synctest.Wait()
+}
+
+// serve does what a guard does with an attempt.
+func (a *attempt) serve(begun *record.Attempt) (err error) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	begun.Bind(ctx, cancel)
+	defer begun.Abandon()
+	if ctx, err = begun.Start(); err != nil {
+		return err
+	}
+	var ending record.Ending
+	defer func() { err = begun.Finish(ending) }()
+	a.Run(ctx, &ending)
+	return nil
 }
 
 func (a *attempt) owns() bool {
@@ -165,7 +180,7 @@ func (a *attempt) End(next *record.Record, over func(error)) {
 	if a.unsure {
 		return
 	}
-	if p := a.previous; p != nil && p.Lapsed() && p.Unfinished() && !a.wrote && next != nil && !next.State.Finished() {
+	if p := a.previous; p != nil && p.Lapsed() && p.Unfinished() && !a.wrote && next != nil && !next.State.Ended() {
 		a.require(next.Owner == p.Owner, "a retry that started no step ousts a paused owner")
 	}
 	_ = a.write("end", func() error {

@@ -29,12 +29,6 @@ func newBooks() books {
 
 var errRefused, errHungUp = errors.New("refused"), errors.New("hung up")
 
-func (*attempt) Begin(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	return context.WithCancelCause(ctx)
-}
-
-func (*attempt) LookUp(context.Context) (record.Ending, error) { panic("the work has no look-up") }
-
 // Run is the handler. Once an earlier one has come as far as the charge, it may find the stock gone.
 func (a *attempt) Run(ctx context.Context, ending *record.Ending) {
 	a.handling = true

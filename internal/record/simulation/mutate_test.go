@@ -20,11 +20,11 @@ func TestTheSchedulesFailWithoutEachRule(t *testing.T) {
 		t.Skip("skipped: this rebuilds the library for each rule; ask for it with -mutate")
 	}
 	for rule, m := range map[string]struct{ file, with, without, fails string }{
-		"a start is stored first":             {"stepper.go", "err := s.save(&begun)", "var err error", "starts twice|happens twice|taken over|not cancelled"},
-		"a step in doubt does not run":        {"stepper.go", "step.State == StepBegun && !w.settlesDoubt()", "false", "starts twice"},
-		"the lease is checked after the save": {"stepper.go", "err = ended(leased)", "", "taken over"},
+		"a start is stored first":             {"stepattempt.go", "err := s.save(&begun)", "var err error", "starts twice|happens twice|taken over|not cancelled"},
+		"a step in doubt does not run":        {"stepattempt.go", "step.State == StepBegun && !w.settlesDoubt()", "false", "starts twice"},
+		"the lease is checked after the save": {"stepattempt.go", "err = ended(a.leased)", "", "taken over"},
 		"a failure is kept":                   {"stepper.go", "flaw = s.keepLastFailure()", "", "refunded order ships|do not finish"},
-		"a key that was in doubt stays":       {"stepper.go", "StepOpen, !step.Doubted", "StepOpen, true", "happens twice: (charge|refund)"},
+		"a key that was in doubt stays":       {"stepattempt.go", "StepOpen, !step.Doubted", "StepOpen, true", "happens twice: (charge|refund)"},
 		"steps must bear a success out":       {"conclude.go", "effect != Happened && effect != Declined", "effect != Declined", "work succeeds"},
 		"steps outlast their owner":           {"record.go", " && !hasEffect(r.Steps)", "", "starts twice|happens twice|waits for an operator|after an effect"},
 		"a retry resumes":                     {"rules.go", "(w.settlesDoubt() || w.resumes(found))", "w.settlesDoubt()", "do not finish"},
@@ -37,13 +37,13 @@ func TestTheSchedulesFailWithoutEachRule(t *testing.T) {
 		"Formerly gives the stored name":        {"work.go", "w.Step.Formerly != nil", "false", "do not finish"},
 		"Added runs ahead":                      {"unmet.go", "!w.Step.Added && ", "", "do not finish"},
 		"Independent is tried again":            {"../../component/once/options.go", "Independent = true", "Independent = false", "do not finish"},
-		"a kept failure has its chain":          {"stepper.go", "chainOf(failure)", `""`, "do not finish"},
+		"a kept failure has its chain":          {"stepattempt.go", "chainOf(ending.Err)", `""`, "do not finish"},
 		"a rejection skips no step":             {"conclude.go", "case effect == Declined:", "case effect == Declined:\nreturn nil", "rejected after an effect"},
 		"StartOver skips no step":               {"conclude.go", "s.refusal = s.checkAllMet()", "", "starts twice|happens twice|after an effect"},
 		"an idle retry puts the record back":    {"conclude.go", "ending.Effect = Untried", "", "ousts a paused owner"},
-		"a retry claims only to start a step":   {"do.go", "a.resuming() && previous.awaitsOperator()", "false", "waits for an operator"},
+		"a retry claims only to start a step":   {"begin.go", "a.resuming() && previous.awaitsOperator()", "false", "waits for an operator"},
 
-		"a lapse cancels what can be rerun": {"stepper.go", "ctx = leased", "", "not cancelled"},
+		"a lapse cancels what can be rerun": {"stepattempt.go", "a.ctx = a.leased", "", "not cancelled"},
 		"a lapse cancels nothing else":      {"attempt.go", " && !errors.Is(cause, lease.ErrLapsed)", " && cause != lease.ErrSlow", "nobody could repeat|lapse between steps"},
 		"a lease is regained between steps": {"stepper.go", "s.lease.Regain(ctx)", "error(nil)", "lapse between steps"},
 	} {

@@ -91,7 +91,7 @@ func (b *Backend) List(ctx context.Context, visit func(id string) error) error {
 		}
 		for i, start := range b.Engine.DoAll(ctx, reads) {
 			err := start.Err
-			if err == nil && ops.Found(start.Reply) && !format.Finished(start.Text) {
+			if err == nil && ops.Found(start.Reply) && !format.Ended(start.Text) {
 				err = visit(strings.TrimPrefix(keys[i], space))
 			}
 			if err != nil {

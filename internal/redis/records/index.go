@@ -103,7 +103,7 @@ func (b *Backend) Unindex(ctx context.Context, id string) (err error) {
 		err = cmp.Or(err, removal.Err)
 	}
 	start, readErr := b.Engine.Do(ctx, ops.Read(key, format.MaxHead))
-	if readErr != nil || ops.Found(start) && !format.Finished(start.Text) {
+	if readErr != nil || ops.Found(start) && !format.Ended(start.Text) {
 		_, readErr = b.Engine.Do(ctx, engine.Call{Script: addScript, Key: b.indexes[b.Engine.Beside(key, b.indexes)], Args: [4]string{key}})
 	}
 	return cmp.Or(err, readErr)

@@ -33,7 +33,7 @@ func (s *Store) cleanUp() {
 				break
 			}
 		}
-		for _, kind := range []int{kindFinished, kindUnfinished, kindPart} {
+		for _, kind := range []int{kindEnded, kindNotEnded, kindPart} {
 			for more := true; more; {
 				more = s.sweep(kind) == sweepBatch
 			}
@@ -91,7 +91,7 @@ func (s *Store) sweep(kind int) (swept int) {
 	if err != nil || ids == nil {
 		return 0
 	}
-	if kind == kindFinished {
+	if kind == kindEnded {
 		if s.delete(s.q.deleteExpired, ids) != nil {
 			return 0
 		}

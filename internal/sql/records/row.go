@@ -27,9 +27,9 @@ type row struct {
 }
 
 func rowOf(r *record.Record) row {
-	w := row{kind: kindUnfinished, version: rand.Int64N(1 << 62), ttl: millis(r.TTL), value: []byte(format.Encode(r))}
-	if r.State.Finished() {
-		w.kind = kindFinished
+	w := row{kind: kindNotEnded, version: rand.Int64N(1 << 62), ttl: millis(r.TTL), value: []byte(format.Encode(r))}
+	if r.State.Ended() {
+		w.kind = kindEnded
 	}
 	if r.State == record.Running {
 		w.owner = []byte(r.Owner)

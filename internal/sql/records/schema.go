@@ -21,8 +21,8 @@ const (
 
 // The values of the column kind, which the index starts with.
 const (
-	kindUnfinished = iota
-	kindFinished
+	kindNotEnded = iota
+	kindEnded
 	kindPart
 	kindSchema
 )

@@ -5,21 +5,40 @@ import (
 	"errors"
 )
 
-// ginContext tells a Gin context from one that is derived from it.
-type ginContext interface{ FullPath() string }
+// Framework is set if a web framework's own context can stand for its request's. Such a context has no
+// values or deadline of the request's, and is reused for another request when its own has ended.
+var Framework interface {
+	// RequestContext returns nil unless ctx is the framework's, or is derived from that.
+	RequestContext(ctx context.Context) context.Context
+	// IsOwn reports whether a context's value under key is the framework's context or its request.
+	IsOwn(key, value any) bool
+} = noFramework{}
 
-// Within returns a context that ends with the work and with ctx, and has the values of both. It does not
-// refer to a Gin context once the work is over, because that goes to another request when its own has ended.
+type noFramework struct{}
+
+func (noFramework) RequestContext(context.Context) context.Context { return nil }
+func (noFramework) IsOwn(_, _ any) bool                            { return false }
+
+// requestContext returns the context of a framework's request, and any other as it is.
+func requestContext(ctx context.Context) (_ context.Context, replaced bool) {
+	if request := Framework.RequestContext(ctx); request != nil {
+		return request, true
+	}
+	return ctx, false
+}
+
+// Within returns a context that ends with the work and with ctx, and has the values of both.
+// It does not refer to a framework's context once the work is over.
 func (r *Run) Within(ctx context.Context) context.Context {
 	base, lacksValues := requestContext(ctx)
 	ending := ctx
 	if ctx.Done() == base.Done() {
-		ending = base // with ContextWithFallback, the Gin context itself can end
+		ending = base // a framework's context may pass its request's end on
 	}
 	if RunOf(base) != r {
 		base, lacksValues = r, true
 	}
-	if _, bare := ctx.(ginContext); lacksValues && !bare {
+	if lacksValues && !Framework.IsOwn(nil, ctx) {
 		base = &borrowing{Context: base, run: r, values: context.WithoutCancel(ctx)}
 	}
 	return endingWith(endingWith(base, r), ending)
@@ -40,7 +59,7 @@ func (b *borrowing) Value(key any) any {
 }
 
 func (b *borrowing) borrowed(key any) any {
-	if key == (runKey{}) || key == RequestKey || !b.run.lending.TryRLock() { // the lock fails only as the run ends
+	if key == (runKey{}) || !b.run.lending.TryRLock() { // the lock fails only as the run ends
 		return nil
 	}
 	defer b.run.lending.RUnlock()
@@ -48,7 +67,7 @@ func (b *borrowing) borrowed(key any) any {
 		return nil
 	}
 	value := b.values.Value(key)
-	if _, isGin := value.(ginContext); isGin {
+	if Framework.IsOwn(key, value) {
 		return nil
 	}
 	return value

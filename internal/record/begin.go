@@ -1,10 +1,8 @@
 package record
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -20,110 +18,36 @@ const maxTakeovers = 3
 // overloadPause is how long a waiter leaves an overloaded store alone.
 const overloadPause = 100 * time.Millisecond
 
-// Outcome is what Do did. One of its fields is set.
-type Outcome struct {
-	Found     *Record  // the work had ended before, perhaps in doubt, and this is its record
-	Recovered bool     // the look-up found how an earlier attempt ended
-	Ran       *Attempt // the work ran
-}
-
-// Do has p perform w, unless w's record says that it was begun before: claim, recover, run, finish.
-// It fails with ErrInProgress, ErrMismatch, ErrCorrupt, ErrInTransaction, an outage or ctx's error,
-// with ErrOutcomeUnknown if a look-up was inconclusive, or as Attempt.Finish does.
-func (s *Store) Do(ctx context.Context, w *Work, p Performer) (Outcome, error) {
+// Begin claims w's record, unless w has no ID. Like a transaction, the attempt that it returns must be
+// finished. Its calls come in this order: Bind, LookUp, Start, and then Finish or Abandon.
+//
+// If the work has ended before, perhaps in doubt, Begin returns its record and no attempt. It fails
+// with ErrInProgress, ErrMismatch, ErrCorrupt, ErrInTransaction, an outage or ctx's error.
+func (s *Store) Begin(ctx context.Context, w *Work) (*Attempt, *Record, error) {
 	if RunOf(ctx).Tx() != nil {
-		return Outcome{}, ErrInTransaction
+		return nil, nil, ErrInTransaction
+	}
+	if w.ID == "" {
+		return &Attempt{store: s, work: w}, nil, nil
 	}
 	w.mixSeed(s.namespace)
 	if err := s.chooseID(ctx, w); err != nil {
-		return Outcome{}, err
+		return nil, nil, err
 	}
-	// Claim. Without the record there is nothing to run: this is a replay or a refusal.
-	attempt, found, err := s.claimOrWait(ctx, w)
-	if attempt == nil {
-		return Outcome{Found: found}, err
-	}
-	return attempt.perform(ctx, p)
-}
-
-// DoUnrecorded runs work that has no record, with its transaction or steps.
-func (s *Store) DoUnrecorded(ctx context.Context, w *Work, p Performer) (Outcome, error) {
-	if RunOf(ctx).Tx() != nil {
-		return Outcome{}, ErrInTransaction
-	}
-	return (&Attempt{store: s, work: w}).perform(ctx, p)
-}
-
-func (a *Attempt) perform(ctx context.Context, p Performer) (outcome Outcome, err error) {
-	ctx, cancel := p.Begin(ctx)
-	defer cancel(nil)
-	ctx = a.bind(ctx, cancel)
-
-	// Finish comes last, even after a panic. Until more is known, it leaves things as they were.
-	ending := &a.ending
-	ending.Effect = Untried
-	defer func() {
-		if !ending.Postponed {
-			err = cmp.Or(a.Finish(*ending), err)
-		}
-	}()
-
-	// Work that began on an ended context would fail, and be in doubt for nothing.
-	if err := ended(ctx); err != nil {
-		return Outcome{}, err
-	}
-
-	// Recover. The work runs again only if the look-up is sure that it has not happened.
-	if a.recovering() && a.work.Recovers {
-		earlier, err := lookUp(ctx, p)
-		if err != nil {
-			return Outcome{}, fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, a.running.Failure, err)
-		}
-		if earlier.Effect != NotStarted {
-			*ending = earlier
-			return Outcome{Recovered: true}, nil
-		}
-	}
-
-	// Run. From here on, silence means doubt.
-	if err := a.open(ctx); err != nil {
-		return Outcome{}, err
-	}
-	*ending = Ending{Effect: Unknown}
-	p.Run(ctx, ending)
-	return Outcome{Ran: a}, nil
-}
-
-func lookUp(ctx context.Context, p Performer) (Ending, error) {
-	earlier, err := p.LookUp(ctx)
-	if err == nil && earlier.Effect == NotStarted {
-		err = ended(ctx) // another caller may have the record by now
-	}
-	return earlier, err
-}
-
-// ended returns why ctx has ended, if it has. It reads the clock, because a deadline's timer may be late.
-func ended(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
-		return context.DeadlineExceeded
-	}
-	return nil
+	return s.claimOrWait(ctx, w)
 }
 
 // chooseID lets a record of format 1 answer for w, for as long as it is kept.
 func (s *Store) chooseID(ctx context.Context, w *Work) error {
-	if w.FormerID == "" {
+	if w.LegacyID == "" {
 		return nil
 	}
-	found, err := s.Read(ctx, w.FormerID)
+	found, err := s.Read(ctx, w.LegacyID)
 	switch {
 	case errors.Is(err, ErrNotFound):
 		return nil
-	case errors.Is(err, ErrCorrupt), err == nil && found.Former:
-		w.ID = w.FormerID
+	case errors.Is(err, ErrCorrupt), err == nil && found.Legacy:
+		w.ID = w.LegacyID
 		return nil
 	}
 	return err
@@ -180,7 +104,7 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 }
 
 func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (*Attempt, *Record, error) {
-	a := &Attempt{store: s, work: w, recorded: true, previous: previous, running: w.onClaim(previous)}
+	a := &Attempt{store: s, work: w, previous: previous, running: w.onClaim(previous)}
 	if a.resuming() && previous.awaitsOperator() {
 		// This run will most likely stop at that step. So it claims the record only if it comes to start
 		// one, and is not in the way of the operator, or of an owner that has only paused.
@@ -202,4 +126,4 @@ func (s *Store) reportLapse(ctx context.Context, w *Work, found *Record) {
 	}
 }
 
-func isNewLapse(r *Record) bool { return r.Lapsed() && r.Doubtful() && !r.Reported }
+func isNewLapse(r *Record) bool { return r.Lapsed() && r.IsInDoubt() && !r.Reported }

@@ -1,0 +1,223 @@
+package record
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// StepAttempt is to a step what an Attempt is to work. It must be finished.
+type StepAttempt struct {
+	steps *stepper
+	work  *Work
+	step  Step
+
+	ctx    context.Context // for the step's function
+	leased context.Context // it also ends when the lease lapses
+	cancel context.CancelFunc
+	inner  *Run // of the look-up or the function, while that runs
+
+	span    report.Span
+	began   time.Time
+	outcome string // for its event, if it succeeds
+}
+
+// BeginStep makes w, whose ID is the step's name, the step under way in ctx's work. If the caller has found a flaw
+// in it, it is refused. A step that failed in an earlier attempt gives its KeptFailure.
+func BeginStep(ctx context.Context, w *Work, flaw error) (*StepAttempt, error) {
+	run := RunOf(ctx)
+	if run == nil || run.attempt.steps == nil {
+		return nil, errNotInSteps
+	}
+	s := run.attempt.steps
+	a := &StepAttempt{steps: s, work: w, began: time.Now(), outcome: "replayed", cancel: func() {}}
+	a.ctx, a.span = s.store.Start(run.Within(ctx), event.KindStep, w.ID)
+	var err error
+	if a.step, err = s.enter(w, cmp.Or(flaw, w.Check(s.store))); err != nil {
+		a.report(OutcomeOf(err, ""))
+		return nil, err
+	}
+	switch step := &a.step; {
+	case step.State == StepDone:
+		return a, nil
+	case step.State == StepFailed:
+		s.leave(nil)
+		a.report(a.outcome)
+		return nil, KeptFailure{step.Result, step.Chain}
+	case step.State == StepBegun && !w.settlesDoubt():
+		err = fmt.Errorf("%w: %s", ErrOutcomeUnknown, cmp.Or(step.Result, "it was begun, and did not end"))
+	case step.State == StepBegun:
+		step.Doubted = true
+	case step.Spent:
+		step.Place, step.Spent = step.Place+1, false
+	}
+	if err == nil {
+		err = a.bind()
+	}
+	if err != nil {
+		return nil, a.Finish(Ending{Effect: Untried, Err: err})
+	}
+	return a, nil
+}
+
+func (a *StepAttempt) bind() (err error) {
+	a.ctx, a.cancel = context.WithCancel(a.ctx)
+	leased, endLeased := context.WithCancelCause(a.ctx)
+	a.leased, err = a.steps.hold(leased, endLeased)
+	if a.work.settlesDoubt() && !a.work.InTx { // after a lapse, another caller could run it a second time
+		a.ctx = a.leased
+	}
+	return err
+}
+
+// Stored returns the result that an earlier attempt has stored, if one has. Only Finish may follow then, with Untried.
+func (a *StepAttempt) Stored() (result string, done bool) {
+	return a.step.Result, a.step.State == StepDone
+}
+
+// LookUp is as on Attempt.
+func (a *StepAttempt) LookUp() context.Context {
+	if a.step.State != StepBegun || !a.work.Recovers {
+		return nil
+	}
+	a.outcome = "recovered"
+	return a.enterInner(a.leased, nil)
+}
+
+// Inconclusive is as on Attempt.
+func (*StepAttempt) Inconclusive(cause error) error {
+	return fmt.Errorf("%w: the look-up failed: %w", ErrOutcomeUnknown, cause)
+}
+
+// Start stores that the step has begun, or opens its transaction, which leaves no doubt.
+//
+// The lease must last from before that save until after it. A rival that has seen the lease
+// lapsed has then read the record before the save, and its takeover fails.
+func (a *StepAttempt) Start() (context.Context, error) {
+	s, w := a.steps, a.work
+	if err := ended(a.leased); err != nil && a.inner != nil {
+		return nil, a.Inconclusive(err) // another caller may have the record by now
+	}
+	a.leaveInner()
+	if err := cmp.Or(s.makeWayFor(w, &a.step), ended(a.leased)); err != nil {
+		return nil, err
+	}
+	begun := a.step
+	begun.State, begun.Result, begun.Resumable = StepBegun, "", w.settlesDoubt()
+	a.outcome = "ran"
+	if w.InTx {
+		tx, err := s.beginTx(a.ctx, w.Isolation, begun)
+		return a.enterInner(a.ctx, tx), err
+	}
+	err := s.save(&begun)
+	if err == nil {
+		err = ended(a.leased)
+	}
+	if err != nil {
+		a.step.Serial = begun.Serial
+		s.note(a.step) // it has not begun, whatever was stored
+		return nil, err
+	}
+	a.step = begun
+	return a.enterInner(a.ctx, nil), nil
+}
+
+// enterInner returns the context of a look-up or a function. Meanwhile the work's own context means that too.
+func (a *StepAttempt) enterInner(ctx context.Context, tx Tx) context.Context {
+	s := a.steps
+	a.inner = &Run{Context: ctx, attempt: s.Attempt, stepKey: s.running.Provider.StepKey(s.work.ID, a.step), tx: tx}
+	s.run.step.Store(a.inner)
+	return a.inner
+}
+
+func (a *StepAttempt) leaveInner() {
+	if a.inner != nil {
+		a.inner.end()
+		a.steps.run.step.Store(nil)
+		a.inner = nil
+	}
+}
+
+// Finish stores how the step ended, and returns the error for its caller. Unless that is harmless, the run stops.
+func (a *StepAttempt) Finish(ending Ending) error {
+	defer a.cancel()
+	a.leaveInner()
+	harmless, err := false, ending.Err
+	switch ending.Effect {
+	case Untried:
+	case Happened:
+		err = a.succeed(ending)
+	default:
+		a.outcome = "failed"
+		harmless, err = a.fail(ending)
+	}
+	if err == nil || harmless {
+		a.steps.leave(nil)
+	} else {
+		a.steps.leave(fmt.Errorf("the step %q failed: %w", a.work.ID, err))
+	}
+	if a.outcome != "failed" {
+		a.outcome = OutcomeOf(err, a.outcome)
+	}
+	a.report(a.outcome)
+	return err
+}
+
+// succeed stores a result. One that cannot be kept rolls a transaction back. Otherwise it is
+// left out, and the step is done without it, so that the effect does not happen again.
+func (a *StepAttempt) succeed(ending Ending) error {
+	s, step, unreadable := a.steps, a.step, ending.Err
+	if len(ending.Payload) > s.room() {
+		unreadable = fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
+	}
+	step.State, step.Result = StepDone, ending.Payload
+	switch inTx := a.work.InTx && a.outcome == "ran"; {
+	case inTx && unreadable == nil:
+		return s.commit(step)
+	case inTx:
+		return cmp.Or(s.rollBack(unreadable.Error()), fmt.Errorf("it was rolled back, or else %v", unreadable)) //nolint:errorlint // the step is not done
+	case unreadable != nil:
+		step.Result = ""
+	}
+	if err := s.save(&step); err != nil {
+		return fmt.Errorf("it has run, but its result is not stored yet: %w", err)
+	}
+	return unreadable
+}
+
+func (a *StepAttempt) fail(ending Ending) (harmless bool, err error) {
+	s, step := a.steps, a.step
+	if err := s.rollBack(ending.Failure); err != nil {
+		return false, err
+	}
+	step.Result = cmp.Or(clip(ending.Failure, maxFailure), "it failed") // without a text it would look forgotten
+	if ending.Effect == Unknown {
+		if !a.work.InTx {
+			s.note(step)
+		}
+		return false, ending.Err
+	}
+	step.State, step.Spent = StepOpen, !step.Doubted
+	if err := s.save(&step); err != nil {
+		return false, errors.Join(ending.Err, err)
+	}
+	if s.run.Err() != nil || errors.Is(a.ctx.Err(), context.Canceled) { // that is no result, and the next attempt need not meet it
+		return false, ending.Err
+	}
+	if !a.work.Step.Independent {
+		step.State, step.Chain = StepFailed, chainOf(ending.Err)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.lastFailed = &step
+	}
+	return true, ending.Err
+}
+
+func (a *StepAttempt) report(outcome string) {
+	a.span.End(event.Event{Kind: event.KindStep, Outcome: outcome, Label: a.steps.work.Label, Duration: time.Since(a.began)})
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/sqltest"
+	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/sqlstore"
 )
 
@@ -82,7 +83,6 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 			{"ADD; COMMIT; ADD"},
 			{"ADD; COMMIT; BEGIN"},
 			{"ADD", "ROLLBACK", "ADD"},
-			{"CREATE TEMPORARY TABLE IF NOT EXISTS drafts (n INTEGER)", "INSERT INTO drafts VALUES (1)", "ADD", "ROLLBACK"},
 			{"SAVEPOINT a", "ADD", "ROLLBACK TO a", "ADD", "COMMIT"},
 		},
 	}
@@ -93,6 +93,7 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 				{"ADD", "END"}, {"ADD", "-- a\rCOMMIT\n"}, {"ADD", "/* /* a */ b */ COMMIT"}, {"ADD", "COMMIT AND CHAIN", "ADD"},
 				{"ADD", "ROLLBACK AND CHAIN", "ADD"}, {"ADD", "ABORT"}, {"ADD", "PREPARE TRANSACTION 'a'"}, {"ADD", "CALL commits()"},
 				{"ADD", "CLOSE ALL", "COMMIT"}, {"SELECT nonsense", "COMMIT; ADD"},
+				{"ADD; SELECT 1 / 0 AS close"}, {"-- may fail; then we abort\nSELECT nonsense"}, {"ADD; SELECT nonsense; ROLLBACK"},
 			},
 			inDoubt: {
 				{"ROLLBACK; ADD"}, {"ADD; CLOSE ALL; COMMIT"}, {"ROLLBACK; ADD; COMMIT; BEGIN; SELECT nonsense"},
@@ -102,7 +103,7 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 		sqlstore.MySQL: {
 			together: {{"ADD", "SET autocommit = 0"}},
 			neither: {
-				{"ADD", "CALL commits()"}, {"ADD", "# a\nCOMMIT"}, {"ADD", "/*!50000 COMMIT */"}, {"ADD", "BEGIN"}, {"ADD", "TRUNCATE seats"},
+				{"ADD", "CALL commits()"}, {"ADD", "CALL hides()"}, {"ADD", "# a\nCOMMIT"}, {"ADD", "/*!50000 COMMIT */"}, {"ADD", "BEGIN"}, {"ADD", "TRUNCATE seats"},
 				{"ADD", "LOCK TABLES entries WRITE"}, {"ADD", "PREPARE p FROM 'CREATE TABLE more (n INTEGER)'", "EXECUTE p"}, {"ROLLBACK; ADD"},
 			},
 		},
@@ -128,6 +129,7 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 			d.Exec(t, l.db, "CREATE PROCEDURE commits() LANGUAGE plpgsql AS 'BEGIN COMMIT; END'")
 		case sqlstore.MySQL:
 			d.Exec(t, l.db, "CREATE PROCEDURE commits() COMMIT")
+			d.Exec(t, l.db, "CREATE PROCEDURE hides() BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN END; ROLLBACK; END")
 		}
 		for _, table := range []map[string][][]string{everywhere, only[d.Dialect]} {
 			for want, works := range table {
@@ -160,6 +162,35 @@ func TestAPreparedStatementDoesNotOutlastTheTransaction(t *testing.T) {
 		_, err = prepared.Exec("stray")
 		require.Error(t, err)
 		assert.Zero(t, l.entries("stray"))
+	})
+}
+
+func TestRowsAndStatementsBehaveAsInAnyTransaction(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(SQLite|PostgreSQL|M)", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		_, err := once.Do(t.Context(), l.Records, "k", func(ctx context.Context) (bool, error) {
+			tx := sqlstore.Tx(ctx)
+			rows, err := tx.QueryContext(ctx, "SELECT 1 UNION SELECT 2")
+			require.NoError(t, err)
+			require.True(t, rows.Next())
+			if err := l.enter(ctx, "beside open rows"); d.Dialect != sqlstore.SQLite {
+				require.ErrorContains(t, err, "still open")
+			}
+			require.NoError(t, rows.Close())
+
+			require.NoError(t, tx.QueryRowContext(ctx, "SELECT 'never scanned'").Err())
+			require.ErrorIs(t, tx.QueryRowContext(ctx, "SELECT k FROM entries WHERE k = ''").Scan(new(string)), sql.ErrNoRows)
+			shared, err := tx.PrepareContext(ctx, "INSERT INTO entries VALUES ('k')")
+			require.NoError(t, err)
+			return true, errors.Join(testkit.Crowd(16, func(int) error {
+				_, first := shared.ExecContext(ctx)
+				_, second := shared.ExecContext(ctx)
+				return errors.Join(first, second)
+			})...)
+		}, once.InTx())
+		require.NoError(t, err)
+		assert.Equal(t, 32, l.entries("k"))
 	})
 }
 

@@ -80,7 +80,10 @@ func TestBehindPgBouncerOpenNamesTheCure(t *testing.T) {
 	d.DSN = strings.TrimSuffix(d.DSN, "&default_query_exec_mode=exec")
 	refuses(t, d.Connect(t, 4), "default_query_exec_mode=exec")
 
-	d.Driver, d.DSN = "postgres", d.DSN+"&binary_parameters=yes"
+	d.Driver = "postgres"
+	refuses(t, d.Connect(t, 4), "binary_parameters=yes")
+
+	d.DSN += "&binary_parameters=yes"
 	l := newLedger(t, d, 10, patient)
 	site := l.route(nil, paid)
 	for i, answer := range testkit.Crowd(100, func(i int) testkit.Response { return pay(site, fmt.Sprint(i)) }) {
@@ -103,6 +106,9 @@ func TestOpenNamesAMissingGrant(t *testing.T) {
 			}
 			d.Exec(t, admin.db, "CREATE USER "+account)
 			d.Exec(t, admin.db, "GRANT "+grants+" ON "+where+" TO "+account)
+			if d.Dialect == sqlstore.MySQL {
+				d.Exec(t, admin.db, "GRANT CREATE TEMPORARY TABLES ON * TO "+account)
+			}
 			db := limited.Connect(t, 4)
 			if strings.Count(grants, ",") < 3 {
 				refuses(t, db, "needs SELECT, INSERT, UPDATE and DELETE")
@@ -110,6 +116,8 @@ func TestOpenNamesAMissingGrant(t *testing.T) {
 			}
 			l := &ledger{Store: sqltest.Open(t, db), Database: d, t: t, db: db}
 			assert.Equal(t, together, l.outcomeOf(t, "ADD"), "those grants are enough")
+			assert.Equal(t, neither, l.outcomeOf(t, "CREATE TEMPORARY TABLE IF NOT EXISTS drafts (n INTEGER)", "ADD", "ROLLBACK"),
+				"a temporary table is no reason for doubt")
 		}
 	})
 }
@@ -157,6 +165,24 @@ func TestAnIdleStoreIsSilent(t *testing.T) {
 		time.Sleep(time.Hour)
 		assert.Equal(t, before, statements.Load())
 		assert.Zero(t, db.Stats().InUse)
+	})
+}
+
+func TestNewWorkDoesNotWaitLongForTheApplicationsQueries(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		for range 4 {
+			conn, err := l.db.Conn(t.Context())
+			require.NoError(t, err)
+			defer func() { _ = conn.Close() }()
+		}
+		for _, err := range testkit.Crowd(9, func(i int) error {
+			_, err := once.Do(t.Context(), l.Records, fmt.Sprint(i), returns("x"), []once.Option{once.InTx(), once.InSteps(), once.RerunOnFailure()}[i%3])
+			return err
+		}) {
+			assert.ErrorContains(t, err, "too many calls")
+		}
 	})
 }
 

@@ -33,6 +33,7 @@ type operation[T any] = func(ctx context.Context, conn querier) (T, error)
 type terms struct {
 	access   access
 	refuseAt time.Time
+	hasTurn  bool // it waits with the admitted work for the store's own calls, though not for the application's
 	atomic   bool // its statements need a transaction
 }
 
@@ -59,7 +60,7 @@ func callQuietly[T any](caller context.Context, s *Store, on terms, op operation
 	defer cancel()
 	return bounded(ctx, s, func() (result T, err error) {
 		err = s.retrying(ctx, func() error {
-			conn, err := s.connect(ctx, caller, on.access, on.refuseAt)
+			conn, err := s.connect(ctx, caller, on)
 			if err != nil {
 				return err
 			}

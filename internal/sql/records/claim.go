@@ -95,16 +95,12 @@ func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseA
 	}
 }
 
-// waitsUntil is when a claim's own calls are refused. One that has a turn is let through.
-func (c *claim) waitsUntil(refuseAt time.Time) time.Time {
-	if c.hasTurn.Load() {
-		return admitted
-	}
-	return refuseAt
+func (c *claim) terms(kind access, refuseAt time.Time) terms {
+	return terms{access: kind, refuseAt: refuseAt, hasTurn: c.hasTurn.Load()}
 }
 
 func (c *claim) look(ctx context.Context, refuseAt time.Time) (stored, error) {
-	return call(ctx, c.store, terms{refuseAt: c.waitsUntil(refuseAt)}, func(ctx context.Context, conn querier) (stored, error) {
+	return call(ctx, c.store, c.terms(reading, refuseAt), func(ctx context.Context, conn querier) (stored, error) {
 		return c.store.look(ctx, conn, c.name, c.record)
 	})
 }
@@ -144,10 +140,11 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	defer s.pending.Arrived()
 	var sent bool // then it may land, though its caller hears of no success
 	defer s.claims.leave()
-	if s.claims.enter() && !looked && c.record.Mode == record.InTx { // work in steps gains nothing by it
+	// Work in steps gains nothing by a batch, and a batch would wait too long for a pool that is full.
+	if s.claims.enter() && !looked && c.record.Mode == record.InTx && !isFull(s.db.Stats()) {
 		won, sent, err = s.writeInBatch(ctx, &s.claims, c, args...)
 	} else {
-		won, sent, err = s.writeAlone(ctx, c.waitsUntil(refuseAt), statement, args)
+		won, sent, err = s.writeAlone(ctx, c.terms(writing, refuseAt), statement, args)
 	}
 	if err != nil && sent {
 		c.undo(previous)
@@ -155,9 +152,9 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	return won && err == nil, err
 }
 
-func (s *Store) writeAlone(ctx context.Context, refuseAt time.Time, statement string, args []any) (written, sent bool, err error) {
+func (s *Store) writeAlone(ctx context.Context, on terms, statement string, args []any) (written, sent bool, err error) {
 	var begun atomic.Bool
-	written, err = call(ctx, s, terms{access: writing, refuseAt: refuseAt}, func(ctx context.Context, conn querier) (bool, error) {
+	written, err = call(ctx, s, on, func(ctx context.Context, conn querier) (bool, error) {
 		begun.Store(true)
 		if err := ctx.Err(); err != nil { // the caller has gone, perhaps before it could see begun
 			return false, err

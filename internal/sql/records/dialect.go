@@ -50,6 +50,7 @@ type server struct {
 	connections  int // how many it allows this user
 	maxValue     int // zero if it has no limit worth knowing
 	singleWriter bool
+	nestsQueries bool               // a connection takes a statement while the rows of another are open
 	insertsFirst bool               // a claim need not look first, because its insert waits for no lock
 	ownIsolation sql.IsolationLevel // for the store's own statements, if the server's default is unfit
 	lockSchema   []string           // statements that keep other servers from creating the table at the same time

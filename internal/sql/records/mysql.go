@@ -1,6 +1,7 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -101,6 +102,8 @@ type mySQLSession struct {
 	writes *ownersWrites
 	id     string
 
+	endsBefore string // as countEnds found before the first statement that might add one
+
 	ended                bool // XA END has been sent
 	apart                bool // the work has written to a table without transactions
 	mayHaveUse, setsRole bool
@@ -115,10 +118,22 @@ func (d *mySQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level 
 	return s, execAll(ctx, conn, append(statements, "XA START "+s.id)...)
 }
 
-func (s *mySQLSession) allow(_ context.Context, text string) error {
+func (s *mySQLSession) allow(ctx context.Context, text string) (err error) {
+	if s.endsBefore == "" && mayStartWith(text, "call", "execute", "commit", "rollback", "begin", "start") {
+		s.endsBefore, err = s.countEnds(ctx)
+	}
 	s.mayHaveUse = s.mayHaveUse || mayStartWith(text, "use")
 	s.setsRole = s.setsRole || mayStartWith(text, "set") && strings.Contains(strings.ToLower(text), "role")
-	return nil
+	return err
+}
+
+// countEnds returns how often the session has tried to end a transaction. The server's refusal may go unseen,
+// if it follows a result set or a procedure handles it. Work that meant to roll back must not then commit.
+func (s *mySQLSession) countEnds(ctx context.Context) (counts string, err error) {
+	var count string
+	err = each(ctx, s.conn, "SHOW SESSION STATUS WHERE Variable_name IN ('Com_begin', 'Com_commit', 'Com_rollback')", nil,
+		func() { counts += count + " " }, new(string), &count)
+	return counts, err
 }
 
 func (*mySQLSession) refused(err error) error {
@@ -133,6 +148,11 @@ func (*mySQLSession) refused(err error) error {
 
 // reclaim sees to it that the server does not keep the record locked for good if the commit gets lost.
 func (s *mySQLSession) reclaim(ctx context.Context) (*ownersWrites, error) {
+	if s.endsBefore != "" {
+		if ends, err := s.countEnds(ctx); ends != s.endsBefore {
+			return nil, cmp.Or(err, errWouldEnd)
+		}
+	}
 	return s.writes, execAll(ctx, s.conn, s.untilTimeout)
 }
 
@@ -159,7 +179,8 @@ func (s *mySQLSession) wroteWithoutTransaction(ctx context.Context) (wrote bool)
 	_ = each(ctx, s.conn, "SHOW WARNINGS", nil, func() { wrote = wrote || code == incompleteRollback }, new(string), &code, new(string))
 	if wrote {
 		_ = each(ctx, s.conn, "SELECT count(*) > 0 FROM information_schema.tables JOIN information_schema.engines USING (engine) "+
-			"WHERE table_schema = DATABASE() AND transactions = 'NO'", nil, func() {}, &wrote) // after an error, it may have
+			"WHERE transactions = 'NO' AND table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
+			nil, func() {}, &wrote) // after an error, it may have
 	}
 	return wrote
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
 // minPool has room for a transaction, for other queries, and for renewals.
@@ -127,25 +129,25 @@ type connection struct {
 	writer *semaphore.Weighted // may be nil
 }
 
-// connect waits in line, and then takes a connection. The wait in line also ends with caller, or at refuseAt.
-func (p *pool) connect(ctx, caller context.Context, kind access, refuseAt time.Time) (c connection, err error) {
-	if kind == renewing {
+// connect waits in line, and then takes a connection. New work's wait in line also ends with caller.
+func (p *pool) connect(ctx, caller context.Context, on terms) (c connection, err error) {
+	if on.access == renewing {
 		c.Conn, err = p.connectEvenIfFull(ctx)
 	} else {
-		line := p.reads
-		if kind == writing {
+		line, refuseAt := p.reads, on.refuseAt
+		if on.access == writing {
 			line = p.writes
 		}
-		if refuseAt.IsZero() {
-			caller = ctx
+		if on.hasTurn || refuseAt.IsZero() {
+			caller, refuseAt = ctx, admitted
 		}
 		if err := line.enter(caller, 1, refuseAt); err != nil {
 			return c, err
 		}
 		c.gate = line
-		c.Conn, err = p.db.Conn(ctx)
+		c.Conn, err = p.connectBy(ctx, on.refuseAt)
 	}
-	if err == nil && kind != reading && p.writer != nil {
+	if err == nil && on.access != reading && p.writer != nil {
 		if err = p.writer.Acquire(ctx, 1); err == nil {
 			c.writer = p.writer
 		}
@@ -156,11 +158,29 @@ func (p *pool) connect(ctx, caller context.Context, kind access, refuseAt time.T
 	return c, err
 }
 
+func isFull(pool sql.DBStats) bool {
+	return pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections
+}
+
+// connectBy gives up at refuseAt if the application has taken every connection. A new one may take longer to open.
+func (p *pool) connectBy(ctx context.Context, refuseAt time.Time) (*sql.Conn, error) {
+	if refuseAt.IsZero() || !isFull(p.db.Stats()) {
+		return p.db.Conn(ctx)
+	}
+	brief, cancel := context.WithDeadline(ctx, refuseAt)
+	defer cancel()
+	conn, err := p.db.Conn(brief)
+	if err != nil && ctx.Err() == nil && brief.Err() != nil {
+		err = outage.ErrOverloaded
+	}
+	return conn, err
+}
+
 // connectEvenIfFull opens one connection over the limit if the application has taken them all, since a lease cannot wait.
 func (p *pool) connectEvenIfFull(ctx context.Context) (*sql.Conn, error) {
 	p.resizing.Lock()
 	defer p.resizing.Unlock()
-	if stats := p.db.Stats(); stats.MaxOpenConnections > 0 && stats.Idle == 0 && stats.OpenConnections >= stats.MaxOpenConnections {
+	if stats := p.db.Stats(); isFull(stats) {
 		raised := stats.OpenConnections + 1
 		p.db.SetMaxOpenConns(raised)
 		defer func() {

@@ -41,13 +41,15 @@ func sqlState(err error) string {
 
 func (*postgreSQL) isConflict(err error) bool { return isOneOf(sqlState(err), "40001", "40P01") }
 
+const poolerCure = "prepared statements get lost, as behind PgBouncer in transaction mode; " +
+	"give pgx default_query_exec_mode=exec, or lib/pq binary_parameters=yes"
+
 // withPoolerCure explains the errors of a statement that was prepared on another connection to the server.
 func withPoolerCure(err error) error {
 	if !isOneOf(sqlState(err), "26000", "42P05", "08P01") {
 		return err
 	}
-	return fmt.Errorf("prepared statements get lost, as behind PgBouncer in transaction mode; "+
-		"give pgx default_query_exec_mode=exec, or lib/pq binary_parameters=yes: %w", err)
+	return fmt.Errorf("%s: %w", poolerCure, err)
 }
 
 func (d *postgreSQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (server, error) {
@@ -75,9 +77,10 @@ func (*postgreSQL) schema(table string) []string {
 
 func (*postgreSQL) locate(ctx context.Context, db *sql.DB, conn *sql.Conn, table string) (name string, err error) {
 	var logged bool
+	var process int
 	find := func() error {
-		return conn.QueryRowContext(ctx, "SELECT format('%s.%I', relnamespace::regnamespace, relname), relpersistence = 'p' "+
-			"FROM pg_class WHERE oid = to_regclass($1)", quote(table, `"`)).Scan(&name, &logged)
+		return conn.QueryRowContext(ctx, "SELECT format('%s.%I', relnamespace::regnamespace, relname), relpersistence = 'p', pg_backend_pid() "+
+			"FROM pg_class WHERE oid = to_regclass($1)", quote(table, `"`)).Scan(&name, &logged, &process)
 	}
 	if err := find(); err != nil {
 		return "", err
@@ -91,7 +94,16 @@ func (*postgreSQL) locate(ctx context.Context, db *sql.DB, conn *sql.Conn, table
 		return "", err
 	}
 	defer func() { _ = other.Rollback() }()
-	return name, find()
+	before := process
+	if err := find(); err != nil || process == before || !isDriver(db, "lib/pq") {
+		return name, err
+	}
+	// lib/pq prepares and executes in two round trips, between which others may get the connection.
+	// With binary_parameters it takes one, and this byte is then no integer.
+	if _, err := conn.ExecContext(ctx, "SELECT $1::int", []byte("1")); err == nil {
+		return "", errors.New(poolerCure)
+	}
+	return name, nil
 }
 
 func (d *postgreSQL) statements(table string) *statements {
@@ -186,7 +198,7 @@ func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
 	switch {
 	case mayEnd && !s.hasCursor:
 		const declare = "DECLARE ginonce CURSOR WITH HOLD FOR SELECT current_setting('the work would end the transaction of InTx')"
-		if err := execAll(ctx, s.conn, declare); err != nil {
+		if err := execAll(ctx, s.conn, declare+"; SAVEPOINT ginonce"); err != nil {
 			return err
 		}
 		s.hasCursor = true
@@ -245,9 +257,8 @@ func (s *postgreSQLSession) reclaim(ctx context.Context) (*ownersWrites, error) 
 func (s *postgreSQLSession) commit(ctx context.Context) error { return execAll(ctx, s.conn, "COMMIT") }
 
 func (s *postgreSQLSession) rollback(ctx context.Context) error {
-	if s.mayHaveLeft {
-		_ = s.ask(ctx) // only a success changes what is known
-	}
+	// After a failure the cursor cannot be asked, but the savepoint shows as well that it is the same transaction.
+	s.mayHaveLeft = s.mayHaveLeft && execAll(ctx, s.conn, "ROLLBACK TO ginonce") != nil
 	return execAll(ctx, s.conn, "ROLLBACK")
 }
 

@@ -5,11 +5,15 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-var errNoTx = errors.New("sqlstore: there is no open transaction here; give the option InTx to the guard, job or step")
+var (
+	errNoTx     = errors.New("sqlstore: there is no open transaction here; give the option InTx to the guard, job or step")
+	errOpenRows = errors.New("sqlstore: the rows of an earlier query are still open, and a transaction has one connection; close them first")
+)
 
 // Querier is the work's way into its transaction.
 type Querier struct {
@@ -40,6 +44,9 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
+	if t.broken == nil && t.hasOpenRows() {
+		return result, errOpenRows
+	}
 	if t.broken == nil {
 		t.broken = t.session.allow(ctx, text)
 	}
@@ -50,6 +57,20 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 		err = t.explain(err)
 	}
 	return result, err
+}
+
+// hasOpenRows is asked because a driver would drop the connection, and database/sql then waits for those rows for ever.
+func (t *Tx) hasOpenRows() bool {
+	if t.rows == nil || t.store.server.nestsQueries {
+		return false
+	}
+	_, closed := t.rows.Columns()
+	return closed == nil
+}
+
+func (t *Tx) opened(rows *sql.Rows, err error) (*sql.Rows, error) {
+	t.rows = rows
+	return closeAtEnd(t, rows, err)
 }
 
 // explain takes the error of a statement of the work's, and notes if the transaction is lost by it.
@@ -79,25 +100,22 @@ func (q Querier) ExecContext(ctx context.Context, query string, args ...any) (sq
 // QueryContext is as on sql.Tx.
 func (q Querier) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	return use(ctx, q, query, func(ctx context.Context) (*sql.Rows, error) {
-		rows, err := q.tx.conn.QueryContext(ctx, query, args...)
-		return closeAtEnd(q.tx, rows, err)
+		return q.tx.opened(q.tx.conn.QueryContext(ctx, query, args...))
 	})
 }
 
-// QueryRowContext is as on sql.Tx.
+// QueryRowContext is as on sql.Tx. It reads the row at once, so that one which is never scanned holds nothing up.
 func (q Querier) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	row, err := use(ctx, q, query, func(ctx context.Context) (*sql.Row, error) {
-		ctx, cancel := context.WithCancel(ctx) // the only way to close a row that is never scanned
-		q.tx.closers = append(q.tx.closers, cancel)
-		row := q.tx.conn.QueryRowContext(ctx, query, args...)
-		return row, row.Err()
+	first, err := use(ctx, q, query, func(ctx context.Context) (*firstRow, error) {
+		rows, err := q.tx.conn.QueryContext(ctx, query, args...)
+		if err != nil {
+			return nil, err
+		}
+		return readFirst(rows)
 	})
-	if err != nil { // only a database can make a row with an error
-		failing := sql.OpenDB(relay{err: err})
-		defer func() { _ = failing.Close() }()
-		return failing.QueryRowContext(context.Background(), query)
-	}
-	return row
+	db := sql.OpenDB(relay{row: first, err: err}) // only a database can make an sql.Row
+	defer func() { _ = db.Close() }()
+	return db.QueryRowContext(context.Background(), query)
 }
 
 // PrepareContext is as on sql.Tx.
@@ -113,5 +131,6 @@ func (q Querier) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 
 func (q Querier) relayed(r relay) (*sql.Stmt, error) {
 	db, _ := closeAtEnd(q.tx, sql.OpenDB(r), nil)
+	db.SetMaxIdleConns(math.MaxInt) // closing one would close the statement for all
 	return db.PrepareContext(context.Background(), r.query)
 }

@@ -10,12 +10,13 @@ import (
 	"reflect"
 )
 
-// relay is a driver with one statement, which it hands back to a Querier; or it fails with err.
+// relay is a driver with one statement, which it hands back to a Querier; or it gives row, or fails with err.
 // A prepared statement must pass the Querier's checks too, and an sql.Stmt cannot be wrapped.
 type relay struct {
 	querier  Querier
 	query    string
 	prepared *sql.Stmt // on the transaction's connection; may be nil
+	row      *firstRow
 	err      error
 }
 
@@ -45,6 +46,9 @@ func (r relay) ExecContext(ctx context.Context, args []driver.NamedValue) (drive
 }
 
 func (r relay) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	if r.row != nil {
+		return r.row, nil
+	}
 	rows, err := r.rows(ctx, arguments(args))
 	if err != nil {
 		return nil, err
@@ -58,8 +62,7 @@ func (r relay) rows(ctx context.Context, args []any) (*sql.Rows, error) {
 		return r.querier.QueryContext(ctx, r.query, args...)
 	}
 	return use(ctx, r.querier, r.query, func(ctx context.Context) (*sql.Rows, error) {
-		rows, err := r.prepared.QueryContext(ctx, args...)
-		return closeAtEnd(r.querier.tx, rows, err)
+		return r.querier.tx.opened(r.prepared.QueryContext(ctx, args...))
 	})
 }
 
@@ -101,4 +104,31 @@ func (r relayedRows) Next(values []driver.Value) error {
 		targets[i] = (*any)(&values[i])
 	}
 	return r.rows.Scan(targets...)
+}
+
+// firstRow is the rows of a query that has ended, without all but the first.
+type firstRow struct {
+	columns []string
+	values  []driver.Value // nil if there was none
+}
+
+func readFirst(rows *sql.Rows) (*firstRow, error) {
+	columns, _ := rows.Columns() // Next reports rows that are closed
+	first := &firstRow{columns, make([]driver.Value, len(columns))}
+	err := relayedRows{rows: rows}.Next(first.values)
+	if errors.Is(err, io.EOF) {
+		first.values, err = nil, nil
+	}
+	return first, cmp.Or(err, rows.Close())
+}
+
+func (r *firstRow) Columns() []string { return r.columns }
+func (*firstRow) Close() error        { return nil }
+
+func (r *firstRow) Next(values []driver.Value) error {
+	if r.values == nil {
+		return io.EOF
+	}
+	copy(values, r.values)
+	return nil
 }

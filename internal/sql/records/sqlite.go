@@ -23,7 +23,7 @@ func (sqlite) inspect(ctx context.Context, conn *sql.Conn, _ Config) (server, er
 	if err == nil && !recent {
 		err = errors.New("SQLite " + version + " has no clock in milliseconds; use 3.42 or later")
 	}
-	return server{quoteMark: `"`, connections: 32, singleWriter: true}, err
+	return server{quoteMark: `"`, connections: 32, singleWriter: true, nestsQueries: true}, err
 }
 
 func (sqlite) schema(table string) []string {

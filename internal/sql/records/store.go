@@ -64,7 +64,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Config: config, pool: shared, renewals: make(chan renewal)}
-	s.heedsContexts = strings.Contains(reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath(), "jackc/pgx")
+	s.heedsContexts = isDriver(db, "jackc/pgx")
 	if err := s.prepare(ctx); err != nil {
 		shared.leave()
 		return nil, err
@@ -77,6 +77,10 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
+}
+
+func isDriver(db *sql.DB, path string) bool {
+	return strings.Contains(reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath(), path)
 }
 
 // Closed implements record.Closable.

@@ -31,8 +31,9 @@ type Tx struct {
 
 	mu      sync.Mutex
 	session session
-	broken  error    // why it must not commit
-	closers []func() // for what the work may have left open
+	broken  error     // why it must not commit
+	rows    *sql.Rows // of the work's last query; may be nil
+	closers []func()  // for what the work may have left open
 }
 
 // Begin implements record.Transactor. Work that has a claim waits for its turn as long as its context lasts.
@@ -67,7 +68,7 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 
 func (t *Tx) begin(ctx context.Context, level sql.IsolationLevel) (err error) {
 	s := t.store
-	if t.conn, err = s.connect(ctx, ctx, writing, admitted); err != nil {
+	if t.conn, err = s.connect(ctx, ctx, terms{access: writing}); err != nil {
 		return err
 	}
 	if t.session, err = s.dialect.begin(ctx, t.conn.Conn, s.q, level); err != nil {

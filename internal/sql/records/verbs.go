@@ -5,17 +5,18 @@ import (
 	"strings"
 )
 
-// The work's SQL is not parsed here. Its words only tell when it is worth asking the database what
-// has become of the transaction, so a needless yes costs a round trip and nothing else.
+// The work's SQL is not parsed here. Its words only tell when it is worth asking the database
+// what has become of the transaction.
 
 // mayStartWith reports whether any statement in text could start with one of the verbs.
 func mayStartWith(text string, verbs ...string) bool {
-	if verb := firstWord(text); verb != "" && !maySplit(text) {
-		return isOneOf(verb, verbs...)
-	}
-	for word := range strings.FieldsFuncSeq(text, isNoLetter) {
-		if isOneOf(word, verbs...) {
+	for more := true; more; _, text, more = strings.Cut(text, ";") {
+		verb := firstWord(text)
+		if isOneOf(verb, verbs...) {
 			return true
+		}
+		if verb == "" { // it may be a comment, which may hold anything
+			return slices.ContainsFunc(strings.FieldsFunc(text, isNoLetter), func(word string) bool { return isOneOf(word, verbs...) })
 		}
 	}
 	return false

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -63,7 +64,7 @@ func useEveryCommand(t *testing.T, url string, servers []*redistest.Server) {
 	require.NoError(t, once.Settle(ctx, store.Store, "0", 7))
 	require.NoError(t, once.Forget(ctx, store.Store, "1"))
 
-	assert.Empty(t, store.Outcomes(redis.KindStore))
+	assert.Empty(t, store.Outcomes(event.KindStore))
 	for _, server := range servers {
 		assert.Empty(t, server.Do("acl", "log"), "Redis denied something")
 		assert.Empty(t, server.Info("commandstats", "cmdstat_keys"))

@@ -6,6 +6,7 @@ import (
 	"log"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
 )
@@ -16,7 +17,7 @@ func ExampleOpen() {
 		log.Fatal(err)
 	}
 	ctx := context.Background()
-	store, err := redis.Open(ctx, server.URL(), redis.WithPrefix("shop:"), redis.WithObserver(func(e redis.Event) {
+	store, err := redis.Open(ctx, server.URL(), redis.WithPrefix("shop:"), redis.WithObserver(func(e event.Event) {
 		fmt.Println(e.Kind, e.Label, e.Outcome)
 	}))
 	if err != nil {

@@ -94,9 +94,9 @@ func WithLogger(logger *slog.Logger) Option {
 	}}
 }
 
-// WithObserver adds a function that hears every [Event]. It is called from many
+// WithObserver adds a function that hears every [event.Event]. It is called from many
 // goroutines, on the path of requests, and must not block.
-func WithObserver(observe func(Event)) Option {
+func WithObserver(observe func(event.Event)) Option {
 	return Option{func(c *engine.Config) error {
 		if observe == nil {
 			return errors.New("WithObserver: the function is nil")

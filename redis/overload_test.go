@@ -15,6 +15,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -53,7 +54,7 @@ func TestOverloadIsShedAndEnds(t *testing.T) {
 
 	mustRun(t, store, "after")
 	require.NoError(t, errors.Join(held.Release(), store.Close()))
-	assert.Empty(t, store.Outcomes(redis.KindRecord))
+	assert.Empty(t, store.Outcomes(event.KindRecord))
 	assert.Equal(t, served.Load()+1, server.Do("dbsize"), "what was refused has left nothing")
 }
 
@@ -80,7 +81,7 @@ func TestLargeResultsThatEndDuringAPauseAreAtWorstNotKept(t *testing.T) {
 			return found.State == once.Done
 		})
 	}
-	assert.NotContains(t, r.Outcomes(redis.KindStore), "write_dropped")
+	assert.NotContains(t, r.Outcomes(event.KindStore), "write_dropped")
 	assert.Positive(t, r.Logged("was not kept"))
 	assert.Zero(t, r.Logged("may have run twice"))
 }

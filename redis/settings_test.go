@@ -17,6 +17,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -335,5 +336,5 @@ func TestAServerThatAnswersCrossSlotCostsNoMoreThanACluster(t *testing.T) {
 	}
 	require.NoError(t, store.Close())
 	assert.InDelta(t, 2*callers*rounds, scripts.Load(), 20)
-	assert.Empty(t, store.Outcomes(redis.KindStore), "nothing is left to undo")
+	assert.Empty(t, store.Outcomes(event.KindStore), "nothing is left to undo")
 }

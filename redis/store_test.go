@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -150,7 +151,7 @@ func TestAClaimThatNeverLeftNeedsNoUndoing(t *testing.T) {
 	r := testkit.Real(t)
 	r.Server.Kill()
 	require.ErrorIs(t, cycle(t.Context(), r.Store.Store, "k"), redis.ErrUnavailable)
-	assert.Equal(t, []string{"error"}, r.Outcomes(redis.KindStore))
+	assert.Equal(t, []string{"error"}, r.Outcomes(event.KindStore))
 
 	r.Server.Restart()
 	redistest.Await(t, "service resumes", func() bool { return cycle(t.Context(), r.Store.Store, "k") == nil })

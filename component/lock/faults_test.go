@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -41,7 +42,7 @@ func TestADelayedClaimIsUndone(t *testing.T) {
 	_, err := lock.TryAcquire(t.Context(), r.Store.Store, "the-key", lock.WithLease(time.Hour))
 	require.ErrorIs(t, err, redis.ErrUnavailable)
 
-	r.AwaitEvent(t, redis.KindStore, "write_landed") // the first undo has found nothing
+	r.AwaitEvent(t, event.KindStore, "write_landed") // the first undo has found nothing
 	deliver()
 	redistest.Await(t, "the claim is undone", func() bool { return r.Get("the-key") == "" })
 	assert.NotEmpty(t, r.Server.Info("commandstats", "cmdstat_del"))
@@ -103,7 +104,7 @@ func TestALeaseOutlastsAShortOutage(t *testing.T) {
 	r, proxy := testkit.Proxied(t)
 	lease := take(t, r.Store, "k", lock.WithLease(4*time.Second))
 	proxy.Down()
-	r.AwaitEvent(t, redis.KindStore, "error")
+	r.AwaitEvent(t, event.KindStore, "error")
 	proxy.Up()
 	awaitRenewals(t, r, "k", 2)
 	assert.NoError(t, lease.Release())
@@ -170,7 +171,7 @@ func TestAnAnswerThatOutlastsTheLeaseGrantsNothing(t *testing.T) {
 	require.False(t, classic.Get())
 	require.ErrorIs(t, classic.Err(), redis.ErrUnavailable)
 
-	r.AwaitEvent(t, redis.KindStore, "write_landed")
+	r.AwaitEvent(t, event.KindStore, "write_landed")
 	claimed := make(chan struct{})
 	proxy.DelayReply("the-key", func() { close(claimed); r.AwaitWaiters(t, 2); expiry() })
 	hasty := testkit.Go(func() error {

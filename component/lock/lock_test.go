@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -65,7 +66,7 @@ func TestALockIsAUUIDWithATTLAtItsKey(t *testing.T) {
 		assert.Equal(t, context.Canceled, context.Cause(lease.Context()))
 		assert.Empty(t, r.Keys())
 		assert.Empty(t, r.Log())
-		assert.Equal(t, []string{"acquired", "released"}, r.Outcomes(redis.KindLock))
+		assert.Equal(t, []string{"acquired", "released"}, r.Outcomes(event.KindLock))
 	})
 }
 
@@ -194,7 +195,7 @@ func TestReleaseNoticesALossThatRenewalHasNot(t *testing.T) {
 		lease := take(t, r.Store, "k")
 		r.Client.Del(t.Context(), "k")
 		require.ErrorIs(t, lease.Release(), lock.ErrLost)
-		assert.Equal(t, []string{"acquired", "lost"}, r.Outcomes(redis.KindLock))
+		assert.Equal(t, []string{"acquired", "lost"}, r.Outcomes(event.KindLock))
 	})
 }
 

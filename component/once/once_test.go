@@ -15,6 +15,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
@@ -89,7 +90,7 @@ func TestAResultIsReplayed(t *testing.T) {
 		}
 		assert.Equal(t, 1, runs)
 		assert.InDelta(t, 24, r.TTL(recordKey).Hours(), 0.1)
-		assert.Equal(t, []string{"ran", "replayed"}, r.Outcomes(redis.KindJob))
+		assert.Equal(t, []string{"ran", "replayed"}, r.Outcomes(event.KindJob))
 		assert.Empty(t, r.Log())
 
 		assert.Contains(t, outcome(do(t, r.Store, never(t))), "does not fit string")
@@ -273,7 +274,7 @@ func TestALostLeaseCancelsOnlyAJobThatCanBeTakenOver(t *testing.T) {
 		r, proxy := testkit.Proxied(t)
 		_, err := do(t, r.Store, func(ctx context.Context) (string, error) {
 			proxy.Down()
-			r.AwaitEvent(t, redis.KindRecord, "lost")
+			r.AwaitEvent(t, event.KindRecord, "lost")
 			state := func() once.State {
 				found, _ := once.Inspect(t.Context(), testkit.Open(t, r.URL).Store, "k")
 				return found.State
@@ -296,7 +297,7 @@ func TestAnUndoneTakeoverLeavesTheDoubt(t *testing.T) {
 	_, deliver := proxy.Detain(errDeclined.Error()) // only the takeover carries it
 	_, err := do(t, r.Store, never(t), once.RerunOnFailure(), once.WithLease(time.Hour))
 	require.ErrorIs(t, err, redis.ErrUnavailable)
-	r.AwaitEvent(t, redis.KindStore, "write_landed")
+	r.AwaitEvent(t, event.KindStore, "write_landed")
 	deliver()
 	redistest.Await(t, "the takeover is undone", func() bool { return r.Get(recordKey) == before })
 	assert.InDelta(t, 30*24, r.TTL(recordKey).Hours(), 0.1)

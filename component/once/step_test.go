@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
-	"github.com/ginonce/ginonce/redis"
 )
 
 func inSteps(t *testing.T, store *testkit.Store, fn job, opts ...once.Option) (string, error) {
@@ -71,7 +71,7 @@ func TestStepsResume(t *testing.T) {
 		assert.Equal(t, "A,B", outcome(inSteps(t, r.Store, steps(never(t), returns("B")), input)))
 		assert.Equal(t, "A,B", outcome(inSteps(t, r.Store, never(t), input)))
 		assert.Equal(t, "done a:done b:done", states(t, r.Store))
-		assert.Equal(t, []string{"ran", "replayed", "ran"}, r.Outcomes(redis.KindStep))
+		assert.Equal(t, []string{"ran", "replayed", "ran"}, r.Outcomes(event.KindStep))
 		assert.Empty(t, r.Log())
 	})
 }

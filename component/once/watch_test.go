@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/record/recordtest"
 	"github.com/ginonce/ginonce/internal/redistest"
@@ -30,10 +31,10 @@ func watch(t *testing.T, store *testkit.Store, reconcile func(context.Context, o
 }
 
 // awaitRounds returns the last of n further rounds.
-func awaitRounds(t *testing.T, store *testkit.Store, n int) redis.Event {
-	want := len(store.Events(redis.KindWatch)) + n
-	redistest.Await(t, "rounds pass", func() bool { return len(store.Events(redis.KindWatch)) >= want })
-	return store.Events(redis.KindWatch)[want-1]
+func awaitRounds(t *testing.T, store *testkit.Store, n int) event.Event {
+	want := len(store.Events(event.KindWatch)) + n
+	redistest.Await(t, "rounds pass", func() bool { return len(store.Events(event.KindWatch)) >= want })
+	return store.Events(event.KindWatch)[want-1]
 }
 
 func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
@@ -59,7 +60,7 @@ func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
 		redistest.Await(t, "it is settled", func() bool { return states(t, r.Store) == "done" })
 		assert.Equal(t, "reconciled", outcome(do(t, r.Store, never(t))))
 		assert.Equal(t, 1, r.Logged("work was left unfinished")+other.Logged("work was left unfinished"))
-		assert.ElementsMatch(t, []string{"in_doubt", "unfinished"}, slices.Concat(r.Outcomes(redis.KindRecord), other.Outcomes(redis.KindRecord)))
+		assert.ElementsMatch(t, []string{"in_doubt", "unfinished"}, slices.Concat(r.Outcomes(event.KindRecord), other.Outcomes(event.KindRecord)))
 		assert.Zero(t, awaitRounds(t, r.Store, 2).Count)
 	})
 }
@@ -88,7 +89,7 @@ func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 	})
 	assert.Equal(t, 12, awaitRounds(t, r.Store, 1).Count)
 	proxy.Down()
-	r.AwaitEvent(t, redis.KindStore, "error")
+	r.AwaitEvent(t, event.KindStore, "error")
 	proxy.Up()
 	_, _ = inSteps(t, testkit.Open(t, r.URL), steps(fails(errDeclined)))
 	require.NoError(t, testkit.Receive(t, settled))

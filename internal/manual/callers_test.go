@@ -17,10 +17,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
-	"github.com/ginonce/ginonce/redis"
 )
 
 type claims struct{ Subject, TokenID string }
@@ -89,11 +89,11 @@ func TestTheClientRecipeOutlastsItsOwnTimeout(t *testing.T) {
 	site := testkit.Serve(t, router)
 	site.Client().Timeout = 500 * time.Millisecond
 	go func() {
-		r.AwaitEvent(t, redis.KindIdempotency, "in_progress")
+		r.AwaitEvent(t, event.KindIdempotency, "in_progress")
 		gate.Open()
 	}()
 	status, answer, err := postOnce(t.Context(), site.Client(), site.URL, []byte("{}"))
 	require.NoError(t, err)
 	assert.Equal(t, []any{201, "paid"}, []any{status, string(answer)})
-	assert.Subset(t, r.Outcomes(redis.KindIdempotency), []string{"in_progress", "ran"})
+	assert.Subset(t, r.Outcomes(event.KindIdempotency), []string{"in_progress", "ran"})
 }

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redistest"
@@ -42,7 +43,7 @@ type Store struct {
 
 	mu     sync.Mutex
 	log    bytes.Buffer
-	events []redis.Event
+	events []event.Event
 }
 
 // Open opens a store that is closed when the test ends.
@@ -80,7 +81,7 @@ func (s *Store) Options() []redis.Option {
 func (s *Store) Logger() *slog.Logger { return slog.New(slog.NewTextHandler((*logWriter)(s), nil)) }
 
 // Observe adds to the events of s.
-func (s *Store) Observe(e redis.Event) {
+func (s *Store) Observe(e event.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.events = append(s.events, e)
@@ -105,14 +106,14 @@ func (s *Store) Log() string {
 func (s *Store) Logged(text string) int { return strings.Count(s.Log(), text) }
 
 // Events returns the events of one kind.
-func (s *Store) Events(kind redis.Kind) []redis.Event {
+func (s *Store) Events(kind event.Kind) []event.Event {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(s.events), func(e redis.Event) bool { return e.Kind != kind })
+	return slices.DeleteFunc(slices.Clone(s.events), func(e event.Event) bool { return e.Kind != kind })
 }
 
 // Outcomes returns the outcomes of the events of one kind.
-func (s *Store) Outcomes(kind redis.Kind) (outcomes []string) {
+func (s *Store) Outcomes(kind event.Kind) (outcomes []string) {
 	for _, e := range s.Events(kind) {
 		outcomes = append(outcomes, e.Outcome)
 	}
@@ -120,7 +121,7 @@ func (s *Store) Outcomes(kind redis.Kind) (outcomes []string) {
 }
 
 // AwaitEvent waits until the store has reported an outcome.
-func (s *Store) AwaitEvent(t testing.TB, kind redis.Kind, outcome string) {
+func (s *Store) AwaitEvent(t testing.TB, kind event.Kind, outcome string) {
 	t.Helper()
 	redistest.Await(t, "the store reports "+outcome, func() bool { return slices.Contains(s.Outcomes(kind), outcome) })
 }

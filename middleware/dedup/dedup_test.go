@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -82,7 +83,7 @@ func TestBadInputRunsNothing(t *testing.T) {
 	site.Post("/pay", `{"id":`).Refused(t, http.StatusBadRequest, middleware.KeyInvalid)
 	site.Post("/pay", order+strings.Repeat(" ", 100)).Refused(t, http.StatusRequestEntityTooLarge, middleware.BodyTooLarge)
 	assert.Zero(t, site.runs.Load())
-	assert.Equal(t, []string{"key_missing", "key_invalid", "body_too_large"}, r.Outcomes(redis.KindDedup))
+	assert.Equal(t, []string{"key_missing", "key_invalid", "body_too_large"}, r.Outcomes(event.KindDedup))
 }
 
 func TestAMissingValueIsTheApplicationsMistake(t *testing.T) {
@@ -132,7 +133,7 @@ func TestTheLockOutlastsTheClientAndNotTheHandler(t *testing.T) {
 		site.pay().Refused(t, http.StatusConflict, middleware.InProgress)
 
 		gate.Open()
-		r.AwaitEvent(t, redis.KindDedup, "ran")
+		r.AwaitEvent(t, event.KindDedup, "ran")
 		assert.Empty(t, r.Keys())
 	})
 }
@@ -260,7 +261,7 @@ func TestSkipAndErrorHandler(t *testing.T) {
 	assert.Equal(t, "key_missing", site.Post("/pay", "").Body)
 	assert.Equal(t, http.StatusBadRequest, site.Post("/pay?silent=1", "").Status)
 	assert.EqualValues(t, 1, site.runs.Load())
-	assert.Equal(t, "skipped", r.Outcomes(redis.KindDedup)[0])
+	assert.Equal(t, "skipped", r.Outcomes(event.KindDedup)[0])
 }
 
 func TestTheKeyIsComputedOnce(t *testing.T) {
@@ -276,7 +277,7 @@ func TestLabelsDoNotGrowWithTraffic(t *testing.T) {
 	site := testkit.Serve(t, router)
 	site.Post("/orders/7", "")
 	assert.Equal(t, http.StatusNotFound, site.Do("MADEUP", "/nowhere", "").Status)
-	events := r.Events(redis.KindDedup)
+	events := r.Events(event.KindDedup)
 	require.Len(t, events, 2)
 	assert.Equal(t, []string{"POST /orders/:id", "no route"}, []string{events[0].Label, events[1].Label})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -82,7 +83,7 @@ func TestAKilledServerIsNoReasonToChargeAgain(t *testing.T) {
 	}
 	assert.EqualValues(t, 1, lookUps.Load())
 	assert.Equal(t, 1, r.Logged(`a record is in doubt" id=`+refusal.Problem().ID))
-	assert.Equal(t, []string{"in_doubt"}, r.Outcomes(redis.KindRecord))
+	assert.Equal(t, []string{"in_doubt"}, r.Outcomes(event.KindRecord))
 }
 
 func TestAPausedServersAnswerIsReplayed(t *testing.T) {

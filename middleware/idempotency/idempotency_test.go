@@ -17,13 +17,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/sqltest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
-	"github.com/ginonce/ginonce/redis"
 )
 
 func TestMain(m *testing.M) {
@@ -298,7 +298,7 @@ func TestRecoveryThatIsNotConclusiveRunsNothing(t *testing.T) {
 			serve(t, r.Store, panics, idempotency.WithScope(name)).pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
 		})
 	}
-	assert.Subset(t, []string{"ran", "outcome_unknown", "error"}, r.Outcomes(redis.KindIdempotency))
+	assert.Subset(t, []string{"ran", "outcome_unknown", "error"}, r.Outcomes(event.KindIdempotency))
 }
 
 func TestRunAgain(t *testing.T) {
@@ -357,7 +357,7 @@ func TestAClientThatLeavesGetsItsAnswerOnRetry(t *testing.T) {
 		gate.Await(t)
 		hangUp()
 		gate.Open()
-		r.AwaitEvent(t, redis.KindIdempotency, "ran")
+		r.AwaitEvent(t, event.KindIdempotency, "ran")
 
 		retry := site.pay()
 		assert.Equal(t, http.StatusCreated, retry.Status)

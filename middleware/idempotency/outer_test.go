@@ -19,13 +19,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/middleware/idempotency"
-	"github.com/ginonce/ginonce/redis"
 )
 
 func TestNoDuplicateGetsAnEmptyAnswerThatOuterMiddlewareWillFill(t *testing.T) {
@@ -153,7 +153,7 @@ func TestAClientThatStopsReadingKeepsNoKey(t *testing.T) {
 			defer func() { _ = conn.Close() }()
 			require.NoError(t, conn.(*net.TCPConn).SetReadBuffer(4096))
 			require.NoError(t, request("http://shop", payment).Write(conn))
-			r.AwaitEvent(t, redis.KindLock, "acquired")
+			r.AwaitEvent(t, event.KindLock, "acquired")
 
 			retries := &route{Site: testkit.Serve(t, router)}
 			var retry testkit.Response

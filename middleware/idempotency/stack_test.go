@@ -28,6 +28,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/redistest"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -263,7 +264,7 @@ func TestHalfAnUploadDoesNotSpoilItsKey(t *testing.T) {
 	require.NoError(t, err)
 	redistest.Await(t, "the handler reads", func() bool { return site.runs.Load() == 1 })
 	require.NoError(t, conn.Close())
-	r.AwaitEvent(t, redis.KindIdempotency, "ran")
+	r.AwaitEvent(t, event.KindIdempotency, "ran")
 	assert.Equal(t, http.StatusCreated, site.pay().Status)
 }
 
@@ -406,5 +407,5 @@ func TestOuterMiddlewareReadsTheOutcome(t *testing.T) {
 		site.send(body)
 	}
 	assert.Equal(t, []string{"ran", "recovered", "replayed", "key_reused"}, log)
-	assert.Equal(t, log, r.Outcomes(redis.KindIdempotency))
+	assert.Equal(t, log, r.Outcomes(event.KindIdempotency))
 }

@@ -123,8 +123,8 @@ func TestTheAlertsHaveTheirMetrics(t *testing.T) {
 		return once.Step(ctx, "charge", func(context.Context) (int, error) { return 0, assert.AnError })
 	}, once.InSteps(), once.WithLabel("checkout"))
 	go func() { _ = once.Watch(t.Context(), store.Records, time.Hour, nil) }()
-	store.AwaitEvent(t, redis.KindWatch, "round")
-	collector.Observe(redis.Event{Kind: redis.KindLock, Outcome: "lost"})
+	store.AwaitEvent(t, event.KindWatch, "round")
+	collector.Observe(event.Event{Kind: event.KindLock, Outcome: "lost"})
 
 	page := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})).Do("GET", "/", "").Body
 	for _, line := range []string{"records_unfinished 1", `records_left_unfinished_total{label="checkout"} 1`, `outcomes_total{kind="step",label="checkout",outcome="failed"} 1`} {

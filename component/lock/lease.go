@@ -26,10 +26,10 @@ type Lease struct {
 	releaseOnce sync.Once
 	releaseErr  error
 
-	mu     sync.Mutex
-	ctx    context.Context // the acquirer's, for its values, until cancel is set
-	cancel context.CancelCauseFunc
-	ended  error
+	mu       sync.Mutex
+	ctx      context.Context // the acquirer's, for its values, until cancel is set
+	cancel   context.CancelCauseFunc
+	released bool
 }
 
 func newLease(ctx context.Context, h holding, s settings) *Lease {
@@ -43,16 +43,14 @@ func newLease(ctx context.Context, h holding, s settings) *Lease {
 // the local clock before Redis can give the key to another, even if Redis is
 // silent. It has the values of the context given to acquire.
 func (l *Lease) Context() context.Context {
-	if lost := l.renewal.Err(); lost != nil {
-		l.end(lost)
-	}
+	_ = l.renewal.Err() // reading the clock ends the context if the lease has run out
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.cancel == nil {
 		l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(l.ctx))
-		l.ctx = l.renewal.Clocked(l.ctx)
-		if l.ended != nil {
-			l.cancel(l.ended)
+		l.ctx = l.renewal.Bind(l.ctx, l.cancel)
+		if l.released {
+			l.cancel(nil)
 		}
 	}
 	return l.ctx
@@ -107,30 +105,24 @@ func (l *Lease) ReleaseAfter(cooldown time.Duration) error {
 }
 
 func (l *Lease) release(cooldown time.Duration) error {
-	if lost := l.renewal.Stop(); lost != nil {
-		l.end(lost)
-		_ = l.holding.release(context.Background(), cooldown, l.length) // some keys may still be ours
-		return lost
+	lost := l.renewal.Stop()
+	l.mu.Lock()
+	l.released = true
+	if l.cancel != nil {
+		l.cancel(lost)
 	}
-	l.end(context.Canceled)
-	err := l.holding.release(context.Background(), cooldown, l.length)
-	if errors.Is(err, ErrLost) {
+	l.mu.Unlock()
+
+	err := l.holding.release(context.Background(), cooldown, l.length) // even after a loss, some keys may be ours
+	switch {
+	case lost != nil: // LeaseLost reports it
+		return lost
+	case errors.Is(err, ErrLost):
 		l.reportLoss(err)
-	} else {
+	default:
 		l.holding.reportEnd(report.OutcomeReleased)
 	}
 	return err
-}
-
-func (l *Lease) end(cause error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ended == nil {
-		l.ended = cause
-	}
-	if l.cancel != nil {
-		l.cancel(l.ended)
-	}
 }
 
 func (l *Lease) reportLoss(cause error) {
@@ -152,8 +144,4 @@ func (h *holder) Renew(length time.Duration, done func(error)) {
 	}
 }
 
-func (h *holder) LeaseLost(cause error) {
-	l := (*Lease)(h)
-	l.end(cause)
-	l.reportLoss(cause)
-}
+func (h *holder) LeaseLost(cause error) { (*Lease)(h).reportLoss(cause) }

@@ -113,12 +113,8 @@ func (l *Lease) Err() error {
 	return l.lost
 }
 
-// Clocked returns ctx, which the holder must end on a loss, with an Err that first
-// reads the lease's clock.
-func (l *Lease) Clocked(ctx context.Context) context.Context { return &clocked{ctx, l} }
-
-// Bind has the next loss end ctx through cancel, even if the lease is then regained, and
-// returns ctx Clocked. A context that was bound before must have ended.
+// Bind has the next loss end ctx through cancel, even if the lease is then regained. It returns
+// ctx with an Err that first reads the lease's clock. A context that was bound before must have ended.
 func (l *Lease) Bind(ctx context.Context, cancel context.CancelCauseFunc) context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,7 +122,7 @@ func (l *Lease) Bind(ctx context.Context, cancel context.CancelCauseFunc) contex
 	if l.lost != nil {
 		cancel(l.lost)
 	}
-	return l.Clocked(ctx)
+	return &clocked{ctx, l}
 }
 
 // Regain waits until a lease that has lapsed is renewed. It fails if the claim is lost for
@@ -173,14 +169,14 @@ type clocked struct {
 }
 
 func (c *clocked) Err() error {
-	if err := c.Context.Err(); err != nil || c.lease.Err() == nil {
+	if err := c.Context.Err(); err != nil {
 		return err
 	}
-	<-c.Done() // the holder is being told, perhaps on another goroutine
+	_ = c.lease.Err() // a loss that this finds cancels the context
 	return c.Context.Err()
 }
 
-// Lose ends the lease on the word of a call other than its renewal.
+// Lose ends the lease, because a call other than its renewal found the claim gone.
 func (l *Lease) Lose(cause error) {
 	l.mu.Lock()
 	defer l.unlock(l.lost)

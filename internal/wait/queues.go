@@ -8,12 +8,12 @@ import (
 
 // Queues are the queues of one store, one for each key that somebody waits for.
 type Queues struct {
-	listen   func(key string) (stop func())
-	arrivals atomic.Uint64
-	open     atomic.Int64 // len(queues), so that Wake is free while nobody waits
+	listen func(key string) (stop func())
+	open   atomic.Int64 // len(queues), so that Wake is free while nobody waits
 
-	mu     sync.Mutex // also guards the queues and their waiters
-	queues map[string]*queue
+	mu       sync.Mutex // also guards the queues and their waiters
+	queues   map[string]*queue
+	arrivals uint64
 }
 
 type queue struct {
@@ -71,13 +71,11 @@ func (qs *Queues) Len() (n int) {
 	return n
 }
 
-func (qs *Queues) newWaiter(terms Terms) *waiter {
-	return &waiter{terms: terms, arrival: qs.arrivals.Add(1), turn: make(chan struct{}, 1)}
-}
-
 func (qs *Queues) join(w *waiter, key string) error {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
+	qs.arrivals++
+	w.arrival = qs.arrivals
 	return qs.enqueue(w, key)
 }
 

@@ -47,7 +47,7 @@ func (qs *Queues) Wait(ctx context.Context, key string, terms Terms, try Try) er
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	w := qs.newWaiter(terms)
+	w := &waiter{terms: terms, turn: make(chan struct{}, 1)}
 	if err := qs.join(w, key); err != nil {
 		return err
 	}

@@ -28,8 +28,7 @@ type entry struct {
 type answer struct {
 	reply    Reply
 	err      error
-	unsent   bool // it was left out of the batch's last copy
-	received bool // it comes from Redis, not from a broken connection
+	definite bool // the batch's last copy cannot run it later: Redis answered it, or it was left out
 	applied  bool // err is set, yet the call may have taken effect
 	merged   bool // err is Redis's answer to a script run that others shared
 }
@@ -126,7 +125,7 @@ func (b *batch) answer(index int) (a answer, unanswered int32) {
 		return answer{err: b.node.store.noAnswer()}, b.copies.Load()
 	}
 	a = b.answers[index]
-	if a.unsent || a.received {
+	if a.definite {
 		return a, b.earlierCopies
 	}
 	return a, b.copies.Load()

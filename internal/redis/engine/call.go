@@ -91,7 +91,7 @@ func (s *Store) submit(c *callState, n *node, caller context.Context) { //nolint
 	}
 	var err error
 	switch {
-	case c.Purpose.isClaim() && s.pending.Full():
+	case (c.Purpose == LockClaim || c.Purpose == RecordClaim) && s.pending.Full():
 		err = outage.ErrOverloaded
 	case n == nil:
 		n, err = s.nodeFor(c.Key)
@@ -195,12 +195,13 @@ func (s *Store) fail(c *callState, from *node, cause error) {
 	if c.Purpose == Sweep {
 		return // it was most likely not needed
 	}
-	s.emit(report.OutcomeError)
-	if from == nil || !from.noteFailure(cause) {
-		s.Log(report.Rarely, slog.LevelError, "a Redis call failed", "error", c.err)
+	s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeError, Label: report.LabelRedis})
+	if errors.Is(cause, ErrUnsafe) {
+		s.Log(report.Rarely, slog.LevelError, "new claims are refused", "error", cause)
+		return
 	}
-}
-
-func (s *Store) emit(outcome string) {
-	s.Emit(event.Event{Kind: event.KindStore, Outcome: outcome, Label: report.LabelRedis})
+	s.Log(report.Rarely, slog.LevelError, "a Redis call failed", "error", c.err)
+	if from != nil {
+		from.noteFailure(cause)
+	}
 }

@@ -50,13 +50,13 @@ func checkVersion(server info) error {
 func (n *node) checkRole(server info) error {
 	s := n.store
 	switch {
-	case server.mode() == "cluster" && !s.isCluster():
+	case server.mode() == "cluster" && !s.IsCluster():
 		return errClusterNode
 	case server.mode() == "sentinel":
 		return errors.New("redis: the server is a Sentinel; add master_name to the URL")
 	case server.mode() == "standalone" && s.hasOwnSlotMap() && s.config.Replicas == AllReplicas:
 		return errors.New("redis: this ClusterClient hides who names its primaries; wrap a NewFailoverClient with redis.WithSentinels, or set redis.WithReplicas")
-	case server.history() != replicaHistory, s.isCluster():
+	case server.history() != replicaHistory, s.IsCluster():
 		return nil
 	case s.sentinels != nil:
 		return unavailable(errReplica) // a failover is under way

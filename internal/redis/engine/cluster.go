@@ -14,7 +14,7 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// clusterPeers is the namer of a Cluster node: the primaries, whose majority elects its successor.
+// clusterPeers is the discovery of a Cluster node: the primaries, whose majority elects its successor.
 type clusterPeers struct {
 	node    *node
 	self    member
@@ -86,7 +86,7 @@ type peerView struct {
 	now           time.Time // by the peer's clock
 }
 
-func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
+func (c *clusterPeers) verify(ctx context.Context, since time.Time) error {
 	if len(c.members) == 0 {
 		return nil
 	}
@@ -118,7 +118,7 @@ func (v peerView) vouches(age time.Duration) bool {
 	if v.subject.is("myself") {
 		return true
 	}
-	waiting := !v.subject.pinged.IsZero() && v.now.Sub(v.subject.pinged) >= lostTouch
+	waiting := !v.subject.pinged.IsZero() && v.now.Sub(v.subject.pinged) >= contactTimeout
 	return !waiting && !v.subject.is("fail?") && v.now.Sub(v.subject.heard) < age
 }
 
@@ -136,4 +136,4 @@ func (m member) askAbout(ctx context.Context, peer *node) (v peerView, err error
 }
 
 // hasOwnSlotMap reports whether the client gets its slot map from a function, as one from NewFailoverClusterClient does.
-func (s *Store) hasOwnSlotMap() bool { return s.isCluster() && s.cluster.Options().ClusterSlots != nil }
+func (s *Store) hasOwnSlotMap() bool { return s.IsCluster() && s.cluster.Options().ClusterSlots != nil }

@@ -27,8 +27,6 @@ var (
 		"(in a URL, replica_only, route_by_latency and route_randomly)")
 )
 
-func isFailover(client *goredis.Client) bool { return client.Options().Addr == failoverAddr }
-
 // Open returns a store on a client of its own.
 func Open(ctx context.Context, rawURL string, config Config) (s *Store, err error) {
 	if config.Sentinels != nil {
@@ -69,11 +67,24 @@ func newClient(rawURL string, cluster bool) (goredis.UniversalClient, *goredis.F
 	case strings.Contains(u.Fragment+u.Opaque, "@"):
 		return nil, nil, errSecretURL
 	case u.Query().Has("master_name"):
-		return newSentinelClient(rawURL)
+		options, err := goredis.ParseFailoverURL(rawURL)
+		if err := cmp.Or(err, CheckSentinels(options)); err != nil {
+			return nil, nil, err
+		}
+		if options.TLSConfig != nil {
+			options.TLSConfig.ServerName = "" // each server shows its own name, not the first Sentinel's
+		}
+		options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
+		return goredis.NewFailoverClient(options), options, nil
 	case cluster && strings.Trim(u.Path, "/0") != "": // go-redis would ignore the number
 		return nil, nil, errClusterDB
 	case cluster:
-		return newClusterClient(rawURL)
+		options, err := goredis.ParseClusterURL(rawURL)
+		if err != nil {
+			return nil, nil, err
+		}
+		options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
+		return goredis.NewClusterClient(options), nil, nil
 	}
 	options, err := goredis.ParseURL(rawURL)
 	if err != nil {
@@ -81,18 +92,6 @@ func newClient(rawURL string, cluster bool) (goredis.UniversalClient, *goredis.F
 	}
 	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
 	return goredis.NewClient(options), nil, nil
-}
-
-func newSentinelClient(rawURL string) (goredis.UniversalClient, *goredis.FailoverOptions, error) {
-	options, err := goredis.ParseFailoverURL(rawURL)
-	if err := cmp.Or(err, CheckSentinels(options)); err != nil {
-		return nil, nil, err
-	}
-	if options.TLSConfig != nil {
-		options.TLSConfig.ServerName = "" // each server shows its own name, not the first Sentinel's
-	}
-	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
-	return goredis.NewFailoverClient(options), options, nil
 }
 
 // CheckSentinels refuses options that do not lead to one primary.
@@ -104,13 +103,4 @@ func CheckSentinels(options *goredis.FailoverOptions) error {
 		return errReplicaRouting
 	}
 	return nil
-}
-
-func newClusterClient(rawURL string) (goredis.UniversalClient, *goredis.FailoverOptions, error) {
-	options, err := goredis.ParseClusterURL(rawURL)
-	if err != nil {
-		return nil, nil, err
-	}
-	options.ContextTimeoutEnabled, options.DisableIdentity, options.Protocol = true, true, cmp.Or(options.Protocol, resp2)
-	return goredis.NewClusterClient(options), nil, nil
 }

@@ -32,18 +32,12 @@ func isFromRedis(err error) bool {
 
 // get returns a field, or "".
 func (i info) get(name string) string {
-	rest := string(i)
-	for {
-		before, after, found := strings.Cut(rest, name)
-		if !found {
-			return ""
-		}
-		if (before == "" || strings.HasSuffix(before, "\n")) && strings.HasPrefix(after, ":") {
-			value, _, _ := strings.Cut(after[1:], "\n")
-			return strings.TrimSuffix(value, "\r")
-		}
-		rest = after
+	rest, found := strings.CutPrefix(string(i), name+":")
+	if !found {
+		_, rest, _ = strings.Cut(string(i), "\n"+name+":")
 	}
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSuffix(value, "\r")
 }
 
 func (i info) number(name string) int64 {

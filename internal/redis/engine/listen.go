@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -15,77 +18,62 @@ const (
 	keyChannelPrefix = "ginonce:wake:"
 )
 
-// listener holds a node's one subscription, which serves all its waiters.
+// listener holds a node's one subscription, which serves all its waiters. Callers leave their
+// changes here, and a goroutine sends them, so that no caller waits for Redis.
 type listener struct {
+	start sync.Once
+	work  chan struct{}
+	moved atomic.Bool // the subscription may be on a former primary
+
 	mu      sync.Mutex
-	wanted  map[string]int  // how many listen on each channel
-	changed map[string]bool // the channels to subscribe to or to leave
-	moved   bool            // the subscription may be on a former primary
-	work    chan struct{}
+	changes map[string]bool // true for a channel to subscribe to, false for one to leave
 }
 
-// listen has the store's waiters woken when key is freed, until stop is called.
-// It never blocks and may miss a message.
+// listen has the store's waiters woken when key is freed, until stop is called. It never blocks
+// and may miss a message. A key has one queue of waiters, so it is never listened for twice at once.
 func (s *Store) listen(key string) (stop func()) {
 	n, err := s.nodeFor(key)
 	if err != nil {
 		return func() {}
 	}
-	n.want(keyChannelPrefix+key, +1)
-	return func() { n.want(keyChannelPrefix+key, -1) }
+	n.listener.start.Do(func() { go n.subscribe() })
+	n.listener.change(keyChannelPrefix+key, true)
+	return func() { n.listener.change(keyChannelPrefix+key, false) }
 }
 
-func (n *node) want(keyChannel string, delta int) {
-	l := &n.listener
+func (l *listener) change(channel string, wanted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.work == nil {
-		l.wanted, l.changed, l.work = map[string]int{}, map[string]bool{}, make(chan struct{}, 1)
-		go n.subscribe()
-	}
-	l.changed[keyChannel] = true
-	for _, channel := range []string{anyWaiterChannel, keyChannel} {
-		l.wanted[channel] += delta
-		if l.wanted[channel] == 0 {
-			delete(l.wanted, channel)
-			l.changed[channel] = true
-		}
-	}
+	l.changes[channel] = wanted
 	wait.Signal(l.work)
 }
 
 // reconnect moves the subscription, if there is one, to a new primary.
 func (l *listener) reconnect() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.work == nil {
-		return
-	}
-	l.moved = true
-	for channel := range l.wanted {
-		l.changed[channel] = true
-	}
+	l.moved.Store(true)
 	wait.Signal(l.work)
 }
 
-func (l *listener) takeChanges() (join, leave []string, moved bool) {
+// apply brings channels up to date, and returns the difference.
+func (l *listener) apply(channels map[string]bool) (join, leave []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	moved, l.moved = l.moved, false
-	for channel := range l.changed {
-		if l.wanted[channel] > 0 {
-			join = append(join, channel)
+	for channel, wanted := range l.changes {
+		if wanted {
+			join, channels[channel] = append(join, channel), true
 		} else {
 			leave = append(leave, channel)
+			delete(channels, channel)
 		}
 	}
-	clear(l.changed)
-	return join, leave, moved
+	clear(l.changes)
+	return join, leave
 }
 
 // subscribe ignores errors: go-redis subscribes again when it reconnects, and waiters poll meanwhile.
 func (n *node) subscribe() {
-	subscription := n.newSubscription()
+	n.listener.moved.Store(false)
+	subscription, channels := n.newSubscription(), map[string]bool{}
 	defer func() { _ = subscription.Close() }()
 	for {
 		select {
@@ -93,10 +81,13 @@ func (n *node) subscribe() {
 			return
 		case <-n.listener.work:
 		}
-		join, leave, moved := n.listener.takeChanges()
-		if moved {
+		join, leave := n.listener.apply(channels)
+		if n.listener.moved.Swap(false) {
 			_ = subscription.Close()
-			subscription = n.newSubscription()
+			subscription, join = n.newSubscription(), slices.Collect(maps.Keys(channels))
+		}
+		if len(channels) == 0 {
+			leave = append(leave, anyWaiterChannel)
 		}
 		if leave != nil {
 			_ = subscription.Unsubscribe(n.life, leave...)

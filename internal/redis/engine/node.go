@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -12,14 +11,12 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
 // node is the way to one primary. Off Cluster it is whichever server is the primary now.
 type node struct {
-	beside atomic.Int32 // what Beside last found
-	store  *Store
+	store *Store
 	// client serves the subscription, and is the model of the links.
 	client     *goredis.Client
 	ownsClient bool
@@ -34,9 +31,9 @@ type node struct {
 	listener     listener
 	scripts      sync.Map // the *Script values that the server should have cached
 
-	used     atomic.Bool
-	failing  atomic.Bool
-	refusing sync.Map // the logged causes for refusing claims, as text
+	used    atomic.Bool  // it has had a call since needed last ran
+	failing atomic.Bool  // its last call failed
+	beside  atomic.Int32 // what Beside last found
 }
 
 // addNode needs s.mu once the store is open. ownsClient is for a client that was made for the node.
@@ -53,20 +50,21 @@ func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
 		n.renewalLinks = &linkPool{life: n.life, options: n.links.options}
 	}
 	n.primary.config = &s.config
-	n.watcher.node, n.watcher.namer, n.watcher.wake = n, s.namerOf(n), make(chan struct{}, 1)
+	n.listener.changes, n.listener.work = map[string]bool{}, make(chan struct{}, 1)
+	n.watcher.node, n.watcher.discovery, n.watcher.wake = n, s.discoveryOf(n), make(chan struct{}, 1)
 	s.nodes[client] = n
 	go n.watcher.run()
 	return n
 }
 
-func (s *Store) namerOf(n *node) namer {
+func (s *Store) discoveryOf(n *node) discovery {
 	switch {
 	case s.sentinels != nil:
 		return s.sentinels
-	case s.isCluster():
+	case s.IsCluster():
 		return &clusterPeers{node: n}
 	}
-	return address{}
+	return plainAddress{}
 }
 
 func (s *Store) nodeFor(key string) (*node, error) {
@@ -80,9 +78,6 @@ func (s *Store) nodeFor(key string) (*node, error) {
 	}
 	return s.nodeOf(client), nil
 }
-
-// IsCluster reports whether keys may live on different primaries that the store knows of.
-func (s *Store) IsCluster() bool { return s.single == nil }
 
 // Beside returns the place among keys of one that lives on key's primary, or 0 if none does.
 func (s *Store) Beside(key string, keys []string) int {
@@ -177,23 +172,6 @@ func (s *Store) eachPrimary(ctx context.Context, visit func(*node, context.Conte
 	return cmp.Or(err, cmp.Or(failures...))
 }
 
-// within returns what ask does, or fails after the timeout even if ask goes on, as a wrapped client may.
-func within[T any](caller context.Context, s *Store, ask func(context.Context) (T, error)) (answer T, err error) {
-	if s.life.Err() != nil {
-		return answer, outage.ErrClosed
-	}
-	ctx, cancel := context.WithTimeout(caller, s.config.Timeout)
-	defer cancel()
-	answers, err := askAll(ctx, []*Store{s}, func(ctx context.Context, _ *Store) (T, error) { return ask(ctx) }, nil)
-	switch {
-	case err == nil:
-		return answers[0], nil
-	case caller.Err() != nil:
-		return answer, interrupted(caller)
-	}
-	return answer, unavailable(err)
-}
-
 func (n *node) ping(ctx context.Context) error {
 	return unavailable(n.links.ask(ctx, func(l *link) error { return l.Ping(ctx).Err() }))
 }
@@ -211,7 +189,7 @@ func (n *node) rules(ctx context.Context) (rules, error) {
 	if r.history != replicaHistory {
 		return r, nil
 	}
-	if n.store.isCluster() {
+	if n.store.IsCluster() {
 		return rules{history: replicaHistory}, nil // it will say where the key is now
 	}
 	return r, errReplica
@@ -229,33 +207,15 @@ func (n *node) drop() {
 	}
 }
 
-// noteFailure reports whether the cause is an unsafe setting. Of a spell of those it logs the first.
-func (n *node) noteFailure(cause error) (isUnsafe bool) {
-	if errors.Is(cause, ErrUnsafe) {
-		if _, logged := n.refusing.LoadOrStore(cause.Error(), nil); !logged {
-			n.store.Log(report.Each, slog.LevelError, "new claims are refused", "error", cause)
-		}
-		return true
-	}
+func (n *node) noteFailure(cause error) {
 	n.failing.Store(true)
-	if n.store.isCluster() && errors.Is(cause, goredis.ErrClosed) && n.links.wrapped != nil {
+	if n.store.IsCluster() && errors.Is(cause, goredis.ErrClosed) && n.links.wrapped != nil {
 		n.end() // go-redis has closed the client of a node that left
 	}
-	return false
 }
 
 func (n *node) noteSuccess() {
 	if n.failing.Load() && n.failing.Swap(false) {
 		n.store.Log(report.Rarely, slog.LevelInfo, "Redis calls succeed again")
-	}
-}
-
-// forgetRefusals ends the spells whose cause has passed.
-func (n *node) forgetRefusals() {
-	r, _ := n.primary.rules(Now())
-	for cause := range n.refusing.Range {
-		if cause != fmt.Sprint(r.lockRefusal) && cause != fmt.Sprint(r.recordRefusal) {
-			n.refusing.Delete(cause)
-		}
 	}
 }

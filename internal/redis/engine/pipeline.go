@@ -50,7 +50,7 @@ func (b *batch) plan(r rules, answers []answer) pipeline {
 			continue
 		}
 		if err := r.refusalOf(&e.Call); err != nil {
-			answers[i] = answer{err: err, unsent: true}
+			answers[i] = answer{err: err, definite: true}
 			continue
 		}
 		p.confirmed = p.confirmed || e.Script.traits&Confirmed != 0
@@ -245,7 +245,7 @@ func (r *run) distribute(answers []answer) {
 	}
 	if err != nil {
 		fromRedis := isFromRedis(err)
-		failure := answer{err: err, received: fromRedis && refusals.MatchString(err.Error()), merged: fromRedis && len(r.entries) > 1}
+		failure := answer{err: err, definite: fromRedis && refusals.MatchString(err.Error()), merged: fromRedis && len(r.entries) > 1}
 		// Scripts do not roll back, so a shared run may have failed half-way.
 		failure.applied = failure.merged && !goredis.HasErrorPrefix(err, "NOSCRIPT") && !goredis.HasErrorPrefix(err, "CROSSSLOT")
 		for _, i := range r.entries {
@@ -255,7 +255,7 @@ func (r *run) distribute(answers []answer) {
 	}
 	for n, i := range r.entries {
 		reply, ok := parseReply(replies[n])
-		answers[i] = answer{reply: reply, received: true}
+		answers[i] = answer{reply: reply, definite: true}
 		if !ok {
 			answers[i].err, answers[i].applied = fmt.Errorf("unexpected reply of type %T", replies[n]), true
 		}

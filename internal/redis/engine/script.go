@@ -64,8 +64,6 @@ const (
 
 func (p Purpose) isNewWork() bool { return p < Ending }
 
-func (p Purpose) isClaim() bool { return p == LockClaim || p == RecordClaim }
-
 // Call is one run of a script.
 type Call struct {
 	Script  *Script

@@ -19,7 +19,7 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// sentinels is the namer that asks every Sentinel. go-redis asks one and stays with it,
+// sentinels is the discovery that asks every Sentinel. go-redis asks one and stays with it,
 // so behind a partition it stays with the old primary.
 type sentinels struct {
 	options *goredis.FailoverOptions
@@ -96,7 +96,7 @@ func (s *sentinels) replicas(context.Context, *link) (n int, _ error) {
 	return n, nil
 }
 
-func (s *sentinels) confirm(_ context.Context, since time.Time) error {
+func (s *sentinels) verify(_ context.Context, since time.Time) error {
 	inTouch := 0
 	for _, o := range s.opinions {
 		if o.primary != *s.primary.Load() {
@@ -105,7 +105,7 @@ func (s *sentinels) confirm(_ context.Context, since time.Time) error {
 		if o.failingOver {
 			return errors.New("the Sentinels are replacing it")
 		}
-		if o.heard.After(since) && time.Since(o.heard) < lostTouch {
+		if o.heard.After(since) && time.Since(o.heard) < contactTimeout {
 			inTouch++
 		}
 	}

@@ -120,7 +120,7 @@ func (s *Store) adopt() error {
 	}
 	switch client := s.client.(type) {
 	case *goredis.Client:
-		if isFailover(client) {
+		if client.Options().Addr == failoverAddr {
 			return s.adoptFailover(client)
 		}
 		s.single = s.addNode(client, false)
@@ -151,7 +151,8 @@ func (s *Store) adoptFailover(client *goredis.Client) error {
 	return nil
 }
 
-func (s *Store) isCluster() bool { return s.cluster != nil }
+// IsCluster reports whether the client is a ClusterClient, so that keys may live on different primaries.
+func (s *Store) IsCluster() bool { return s.cluster != nil }
 
 // Key returns the Redis key for a name.
 func (s *Store) Key(name string) string { return s.config.Prefix + name }

@@ -22,24 +22,12 @@ const (
 	idleNodeLife = time.Minute
 )
 
-// namer is whatever says which server is the primary: an address, Sentinels or a Cluster.
-// One watcher uses it, and calls the methods in this order.
-type namer interface {
-	// locate makes the next dial reach the server that is named now.
-	locate(ctx context.Context) error
-	// replicas returns how many the server is known to have, dead ones included.
-	replicas(ctx context.Context, server *link) (int, error)
-	// confirm fails unless the server, which has just been dialled, is still named by
-	// enough of those who could replace it, and they have heard from it after since.
-	confirm(ctx context.Context, since time.Time) error
-}
-
 // watcher looks at a node's server at intervals and on request.
 type watcher struct {
-	node     *node
-	namer    namer
-	standbys standbys
-	wake     chan struct{}
+	node      *node
+	discovery discovery
+	standbys  standbys
+	wake      chan struct{}
 
 	link     *link
 	dialedAt time.Time
@@ -109,7 +97,7 @@ func (w *watcher) run() {
 func (w *watcher) look(doubted bool) {
 	n := w.node
 	was := n.primary.condition(Now())
-	redialDue := !n.store.isCluster() && Now().Sub(w.dialedAt) >= redialInterval
+	redialDue := !n.store.IsCluster() && Now().Sub(w.dialedAt) >= redialInterval
 	preferNew := doubted || redialDue || was.wantsNaming || was.server.history() == replicaHistory
 	if !preferNew && w.lookAgain() {
 		return
@@ -144,7 +132,7 @@ func (w *watcher) lookAnew() error {
 	ctx, cancel := context.WithTimeout(n.life, n.store.config.Timeout)
 	defer cancel()
 	w.dialedAt = Now()
-	if err := w.namer.locate(ctx); err != nil {
+	if err := w.discovery.locate(ctx); err != nil {
 		return err
 	}
 	l, err := n.links.dial(ctx)
@@ -153,7 +141,7 @@ func (w *watcher) lookAnew() error {
 	}
 	seen, err := w.see(ctx, l)
 	if err == nil {
-		seen.replicas, err = w.namer.replicas(ctx, l)
+		seen.replicas, err = w.discovery.replicas(ctx, l)
 	}
 	if err != nil {
 		l.close()
@@ -163,7 +151,7 @@ func (w *watcher) lookAnew() error {
 	w.note(seen)
 
 	if c := n.primary.condition(Now()); c.wantsNaming {
-		n.primary.noteNaming(w.dialedAt, w.namer.confirm(ctx, c.cutBy))
+		n.primary.noteNaming(w.dialedAt, w.discovery.verify(ctx, c.cutBy))
 	}
 	return nil
 }
@@ -171,7 +159,7 @@ func (w *watcher) lookAnew() error {
 func (w *watcher) see(ctx context.Context, l *link) (seen observation, err error) {
 	seen.began = Now()
 	seen.server, err = askInfo(ctx, l)
-	if err == nil && w.node.store.config.Replicas > 0 && !w.node.store.isCluster() {
+	if err == nil && w.node.store.config.Replicas > 0 && !w.node.store.IsCluster() {
 		seen.standby = w.standbys.count(ctx, w.node, seen.server)
 	}
 	return seen, err
@@ -194,7 +182,6 @@ func (w *watcher) note(seen observation) {
 		s.logUnchecked(seen.server)
 	}
 	c := n.primary.noteLook(seen)
-	n.forgetRefusals()
 	if before.history() != seen.server.history() {
 		n.links.clear()
 		n.renewalLinks.clear()
@@ -208,15 +195,5 @@ func (w *watcher) note(seen observation) {
 	}
 	if c.lostReplicas > 0 && s.config.Replicas != 0 {
 		s.Log(report.Each, slog.LevelWarn, "a replica is gone or silent, and no longer confirms writes", "remaining", c.replicas)
-	}
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

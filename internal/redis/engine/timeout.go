@@ -4,21 +4,12 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
-const (
-	// lostTouch is how long a Sentinel or Cluster node may wait for a primary's reply and still vouch for it.
-	lostTouch = 3 * time.Second
-	// stragglerTime is what the rest get once a majority has answered. One of them may know of a failover.
-	stragglerTime = 200 * time.Millisecond
-)
-
-// address is the namer of a server that is simply dialled. The dial itself is its word.
-type address struct{}
-
-func (address) locate(context.Context) error                 { return nil }
-func (address) replicas(context.Context, *link) (int, error) { return 0, nil }
-func (address) confirm(context.Context, time.Time) error     { return nil }
+// stragglerTime is what the rest get once a majority has answered. One of them may know of a failover.
+const stragglerTime = 200 * time.Millisecond
 
 // askAll asks all at once. It returns the answers that came before ctx ended, or soon
 // after there were enough, and one of the failures. A nil enough waits for all.
@@ -55,4 +46,31 @@ func askAll[Who, Answer any](ctx context.Context, all []Who,
 		}
 	}
 	return answers, failure
+}
+
+// within returns what ask does, or fails after the timeout even if ask goes on, as a wrapped client may.
+func within[T any](caller context.Context, s *Store, ask func(context.Context) (T, error)) (answer T, err error) {
+	if s.life.Err() != nil {
+		return answer, outage.ErrClosed
+	}
+	ctx, cancel := context.WithTimeout(caller, s.config.Timeout)
+	defer cancel()
+	answers, err := askAll(ctx, []*Store{s}, func(ctx context.Context, _ *Store) (T, error) { return ask(ctx) }, nil)
+	switch {
+	case err == nil:
+		return answers[0], nil
+	case caller.Err() != nil:
+		return answer, interrupted(caller)
+	}
+	return answer, unavailable(err)
+}
+
+// pause reports whether d passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/ginonce/ginonce/internal/outage"
 )
 
-// Here writes are tried at once, for a caller who waits.
+// A write in the queue waits for its next retry. The functions here try it at once, for a caller who waits for it.
 
-// Mark is a moment in the life of a queue.
+// Mark counts the writes that have left the queue. Two marks differ if one has left between them.
 type Mark uint64
 
-// Mark returns the present moment. A claim takes it before it is sent.
+// Mark returns the present count. A claim takes it before it is sent.
 func (q *Queue) Mark() Mark { return Mark(q.removed.Load()) }
 
 // Unblock is for a claim that was refused because key has value. It hurries the writes that

@@ -109,8 +109,8 @@ func (qs *Queues) foundBusy(w *waiter) bool {
 	return w.queue.stopListening != nil
 }
 
-// spread passes on an outage that w met. If it was not on the queue's own key, the
-// others may be spared, and find out for themselves.
+// spread fails w's whole queue with the outage that w met, so that each need not wait for a timeout in turn.
+// If it was on another of w's keys, the others are only woken, and try for themselves.
 func (qs *Queues) spread(w *waiter, key string, err error) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()

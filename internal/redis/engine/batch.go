@@ -51,9 +51,9 @@ type batch struct {
 	mu        sync.Mutex
 	followers []func()
 
-	link        atomic.Pointer[link] // while it is in use
-	copies      atomic.Int32         // how often the pipeline began to go out
-	interrupted atomic.Bool          // its only caller has left
+	connection  atomic.Pointer[connection] // while it is in use
+	copies      atomic.Int32               // how often the pipeline began to go out
+	interrupted atomic.Bool                // its only caller has left
 
 	answered      atomic.Bool // the fields below may be read
 	answers       []answer
@@ -67,7 +67,7 @@ func newBatch(l *lane, deadline time.Time, expected int) *batch {
 	return b
 }
 
-// takes reports whether there is room for c, and the batch's deadline is fair to it.
+// takes reports whether there is room for c, and the batch's deadline would cut c's by less than a tenth of the timeout.
 func (b *batch) takes(c *callState) bool {
 	cut := c.deadline.Sub(b.deadline)
 	return b.calls < b.lane.maxCalls && b.bytes < maxBatchBytes &&
@@ -154,7 +154,8 @@ func (b *batch) finish(answers []answer) {
 type sendCounter batch
 
 func (d *sendCounter) MarshalBinary() ([]byte, error) {
-	// Counting comes first: whoever saw the batch end and no copy must be right for good.
+	// The count rises before the context is checked. So if a caller sees the batch ended with
+	// no copy counted, any later write fails here, and the call surely never leaves.
 	d.copies.Add(1)
 	return []byte(d.String()), d.ctx.Err()
 }

@@ -80,8 +80,8 @@ func (s *Store) newCallState(ctx context.Context, call Call) callState {
 	}
 }
 
-// submit queues c on n, or on its key's primary if n is nil. A caller that gives its
-// context has nothing else to do, and may do the sending itself.
+// submit queues c on n, or on its key's primary if n is nil. The context is given by a caller who
+// will only wait for c, and so may send it on its own goroutine.
 func (s *Store) submit(c *callState, n *node, caller context.Context) { //nolint:revive // the context is optional
 	if c.err == nil && s.life.Err() != nil {
 		c.err = outage.ErrClosed
@@ -192,8 +192,8 @@ func (s *Store) redirect(c *callState, from *node, answer answer) (to *node, aga
 // fail ends c. from is the node that failed it, if it got that far.
 func (s *Store) fail(c *callState, from *node, cause error) {
 	c.err = unavailable(cause)
-	if c.Purpose == Sweep {
-		return // it was most likely not needed
+	if c.Purpose == Repeat {
+		return // the undo has landed before, so this is no news
 	}
 	s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeError, Label: report.LabelRedis})
 	if errors.Is(cause, ErrUnsafe) {

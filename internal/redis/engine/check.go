@@ -34,7 +34,7 @@ func (n *node) checkAtStart(ctx context.Context) error {
 	if err != nil {
 		return unavailable(err)
 	}
-	server := n.primary.condition(Now()).server
+	server := n.primary.status(Now()).server
 	return cmp.Or(checkVersion(server), n.checkRole(server), checkEviction(server, &n.store.config), n.ping(ctx), n.checkWait(ctx, server))
 }
 
@@ -56,7 +56,7 @@ func (n *node) checkRole(server info) error {
 		return errors.New("redis: the server is a Sentinel; add master_name to the URL")
 	case server.mode() == "standalone" && s.hasOwnSlotMap() && s.config.Replicas == AllReplicas:
 		return errors.New("redis: this ClusterClient hides who names its primaries; wrap a NewFailoverClient with redis.WithSentinels, or set redis.WithReplicas")
-	case server.history() != replicaHistory, s.IsCluster():
+	case server.replID() != notPrimary, s.IsCluster():
 		return nil
 	case s.sentinels != nil:
 		return unavailable(errReplica) // a failover is under way
@@ -69,8 +69,8 @@ func (n *node) checkWait(ctx context.Context, server info) error {
 	if wanted := n.store.config.Replicas; wanted == 0 || wanted == AllReplicas && server.replicas() == nil {
 		return nil
 	}
-	err := n.links.ask(ctx, func(l *link) error { return l.Process(ctx, goredis.NewCmd(ctx, "wait", 0, 1)) })
-	if isFromRedis(err) && server.history() != replicaHistory {
+	err := n.pool.ask(ctx, func(conn *connection) error { return conn.Process(ctx, goredis.NewCmd(ctx, "wait", 0, 1)) })
+	if isFromRedis(err) && server.replID() != notPrimary {
 		return fmt.Errorf("redis: %w", noWait(err))
 	}
 	return nil
@@ -81,7 +81,7 @@ func noWait(cause error) error {
 		"allow it, or accept that a failover may lose writes with redis.WithReplicas(0)", cause.Error())
 }
 
-func noFile(server info) error {
+func noAOF(server info) error {
 	fault, cure := "has appendonly no", "set appendonly yes"
 	if server.get("aof_enabled") == "" {
 		fault, cure = "shows no append-only file", "keep records on Redis, Valkey or SQL"
@@ -108,7 +108,7 @@ func checkEviction(server info, config *Config) error {
 // CheckRecords returns why the store would refuse every new record, as far as it last knew.
 func (s *Store) CheckRecords() error {
 	for _, n := range s.knownPrimaries() {
-		if r, _ := n.primary.rules(Now()); r.recordRefusal != nil && r.history != replicaHistory {
+		if r, _ := n.primary.rules(Now()); r.recordRefusal != nil && r.replID != notPrimary {
 			return r.recordRefusal
 		}
 	}
@@ -135,7 +135,7 @@ func (s *Store) logUnchecked(server info) {
 	}
 }
 
-func (n *node) isUnnamed() bool {
+func (n *node) isUnverified() bool {
 	r, _ := n.primary.rules(Now())
 	return r.writeRefusal != nil
 }

@@ -63,7 +63,7 @@ func (m member) votes() bool { return m.is("master") && m.hasSlots }
 
 func (*clusterPeers) locate(context.Context) error { return nil }
 
-func (c *clusterPeers) replicas(ctx context.Context, server *link) (n int, err error) {
+func (c *clusterPeers) replicas(ctx context.Context, server *connection) (n int, err error) {
 	text, err := server.ClusterNodes(ctx).Result()
 	if err != nil && !isFromRedis(err) {
 		return 0, err
@@ -124,8 +124,8 @@ func (v peerView) vouches(age time.Duration) bool {
 
 // askAbout returns what peer thinks of m.
 func (m member) askAbout(ctx context.Context, peer *node) (v peerView, err error) {
-	err = peer.links.ask(ctx, func(l *link) error {
-		pipe := l.Pipeline()
+	err = peer.pool.ask(ctx, func(conn *connection) error {
+		pipe := conn.Pipeline()
 		nodes, now := pipe.ClusterNodes(ctx), pipe.Time(ctx)
 		_, err := pipe.Exec(ctx)
 		self, members := parseMembers(nodes.Val())

@@ -14,7 +14,7 @@ type discovery interface {
 	// locate makes the next dial reach the current primary.
 	locate(ctx context.Context) error
 	// replicas returns how many the server is known to have, dead ones included.
-	replicas(ctx context.Context, server *link) (int, error)
+	replicas(ctx context.Context, server *connection) (int, error)
 	// verify fails unless a majority of those who could replace the server, which has just
 	// been dialled, still take it for the primary and have heard from it after since.
 	verify(ctx context.Context, since time.Time) error
@@ -23,6 +23,6 @@ type discovery interface {
 // plainAddress is the discovery of a server that is simply dialled. Whichever a new connection reaches is the primary.
 type plainAddress struct{}
 
-func (plainAddress) locate(context.Context) error                 { return nil }
-func (plainAddress) replicas(context.Context, *link) (int, error) { return 0, nil }
-func (plainAddress) verify(context.Context, time.Time) error      { return nil }
+func (plainAddress) locate(context.Context) error                       { return nil }
+func (plainAddress) replicas(context.Context, *connection) (int, error) { return 0, nil }
+func (plainAddress) verify(context.Context, time.Time) error            { return nil }

@@ -15,9 +15,9 @@ import (
 // info is an answer to INFO. It is empty if the server hides that.
 type info string
 
-// askInfo takes a refusal of INFO for hiding only from a server that answers PING.
-func askInfo(ctx context.Context, l *link) (info, error) {
-	pipe := l.Pipeline()
+// askInfo returns an empty info if the server answers PING and refuses INFO. One that refuses both is not ready.
+func askInfo(ctx context.Context, conn *connection) (info, error) {
+	pipe := conn.Pipeline()
 	ping, answer := pipe.Ping(ctx), pipe.Info(ctx)
 	if _, err := pipe.Exec(ctx); err != nil && (ping.Val() == "" || !isFromRedis(err)) {
 		return "", err
@@ -49,8 +49,8 @@ func (i info) number(name string) int64 {
 // settings or none, so a server that shows its version and lacks a setting is another product, without it.
 func (i info) hidden() bool { return i.get("redis_version") == "" }
 
-// lacksFile reports whether the server is known to have no append-only file.
-func (i info) lacksFile() bool {
+// lacksAOF reports whether the server is known to have no append-only file.
+func (i info) lacksAOF() bool {
 	enabled := i.get("aof_enabled")
 	return enabled == "0" || enabled == "" && !i.hidden() && i.get(EmbeddedField) == ""
 }
@@ -65,13 +65,13 @@ func (i info) uptime() time.Duration {
 	return time.Duration(i.number("uptime_in_seconds")) * time.Second
 }
 
-// replicaHistory is the history of every server that is no primary.
-const replicaHistory = "replica"
+// notPrimary is the replID of every server that is no primary.
+const notPrimary = "replica"
 
-// history names one server's time as the primary: a restart and a failover both change it.
-func (i info) history() string {
+// replID is a primary's replication id, which a restart and a failover both change.
+func (i info) replID() string {
 	if role := i.get("role"); role != "" && role != "master" {
-		return replicaHistory
+		return notPrimary
 	}
 	return i.get("master_replid")
 }

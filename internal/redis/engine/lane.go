@@ -54,7 +54,7 @@ func (ls *lanes) laneFor(c *callState) *lane {
 	return ls.ordinary
 }
 
-// resumeLanes helps calls that queued behind stuck batches and were followed by no others.
+// resumeLanes adds senders for calls that wait behind stuck batches. Otherwise only a further call would add one.
 func (ls *lanes) resumeLanes() {
 	for _, l := range []*lane{ls.renewals, ls.endings, ls.ordinary, ls.bulky} {
 		l.mu.Lock()
@@ -75,16 +75,16 @@ type lane struct {
 	queued     atomic.Int64 // the length of queue
 	backlog    atomic.Bool  // a call that joins now has to wait for a round trip or more
 
-	mu        sync.Mutex
-	queue     []*batch
-	senders   int
-	trips     []time.Duration // the last ones; zero until there have been so many
-	lastSize  int
-	lastStart time.Time
+	mu         sync.Mutex
+	queue      []*batch
+	senders    int
+	roundTrips []time.Duration // the last ones; zero until there have been so many
+	lastSize   int
+	lastStart  time.Time
 }
 
 func newLane(n *node, maxSenders, maxCalls int) *lane {
-	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, work: make(chan struct{}), trips: make([]time.Duration, maxSenders+1)}
+	return &lane{node: n, maxSenders: maxSenders, maxCalls: maxCalls, work: make(chan struct{}), roundTrips: make([]time.Duration, maxSenders+1)}
 }
 
 // add puts c in a batch. If the caller is given and is alone, it sends the batch too.
@@ -114,9 +114,9 @@ func (l *lane) add(c *callState, caller context.Context) error { //nolint:revive
 	return nil
 }
 
-// isQuiet reports whether the one queued batch may be sent by its caller, over a link that can be aborted.
+// isQuiet reports whether the one queued batch may be sent by its caller, over a connection that can be aborted.
 func (l *lane) isQuiet() bool {
-	return l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1 && l.node.links.wrapped == nil
+	return l.senders == 0 && l.lastSize <= 1 && len(l.queue) == 1 && l.node.pool.wrapped == nil
 }
 
 // openBatch returns nil if c is to be refused.
@@ -145,17 +145,18 @@ func (l *lane) openBatch(c *callState) *batch {
 	return b
 }
 
-// refuses reports whether too many batches wait for new work to join them. Each must be answered in two thirds of the timeout.
+// refuses reports whether new work would wait too long: it must be answered in two thirds of the timeout.
+// The senders share the batches ahead of it, and take one round trip for each.
 func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
-	ahead, trip, timeout := len(l.queue), slices.Min(l.trips), l.node.store.config.Timeout
+	ahead, trip, timeout := len(l.queue), slices.Min(l.roundTrips), l.node.store.config.Timeout
 	wait := timeout/3*2 - 2*trip // the batches under way take one round trip, and the batch itself another
 	if joinsLast {
 		ahead--
 	}
 	switch purpose {
-	case Sweep:
+	case Repeat:
 		ahead *= 2
-	case RecordClaim: // each brings further calls, which must not fail, so it yields to those that wait already
+	case RecordClaim: // each is followed by an ending, which must not fail, so it leaves room for those
 		ahead, wait = ahead+int(l.node.endings.queued.Load()), min(wait, timeout/6)
 	}
 	return ahead >= maxQueuedBatches || ahead > 0 && trip > 0 && trip*time.Duration(ahead)/time.Duration(l.maxSenders) >= wait
@@ -194,7 +195,7 @@ func (l *lane) dispatch() {
 	}
 }
 
-// sender parks between spells of work, since a new goroutine would have to grow its stack again.
+// sender stays when the queue is empty, since a new goroutine would have to grow its stack again.
 func (l *lane) sender() {
 	for {
 		for b := l.next(nil); b != nil; b = l.next(b) {
@@ -215,7 +216,7 @@ func (l *lane) sender() {
 func (l *lane) next(sent *batch) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.noteTrip(sent)
+	l.noteRoundTrip(sent)
 	l.dropLate()
 	if len(l.queue) == 0 {
 		l.senders--
@@ -227,7 +228,7 @@ func (l *lane) next(sent *batch) *batch {
 // dropLate fails the batches that would not be answered in time. Sent all the same, they
 // would take the place of those that could, and leave claims behind that have to be undone.
 func (l *lane) dropLate() {
-	trip, timeout := slices.Min(l.trips), l.node.store.config.Timeout
+	trip, timeout := slices.Min(l.roundTrips), l.node.store.config.Timeout
 	needs := func(place int) time.Duration {
 		return trip*time.Duration(place/l.maxSenders) + min(trip+trip/2, timeout/2)
 	}
@@ -248,7 +249,7 @@ func (l *lane) dropLate() {
 func (l *lane) removeSender(sent *batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.noteTrip(sent)
+	l.noteRoundTrip(sent)
 	if len(l.queue) > 0 {
 		return false
 	}
@@ -273,10 +274,10 @@ func (l *lane) remove(place int) *batch {
 	return b
 }
 
-// noteTrip remembers one more round trip than there are senders. The lane goes by the shortest, so
+// noteRoundTrip remembers one more round trip than there are senders. The lane goes by the shortest, so
 // one stall, which delays a batch of each sender, is not taken for slowness.
-func (l *lane) noteTrip(sent *batch) {
+func (l *lane) noteRoundTrip(sent *batch) {
 	if sent != nil && sent.took > 0 {
-		l.trips = append(slices.Delete(l.trips, 0, 1), sent.took)
+		l.roundTrips = append(slices.Delete(l.roundTrips, 0, 1), sent.took)
 	}
 }

@@ -14,26 +14,27 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// node is the way to one primary. Off Cluster it is whichever server is the primary now.
+// node holds the queues, connections and state for one primary. Outside a Cluster there is one node,
+// which follows whichever server is the primary now.
 type node struct {
 	store *Store
-	// client serves the subscription, and is the model of the links.
+	// client serves the subscription, and gives the pool its options.
 	client     *goredis.Client
 	ownsClient bool
 	life       context.Context
 	end        context.CancelFunc
 
 	lanes
-	links        *linkPool
-	renewalLinks *linkPool // links itself, unless renewals could wait there behind other calls
-	primary      primary
-	watcher      watcher
-	listener     listener
-	scripts      sync.Map // the *Script values that the server should have cached
+	pool        *connectionPool
+	renewalPool *connectionPool // pool itself, unless renewals could wait there behind other calls
+	primary     primary
+	watcher     watcher
+	listener    listener
+	scripts     sync.Map // the *Script values that the server should have cached
 
-	used    atomic.Bool  // it has had a call since needed last ran
-	failing atomic.Bool  // its last call failed
-	beside  atomic.Int32 // what Beside last found
+	used      atomic.Bool  // it has had a call since needed last ran
+	failing   atomic.Bool  // its last call failed
+	colocated atomic.Int32 // what Colocated last found
 }
 
 // addNode needs s.mu once the store is open. ownsClient is for a client that was made for the node.
@@ -41,13 +42,13 @@ func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
 	n := &node{store: s, client: client, ownsClient: ownsClient}
 	n.life, n.end = context.WithCancel(s.life)
 	n.lanes = newLanes(n)
-	n.links = &linkPool{life: n.life, options: optionsLike(client)}
+	n.pool = &connectionPool{life: n.life, options: optionsLike(client)}
 	if !s.ownsClient && !ownsClient {
-		n.links.wrapped = client
+		n.pool.wrapped = client
 	}
-	n.renewalLinks = n.links
-	if n.links.wrapped != nil && client.Options().PoolSize < allSenders {
-		n.renewalLinks = &linkPool{life: n.life, options: n.links.options}
+	n.renewalPool = n.pool
+	if n.pool.wrapped != nil && client.Options().PoolSize < allSenders {
+		n.renewalPool = &connectionPool{life: n.life, options: n.pool.options}
 	}
 	n.primary.config = &s.config
 	n.listener.changes, n.listener.work = map[string]bool{}, make(chan struct{}, 1)
@@ -79,15 +80,15 @@ func (s *Store) nodeFor(key string) (*node, error) {
 	return s.nodeOf(client), nil
 }
 
-// Beside returns the place among keys of one that lives on key's primary, or 0 if none does.
-func (s *Store) Beside(key string, keys []string) int {
+// Colocated returns the place among keys of one that lives on key's primary, or 0 if none does.
+func (s *Store) Colocated(key string, keys []string) int {
 	n, _ := s.nodeFor(key) // the call on key will report the failure
 	if n == nil || s.single != nil {
 		return 0
 	}
-	for tried, at := 0, int(n.beside.Load()); tried < len(keys); tried, at = tried+1, (at+1)%len(keys) {
+	for tried, at := 0, int(n.colocated.Load()); tried < len(keys); tried, at = tried+1, (at+1)%len(keys) {
 		if other, _ := s.nodeFor(keys[at]); other == n {
-			n.beside.Store(int32(at))
+			n.colocated.Store(int32(at))
 			return at
 		}
 	}
@@ -120,7 +121,7 @@ func (s *Store) nodeAt(addr string, sibling *node) *node {
 			return n
 		}
 	}
-	return s.addNode(goredis.NewClient(s.optionsAt(addr, sibling.links.options)), true)
+	return s.addNode(goredis.NewClient(s.optionsAt(addr, sibling.pool.options)), true)
 }
 
 func (n *node) markUsed() {
@@ -152,7 +153,7 @@ func (s *Store) primaries(ctx context.Context) (nodes []*node, err error) {
 	return nodes, nil
 }
 
-// knownPrimaries is primaries from memory.
+// knownPrimaries is primaries without asking Redis: given an ended context, go-redis uses the slot map that it has.
 func (s *Store) knownPrimaries() []*node {
 	ended, end := context.WithCancel(context.Background())
 	end()
@@ -173,10 +174,10 @@ func (s *Store) eachPrimary(ctx context.Context, visit func(*node, context.Conte
 }
 
 func (n *node) ping(ctx context.Context) error {
-	return unavailable(n.links.ask(ctx, func(l *link) error { return l.Ping(ctx).Err() }))
+	return unavailable(n.pool.ask(ctx, func(conn *connection) error { return conn.Ping(ctx).Err() }))
 }
 
-// rules returns a batch's rules. If what is known of the server is stale it waits for a look,
+// rules returns a batch's rules. If what is known of the server is stale it waits for a poll,
 // so that nothing is sent, and has to be undone, while the server is away.
 func (n *node) rules(ctx context.Context) (rules, error) {
 	r, stale := n.primary.rules(Now())
@@ -186,11 +187,11 @@ func (n *node) rules(ctx context.Context) (rules, error) {
 		}
 		r, _ = n.primary.rules(Now())
 	}
-	if r.history != replicaHistory {
+	if r.replID != notPrimary {
 		return r, nil
 	}
 	if n.store.IsCluster() {
-		return rules{history: replicaHistory}, nil // it will say where the key is now
+		return rules{replID: notPrimary}, nil // it will say where the key is now
 	}
 	return r, errReplica
 }
@@ -200,8 +201,8 @@ func (n *node) drop() {
 	delete(n.store.nodes, n.client)
 	n.store.mu.Unlock()
 	n.end()
-	n.links.clear()
-	n.renewalLinks.clear()
+	n.pool.clear()
+	n.renewalPool.clear()
 	if n.ownsClient {
 		_ = n.client.Close()
 	}
@@ -209,7 +210,7 @@ func (n *node) drop() {
 
 func (n *node) noteFailure(cause error) {
 	n.failing.Store(true)
-	if n.store.IsCluster() && errors.Is(cause, goredis.ErrClosed) && n.links.wrapped != nil {
+	if n.store.IsCluster() && errors.Is(cause, goredis.ErrClosed) && n.pool.wrapped != nil {
 		n.end() // go-redis has closed the client of a node that left
 	}
 }

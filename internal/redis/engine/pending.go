@@ -8,7 +8,8 @@ import (
 	"github.com/ginonce/ginonce/internal/pending"
 )
 
-// These calls must reach Redis sooner or later. The first argument of each is the start of the value that it replaces.
+// The calls here must reach Redis sooner or later, so they wait in a pending.Queue while it is away.
+// The first argument of each must be the start of the value that it replaces.
 
 const maxPendingWrites = 100_000
 
@@ -51,7 +52,7 @@ func (s *Store) write(call Call, patience time.Duration, writer Writer) pending.
 		try := call
 		try.Purpose = Ending
 		if repeat {
-			try.Purpose = Sweep
+			try.Purpose = Repeat
 		}
 		s.Go(try, func(reply Reply, err error) {
 			last = reply

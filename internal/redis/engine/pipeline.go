@@ -108,33 +108,33 @@ func (b *batch) command(r *run, first bool) *goredis.Cmd {
 	return goredis.NewCmd(b.ctx, append(args, "0")...)
 }
 
-// transmit leaves each run's outcome in its command, and the server's history in the link.
-// An error means that the link is of no further use.
-func (p *pipeline) transmit(l *link) error {
+// transmit leaves each run's outcome in its command, and the server's replID in the connection.
+// An error means that the connection is of no further use.
+func (p *pipeline) transmit(conn *connection) error {
 	b, ctx := p.batch, p.batch.ctx
-	waits, filed := p.confirmed && p.rules.waits(), p.confirmed && p.rules.appendOnly
-	identified := l.history == p.rules.history
-	if len(p.runs) == 1 && identified && !waits && !filed && !b.entries[p.runs[0].entries[0]].asking {
-		return linkFailure(l.Process(ctx, p.runs[0].cmd))
+	waits, checksAOF := p.confirmed && p.rules.waits(), p.confirmed && p.rules.appendOnly
+	identified := conn.replID == p.rules.replID
+	if len(p.runs) == 1 && identified && !waits && !checksAOF && !b.entries[p.runs[0].entries[0]].asking {
+		return connectionFailure(conn.Process(ctx, p.runs[0].cmd))
 	}
 
-	pipe := l.Pipeline()
+	pipe := conn.Pipeline()
 	for _, r := range p.runs {
 		if b.entries[r.entries[0]].asking {
 			pipe.Do(ctx, "asking")
 		}
 		_ = pipe.Process(ctx, r.cmd)
 	}
-	// All of these speak only of their own connection.
+	// These must share the scripts' connection: WAIT covers only its writes, and another may lead to another server.
 	var file, identity *goredis.StringCmd
 	var wait *goredis.Cmd
-	if filed {
+	if checksAOF {
 		file = pipe.Info(ctx, "persistence")
 	}
 	if waits {
 		wait = p.addWaits(pipe)
 	}
-	if !identified && p.rules.history != "" {
+	if !identified && p.rules.replID != "" {
 		identity = pipe.Info(ctx, "replication")
 	}
 	cmds, _ := pipe.Exec(ctx)
@@ -143,16 +143,16 @@ func (p *pipeline) transmit(l *link) error {
 	}
 
 	if !identified {
-		l.history = ""
+		conn.replID = ""
 	}
 	if identity != nil {
-		l.history = info(identity.Val()).history()
+		conn.replID = info(identity.Val()).replID()
 	}
 	if wait != nil {
 		p.readWait(wait)
 	}
 	if file != nil && p.unconfirmed == nil {
-		return p.awaitFile(l, info(file.Val()))
+		return p.awaitAOF(conn, info(file.Val()))
 	}
 	return nil
 }
@@ -162,16 +162,16 @@ func (p *pipeline) failure(last error) error {
 		return last
 	}
 	for _, r := range p.runs {
-		// An error that spares the command after it is the script's own.
-		if err := linkFailure(r.cmd.Err()); errors.Is(err, errOtherServer) || err != nil && last != nil {
+		// A server that is loading or wants a login fails every command. If the last succeeded, the error is the script's own.
+		if err := connectionFailure(r.cmd.Err()); errors.Is(err, errOtherServer) || err != nil && last != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// linkFailure returns nil if a command's error is an answer on a sound link to the primary.
-func linkFailure(err error) error {
+// connectionFailure returns nil if a command's error is an answer on a sound connection to the primary.
+func connectionFailure(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -189,8 +189,8 @@ func (p *pipeline) addWaits(pipe goredis.Pipeliner) (wait *goredis.Cmd) {
 	if p.rules.replicas > 0 {
 		wait = pipe.Do(ctx, "wait", p.rules.replicas, Millis(timeout))
 	}
-	if p.rules.hoped > p.rules.replicas {
-		wait = pipe.Do(ctx, "wait", p.rules.hoped, Millis(min(trialWait, timeout/2)))
+	if p.rules.trial > p.rules.replicas {
+		wait = pipe.Do(ctx, "wait", p.rules.trial, Millis(min(trialWait, timeout/2)))
 	}
 	return wait
 }
@@ -198,7 +198,7 @@ func (p *pipeline) addWaits(pipe goredis.Pipeliner) (wait *goredis.Cmd) {
 // replicaTimeout stays under the client's read timeout.
 func (n *node) replicaTimeout() time.Duration {
 	timeout := min(time.Second, n.store.config.Timeout/2)
-	if read := n.links.options.ReadTimeout; read > 0 {
+	if read := n.pool.options.ReadTimeout; read > 0 {
 		timeout = min(timeout, read/2)
 	}
 	return timeout
@@ -215,17 +215,17 @@ func (p *pipeline) readWait(wait *goredis.Cmd) {
 	}
 }
 
-// awaitFile returns once the writes before first are in the append-only file. Redis writes
+// awaitAOF returns once the writes before first are in the append-only file. Redis writes
 // it before it answers, except while a sync is under way: with appendfsync everysec it then
 // keeps writes in memory for up to two seconds, and a crash loses them.
-func (p *pipeline) awaitFile(l *link, first info) error {
+func (p *pipeline) awaitAOF(conn *connection, first info) error {
 	if first.get("aof_enabled") == "0" && !p.batch.node.store.config.AllowDataLoss {
 		p.batch.node.watcher.request()
 	}
 	size := first.get("aof_current_size")
 	for now := first; now.number("aof_pending_bio_fsync") > 0 && now.number("aof_buffer_length") > 0 && now.get("aof_current_size") == size; {
 		pause(p.batch.ctx, time.Millisecond)
-		text, err := l.Info(p.batch.ctx, "persistence").Result()
+		text, err := conn.Info(p.batch.ctx, "persistence").Result()
 		if err = cmp.Or(err, p.batch.ctx.Err()); err != nil {
 			return err
 		}

@@ -9,54 +9,59 @@ import (
 	"time"
 )
 
+// A primary whose replicas all confirm a write cannot have been replaced, since its successor would be
+// one of them. One that is missing a replica may have been: the replica could be alive and promoted,
+// on the other side of a partition. Such a primary's writes count only while it is verified: the
+// Sentinels, the Cluster or a new connection have just said that it is still the primary (discovery.go).
+
 const (
-	// restartPause is the default lease: by then a holder that Redis forgot has learnt of it.
+	// restartPause is how long no lock is granted after Redis lost its data. Within a default lease, every holder finds its lock gone.
 	restartPause = 10 * time.Second
-	// namingLasts is how long the word that a server is still the primary is relied on.
-	namingLasts = 3 * time.Second
+	// verificationTTL is how long a verification is relied on.
+	verificationTTL = 3 * time.Second
 	// rejoinTime is how long after a failover the replicas are expected back at any moment.
 	rejoinTime = 10 * time.Second
 )
 
 var (
-	errReplica   = errors.New("the server is a replica")
-	errUnnamed   = errors.New("a replica is missing, and the server may have been replaced as the primary")
-	errRestarted = fmt.Errorf("%w: it restarted without an append-only file, and grants no lock for %v", ErrUnsafe, restartPause)
+	errReplica    = errors.New("the server is a replica")
+	errUnverified = errors.New("a replica is missing, and the server may have been replaced as the primary")
+	errRestarted  = fmt.Errorf("%w: it restarted without an append-only file, and grants no lock for %v", ErrUnsafe, restartPause)
 )
 
-// primary is what a node knows of its server. Looks and batches tell it what they
+// primary is what a node knows of its server. Polls and batches tell it what they
 // saw, and it gives each batch its rules.
 type primary struct {
 	config *Config
 
 	mu       sync.Mutex
-	server   info      // at the last look
-	history  string    // server's
-	lookedAt time.Time // zero before the first look
-	lookErr  error     // of the last look
+	server   info      // at the last poll
+	replID   string    // of server, which is too slow to parse for each batch
+	polledAt time.Time // zero before the first poll
+	pollErr  error     // of the last poll
 	since    time.Time // when this process was first seen as the primary
 	replaced bool      // it has taken another's place
 
-	replicas replicaCount
-	naming   naming
+	replicas     replicaCount
+	verification verification
 
-	appendOnly   bool
-	evicts       error
-	forgets      error
-	noLocksUntil time.Time
+	appendOnly     bool
+	evictionErr    error
+	persistenceErr error
+	noLocksUntil   time.Time
 }
 
-// naming is the last word on whether the server is still the primary.
-type naming struct {
-	until   time.Time
-	refusal error
+// verification is the last answer to whether the server is still the primary.
+type verification struct {
+	until   time.Time // a yes holds until then
+	refusal error     // why the answer was no
 }
 
 // rules are what one batch must meet.
 type rules struct {
-	history  string // it must run on this server
+	replID   string // it must run on this server
 	replicas int    // so many must confirm its writes
-	hoped    int    // so many may, if that is more
+	trial    int    // if more than replicas, a short WAIT for so many tries out new ones
 	// appendOnly means that a write is safe from a crash once it is in the file.
 	appendOnly bool
 
@@ -65,70 +70,69 @@ type rules struct {
 	recordRefusal error
 }
 
-// rules also reports whether they rest on knowledge that a new look should replace first.
+// rules returns the rules as of now. They are stale if there is no successful poll to go by, or if the verification has expired.
 func (p *primary) rules(now time.Time) (r rules, stale bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r = rules{history: p.history, appendOnly: p.appendOnly, writeRefusal: p.unnamed(now), lockRefusal: p.evicts, recordRefusal: cmp.Or(p.evicts, p.forgets)}
+	r = rules{replID: p.replID, appendOnly: p.appendOnly, writeRefusal: p.unverified(now), lockRefusal: p.evictionErr, recordRefusal: cmp.Or(p.evictionErr, p.persistenceErr)}
 	if least := p.config.Replicas; least != 0 {
-		r.replicas, r.hoped = p.replicas.required(least), p.replicas.confirming+p.replicas.untried
+		r.replicas, r.trial = p.replicas.required(least), p.replicas.confirming+p.replicas.untried
 	}
 	if now.Before(p.noLocksUntil) {
 		r.lockRefusal = errRestarted
 	}
-	namingLapsed := r.writeRefusal != nil && p.naming.refusal == nil
-	return r, p.lookedAt.IsZero() || p.lookErr != nil || namingLapsed
+	expired := r.writeRefusal != nil && p.verification.refusal == nil
+	return r, p.polledAt.IsZero() || p.pollErr != nil || expired
 }
 
-// needsNaming reports whether another server could have been promoted unnoticed. If all
-// replicas confirm a write, none has been.
-func (p *primary) needsNaming() bool {
-	return p.config.Replicas != 0 && p.history != replicaHistory && p.replicas.missing(p.config.Replicas)
+// needsVerification reports whether a missing replica could have been promoted.
+func (p *primary) needsVerification() bool {
+	return p.config.Replicas != 0 && p.replID != notPrimary && p.replicas.missing(p.config.Replicas)
 }
 
-func (p *primary) unnamed(now time.Time) error {
+func (p *primary) unverified(now time.Time) error {
 	switch {
-	case !p.needsNaming(), now.Before(p.naming.until):
+	case !p.needsVerification(), now.Before(p.verification.until):
 		return nil
-	case p.naming.refusal == nil:
-		return errUnnamed
+	case p.verification.refusal == nil:
+		return errUnverified
 	}
-	return p.naming.refusal
+	return p.verification.refusal
 }
 
-// confirm returns why writes that were sent under some rules, and that acks replicas have, do not count.
+// confirm returns nil if a batch's writes count. The batch went out at sent under r, and acks replicas answered its WAIT.
 func (p *primary) confirm(r rules, acks int, sent time.Time) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := Now()
 	switch {
-	case r.history == replicaHistory:
+	case r.replID == notPrimary:
 		return errReplica
-	case r.history != p.history:
+	case r.replID != p.replID:
 		return errOtherServer
 	case r.waits():
 		p.replicas.noteWait(acks, r.replicas, sent, now)
-		if r.hoped > r.replicas {
+		if r.trial > r.replicas {
 			p.replicas.untried = 0
 		}
 	}
 	if required := min(r.replicas, p.replicas.required(p.config.Replicas)); acks < required {
 		return fmt.Errorf("%d of %d replicas confirmed the write", acks, required)
 	}
-	return p.unnamed(now)
+	return p.unverified(now)
 }
 
-func (r rules) waits() bool { return r.replicas > 0 || r.hoped > 0 }
+func (r rules) waits() bool { return r.replicas > 0 || r.trial > 0 }
 
-// change is what a look found that a person should hear of.
-type change struct {
-	forgot       bool // the server restarted without an append-only file, or an empty one took its place
-	diedAlone    bool // another took the place of a primary that no replica confirmed
-	lostReplicas int
-	replicas     int // that confirm now
+// incidents are what a poll found that must be logged.
+type incidents struct {
+	forgot        bool // the server restarted without an append-only file, or an empty one took its place
+	replacedAlone bool // another took the place of a primary that no replica confirmed
+	lostReplicas  int
+	replicas      int // that confirm now
 }
 
-// observation is all that one look learnt.
+// observation is all that one poll learnt.
 type observation struct {
 	server   info
 	began    time.Time
@@ -136,34 +140,35 @@ type observation struct {
 	standby  int
 }
 
-func (p *primary) noteLook(s observation) (c change) {
+// notePoll takes in a successful poll. If it shows another process, the server has restarted or been replaced.
+func (p *primary) notePoll(s observation) (c incidents) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, sameProcess := Now(), s.server.process() == p.server.process()
-	forgetful := s.server.lacksFile()
+	forgetful := s.server.lacksAOF()
 	switch {
-	case p.lookedAt.IsZero():
+	case p.polledAt.IsZero():
 		p.since = now
 	case !sameProcess && p.restartedAs(s.server, now):
-		p.naming, p.since, c.forgot = naming{}, now, forgetful
+		p.verification, p.since, c.forgot = verification{}, now, forgetful
 		if c.forgot {
 			p.noLocksUntil = now.Add(restartPause - max(s.server.uptime()-time.Second, 0))
 		}
-	case !sameProcess, p.history == replicaHistory:
-		c.diedAlone = p.history != replicaHistory && p.replicas.required(p.config.Replicas) == 0
-		c.forgot = c.diedAlone && forgetful && p.isUnrelatedTo(s.server)
-		p.replicas, p.naming, p.since, p.replaced = replicaCount{}, naming{}, now, true
+	case !sameProcess, p.replID == notPrimary:
+		c.replacedAlone = p.replID != notPrimary && p.replicas.required(p.config.Replicas) == 0
+		c.forgot = c.replacedAlone && forgetful && p.isUnrelatedTo(s.server)
+		p.replicas, p.verification, p.since, p.replaced = replicaCount{}, verification{}, now, true
 		if c.forgot {
 			p.noLocksUntil = now.Add(restartPause)
 		}
 	}
 	p.noteSettings(s.server, sameProcess)
-	p.server, p.history, p.lookedAt, p.lookErr = s.server, s.server.history(), s.began, nil
+	p.server, p.replID, p.polledAt, p.pollErr = s.server, s.server.replID(), s.began, nil
 
-	if p.history != replicaHistory {
+	if p.replID != notPrimary {
 		p.replicas.standby = s.standby
 		p.replicas.expect(s.replicas - s.standby)
-		c.lostReplicas, c.replicas = p.replicas.noteLook(s.server, now), p.replicas.confirming
+		c.lostReplicas, c.replicas = p.replicas.notePoll(s.server, now), p.replicas.confirming
 	}
 	return c
 }
@@ -173,7 +178,7 @@ func (p *primary) restartedAs(server info, now time.Time) bool {
 	if p.server.process() == "" || server.process() == "" {
 		return false
 	}
-	young := server.uptime() <= now.Sub(p.lookedAt)+time.Second
+	young := server.uptime() <= now.Sub(p.polledAt)+time.Second
 	promoted := server.get("master_replid2") == p.server.get("master_replid") && server.get("tcp_port") != p.server.get("tcp_port")
 	return young && !promoted
 }
@@ -189,47 +194,51 @@ func (p *primary) noteSettings(server info, sameProcess bool) {
 	starting := sameProcess && p.server.get("aof_enabled") != "" && !p.appendOnly &&
 		server.number("aof_rewrite_in_progress")+server.number("aof_rewrite_scheduled") > 0
 	p.appendOnly = server.get("aof_enabled") == "1" && !starting
-	p.evicts, p.forgets = checkEviction(server, p.config), nil
-	if !p.config.AllowDataLoss && (server.lacksFile() || starting) {
-		p.forgets = noFile(server)
+	p.evictionErr, p.persistenceErr = checkEviction(server, p.config), nil
+	if !p.config.AllowDataLoss && (server.lacksAOF() || starting) {
+		p.persistenceErr = noAOF(server)
 	}
 }
 
-func (p *primary) noteFailedLook(err error) {
+func (p *primary) noteFailedPoll(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lookErr = err
+	p.pollErr = err
 }
 
-// noteNaming takes in the word on the server, which was asked for at asked.
-func (p *primary) noteNaming(asked time.Time, refusal error) {
+// noteVerification takes in the answer to a verification that began at asked. A nil refusal is a yes.
+func (p *primary) noteVerification(asked time.Time, refusal error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if refusal == nil {
-		p.naming = naming{until: asked.Add(namingLasts)}
+		p.verification = verification{until: asked.Add(verificationTTL)}
 	} else {
-		p.naming = naming{refusal: fmt.Errorf("%w: %w", errUnnamed, refusal)}
+		p.verification = verification{refusal: fmt.Errorf("%w: %w", errUnverified, refusal)}
 	}
 }
 
-// condition is what the watcher has to know of a primary.
-type condition struct {
-	server      info
-	lookErr     error
-	wantsNaming bool      // it needs the word on its name, or soon will
-	cutBy       time.Time // that word must rest on contact with the server after this
-	settled     bool      // nothing is about to change
+// status is what the watcher has to know of a primary.
+type status struct {
+	server  info
+	pollErr error
+	// verificationDue is set from when a replica stops confirming, so that the primary is
+	// verified by the time that it goes on without that replica.
+	verificationDue bool
+	// lostBy is a moment by which the missing replicas had gone. Only those who have heard from the
+	// server since can vouch for it: the partition that took the replicas may have cut them off too.
+	lostBy  time.Time
+	settled bool // nothing is about to change, so polls may be rare
 }
 
-func (p *primary) condition(now time.Time) condition {
+func (p *primary) status(now time.Time) status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	counts := p.config.Replicas != 0
-	return condition{
-		server: p.server, lookErr: p.lookErr,
-		wantsNaming: p.needsNaming() || counts && !p.replicas.shortSince.IsZero(),
-		cutBy:       slices.MaxFunc([]time.Time{p.replicas.cutBy(), p.since}, time.Time.Compare), // what was cut before the first look cannot be dated
-		settled: p.lookErr == nil && p.history != replicaHistory && p.unnamed(now) == nil &&
+	return status{
+		server: p.server, pollErr: p.pollErr,
+		verificationDue: p.needsVerification() || counts && !p.replicas.shortSince.IsZero(),
+		lostBy:          slices.MaxFunc([]time.Time{p.replicas.lostBy(), p.since}, time.Time.Compare), // a loss before the first poll cannot be dated
+		settled: p.pollErr == nil && p.replID != notPrimary && p.unverified(now) == nil &&
 			(!counts || p.replicas.settled() && (!p.replaced || now.Sub(p.since) >= rejoinTime)),
 	}
 }

@@ -4,14 +4,14 @@ import "time"
 
 const (
 	// replicaGrace is how long a replica counts after it has stopped confirming. One that
-	// vanished gets the same time as one that froze: to the primary, a cut link looks
+	// vanished gets the same time as one that froze: to the primary, a partition looks
 	// like a death, and the replica behind it can still be promoted.
 	replicaGrace = 5 * time.Second
-	// silence is the lag that a healthy replica, which reports every second, never reaches.
-	silence = 2 * time.Second
-	// slowReplicaRest is how long a replica that lives but confirms too late can return only by passing
-	// a trial. Any other return could cost another replicaGrace of refusals.
-	slowReplicaRest = time.Minute
+	// silentLag is the lag that a healthy replica, which reports every second, never reaches.
+	silentLag = 2 * time.Second
+	// slowReplicaBackoff is how long a replica that was dropped for confirming too late is counted again
+	// only if it answers a trial WAIT. Counting it on INFO alone could cost another replicaGrace of refusals.
+	slowReplicaBackoff = time.Minute
 )
 
 // replicaCount decides how many replicas must confirm one primary's writes. It goes by
@@ -20,7 +20,7 @@ type replicaCount struct {
 	confirming int // those that have confirmed a write, and not stopped for replicaGrace
 	untried    int // those that are online and not counted; the next write finds out if they confirm
 	syncing    int // those that are copying the primary's data, and have confirmed nothing
-	most       int // how many that can be promoted the primary has ever been known to have
+	promotable int // how many that can be promoted the primary has ever been known to have
 	// standby is how many are alive and can never be promoted. It is known only with WithReplicas.
 	standby int
 
@@ -28,11 +28,11 @@ type replicaCount struct {
 	lostAt     time.Time // a moment by which the last of those that were given up had gone
 	failedAt   time.Time // when a WAIT last fell short
 	acks       int       // how many answered that WAIT
-	slowUntil  time.Time // until then a look adds no replica
+	slowUntil  time.Time // until then a poll adds no replica
 
 	triedAt time.Time // when untried was last raised
 
-	online int // at the last look
+	online int // at the last poll
 	// The primary's offset is noted about once a second. A replica is in step if it has reached the older one.
 	offset, olderOffset int64
 	offsetAt            time.Time
@@ -48,18 +48,18 @@ func (c *replicaCount) required(least int) int {
 
 // missing reports whether a replica that does not confirm could have been promoted.
 func (c *replicaCount) missing(least int) bool {
-	return c.required(least)-c.standby+c.syncing < c.most
+	return c.required(least)-c.standby+c.syncing < c.promotable
 }
 
 // expect notes that the primary has, or once had, n replicas that can be promoted.
-func (c *replicaCount) expect(n int) { c.most = max(c.most, n) }
+func (c *replicaCount) expect(n int) { c.promotable = max(c.promotable, n) }
 
-// cutBy returns a moment by which every replica that is lost, or about to be, had gone.
-func (c *replicaCount) cutBy() time.Time {
+// lostBy returns a moment by which every replica that is lost, or about to be, had gone.
+func (c *replicaCount) lostBy() time.Time {
 	if c.shortSince.IsZero() {
 		return c.lostAt
 	}
-	return c.shortSince.Add(silence)
+	return c.shortSince.Add(silentLag)
 }
 
 // noteWait takes in the answer to a WAIT for wanted replicas, which followed a write.
@@ -73,11 +73,11 @@ func (c *replicaCount) noteWait(acks, wanted int, sent, now time.Time) {
 	}
 }
 
-// noteLook takes in the primary's list of replicas, and returns how many stop counting.
-func (c *replicaCount) noteLook(server info, now time.Time) (lost int) {
+// notePoll takes in the primary's list of replicas, and returns how many stop counting.
+func (c *replicaCount) notePoll(server info, now time.Time) (lost int) {
 	list := c.tally(server)
 	answering := list.alive
-	if now.Sub(c.failedAt) < silence {
+	if now.Sub(c.failedAt) < silentLag {
 		answering = min(answering, c.acks)
 	}
 	switch {
@@ -92,9 +92,9 @@ func (c *replicaCount) noteLook(server info, now time.Time) (lost int) {
 		c.fallShort(now.Add(-list.latestSilence))
 	case now.Sub(c.shortSince) >= replicaGrace:
 		lost, c.confirming = c.confirming-answering, answering
-		c.lostAt, c.shortSince = c.cutBy(), time.Time{}
+		c.lostAt, c.shortSince = c.lostBy(), time.Time{}
 		if list.alive > answering {
-			c.slowUntil = now.Add(slowReplicaRest)
+			c.slowUntil = now.Add(slowReplicaBackoff)
 		}
 	}
 
@@ -122,7 +122,7 @@ func (c *replicaCount) fallShort(since time.Time) {
 	}
 }
 
-// tally is the numbers of a primary's replicas in each condition.
+// tally is the numbers of a primary's replicas in each state.
 type tally struct {
 	all     int
 	online  int // and not silent
@@ -144,7 +144,7 @@ func (c *replicaCount) tally(server info) (t tally) {
 		if !r.online || r.lag >= replicaGrace {
 			continue
 		}
-		if r.lag >= silence {
+		if r.lag >= silentLag {
 			t.latestSilence = r.lag
 			continue
 		}

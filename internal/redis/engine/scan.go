@@ -19,16 +19,16 @@ func (s *Store) Scan(ctx context.Context, prefix string, visit func(keys []strin
 	return err
 }
 
-// scan has a link of its own, since a cursor means nothing to another server.
+// scan has a connection of its own, since a cursor means nothing to another server.
 func (n *node) scan(ctx context.Context, pattern string, visit func(keys []string) error) error {
-	l, err := within(ctx, n.store, n.links.dial)
+	conn, err := within(ctx, n.store, n.pool.dial)
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer conn.close()
 	for cursor := uint64(0); ; {
 		keys, err := within(ctx, n.store, func(ctx context.Context) (keys []string, err error) {
-			keys, cursor, err = l.Scan(ctx, cursor, pattern, scanPage).Result()
+			keys, cursor, err = conn.Scan(ctx, cursor, pattern, scanPage).Result()
 			return keys, err
 		})
 		if err != nil {

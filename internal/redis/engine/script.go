@@ -49,13 +49,13 @@ func NewScript(lua string, arity int, traits Traits) *Script {
 // Purpose decides when a call is refused, and what it may queue behind.
 type Purpose uint8
 
-// New work comes first here, and last under overload.
+// The purposes before Ending are new work, which a lane refuses under overload.
 const (
 	Query Purpose = iota
 	LockClaim
 	RecordClaim
-	// Sweep repeats an undoing that has landed, and is the first to be refused.
-	Sweep
+	// Repeat sends an undo again that has landed once, and is the first to be refused.
+	Repeat
 	// Ending serves work that is under way, as its result or release does.
 	Ending
 	// Renewal has a lane of its own.

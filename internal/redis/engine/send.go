@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// resendPauses are the waits before each new try of a batch whose link broke or led to the wrong server.
+// resendPauses are the waits before each new try of a batch whose connection broke or led to the wrong server.
 var resendPauses = []time.Duration{0, 25 * time.Millisecond, 100 * time.Millisecond}
 
 var errOtherServer = errors.New("the primary has changed")
@@ -34,16 +34,16 @@ func (b *batch) sendAlone(ctx context.Context) {
 	b.send()
 }
 
-// interrupt closes the batch's link, since go-redis does not end a read when a context is
-// cancelled. Whoever takes the link from the batch owns it, so it is never the next caller's.
+// interrupt closes the batch's connection, since go-redis does not end a read when a context is
+// cancelled. Whoever takes the connection from the batch owns it, so it is never the next caller's.
 func (b *batch) interrupt() {
 	if b.answered.Load() {
 		return
 	}
 	b.interrupted.Store(true)
 	b.end()
-	if l := b.link.Swap(nil); l != nil {
-		l.abort()
+	if conn := b.connection.Swap(nil); conn != nil {
+		conn.abort()
 	}
 }
 
@@ -60,26 +60,26 @@ func (b *batch) try() (answers []answer, again bool) {
 		return answers, false
 	}
 
-	links := n.links
+	pool := n.pool
 	if b.lane == n.renewals {
-		links = n.renewalLinks
+		pool = n.renewalPool
 	}
-	l, err := links.take(b.ctx)
+	conn, err := pool.take(b.ctx)
 	if err != nil {
 		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
 	}
-	b.link.Store(l)
+	b.connection.Store(conn)
 	sent := Now()
-	err = p.transmit(l)
-	l.usedAt = Now()
-	took := l.usedAt.Sub(sent)
-	if err == nil && l.history != rules.history {
+	err = p.transmit(conn)
+	conn.usedAt = Now()
+	took := conn.usedAt.Sub(sent)
+	if err == nil && conn.replID != rules.replID {
 		err = errOtherServer
 	}
-	if aborted := b.link.Swap(nil) == nil; aborted || err != nil {
-		links.discard(l, err)
+	if aborted := b.connection.Swap(nil) == nil; aborted || err != nil {
+		pool.discard(conn, err)
 	} else {
-		links.put(l)
+		pool.put(conn)
 	}
 	if errors.Is(err, errOtherServer) {
 		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
@@ -101,7 +101,7 @@ func (b *batch) try() (answers []answer, again bool) {
 
 // confirm fails the writes that could be lost.
 func (b *batch) confirm(p *pipeline, sent time.Time, answers []answer) {
-	// WAIT says nothing true unless something was written.
+	// After a mere read, WAIT may answer at once, and its count says nothing of the replicas.
 	if !p.confirmed || !slices.ContainsFunc(answers, func(a answer) bool { return a.reply.Wrote() }) {
 		return
 	}

@@ -26,7 +26,7 @@ type standbys struct {
 func (s *standbys) count(ctx context.Context, n *node, primary info) (count int) {
 	var live []string
 	for _, r := range primary.replicas() {
-		if r.online && r.lag < silence {
+		if r.online && r.lag < silentLag {
 			live = append(live, r.addr)
 		}
 	}
@@ -47,12 +47,12 @@ func (s *standbys) ask(ctx context.Context, n *node, addrs []string) {
 	defer cancel()
 	s.asked, s.askedAt = addrs, Now()
 	s.found, _ = askAll(ctx, addrs, func(ctx context.Context, addr string) (string, error) {
-		l, err := dialLink(ctx, n.life, n.store.optionsAt(addr, n.links.options))
+		conn, err := dialConnection(ctx, n.life, n.store.optionsAt(addr, n.pool.options))
 		if err != nil {
 			return "", err
 		}
-		defer l.close()
-		replica, err := askInfo(ctx, l)
+		defer conn.close()
+		replica, err := askInfo(ctx, conn)
 		if replica.get("slave_priority") != "0" {
 			addr = ""
 		}

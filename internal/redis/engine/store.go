@@ -1,10 +1,13 @@
 // Package engine carries every Redis call of the library.
 //
-// A call is a script on one key. It joins a batch in one of its primary's lanes (lane.go), and a
-// sender takes that out as one pipeline (send.go, pipeline.go). A write counts only if it ran on
-// the server that is the primary, and the replicas and the append-only file have it. A watcher
-// keeps the knowledge for that fresh (watch.go, primary.go). Writes that must not be lost wait
-// in memory while Redis is away (pending.go).
+// A call is a Lua script on one key, safe to run twice (script.go, call.go). It joins a batch in one
+// of its primary's lanes (lane.go), and a sender writes the batch as one pipeline (send.go, pipeline.go).
+//
+// Redis answers before its replicas and its disk have a write, and a primary that was replaced may
+// go on answering. So a write counts only if it ran on the current primary, and the replicas and the
+// append-only file have it. A watcher polls each primary's INFO (watch.go), and from that come the
+// rules that a batch must meet (primary.go). Writes that must not be lost wait in memory while
+// Redis is away (pending.go).
 package engine
 
 import (
@@ -56,7 +59,7 @@ func DefaultConfig() Config {
 	return Config{Timeout: 3 * time.Second, Replicas: AllReplicas, Reporter: report.New()}
 }
 
-// Store is the way to one Redis deployment.
+// Store carries the calls to one Redis deployment.
 type Store struct {
 	*report.Reporter
 	config     Config
@@ -104,11 +107,11 @@ func (s *Store) connect(ctx context.Context) error {
 	if err := s.eachPrimary(ctx, (*node).checkAtStart); err != nil {
 		return err
 	}
-	// Beside a dead replica, a store needs a moment to hear that the primary is still the
-	// primary. Without that word it opens all the same, and refuses claims.
+	// If a replica is dead, the primary takes claims only once it is verified (primary.go), which needs
+	// a few polls. A store whose primary is still unverified then opens all the same, and refuses claims.
 	ctx, cancel := context.WithTimeout(ctx, min(s.config.Timeout, replicaGrace))
 	defer cancel()
-	for slices.ContainsFunc(s.knownPrimaries(), (*node).isUnnamed) && pause(ctx, lookSpacing) { //nolint:revive // the pause is the body
+	for slices.ContainsFunc(s.knownPrimaries(), (*node).isUnverified) && pause(ctx, pollSpacing) { //nolint:revive // the pause is the body
 	}
 	return nil
 }
@@ -141,7 +144,7 @@ func (s *Store) adopt() error {
 func (s *Store) adoptFailover(client *goredis.Client) error {
 	switch {
 	case s.config.Sentinels != nil:
-		s.sentinels = &sentinels{store: s, options: s.config.Sentinels, links: map[string]*linkPool{}}
+		s.sentinels = &sentinels{store: s, options: s.config.Sentinels, pools: map[string]*connectionPool{}}
 		client = goredis.NewClient(s.sentinels.primaryOptions(client))
 	case s.config.Replicas == AllReplicas:
 		return errors.New("redis: a failover client hides its Sentinels, and one Sentinel's word is no majority; " +

@@ -58,7 +58,7 @@ var scripts = func() (all [clusterShards]func() shardScripts) {
 }()
 
 func (b *Backend) scriptsFor(key string) shardScripts {
-	return scripts[b.Engine.Beside(key, b.indexes)]()
+	return scripts[b.Engine.Colocated(key, b.indexes)]()
 }
 
 func indexKeys(e *engine.Store) []string {
@@ -104,7 +104,7 @@ func (b *Backend) Unindex(ctx context.Context, id string) (err error) {
 	}
 	start, readErr := b.Engine.Do(ctx, ops.Read(key, format.MaxHead))
 	if readErr != nil || ops.Found(start) && !format.Finished(start.Text) {
-		_, readErr = b.Engine.Do(ctx, engine.Call{Script: addScript, Key: b.indexes[b.Engine.Beside(key, b.indexes)], Args: [4]string{key}})
+		_, readErr = b.Engine.Do(ctx, engine.Call{Script: addScript, Key: b.indexes[b.Engine.Colocated(key, b.indexes)], Args: [4]string{key}})
 	}
 	return cmp.Or(err, readErr)
 }

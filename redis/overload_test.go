@@ -85,27 +85,3 @@ func TestLargeResultsThatEndDuringAPauseAreAtWorstNotKept(t *testing.T) {
 	assert.Positive(t, r.Logged("was not kept"))
 	assert.Zero(t, r.Logged("may have run twice"))
 }
-
-func TestACallWhoseCallerHasGoneIsNeverSent(t *testing.T) {
-	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
-	sent := proxy.Count("abandoned")
-	var deliveries []func()
-	for i := range 5 { // every sender of new work
-		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
-		deliveries = append(deliveries, deliver)
-		go func() { _, _ = once.Inspect(t.Context(), r.Store.Store, fmt.Sprint("stuck", i)) }()
-		testkit.Receive(t, caught)
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-	defer cancel()
-	for _, err := range testkit.Crowd(1000, func(i int) error { return cycle(ctx, r.Store.Store, fmt.Sprint("abandoned", i)) }) {
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-	}
-	for _, deliver := range deliveries {
-		deliver()
-	}
-	mustRun(t, r.Store, "after")
-	require.NoError(t, r.Close())
-	assert.Zero(t, sent())
-}

@@ -11,7 +11,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 )
 
-// RESP3 makes go-redis poll for push messages around every call, which costs system calls.
+// RESP3 makes go-redis look for push messages around every call, which costs system calls.
 // Our clients also skip CLIENT SETINFO, which no ACL rule can allow on every version.
 const resp2 = 2
 

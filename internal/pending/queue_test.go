@@ -1,0 +1,307 @@
+package pending
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+const (
+	timeout = 3 * time.Second
+	limit   = 16
+)
+
+// store is a queue, and a fake store behind it that remembers what happened. It starts out down.
+type store struct {
+	*Queue
+	log strings.Builder
+
+	mu       sync.Mutex
+	up       bool
+	failures int
+	landed   []string           // the writes' names; a repeat's ends with "+"
+	done     map[string][]error // by name
+	outcomes []string
+}
+
+// withStore runs a test on a fake clock.
+func withStore(t *testing.T, test func(*testing.T, *store)) {
+	synctest.Test(t, func(t *testing.T) {
+		s, reporter := &store{done: map[string][]error{}}, report.New()
+		reporter.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
+		reporter.Observers = append(reporter.Observers, func(e event.Event) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.outcomes = append(s.outcomes, e.Outcome)
+		})
+		s.Queue = New(reporter, "test", timeout, limit)
+		test(t, s)
+	})
+}
+
+// pass lets d go by, and what is due by then happen.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func (s *store) setUp(up bool) {
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.up = up
+}
+
+func (s *store) try(name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.up {
+		s.failures++
+		return outage.ErrUnavailable
+	}
+	s.landed = append(s.landed, name)
+	return nil
+}
+
+// write returns a write that replaces a value which starts with its name.
+func (s *store) write(key, name string) Write {
+	return Write{
+		Key: key, Replaces: name, Patience: time.Hour,
+		Send: func(repeat bool, done func(error)) {
+			go func() { done(s.try(name + map[bool]string{true: "+"}[repeat])) }()
+		},
+		Done: func(err error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.done[name] = append(s.done[name], err)
+		},
+	}
+}
+
+func (s *store) persist(key, name string) {
+	s.Persist(key, func() bool { return s.try(name) == nil }, func() Write { return s.write(key, name) })
+}
+
+func (s *store) assertGivenUp(t *testing.T, name string, cause error) {
+	t.Helper()
+	require.Len(t, s.done[name], 1)
+	assert.ErrorIs(t, s.done[name][0], cause)
+}
+
+func TestAWriteThatLandsAtOnceIsNotQueued(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.setUp(true)
+		s.persist("k", "a")
+		pass(time.Hour)
+		assert.Equal(t, []string{"a"}, s.landed)
+		assert.Empty(t, s.outcomes)
+	})
+}
+
+func TestAWriteIsRetriedOnceASecondUntilItLands(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.persist("k", "a")
+		pass(time.Minute)
+		assert.InDelta(t, 65, s.failures, 5)
+		s.setUp(true)
+		pass(lastRetry)
+		assert.Equal(t, map[string][]error{"a": {nil}}, s.done)
+		pass(time.Hour)
+		assert.Equal(t, []string{"a"}, s.landed)
+		assert.Equal(t, []string{report.OutcomeWriteDeferred, report.OutcomeWriteLanded}, s.outcomes)
+	})
+}
+
+func TestWritesToOneKeyKeepTheirOrder(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.persist("k", "a")
+		s.persist("k", "b")
+		pass(time.Minute)
+		s.setUp(true)
+		s.persist("other", "x")
+		assert.Equal(t, []string{"x"}, s.landed, "another key waits for nothing")
+
+		began := time.Now()
+		s.persist("k", "c")
+		pass(0)
+		assert.Equal(t, []string{"x", "a", "b", "c"}, s.landed)
+		assert.Zero(t, time.Since(began), "the earlier ones are hurried")
+	})
+}
+
+func TestAWriteIsGivenUpWhenItsPatienceEnds(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		first := s.write("k", "a")
+		first.Record, first.Patience = "order-1", time.Minute
+		s.Persist("k", func() bool { return false }, func() Write { return first })
+		s.persist("k", "b")
+		pass(time.Minute - time.Second)
+		assert.Empty(t, s.done)
+		pass(2 * time.Second)
+		s.assertGivenUp(t, "a", outage.ErrUnavailable)
+		assert.Contains(t, s.outcomes, report.OutcomeWriteDropped)
+		assert.Contains(t, s.log.String(), "id=order-1")
+
+		s.setUp(true)
+		pass(lastRetry)
+		assert.Equal(t, []string{"b"}, s.landed, "the next takes its turn")
+	})
+}
+
+func TestAnUndoIsRepeatedForAMinuteAfterItLands(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.Undo(s.write("k", "a"))
+		pass(10 * time.Minute)
+		s.setUp(true)
+		pass(repeatTime - lastRepeat)
+		early := len(s.landed)
+		pass(lastRetry + 2*lastRepeat)
+		all := len(s.landed)
+		assert.Greater(t, all, early)
+		assert.Less(t, all, 25, "the intervals grow")
+
+		pass(time.Hour)
+		assert.Equal(t, append([]string{"a"}, slices.Repeat([]string{"a+"}, all-1)...), s.landed)
+		assert.Equal(t, map[string][]error{"a": {nil}}, s.done)
+	})
+}
+
+func TestALongQueueStopsRepeatsThenClaimsThenWrites(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		for i := range limit {
+			assert.Equal(t, i >= limit/2, s.Full(), i)
+			s.Undo(s.write(fmt.Sprint(i), fmt.Sprint(i)))
+		}
+		s.persist("k", "too many")
+		s.assertGivenUp(t, "too many", outage.ErrUnavailable)
+
+		s.setUp(true)
+		pass(time.Second)
+		assert.False(t, s.Full())
+		for i := range limit {
+			assert.Contains(t, s.landed, fmt.Sprint(i))
+			assert.Equal(t, i < limit/4, slices.Contains(s.landed, fmt.Sprint(i, "+")), i)
+		}
+	})
+}
+
+func TestALargeWriteShrinksWhenMemoryIsShort(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		var shrunk []string
+		postpone := func(name string, size, shrinksTo int) {
+			w := s.write(name, name)
+			w.Size, w.Shrink = size, func() int {
+				shrunk = append(shrunk, name)
+				return shrinksTo
+			}
+			s.Postpone(w)
+		}
+		postpone("fits", maxBytes, 0)
+		postpone("small", smallWrite, 0)
+		postpone("shrinks", smallWrite+1, smallWrite)
+		postpone("stays large", smallWrite+1, smallWrite+1)
+		s.assertGivenUp(t, "stays large", outage.ErrUnavailable)
+
+		s.setUp(true)
+		pass(lastRetry)
+		postpone("fits again", maxBytes, 0)
+		pass(0)
+		assert.Equal(t, []string{"shrinks", "stays large"}, shrunk)
+		assert.ElementsMatch(t, []string{"fits", "small", "shrinks", "fits again"}, s.landed)
+	})
+}
+
+func TestUnblockHurriesTheWritesThatReplaceAValue(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		unblock := func(value string, sent Mark) bool {
+			return s.Unblock(t.Context(), "k", value, sent, time.Now().Add(timeout))
+		}
+		s.persist("k", "a")
+		s.persist("k", "b")
+		s.Postpone(s.write("k", "unrelated"))
+		pass(time.Minute)
+		sent := s.Mark()
+		assert.False(t, unblock("b running", sent), "the store is down")
+
+		s.setUp(true)
+		assert.False(t, unblock("somebody else's", sent))
+		assert.Empty(t, s.landed)
+		assert.True(t, unblock("b running", sent))
+		assert.Equal(t, []string{"a", "b"}, s.landed)
+
+		assert.True(t, unblock("b running", sent), "it landed after the claim was sent")
+		assert.False(t, unblock("b running", s.Mark()))
+	})
+}
+
+func TestUnblockEndsAtItsDeadline(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.Postpone(Write{Key: "k", Replaces: "a", Send: func(bool, func(error)) {}})
+		deadline := time.Now().Add(time.Second)
+		assert.False(t, s.Unblock(t.Context(), "k", "a", s.Mark(), deadline))
+		assert.Zero(t, time.Since(deadline))
+	})
+}
+
+func TestCloseGivesEveryWriteALastTry(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.setUp(true)
+		s.Undo(s.write("other", "undo"))
+		pass(30 * time.Second)
+		s.setUp(false)
+		s.persist("k", "a")
+		s.persist("k", "b")
+		s.setUp(true)
+		before := len(s.landed)
+
+		require.NoError(t, s.Close())
+		assert.Subset(t, s.landed[before:], []string{"a", "b", "undo+"})
+		pass(0)
+		before = len(s.landed)
+		pass(time.Hour)
+		assert.Len(t, s.landed, before)
+	})
+}
+
+func TestCloseGivesUpAfterOneTimeout(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.persist("k", "a")
+		s.persist("k", "b")
+		began := time.Now()
+		require.ErrorContains(t, s.Close(), "2 pending write(s)")
+		assert.InDelta(t, timeout, time.Since(began), float64(firstRetry))
+
+		s.setUp(true)
+		s.Postpone(s.write("k", "late"))
+		pass(time.Hour)
+		s.assertGivenUp(t, "a", outage.ErrClosed)
+		s.assertGivenUp(t, "b", outage.ErrClosed)
+		s.assertGivenUp(t, "late", outage.ErrUnavailable)
+		assert.Empty(t, s.landed)
+	})
+}
+
+func TestCloseWaitsForAWriteThatIsExpected(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.setUp(true)
+		s.Expect()
+		time.AfterFunc(time.Second, func() {
+			s.Postpone(s.write("k", "a"))
+			s.Arrived()
+		})
+		require.NoError(t, s.Close())
+		assert.Equal(t, []string{"a"}, s.landed)
+	})
+}

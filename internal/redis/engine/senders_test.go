@@ -1,0 +1,96 @@
+package engine_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/redis"
+)
+
+// These tests hold up the lanes' senders on a real server.
+
+func TestMain(m *testing.M) { testkit.Main(m) }
+
+func cycle(ctx context.Context, store *redis.Store, key string) error {
+	lease, err := lock.TryAcquire(ctx, store, key)
+	if err != nil {
+		return err
+	}
+	return lease.Release()
+}
+
+func TestStuckCallsHoldUpNoOthers(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	for i := range 3 {
+		key := fmt.Sprint("stuck", i)
+		caught, deliver := proxy.Detain(key)
+		defer deliver()
+		go func() { _ = cycle(t.Context(), r.Store.Store, key) }()
+		testkit.Receive(t, caught)
+	}
+	assert.NoError(t, testkit.Receive(t, testkit.Go(func() error { return cycle(t.Context(), r.Store.Store, "k") })))
+}
+
+func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	held, err := lock.TryAcquire(t.Context(), r.Store.Store, "held", lock.WithLease(4*time.Second))
+	require.NoError(t, err)
+	store := engine.Of(r.Store.Store)
+	ignore := func(engine.Reply, error) {}
+	for i := range 5 { // every ordinary sender
+		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
+		defer deliver()
+		store.Go(ops.Read(fmt.Sprint("stuck", i), 1), ignore)
+		testkit.Receive(t, caught)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+	defer cancel()
+	filler := ops.Read(strings.Repeat("k", 60_000), 1)
+	for range 1024 * 5 { // five fill a batch
+		store.Go(filler, ignore)
+	}
+	require.ErrorContains(t, cycle(ctx, r.Store.Store, "k"), "too many calls are queued")
+
+	before := r.Server.Info("commandstats", "cmdstat_pexpire")
+	redistest.Await(t, "the lease is renewed", func() bool { return r.Server.Info("commandstats", "cmdstat_pexpire") != before })
+	assert.NoError(t, errors.Join(held.Context().Err(), r.Close()))
+}
+
+func TestACallWhoseCallerHasGoneIsNeverSent(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	sent := proxy.Count("abandoned")
+	var deliveries []func()
+	for i := range 5 { // every sender of new work
+		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
+		deliveries = append(deliveries, deliver)
+		go func() { _, _ = once.Inspect(t.Context(), r.Store.Store, fmt.Sprint("stuck", i)) }()
+		testkit.Receive(t, caught)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	for _, err := range testkit.Crowd(1000, func(i int) error { return cycle(ctx, r.Store.Store, fmt.Sprint("abandoned", i)) }) {
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	}
+	for _, deliver := range deliveries {
+		deliver()
+	}
+	require.NoError(t, cycle(t.Context(), r.Store.Store, "after"))
+	require.NoError(t, r.Close())
+	assert.Zero(t, sent())
+}

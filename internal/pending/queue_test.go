@@ -57,11 +57,11 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (s *store) setUp(up bool) {
+func (s *store) comeUp() {
 	synctest.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.up = up
+	s.up = true
 }
 
 func (s *store) try(name string) error {
@@ -102,7 +102,7 @@ func (s *store) assertGivenUp(t *testing.T, name string, cause error) {
 
 func TestAWriteThatLandsAtOnceIsNotQueued(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
-		s.setUp(true)
+		s.comeUp()
 		s.persist("k", "a")
 		pass(time.Hour)
 		assert.Equal(t, []string{"a"}, s.landed)
@@ -115,7 +115,7 @@ func TestAWriteIsRetriedOnceASecondUntilItLands(t *testing.T) {
 		s.persist("k", "a")
 		pass(time.Minute)
 		assert.InDelta(t, 65, s.failures, 5)
-		s.setUp(true)
+		s.comeUp()
 		pass(lastRetry)
 		assert.Equal(t, map[string][]error{"a": {nil}}, s.done)
 		pass(time.Hour)
@@ -129,7 +129,7 @@ func TestWritesToOneKeyKeepTheirOrder(t *testing.T) {
 		s.persist("k", "a")
 		s.persist("k", "b")
 		pass(time.Minute)
-		s.setUp(true)
+		s.comeUp()
 		s.persist("other", "x")
 		assert.Equal(t, []string{"x"}, s.landed, "another key waits for nothing")
 
@@ -154,7 +154,7 @@ func TestAWriteIsGivenUpWhenItsPatienceEnds(t *testing.T) {
 		assert.Contains(t, s.outcomes, report.OutcomeWriteDropped)
 		assert.Contains(t, s.log.String(), "id=order-1")
 
-		s.setUp(true)
+		s.comeUp()
 		pass(lastRetry)
 		assert.Equal(t, []string{"b"}, s.landed, "the next takes its turn")
 	})
@@ -164,7 +164,7 @@ func TestAnUndoIsRepeatedForAMinuteAfterItLands(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		s.Undo(s.write("k", "a"))
 		pass(10 * time.Minute)
-		s.setUp(true)
+		s.comeUp()
 		pass(repeatTime - lastRepeat)
 		early := len(s.landed)
 		pass(lastRetry + 2*lastRepeat)
@@ -187,7 +187,7 @@ func TestALongQueueStopsRepeatsThenClaimsThenWrites(t *testing.T) {
 		s.persist("k", "too many")
 		s.assertGivenUp(t, "too many", outage.ErrUnavailable)
 
-		s.setUp(true)
+		s.comeUp()
 		pass(time.Second)
 		assert.False(t, s.Full())
 		for i := range limit {
@@ -214,7 +214,7 @@ func TestALargeWriteShrinksWhenMemoryIsShort(t *testing.T) {
 		postpone("stays large", smallWrite+1, smallWrite+1)
 		s.assertGivenUp(t, "stays large", outage.ErrUnavailable)
 
-		s.setUp(true)
+		s.comeUp()
 		pass(lastRetry)
 		postpone("fits again", maxBytes, 0)
 		pass(0)
@@ -235,7 +235,7 @@ func TestUnblockHurriesTheWritesThatReplaceAValue(t *testing.T) {
 		sent := s.Mark()
 		assert.False(t, unblock("b running", sent), "the store is down")
 
-		s.setUp(true)
+		s.comeUp()
 		assert.False(t, unblock("somebody else's", sent))
 		assert.Empty(t, s.landed)
 		assert.True(t, unblock("b running", sent))
@@ -243,6 +243,20 @@ func TestUnblockHurriesTheWritesThatReplaceAValue(t *testing.T) {
 
 		assert.True(t, unblock("b running", sent), "it landed after the claim was sent")
 		assert.False(t, unblock("b running", s.Mark()))
+	})
+}
+
+func TestUnblockDoesNotGoByATryFromTheOutage(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		w := s.write("k", "a")
+		send := w.Send
+		w.Send = func(repeat bool, done func(error)) { // each answer takes a second
+			send(repeat, func(err error) { time.AfterFunc(time.Second, func() { done(err) }) })
+		}
+		s.Postpone(w)
+		s.comeUp()
+		require.Equal(t, 1, s.failures)
+		assert.True(t, s.Unblock(t.Context(), "k", "a", s.Mark(), time.Now().Add(timeout)))
 	})
 }
 
@@ -255,23 +269,25 @@ func TestUnblockEndsAtItsDeadline(t *testing.T) {
 	})
 }
 
-func TestCloseGivesEveryWriteALastTry(t *testing.T) {
+func TestCloseLandsWhatIsPending(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
-		s.setUp(true)
-		s.Undo(s.write("other", "undo"))
-		pass(30 * time.Second)
-		s.setUp(false)
 		s.persist("k", "a")
 		s.persist("k", "b")
-		s.setUp(true)
-		before := len(s.landed)
-
+		pass(time.Minute)
+		s.comeUp()
 		require.NoError(t, s.Close())
-		assert.Subset(t, s.landed[before:], []string{"a", "b", "undo+"})
+		assert.Equal(t, []string{"a", "b"}, s.landed)
+	})
+}
+
+func TestCloseRepeatsAnUndoOneLastTime(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.comeUp()
+		s.Undo(s.write("k", "a"))
 		pass(0)
-		before = len(s.landed)
+		require.NoError(t, s.Close())
 		pass(time.Hour)
-		assert.Len(t, s.landed, before)
+		assert.Equal(t, []string{"a", "a+"}, s.landed)
 	})
 }
 
@@ -283,7 +299,7 @@ func TestCloseGivesUpAfterOneTimeout(t *testing.T) {
 		require.ErrorContains(t, s.Close(), "2 pending write(s)")
 		assert.InDelta(t, timeout, time.Since(began), float64(firstRetry))
 
-		s.setUp(true)
+		s.comeUp()
 		s.Postpone(s.write("k", "late"))
 		pass(time.Hour)
 		s.assertGivenUp(t, "a", outage.ErrClosed)
@@ -295,7 +311,7 @@ func TestCloseGivesUpAfterOneTimeout(t *testing.T) {
 
 func TestCloseWaitsForAWriteThatIsExpected(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
-		s.setUp(true)
+		s.comeUp()
 		s.Expect()
 		time.AfterFunc(time.Second, func() {
 			s.Postpone(s.write("k", "a"))

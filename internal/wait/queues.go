@@ -8,12 +8,12 @@ import (
 
 // Queues are the queues of one store, one for each key that somebody waits for.
 type Queues struct {
-	listen   func(key string) (stop func())
-	arrivals atomic.Uint64
-	open     atomic.Int64 // len(queues), so that Wake is free while nobody waits
+	listen func(key string) (stop func())
+	open   atomic.Int64 // len(queues), so that Wake is free while nobody waits
 
-	mu     sync.Mutex // also guards the queues and their waiters
-	queues map[string]*queue
+	mu       sync.Mutex // also guards the queues and their waiters
+	queues   map[string]*queue
+	arrivals uint64
 }
 
 type queue struct {
@@ -71,13 +71,11 @@ func (qs *Queues) Len() (n int) {
 	return n
 }
 
-func (qs *Queues) newWaiter(terms Terms) *waiter {
-	return &waiter{terms: terms, arrival: qs.arrivals.Add(1), turn: make(chan struct{}, 1)}
-}
-
 func (qs *Queues) join(w *waiter, key string) error {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
+	qs.arrivals++
+	w.arrival = qs.arrivals
 	return qs.enqueue(w, key)
 }
 
@@ -111,8 +109,8 @@ func (qs *Queues) foundBusy(w *waiter) bool {
 	return w.queue.stopListening != nil
 }
 
-// spread passes on an outage that w met. If it was not on the queue's own key, the
-// others may be spared, and find out for themselves.
+// spread fails w's whole queue with the outage that w met, so that each need not wait for a timeout in turn.
+// If it was on another of w's keys, the others are only woken, and try for themselves.
 func (qs *Queues) spread(w *waiter, key string, err error) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()

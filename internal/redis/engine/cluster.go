@@ -14,7 +14,7 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// clusterPeers is the namer of a Cluster node: the primaries, whose majority elects its successor.
+// clusterPeers is the discovery of a Cluster node: the primaries, whose majority elects its successor.
 type clusterPeers struct {
 	node    *node
 	self    member
@@ -63,7 +63,7 @@ func (m member) votes() bool { return m.is("master") && m.hasSlots }
 
 func (*clusterPeers) locate(context.Context) error { return nil }
 
-func (c *clusterPeers) replicas(ctx context.Context, server *link) (n int, err error) {
+func (c *clusterPeers) replicas(ctx context.Context, server *connection) (n int, err error) {
 	text, err := server.ClusterNodes(ctx).Result()
 	if err != nil && !isFromRedis(err) {
 		return 0, err
@@ -86,7 +86,7 @@ type peerView struct {
 	now           time.Time // by the peer's clock
 }
 
-func (c *clusterPeers) confirm(ctx context.Context, since time.Time) error {
+func (c *clusterPeers) verify(ctx context.Context, since time.Time) error {
 	if len(c.members) == 0 {
 		return nil
 	}
@@ -118,14 +118,14 @@ func (v peerView) vouches(age time.Duration) bool {
 	if v.subject.is("myself") {
 		return true
 	}
-	waiting := !v.subject.pinged.IsZero() && v.now.Sub(v.subject.pinged) >= lostTouch
+	waiting := !v.subject.pinged.IsZero() && v.now.Sub(v.subject.pinged) >= contactTimeout
 	return !waiting && !v.subject.is("fail?") && v.now.Sub(v.subject.heard) < age
 }
 
 // askAbout returns what peer thinks of m.
 func (m member) askAbout(ctx context.Context, peer *node) (v peerView, err error) {
-	err = peer.links.ask(ctx, func(l *link) error {
-		pipe := l.Pipeline()
+	err = peer.pool.ask(ctx, func(conn *connection) error {
+		pipe := conn.Pipeline()
 		nodes, now := pipe.ClusterNodes(ctx), pipe.Time(ctx)
 		_, err := pipe.Exec(ctx)
 		self, members := parseMembers(nodes.Val())
@@ -136,4 +136,4 @@ func (m member) askAbout(ctx context.Context, peer *node) (v peerView, err error
 }
 
 // hasOwnSlotMap reports whether the client gets its slot map from a function, as one from NewFailoverClusterClient does.
-func (s *Store) hasOwnSlotMap() bool { return s.isCluster() && s.cluster.Options().ClusterSlots != nil }
+func (s *Store) hasOwnSlotMap() bool { return s.IsCluster() && s.cluster.Options().ClusterSlots != nil }

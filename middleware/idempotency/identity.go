@@ -110,7 +110,13 @@ func fingerprint(payload string, params ...string) string {
 // pathParameters returns their values in the order of the route, or of the one in Formerly.
 func (r *request) pathParameters() (values []string, err error) {
 	params := r.http.Source.C.Params
-	if r.http.Source.C.FullPath() == "" {
+	if wrapped := r.http.Wrapped; wrapped != nil && r.http.Route == "" {
+		if r.settings.originalPath != "" {
+			return nil, errors.New("the request has no route whose parameters could be those of Formerly")
+		}
+		return []string{wrapped.Path}, nil
+	}
+	if r.http.Route == "" {
 		return []string{keys.PlainPath(r.http.Source.HTTP.URL)}, nil // NoRoute takes every path
 	}
 	if r.settings.originalPath == "" {

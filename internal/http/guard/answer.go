@@ -56,6 +56,16 @@ func (a *Answer) isEmpty() bool {
 	return whole && len(body) == 0
 }
 
+// replace writes the answer in place of another, whose headers may have been set.
+func (a *Answer) replace(w http.ResponseWriter) {
+	for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Type", "Location", "Set-Cookie"} {
+		w.Header().Del(name)
+	}
+	Apply(w.Header(), a.Header)
+	w.WriteHeader(a.Status)
+	_, _ = w.Write(a.Body) // only a client that has left fails this
+}
+
 // Lines lists a header.
 func Lines(header http.Header) []HeaderLine { return changes(nil, nil, header) }
 

@@ -86,12 +86,7 @@ func (h *hook) begin(answer *Answer) {
 		h.ResponseWriter.WriteHeader(answer.Status)
 		return
 	}
-	for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Type", "Location", "Set-Cookie"} {
-		h.Header().Del(name)
-	}
-	Apply(h.Header(), replacement.Header)
-	h.ResponseWriter.WriteHeader(replacement.Status)
-	_, _ = h.ResponseWriter.Write(replacement.Body) // only a client that has left fails this
+	replacement.replace(h.ResponseWriter)
 }
 
 func (h *hook) Unwrap() http.ResponseWriter { return h.ResponseWriter }

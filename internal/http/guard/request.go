@@ -19,6 +19,8 @@ import (
 type Request struct {
 	Source  keys.Source
 	Shared  *Shared
+	Wrapped *Wrapped // nil under Gin's router
+	Route   string   // as in "/orders/:id", or empty if the request has none
 	Scope   string
 	Label   string          // Scope, or a constant where clients could make up scopes
 	ID      string          // of the lock or record, once known
@@ -44,7 +46,8 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 		c.Set(sharedKey{}, r.Shared)
 		c.Set(middleware.OutcomeKey, &r.Shared.outcome)
 	}
-	r.Scope, r.Label = g.scopeOf(c)
+	unguardable := r.findRoute()
+	r.Scope, r.Label = g.scopeOf(c.Request.Method, r.Route, r.Wrapped != nil)
 	r.Context, r.span = g.Reporter.Start(c.Request.Context(), g.kind, r.Label)
 	if g.Reporter.Observed() {
 		r.began = time.Now()
@@ -55,16 +58,20 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 		r.Refuse(refusal.ContextInUse())
 		return false
 	}
+	if unguardable != nil {
+		r.Refuse(r.Misconfigured(unguardable))
+		return false
+	}
 	return true
 }
 
-func (g *Guard) scopeOf(c *gin.Context) (scope, label string) {
-	route := [2]string{c.Request.Method, c.FullPath()}
+func (g *Guard) scopeOf(method, path string, anyMethod bool) (scope, label string) {
+	route := [2]string{method, path}
 	switch {
 	case g.scope != "":
 		return g.scope, g.scope
-	case c.FullPath() == "": // clients can make up any number of methods
-		return c.Request.Method + " ", "no route"
+	case path == "", anyMethod && !isStandard(method): // clients can make up any number of methods
+		return method + " " + path, cmp.Or(path, "no route")
 	}
 	joined, known := g.routeScopes.Load(route)
 	if !known {

@@ -46,7 +46,7 @@ func (r *Request) Run(ctx context.Context) {
 	defer func() {
 		if r.HasContext() {
 			run.bypass.done.Store(true)
-			copyForm(outerRequest, c.Request)
+			CopyForm(outerRequest, c.Request)
 			c.Request, c.Writer = outerRequest, shared.withoutSuccess(outerWriter)
 		}
 		if run.facts.panicked {
@@ -63,6 +63,7 @@ func (r *Request) Run(ctx context.Context) {
 	if w.size > 0 && r.AwaitsOuter() { // middleware between the two guards has written the answer
 		shared.outer.decide(&Answer{Status: w.Status(), Header: Lines(w.header), Body: w.buffer})
 	}
+	r.answerForSilentHandler(w)
 	f := r.gather(c, w, errorsBefore)
 	r.noteOuter(&f, w)
 	run.facts = f
@@ -81,7 +82,6 @@ func (r *Request) refuseBypass(answer *Answer) (replacement *Answer) {
 func (r *Request) gather(c *gin.Context, w *writer, errorsBefore int) facts {
 	answer, shared := w.finish(), r.Shared
 	shared.flaw = cmp.Or(shared.flaw, w.flaw)
-	deadline, hasDeadline := w.ctx.Deadline()
 	f := facts{
 		answer:       answer,
 		flaw:         shared.flaw,
@@ -90,7 +90,7 @@ func (r *Request) gather(c *gin.Context, w *writer, errorsBefore int) facts {
 		leftError:    !w.sent && len(c.Errors) > errorsBefore,
 		hijacked:     w.hijacked,
 		tooLarge:     w.size > int64(r.guard.MaxResponse) && r.ID != "",
-		late:         hasDeadline && !time.Now().Before(deadline),
+		late:         isLate(w.ctx),
 		uploadCut:    r.Source.HTTP.Context().Err() != nil && r.Source.MayBeCutShort(),
 		allowRetry:   shared.AllowRetry,
 		innerRefusal: shared.outcome.Action == middleware.Refused,
@@ -100,6 +100,11 @@ func (r *Request) gather(c *gin.Context, w *writer, errorsBefore int) facts {
 		f.reading = r.guard.read(c, answer, w.keep)
 	}
 	return f
+}
+
+func isLate(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && !time.Now().Before(deadline)
 }
 
 // read asks WithVerdict's function, or else the status, what an answer means.
@@ -123,7 +128,7 @@ func (r *Request) Recover(ctx context.Context, handler gin.HandlerFunc) Ending {
 	var f facts
 	bodyErr := r.Source.PreserveBody(func() {
 		c, w := r.offlineCopy(ctx)
-		defer func() { copyForm(r.Source.HTTP, c.Request) }()
+		defer func() { CopyForm(r.Source.HTTP, c.Request) }()
 		handler(c)
 		f = r.gather(c, w, 0)
 	})
@@ -167,9 +172,9 @@ func (r *Request) discardWithheld() {
 	}
 }
 
-// copyForm hands back a form that was parsed on a copy of the request. The body is
+// CopyForm hands back a form that was parsed on a copy of the request. The body is
 // gone, and net/http removes an upload's files only through the request it made.
-func copyForm(to, from *http.Request) {
+func CopyForm(to, from *http.Request) {
 	if from.PostForm != nil {
 		to.Form, to.PostForm, to.MultipartForm = from.Form, from.PostForm, from.MultipartForm
 	}

@@ -63,6 +63,12 @@ func Misconfigured() *middleware.Problem {
 	return problem(http.StatusInternalServerError, middleware.Misconfigured, "", "the server is misconfigured, and this request had no effect", 0)
 }
 
+// Silent takes the place of the answer that a handler did not write.
+func Silent(id string) *middleware.Problem {
+	return problem(http.StatusInternalServerError, middleware.Misconfigured, id,
+		"the server is misconfigured, and this request may have taken effect; do not send it again under a new key", 0)
+}
+
 // Unavailable refuses a request that the store could not vouch for.
 func Unavailable() *middleware.Problem {
 	return problem(http.StatusServiceUnavailable, middleware.StoreUnavailable, "",

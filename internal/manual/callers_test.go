@@ -1,26 +1,18 @@
 package manual_test
 
 import (
-	"bytes"
-	"context"
 	"crypto/rand"
-	"encoding/json"
-	"errors"
-	"io"
-	"net/http"
 	"testing"
 	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/gin-gonic/gin/binding"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
-	"github.com/ginonce/ginonce/redis"
 )
 
 type claims struct{ Subject, TokenID string }
@@ -48,52 +40,4 @@ func TestTheRecipesForCallers(t *testing.T) {
 			assert.Equal(t, []any{202, i == 2}, []any{answer.Status, answer.Replayed()}, path)
 		}
 	}
-}
-
-// postOnce sends one operation until the server has decided on it, or ctx ends.
-func postOnce(ctx context.Context, client *http.Client, url string, body []byte) (status int, answer []byte, err error) {
-	key := rand.Text() // one for all the tries
-	for {
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-		if err != nil {
-			return 0, nil, err
-		}
-		request.Header.Set("Content-Type", "application/json")
-		request.Header.Set("Idempotency-Key", key)
-		response, err := client.Do(request)
-		if err == nil {
-			answer, err = io.ReadAll(response.Body)
-			status, _ = response.StatusCode, response.Body.Close()
-		}
-		var refusal struct{ Code string }
-		_ = json.Unmarshal(answer, &refusal) // other answers have no code
-		undecided := status >= 500 && refusal.Code != "response_not_kept" || status == 408 || refusal.Code == "in_progress"
-		if err == nil && !undecided {
-			return status, answer, nil
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return 0, nil, errors.Join(err, ctx.Err()) // it may have happened
-		}
-	}
-}
-
-func TestTheClientRecipeOutlastsItsOwnTimeout(t *testing.T) {
-	t.Parallel()
-	r, router, gate := testkit.Embedded(t), gin.New(), testkit.NewGate(t)
-	router.POST("/", idempotency.New(r.Store.Store, by.Const("ann")), func(c *gin.Context) {
-		gate.Pass()
-		c.String(http.StatusCreated, "paid")
-	})
-	site := testkit.Serve(t, router)
-	site.Client().Timeout = 500 * time.Millisecond
-	go func() {
-		r.AwaitEvent(t, redis.KindIdempotency, "in_progress")
-		gate.Open()
-	}()
-	status, answer, err := postOnce(t.Context(), site.Client(), site.URL, []byte("{}"))
-	require.NoError(t, err)
-	assert.Equal(t, []any{201, "paid"}, []any{status, string(answer)})
-	assert.Subset(t, r.Outcomes(redis.KindIdempotency), []string{"in_progress", "ran"})
 }

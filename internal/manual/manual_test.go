@@ -113,7 +113,7 @@ func TestImportsPointOneWay(t *testing.T) {
 func TestTheReferenceShowsOnlyPublicTypes(t *testing.T) {
 	declaration := regexp.MustCompile(`(?m)^(func|type) .*`)
 	hidden := regexp.MustCompile(`\b(engine|record|records|guard|keys|lease|report|wait)\.[A-Z]|\bsettings\b`)
-	for name := range strings.FieldsSeq(goTool(t, "list", "./component/...", "./middleware/...", "./redis/...", "./sqlstore/...", "./console", "./tracing", "./event")) {
+	for name := range strings.FieldsSeq(goTool(t, "list", "./component/...", "./middleware/...", "./redis/...", "./sqlstore/...", "./client", "./console", "./tracing", "./event")) {
 		declarations := declaration.FindAllString(goTool(t, "doc", "-all", name), -1)
 		assert.NotEmpty(t, declarations, name)
 		for _, line := range declarations {

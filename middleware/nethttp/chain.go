@@ -96,8 +96,8 @@ func begin(c *gin.Context) {
 	guard.SetWrapped(c, &e.wrapped)
 	e.keys, e.ginWriter, c.Params = c.Keys, c.Writer, e.params
 	c.Status(http.StatusOK) // in place of NoRoute's 404
+	defer func() { e.server.unanswered.Store(!c.Writer.Written()) }()
 	c.Next()
-	e.server.unanswered = !c.Writer.Written()
 }
 
 // runNext runs the next guard, or after the last one the handler.
@@ -112,7 +112,7 @@ func runNext(c *gin.Context) {
 	defer e.over.Store(true)
 	w := e.server.ResponseWriter // if every guard has let the request pass
 	if c.Writer != e.ginWriter {
-		e.writer = handlerWriter{guard: c.Writer, server: w, over: &e.over}
+		e.writer = handlerWriter{guard: c.Writer, server: &e.server, over: &e.over}
 		w = &e.writer
 	}
 	e.remaining.handler.ServeHTTP(w, c.Request)

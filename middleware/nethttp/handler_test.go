@@ -163,6 +163,18 @@ func TestAPanicReachesOuterMiddleware(t *testing.T) {
 	})
 }
 
+// Echo does this.
+func TestAPanicCanBeAnsweredThroughTheHandlersWriter(t *testing.T) {
+	withAndWithout(t, func(t *testing.T, route func(http.HandlerFunc) http.Handler) {
+		handler := route(func(w http.ResponseWriter, _ *http.Request) { panic(w) })
+		got := record(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			defer func() { http.Error(recover().(http.ResponseWriter), "failed", http.StatusBadGateway) }()
+			handler.ServeHTTP(w, r)
+		}), "POST", payPath)
+		assert.Equal(t, []any{502, "failed\n", "nosniff"}, []any{got.Status, got.Body, got.Header.Get("X-Content-Type-Options")})
+	})
+}
+
 func TestOuterMiddlewareAnswersForAHandlerThatRanOutOfTime(t *testing.T) {
 	withAndWithout(t, func(t *testing.T, route func(http.HandlerFunc) http.Handler) {
 		handler := route(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })

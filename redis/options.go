@@ -28,7 +28,7 @@ func WithTimeout(d time.Duration) Option {
 	}}
 }
 
-// WithPrefix puts prefix before every key, to separate applications on one Redis.
+// WithPrefix puts prefix before every key, to separate applications on one Redis. Their provider keys differ too.
 func WithPrefix(prefix string) Option {
 	return Option{func(c *engine.Config) error {
 		c.Prefix = prefix
@@ -129,5 +129,5 @@ func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter)}, nil
+	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter, config.Prefix)}, nil
 }

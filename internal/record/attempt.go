@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -16,57 +17,102 @@ import (
 type Attempt struct {
 	store    *Store
 	work     *Work
-	previous *Record // what it took over, if anything
-	running  Record  // what it claimed with
-	claim    Claim   // nil if the work has no record
+	previous *Record // what it takes over, if anything
+	running  Record  // what it claims with
+	claim    Claim   // nil if the work has no record, or until a step needs it
 	lease    lease.Lease
 	run      Run
 	steps    *stepper // nil unless the work is in steps, and has begun
-	ending   Ending
-	doubtful bool // it has left the record in doubt
+	begun    bool     // Start has succeeded, or Finish has been called
+	inDoubt  bool     // it has left the record in doubt
 
 	mu     sync.Mutex
-	cancel context.CancelCauseFunc // ends the work when the lease is lost; may be nil
-	ended  bool
+	cancel context.CancelCauseFunc // ends the work when the claim is lost for good; may be nil
+	silent bool                    // a loss of the lease is no news
 }
 
-// recovering reports whether the attempt has taken over doubt that steps do not account for.
+func (a *Attempt) recorded() bool { return a.work.ID != "" }
+
+// recovering reports whether the attempt takes over doubt that steps do not account for.
 func (a *Attempt) recovering() bool {
 	return a.previous != nil && a.previous.Unfinished() && !a.work.resumes(a.previous)
 }
 
-// bind returns the work's context. It ends if the lease is lost while somebody could take
-// the record over. Where nobody can, a brief outage must not abort the work.
-func (a *Attempt) bind(ctx context.Context, cancel context.CancelCauseFunc) context.Context {
-	if a.claim != nil && a.needsLease() {
+// resuming reports whether the attempt takes over the steps of unfinished work.
+func (a *Attempt) resuming() bool {
+	return a.previous != nil && a.previous.Unfinished() && a.work.resumes(a.previous)
+}
+
+// take claims the record. If it cannot, it returns what Backend.Claim does.
+func (a *Attempt) take(ctx context.Context) (found *Record, err error) {
+	s, w, sent := a.store, a.work, time.Now()
+	claim, found, err := s.Claim(ctx, w.ID, a.previous, &a.running)
+	if claim == nil {
+		return found, err
+	}
+	if a.previous != nil && isNewLapse(a.previous) {
+		s.reportDoubt(w, a.previous)
+	}
+	if time.Since(sent) >= lease.Trusted(w.Lease) { // the record may be another's already
+		claim.End(asReported(a.previous), func(error) {})
+		return nil, lease.ErrSlow
+	}
+	a.claim = claim
+	a.lease.Start(&s.renewals, lease.Terms{Keys: 1, Length: w.Lease, Regainable: true}, sent, a)
+	return nil, nil
+}
+
+// Bind gives the attempt the work's context, and a way to end that.
+//
+// A lapse of the lease ends only what another caller could then run a second time. A commit and
+// the start of a step each check the claim, so such work goes on until the record is really taken.
+func (a *Attempt) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
+	switch {
+	case a.work.mode() != Plain:
 		a.mu.Lock()
 		a.cancel = cancel
 		a.mu.Unlock()
-		if lost := a.lease.Err(); lost != nil {
-			cancel(lost)
-		}
-		ctx = a.lease.Clocked(ctx)
+	case a.claim != nil && a.work.settlesDoubt():
+		ctx = a.lease.Bind(ctx, cancel)
 	}
 	a.run.Context, a.run.attempt = ctx, a
+}
+
+// LookUp returns the context in which to find out how an earlier attempt ended, or nil if that is not called for.
+// The work may start only if the look-up is sure that it has not happened.
+func (a *Attempt) LookUp() context.Context {
+	if !a.recovering() || !a.work.Recovers || ended(&a.run) != nil {
+		return nil
+	}
 	return &a.run
 }
 
-func (a *Attempt) needsLease() bool {
-	if a.work.mode() == Plain {
-		return a.work.settlesDoubt()
-	}
-	return !a.store.singleWriter() // there, a transaction keeps its own lease from being renewed
+// Inconclusive returns the error for a look-up that has failed.
+func (a *Attempt) Inconclusive(cause error) error {
+	return fmt.Errorf("%w: %s; the look-up failed: %w", ErrOutcomeUnknown, a.running.Failure, cause)
 }
 
-// open gives the work its transaction or its steps.
-func (a *Attempt) open(ctx context.Context) (err error) {
-	switch a.work.mode() {
-	case InTx:
-		a.run.tx, err = a.begin(ctx, a.work.Isolation)
-	case InSteps:
+// Start returns the work's context, with its transaction or its steps. From here on, silence means doubt.
+func (a *Attempt) Start() (_ context.Context, err error) {
+	switch err = ended(&a.run); { // work that began on an ended context would fail, and be in doubt for nothing
+	case err != nil && a.recovering() && a.work.Recovers:
+		err = a.Inconclusive(err) // another caller may have the record by now
+	case err != nil:
+	case a.work.InTx:
+		a.run.tx, err = a.begin(&a.run, a.work.Isolation)
+	case a.work.InSteps:
 		a.steps = newStepper(a)
 	}
-	return err
+	a.begun = err == nil
+	return &a.run, err
+}
+
+// RollBack ends the work's transaction early, when its ending can only be a failure.
+func (a *Attempt) RollBack() {
+	if tx := a.run.Tx(); tx != nil {
+		a.run.end()
+		a.run.tx = rolledBack{tx.Rollback()}
+	}
 }
 
 func (a *Attempt) begin(ctx context.Context, isolation int) (Tx, error) {
@@ -79,30 +125,39 @@ func (a *Attempt) Renew(length time.Duration, done func(error)) { a.claim.Renew(
 // LeaseLost implements lease.Holder.
 func (a *Attempt) LeaseLost(cause error) {
 	a.mu.Lock()
-	cancel, ended := a.cancel, a.ended
+	cancel, silent := a.cancel, a.silent
+	a.silent = true
 	a.mu.Unlock()
-	if cancel != nil {
+	if cancel != nil && !errors.Is(cause, lease.ErrLapsed) {
 		cancel(cause)
 	}
-	if !ended { // else a renewal has merely crossed with the last write
+	if !silent {
 		a.store.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeLost, Label: a.work.Label})
 	}
 }
 
-// Finish stores how the attempt ended. An error means that it did not end so: an outage if
-// its transaction failed to commit, and ErrOutcomeUnknown if its steps do not bear it out.
+// Abandon leaves the record as it was, unless the work has started or the attempt is finished.
+func (a *Attempt) Abandon() {
+	if !a.begun {
+		_ = a.Finish(Ending{Effect: Untried}) // only a transaction or steps can fail it
+	}
+}
+
+// Finish stores how the attempt ended. An error means that it did not end so: an outage if its transaction
+// failed to commit, and ErrOutcomeUnknown if its steps do not bear it out or its writes committed apart.
 func (a *Attempt) Finish(ending Ending) (err error) {
+	a.begun = true
 	a.mu.Lock()
-	a.ended = true
+	a.silent = true // a renewal may cross with the last write
 	a.mu.Unlock()
-	a.run.over.Store(true)
+	a.run.end()
 
 	w, state := a.work, a.work.stateAfter(ending.Effect)
 	switch tx := a.run.tx; {
 	case a.steps != nil:
 		state, err = a.steps.conclude(&ending, state)
 	case tx != nil && state != Done:
-		tx.Rollback()
+		err = tx.Rollback()
 	case tx != nil:
 		err = tx.Commit(w.onEnd(a.running, a.previous, ending, Done), nil)
 		if err == nil {
@@ -111,20 +166,41 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 		}
 		state = Free
 	}
-	if w.InTx && a.recovering() && !w.Recovers && (ending.Effect == Unknown || err != nil) {
+	switch {
+	case !w.InTx:
+	case errors.Is(err, ErrCommittedApart):
+		failure := a.reportApart(err, ending.Failure)
+		ending, state, err = Ending{Effect: Unknown, Failure: failure.Error()}, InDoubt, fmt.Errorf("%w: %w", ErrOutcomeUnknown, failure)
+	case a.recovering() && !w.Recovers && (ending.Effect == Unknown || err != nil):
 		ending.Effect = Untried // it has rolled back, which says nothing of the attempt before
 	}
 	a.end(w.onEnd(a.running, a.previous, ending, state), ending.Effect)
 	return err
 }
 
-// Doubtful reports whether Finish has left the record in doubt.
-func (a *Attempt) Doubtful() bool { return a.doubtful }
+// reportApart logs a transaction's ErrCommittedApart, and returns the failure to store. That
+// wraps neither an outage nor the work's own failure: callers take those to mean that nothing happened.
+func (a *Attempt) reportApart(cause error, failure string) error {
+	a.store.Log(report.Each, slog.LevelError, "writes escaped their transaction", "id", a.work.ID, "label", a.work.Label, "error", cause)
+	if failure == "" {
+		return ErrCommittedApart
+	}
+	return fmt.Errorf("%w: %s", ErrCommittedApart, failure)
+}
+
+// ProviderKey is that of the work itself.
+func (a *Attempt) ProviderKey() string { return a.running.Provider.Key(a.work.ID) }
+
+// LeftInDoubt reports whether Finish has left the record in doubt.
+func (a *Attempt) LeftInDoubt() bool { return a.inDoubt }
 
 func (a *Attempt) end(left *Record, effect Effect) {
 	s, w := a.store, a.work
-	a.doubtful = left != nil && left.Doubtful()
+	a.inDoubt = left != nil && left.IsInDoubt()
 	if a.claim == nil {
+		if a.recorded() {
+			s.reportLapse(context.Background(), w, a.previous)
+		}
 		return
 	}
 	mayHaveEffect := w.mode() == Plain && (effect == Happened || effect == Unknown)
@@ -134,11 +210,11 @@ func (a *Attempt) end(left *Record, effect Effect) {
 			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label)
 		}
 	})
-	wasDoubtful := a.previous != nil && a.previous.Doubtful()
+	wasInDoubt := a.previous != nil && a.previous.IsInDoubt()
 	switch {
-	case wasDoubtful && effect == Untried:
+	case wasInDoubt && effect == Untried && a.recovering():
 		s.Log(report.Each, slog.LevelWarn, "recovery left a record in doubt", "id", w.ID, "label", w.Label)
-	case !wasDoubtful && a.doubtful:
+	case !wasInDoubt && a.inDoubt:
 		s.reportDoubt(w, left)
 	}
 }
@@ -154,6 +230,10 @@ func (a *Attempt) release() {
 func (s *Store) reportDoubt(w *Work, r *Record) {
 	s.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: w.Label})
 	if !w.settlesDoubt() || w.resumes(r) { // otherwise the next caller sees to it
-		s.Log(report.Each, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause())
+		limit := report.Each
+		if r.Lapsed() { // it is now marked as reported, so Watch will not log it
+			limit = report.Always
+		}
+		s.Log(limit, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause())
 	}
 }

@@ -28,7 +28,7 @@ func (r *Record) Status() string {
 	switch {
 	case r.Unreadable():
 		return "unreadable"
-	case r.Doubtful():
+	case r.IsInDoubt():
 		return "in_doubt"
 	case r.Unfinished():
 		return "interrupted"
@@ -99,7 +99,7 @@ func (s *Store) Forget(ctx context.Context, id string) error {
 		if found.Unreadable() {
 			return nil, nil
 		}
-		return onForget(found), nil
+		return onForget(found, s.namespace), nil
 	})
 	if errors.Is(err, ErrNotFound) {
 		return nil

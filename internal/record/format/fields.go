@@ -14,8 +14,8 @@ const (
 	tagMode    = 'm'
 	tagLabel   = 'l'
 	tagNote    = 'n' // fields: tagName, tagText
-	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagResumable, tagPlace, tagSpent, tagDoubted
-	tagFormer  = 'o'
+	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagPlace, tagSpent, tagDoubted
+	tagLegacy  = 'o'
 	tagSeed    = 'k'
 	tagPlace   = 'p'
 	tagSpent   = 'x'
@@ -27,6 +27,8 @@ const (
 	tagState     = 'e'
 	tagSerial    = 'c'
 	tagResumable = 'y'
+	tagChain     = 'h'
+	tagBypassed  = 'b'
 )
 
 type fields []byte
@@ -59,12 +61,12 @@ func (b fields) nested(tag byte, content fields) fields {
 func (b fields) step(s record.Step) fields {
 	content := fields(nil).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
 	content = content.flag(tagResumable, s.Resumable).number(tagPlace, s.Place).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
-	return b.nested(tagStep, content)
+	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed))
 }
 
 func appendFields(b fields, r *record.Record) fields {
 	p := r.Provider
-	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagFormer, r.Former)
+	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagLegacy, r.Legacy)
 	b = b.number(tagPlace, p.Place).flag(tagSpent, p.Spent).flag(tagDoubted, p.Doubted).number(tagRound, p.Round)
 	if p.Seed != r.Fingerprint {
 		b = b.nested(tagSeed, fields(p.Seed))
@@ -78,7 +80,7 @@ func appendFields(b fields, r *record.Record) fields {
 	for _, step := range r.Steps {
 		b = b.step(step)
 	}
-	return append(b, r.Later...)
+	return append(b, r.UnknownFields...)
 }
 
 // EncodeStep returns what is appended to a running record's value to save a step.
@@ -133,8 +135,8 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			r.Notes = append(r.Notes, record.Note{Name: note.Name, Value: note.Result})
 		case tagStep:
 			d.addStep(r, content)
-		case tagFormer:
-			r.Former = true
+		case tagLegacy:
+			r.Legacy = true
 		case tagSeed:
 			r.Provider.Seed = content
 		case tagPlace:
@@ -146,7 +148,7 @@ func decodeFields(r *record.Record, rest, saved string) error {
 		case tagRound:
 			r.Provider.Round = d.number(content)
 		default:
-			r.Later += start[:len(start)-len(rest)]
+			r.UnknownFields += start[:len(start)-len(rest)]
 		}
 	}
 	for saved != "" {
@@ -195,6 +197,10 @@ func (d *decoder) step(rest string) (s record.Step) {
 			s.Serial = d.number(content)
 		case tagResumable:
 			s.Resumable = true
+		case tagChain:
+			s.Chain = content
+		case tagBypassed:
+			s.Bypassed = true
 		case tagPlace:
 			s.Place = d.number(content)
 		case tagSpent:

@@ -87,8 +87,6 @@ func (c stoppedClaim) End(next *record.Record, over func(error)) {
 	_ = c.stops.point(c.order) // its reply makes no difference
 }
 
-func (*stops) SingleWriter() bool { return false }
-
 func (s *stops) Begin(ctx context.Context, claim record.Claim, isolation int) (record.Tx, error) {
 	c := claim.(stoppedClaim)
 	tx, err := s.Backend.(record.Transactor).Begin(ctx, c.Claim, isolation)
@@ -105,7 +103,7 @@ type stoppedTx struct {
 
 func (t stoppedTx) Commit(ending *record.Record, step *record.Step) error {
 	if err := t.claim.stops.point(t.claim.order); err != nil {
-		t.Rollback()
+		_ = t.Rollback() // no work here commits apart
 		return err
 	}
 	err := t.Tx.Commit(ending, step)

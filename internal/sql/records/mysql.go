@@ -29,7 +29,6 @@ type mySQL struct {
 	database string // the pool's, quoted; empty if it names none
 	// The session's settings while its transaction is about to commit, and afterwards.
 	untilTimeout, asBefore string
-	detachesXA             bool // which rules out temporary tables
 }
 
 func (*mySQL) isConflict(err error) bool {
@@ -62,12 +61,7 @@ func (d *mySQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (on 
 	}
 	d.untilTimeout = fmt.Sprint("SET wait_timeout = ", (millis(config.Timeout)+999)/1000)
 	d.asBefore = fmt.Sprint("SET autocommit = 1, wait_timeout = ", idleSeconds)
-	var detaches string
-	err = each(ctx, conn, "SHOW VARIABLES LIKE 'xa_detach_on_prepare'", nil, func() {}, new(string), &detaches)
-	if d.detachesXA = detaches == "ON"; d.detachesXA {
-		d.asBefore += ", xa_detach_on_prepare = ON"
-	}
-	return on, err
+	return on, nil
 }
 
 func (*mySQL) schema(table string) []string {
@@ -115,9 +109,6 @@ type mySQLSession struct {
 func (d *mySQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error) {
 	s := &mySQLSession{mySQL: d, conn: conn, writes: &q.inTx, id: "'" + rand.Text() + "'"}
 	var statements []string
-	if d.detachesXA {
-		statements = append(statements, "SET xa_detach_on_prepare = OFF")
-	}
 	if level != sql.LevelDefault {
 		statements = append(statements, "SET TRANSACTION ISOLATION LEVEL "+level.String())
 	}
@@ -152,13 +143,25 @@ func (s *mySQLSession) commit(ctx context.Context) error {
 
 func (s *mySQLSession) rollback(ctx context.Context) error {
 	if !s.ended {
+		s.apart = s.wroteWithoutTransaction(ctx)
 		_ = execAll(ctx, s.conn, "XA END "+s.id) // it fails after a deadlock, and is not needed then
 	}
-	if err := execAll(ctx, s.conn, "XA ROLLBACK "+s.id); err != nil {
-		return err
+	return execAll(ctx, s.conn, "XA ROLLBACK "+s.id)
+}
+
+// wroteWithoutTransaction reports whether the work has changed a table that cannot roll back. Only a rollback to a
+// savepoint warns of that, for the whole transaction. It also warns of temporary tables, which do no harm.
+func (s *mySQLSession) wroteWithoutTransaction(ctx context.Context) (wrote bool) {
+	if execAll(ctx, s.conn, "SAVEPOINT ginonce", "ROLLBACK TO ginonce") != nil {
+		return false
 	}
 	var code int
-	return each(ctx, s.conn, "SHOW WARNINGS", nil, func() { s.apart = s.apart || code == incompleteRollback }, new(string), &code, new(string))
+	_ = each(ctx, s.conn, "SHOW WARNINGS", nil, func() { wrote = wrote || code == incompleteRollback }, new(string), &code, new(string))
+	if wrote {
+		_ = each(ctx, s.conn, "SELECT count(*) > 0 FROM information_schema.tables JOIN information_schema.engines USING (engine) "+
+			"WHERE table_schema = DATABASE() AND transactions = 'NO'", nil, func() {}, &wrote) // after an error, it may have
+	}
+	return wrote
 }
 
 func (s *mySQLSession) committedApart() bool { return s.apart }

@@ -4,6 +4,8 @@
 //   - [github.com/ginonce/ginonce/middleware/idempotency] replays a request's first answer.
 //   - [github.com/ginonce/ginonce/middleware/dedup] turns duplicates away while a request runs.
 //   - [github.com/ginonce/ginonce/middleware/by] says what makes two requests the same.
+//   - [github.com/ginonce/ginonce/middleware/nethttp] runs those guards on net/http.
+//   - [github.com/ginonce/ginonce/client] retries a request under one key.
 //   - [github.com/ginonce/ginonce/component/once] runs a job or a step once.
 //   - [github.com/ginonce/ginonce/component/lock] locks a resource.
 //   - [github.com/ginonce/ginonce/redis] and [github.com/ginonce/ginonce/sqlstore] open a store.

@@ -21,9 +21,9 @@ import (
 	"modernc.org/sqlite"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/redistest"
-	"github.com/ginonce/ginonce/internal/sqltest"
-	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/sqlstore"
 )
 

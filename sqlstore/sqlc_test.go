@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/sqltest"
-	"github.com/ginonce/ginonce/internal/sqltest/testdata/sqlc/mysql"
-	"github.com/ginonce/ginonce/internal/sqltest/testdata/sqlc/postgresql"
-	"github.com/ginonce/ginonce/internal/sqltest/testdata/sqlc/sqlite"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest/testdata/sqlc/mysql"
+	"github.com/ginonce/ginonce/internal/testing/sqltest/testdata/sqlc/postgresql"
+	"github.com/ginonce/ginonce/internal/testing/sqltest/testdata/sqlc/sqlite"
 	"github.com/ginonce/ginonce/sqlstore"
 )
 

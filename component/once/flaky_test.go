@@ -9,7 +9,7 @@ import (
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
-	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
 // flaky is a server of its own on a store's records, with the faults that a test gives it.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
-	"github.com/ginonce/ginonce/internal/sqltest"
-	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
 func inSteps(t *testing.T, store *testkit.Store, fn job, opts ...once.Option) (string, error) {

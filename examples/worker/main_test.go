@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 )
 
 func Example() {

@@ -15,7 +15,7 @@ import (
 	"github.com/redis/rueidis/rueidislock"
 
 	"github.com/ginonce/ginonce/component/lock"
-	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/redis"
 )
 

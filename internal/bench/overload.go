@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/redistest"
-	"github.com/ginonce/ginonce/internal/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/sqlstore"
 )

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/component/lock"
-	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 )
 
 const waiterVariable = "BENCH_WAITER_REDIS"

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 )
 
 // pastGrace is long enough for a store to give up a replica and go on, if it may.

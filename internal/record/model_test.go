@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/recordtest"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 )
 
 // Time moves in ticks of three leases. Each retention ends in the middle of a tick.

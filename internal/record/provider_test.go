@@ -12,8 +12,8 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/recordtest"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 )
 
 // An earlier release, which left the namespace out of provider keys, is played by a store without one.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/recordtest"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/middleware"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ginonce/ginonce/internal/redistest"
-	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
 func TestKeysExpireBetweenScriptsAndNeverDuringOne(t *testing.T) {

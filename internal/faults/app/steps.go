@@ -13,7 +13,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/component/once"
-	_ "github.com/ginonce/ginonce/internal/sqltest" // the drivers
+	_ "github.com/ginonce/ginonce/internal/testing/sqltest" // the drivers
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/sqlstore"

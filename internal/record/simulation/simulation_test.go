@@ -17,8 +17,8 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/recordtest"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 )
 
 var (

@@ -15,8 +15,8 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
-	"github.com/ginonce/ginonce/internal/redistest"
-	"github.com/ginonce/ginonce/internal/testkit"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
 )
 

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/recordtest"
-	"github.com/ginonce/ginonce/internal/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/sqlstore"
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
-	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
 )

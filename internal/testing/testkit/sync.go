@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/redistest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 )
 
 // Receive returns the next value from c, or fails the test.

@@ -29,18 +29,18 @@ func (l *ledger) outcomeOf(t *testing.T, statements ...string) string {
 	var outcomes []string
 	for _, inSteps := range []bool{false, true} {
 		key, runs := rand.Text(), 0
-		work := func(ctx context.Context) (bool, error) {
+		work := func(ctx context.Context) (int, error) {
 			if runs++; runs > 1 {
-				return true, nil
+				return runs, nil
 			}
 			for _, statement := range statements {
 				_, _ = sqlstore.Tx(ctx).ExecContext(ctx, strings.ReplaceAll(statement, "ADD", "INSERT INTO entries VALUES ('"+key+"')"))
 			}
-			return true, nil
+			return runs, nil
 		}
 		do := func() (err error) {
 			if inSteps {
-				_, err = once.Do(t.Context(), l.Records, key, func(ctx context.Context) (bool, error) {
+				_, err = once.Do(t.Context(), l.Records, key, func(ctx context.Context) (int, error) {
 					return once.Step(ctx, "enter", work, once.InTx())
 				}, once.InSteps())
 			} else {

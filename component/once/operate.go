@@ -21,6 +21,8 @@ const (
 	Interrupted State = "interrupted"
 	// Failed is a step that had no effect.
 	Failed State = "failed"
+	// Aborted is a job that was given up, and is undone.
+	Aborted State = "aborted"
 	// Unreadable is a damaged record, or one of a later release, in [ListInDoubt].
 	Unreadable State = "unreadable"
 )
@@ -64,7 +66,7 @@ type StepRecord struct {
 
 // Inspect describes the record under key, or returns [ErrNotFound].
 func Inspect(ctx context.Context, store Store, key string) (Record, error) {
-	records, err := recordsFor(store, key)
+	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
 		return Record{}, err
 	}
@@ -91,9 +93,10 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 }
 
 // Settle gives a job that is in doubt or interrupted its result, which later calls of [Do] return. It
-// fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record.
+// fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record. It also ends a
+// [Job] as done, which is the way out for one that can neither finish nor be cancelled, unless that is being undone.
 func Settle[T any](ctx context.Context, store Store, key string, result T) error {
-	records, err := recordsFor(store, key)
+	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
 		return err
 	}
@@ -107,7 +110,7 @@ func Settle[T any](ctx context.Context, store Store, key string, result T) error
 // SettleStep gives its result to a step of unfinished work, as when the step is in doubt and has
 // happened. A retry then resumes after it. It fails as [Settle] does.
 func SettleStep[T any](ctx context.Context, store Store, key, step string, result T) error {
-	records, err := recordsFor(store, key)
+	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
 		return err
 	}
@@ -121,7 +124,7 @@ func SettleStep[T any](ctx context.Context, store Store, key, step string, resul
 // ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under
 // the same provider key. It fails as [Settle] does.
 func ForgetStep(ctx context.Context, store Store, key, step string) error {
-	records, err := recordsFor(store, key)
+	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
 		return err
 	}
@@ -130,8 +133,9 @@ func ForgetStep(ctx context.Context, store Store, key, step string) error {
 
 // Forget deletes the record under key, if there is one, so that the work can run
 // again, under the same provider keys. It leaves a running record alone, with [ErrInProgress].
+// It fails for a [Job] that has not ended.
 func Forget(ctx context.Context, store Store, key string) error {
-	records, err := recordsFor(store, key)
+	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,11 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-const maxKeyBytes = 1024
+const (
+	maxKeyBytes = 1024
+	// maxIDBytes has room for what Job.RecordID puts before a key.
+	maxIDBytes = len("job::") + maxJobName + maxKeyBytes
+)
 
 // Option configures one call. It keeps no state, so calls may share it.
 type Option struct{ apply func(*record.Work) }
@@ -84,12 +88,15 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 		opt.apply(work)
 	}
 	work.Seed = work.Fingerprint
-	records, err := recordsFor(store, key)
+	records, err := recordsFor(store, key, maxKeyBytes)
 	if err != nil {
 		return nil, err
 	}
 	if work.Step != (record.StepOptions{}) {
-		return nil, errors.New("once: Formerly, Added and Independent are options of a step")
+		return nil, errors.New("once: Formerly, Added, Independent, Undo and NoUndo are options of a step")
+	}
+	if work.Workers != 0 {
+		return nil, errors.New("once: WithWorkers is an option of Define")
 	}
 	if err := work.Check(records); err != nil {
 		return nil, fmt.Errorf("once: %w", err)
@@ -99,13 +106,13 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 
 var errNilStore = errors.New("once: the store is nil")
 
-func recordsFor(store Store, key string) (*record.Store, error) {
+func recordsFor(store Store, key string, maxBytes int) (*record.Store, error) {
 	records := record.Of(store)
 	if records == nil {
 		return nil, errNilStore
 	}
-	if key == "" || len(key) > maxKeyBytes {
-		return nil, fmt.Errorf("once: the key has %d bytes, want 1 to %d", len(key), maxKeyBytes)
+	if key == "" || len(key) > maxBytes {
+		return nil, fmt.Errorf("once: the key has %d bytes, want 1 to %d", len(key), maxBytes)
 	}
 	return records, nil
 }

@@ -46,6 +46,11 @@ func StepOrRecover[T any](ctx context.Context, name string, step func(context.Co
 	}
 	c.work.Recovers = lookUp != nil
 
+	return c.runStep(ctx, cmp.Or(flaw, checkUndo[T](c.work.Step)))
+}
+
+// runStep is refused if there is a flaw.
+func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 	ending := record.Ending{Effect: record.Untried}
 	attempt, err := record.BeginStep(ctx, &c.work, flaw)
 	if err == nil {
@@ -63,7 +68,7 @@ func StepOrRecover[T any](ctx context.Context, name string, step func(context.Co
 	case kept, own && errors.Is(err, ending.Err):
 		return *new(T), unmark(err)
 	}
-	return *new(T), fmt.Errorf("once: step %.80q: %w", name, err)
+	return *new(T), fmt.Errorf("once: step %.80q: %w", c.work.ID, err)
 }
 
 func configureStep(work *record.Work, name string, opts []Option) error {
@@ -80,7 +85,7 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 	case stored == "" || len(stored) > record.MaxStepName:
 		return fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(stored), record.MaxStepName)
 	case !reflect.DeepEqual(rest, record.NewWork(record.KindJob)):
-		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, Formerly, Added and Independent")
+		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, Formerly, Added, Independent, Undo and NoUndo")
 	}
 	return nil
 }

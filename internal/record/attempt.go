@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
@@ -24,11 +26,14 @@ type Attempt struct {
 	run      Run
 	steps    *stepper // nil unless the work is in steps, and has begun
 	begun    bool     // Start has succeeded, or Finish has been called
+	due      Due      // its job's entry, if it has written or taken that
 	inDoubt  bool     // it has left the record in doubt
 
 	mu     sync.Mutex
 	cancel context.CancelCauseFunc // ends the work when the claim is lost for good; may be nil
-	silent bool                    // a loss of the lease is no news
+	// replacements is odd while the claim is being replaced.
+	replacements int
+	silent       bool // a loss of the lease is no news
 }
 
 func (a *Attempt) recorded() bool { return a.work.ID != "" }
@@ -120,7 +125,34 @@ func (a *Attempt) begin(ctx context.Context, isolation int) (Tx, error) {
 }
 
 // Renew implements lease.Holder.
-func (a *Attempt) Renew(length time.Duration, done func(error)) { a.claim.Renew(length, done) }
+func (a *Attempt) Renew(length time.Duration, done func(error)) {
+	claim, before := a.currentClaim()
+	claim.Renew(length, func(err error) {
+		if _, now := a.currentClaim(); errors.Is(err, lease.ErrTaken) && (now != before || now%2 == 1) {
+			err = outage.ErrUnavailable // it may have looked for the record as it was, so the next renewal must tell
+		}
+		done(err)
+	})
+}
+
+func (a *Attempt) currentClaim() (_ Claim, replacements int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.claim, a.replacements
+}
+
+func (a *Attempt) replaceClaim(next *Record) error {
+	a.mu.Lock()
+	a.replacements++
+	a.mu.Unlock()
+	claim, err := a.claim.Replace(next)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.replacements++; err == nil {
+		a.claim = claim
+	}
+	return err
+}
 
 // LeaseLost implements lease.Holder.
 func (a *Attempt) LeaseLost(cause error) {
@@ -151,6 +183,9 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 	a.silent = true // a renewal may cross with the last write
 	a.mu.Unlock()
 	a.run.end()
+	if a.steps != nil && a.steps.hasJob() {
+		return a.finishJob(ending)
+	}
 
 	w, state := a.work, a.work.stateAfter(ending.Effect)
 	switch tx := a.run.tx; {
@@ -194,17 +229,20 @@ func (a *Attempt) ProviderKey() string { return a.running.Provider.Key(a.work.ID
 // LeftInDoubt reports whether Finish has left the record in doubt.
 func (a *Attempt) LeftInDoubt() bool { return a.inDoubt }
 
-func (a *Attempt) end(left *Record, effect Effect) {
+// end reports whether the ending is stored by the time it returns.
+func (a *Attempt) end(left *Record, effect Effect) bool {
 	s, w := a.store, a.work
 	a.inDoubt = left != nil && left.IsInDoubt()
 	if a.claim == nil {
 		if a.recorded() {
 			s.reportLapse(context.Background(), w, a.previous)
 		}
-		return
+		return false
 	}
+	var stored atomic.Bool
 	mayHaveEffect := w.mode() == Plain && (effect == Happened || effect == Unknown)
 	a.claim.End(left, func(err error) {
+		stored.Store(err == nil)
 		a.release()
 		if mayHaveEffect && errors.Is(err, lease.ErrTaken) {
 			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label)
@@ -217,6 +255,7 @@ func (a *Attempt) end(left *Record, effect Effect) {
 	case !wasInDoubt && a.inDoubt:
 		s.reportDoubt(w, left)
 	}
+	return stored.Load()
 }
 
 // release is for when the ending is stored.

@@ -17,6 +17,7 @@ import (
 // Claim and Swap replace previous, a record that the back end has returned, only if it is
 // unchanged: it has the same Version, and if it is Running its lease has lapsed.
 type Backend interface {
+	Scheduler
 	// Check returns why new records would not be safe, if that is known without asking.
 	Check() error
 	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version.
@@ -27,7 +28,7 @@ type Backend interface {
 	Claim(ctx context.Context, id string, previous, next *Record) (claim Claim, found *Record, err error)
 	// Swap stores next in place of previous, or deletes that if next is nil.
 	Swap(ctx context.Context, id string, previous, next *Record) (swapped bool, err error)
-	// List visits the id of every record whose State has not Ended, perhaps twice.
+	// List visits the id of every record whose State is Listed, perhaps twice.
 	List(ctx context.Context, visit func(id string) error) error
 	// Queue returns where callers wait for a record. The back end may wake them when it
 	// changes elsewhere; otherwise they poll.
@@ -59,6 +60,9 @@ type Claim interface {
 	// Save adds a step to the running record, or a later Serial of one, in time that does not grow
 	// with the steps before it. It changes the record's Version. It fails with lease.ErrTaken or an outage.
 	Save(step Step) error
+	// Replace stores next, a Running record of the same Owner, in place of the claim's, and returns the claim
+	// that goes with that. A late copy of it changes nothing. It fails with lease.ErrTaken or an outage.
+	Replace(next *Record) (Claim, error)
 	// End stores next in place of the running record, or deletes that if next is nil. A next
 	// of the claim's own Owner is also stored if there is no record any more.
 	//
@@ -93,6 +97,7 @@ type Store struct {
 	namespace string
 	renewals  alarm.Clock
 	scanner   scanner
+	workers   workers
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.

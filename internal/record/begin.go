@@ -82,7 +82,11 @@ func (s *Store) claimOrWait(ctx context.Context, w *Work) (attempt *Attempt, fou
 // claim first tries for an id without a record. If it finds one that w may take over, it tries for that.
 func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Record, err error) {
 	for takeovers := 0; ; takeovers++ {
-		attempt, found, err = s.claimInPlaceOf(ctx, w, found)
+		if found == nil && w.Job != "" { // only accept may create it
+			found, err = s.Read(ctx, w.ID)
+		} else {
+			attempt, found, err = s.claimInPlaceOf(ctx, w, found)
+		}
 		takeOver := false
 		if err == nil && found != nil {
 			takeOver, err = w.onFound(found)

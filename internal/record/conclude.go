@@ -25,6 +25,9 @@ func StartOver(ctx context.Context) error {
 	if s.active || s.run.over.Load() {
 		return errors.New("it is inside a step, or after its work")
 	}
+	if s.running.Job != nil {
+		return errors.New("a job is undone with once.Abort")
+	}
 	if err := cmp.Or(s.doubt(), s.stopped); err != nil {
 		return err
 	}

@@ -12,17 +12,19 @@ import (
 // maxChain bounds how many of the errors in a failure's tree are remembered.
 const maxChain = 256
 
-// KeptFailure is an error with which a step failed in an earlier attempt.
-type KeptFailure struct{ text, chain string }
+// KeptFailure is an error with which a step failed, or a job was aborted, in an earlier attempt.
+type KeptFailure struct{ Text, Chain string }
 
-func (f KeptFailure) Error() string { return f.text }
+func keep(err error) KeptFailure { return KeptFailure{clip(err.Error(), maxFailure), chainOf(err)} }
+
+func (f KeptFailure) Error() string { return f.Text }
 
 // Is matches the errors whose text the first failure had in its chain, so that the work takes the same branch again.
 func (f KeptFailure) Is(target error) bool {
-	if f.chain == "" { // an earlier release kept only the text, in which wrapping has left colons
-		return strings.Contains(": "+f.text+": ", fmt.Sprint(": ", target, ": "))
+	if f.Chain == "" { // an earlier release kept only the text, in which wrapping has left colons
+		return strings.Contains(": "+f.Text+": ", fmt.Sprint(": ", target, ": "))
 	}
-	return slices.Contains(strings.Fields(f.chain), digestOfText(target))
+	return slices.Contains(strings.Fields(f.Chain), digestOfText(target))
 }
 
 // chainOf returns the Chain of a step that failed with err.
@@ -33,7 +35,7 @@ func chainOf(err error) string {
 		case nil:
 			continue
 		case KeptFailure:
-			digests = append(digests, strings.Fields(wrapper.chain)...)
+			digests = append(digests, strings.Fields(wrapper.Chain)...)
 		case interface{ Unwrap() error }:
 			tree = append(tree, wrapper.Unwrap())
 		case interface{ Unwrap() []error }:

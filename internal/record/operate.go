@@ -28,6 +28,8 @@ func (r *Record) Status() string {
 	switch {
 	case r.Unreadable():
 		return "unreadable"
+	case r.Job != nil && r.Job.Ended && r.Job.Abort != nil:
+		return "aborted"
 	case r.IsInDoubt():
 		return "in_doubt"
 	case r.Unfinished():
@@ -99,12 +101,30 @@ func (s *Store) Forget(ctx context.Context, id string) error {
 		if found.Unreadable() {
 			return nil, nil
 		}
+		if found.HasOpenJob() {
+			return nil, errors.New("its job has not ended; cancel it, or settle it as done")
+		}
 		return onForget(found, s.namespace), nil
 	})
 	if errors.Is(err, ErrNotFound) {
 		return nil
 	}
 	return err
+}
+
+// Cancel stores the decision to undo a job, which a worker then carries out.
+func (s *Store) Cancel(ctx context.Context, id string) error {
+	return s.change(ctx, id, false, onCancel)
+}
+
+// swap is Swap, after which a job that has not ended goes on at once.
+func (s *Store) swap(ctx context.Context, id string, previous, next *Record) (swapped bool, err error) {
+	if next == nil || !next.HasOpenJob() {
+		return s.Swap(ctx, id, previous, next)
+	}
+	_, swapped, err = s.SwapDue(ctx, id, previous, next, 0)
+	s.workers.wake(next.Job.Name)
+	return swapped, err
 }
 
 // change stores what decide returns, which may be found itself, or nil for no record.
@@ -127,7 +147,7 @@ func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide 
 		if err != nil || next == found {
 			return err
 		}
-		swapped, err := s.Swap(ctx, id, found, next)
+		swapped, err := s.swap(ctx, id, found, next)
 		if swapped && expected != nil && next != nil {
 			expected.revision.Store(next.Revision())
 		}

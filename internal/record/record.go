@@ -86,10 +86,15 @@ const (
 	InDoubt     State = 'u'
 	Interrupted State = 'i' // some steps are finished, and a retry resumes
 	Free        State = 'f' // as good as no record, but for the provider keys that it remembers
+	Waiting     State = 'w' // as Interrupted, for a job that is in good hands
+	JobEnded    State = 'e' // its job is done or undone; a request has no answer yet
 )
 
 // Ended reports whether a record in this state needs nobody.
-func (s State) Ended() bool { return s == Done || s == Rejected || s == Free }
+func (s State) Ended() bool { return s == Done || s == Rejected || s == Free || s == JobEnded }
+
+// Listed reports whether Backend.List visits a record in this state.
+func (s State) Listed() bool { return !s.Ended() && s != Waiting }
 
 // Mode is the application's word on where the work has its effects.
 type Mode byte
@@ -118,6 +123,7 @@ type Record struct {
 	Notes       []Note
 	Steps       []Step
 	Provider    Provider
+	Job         *Job // may be nil
 
 	// Legacy means that the record was found as format 1 named it, without the request's path parameters.
 	Legacy bool
@@ -147,12 +153,12 @@ func (r *Record) InProgress() bool { return r.State == Running && !r.Lapsed() }
 
 // Vacant reports whether nothing has happened under the record, so that any work may have it.
 func (r *Record) Vacant() bool {
-	return r.State == Free || r.Lapsed() && r.Mode != Plain && !hasEffect(r.Steps)
+	return r.State == Free || r.Lapsed() && r.Mode != Plain && r.Job == nil && !hasEffect(r.Steps)
 }
 
 // Unfinished reports whether work was begun, has not ended, and has nobody at it.
 func (r *Record) Unfinished() bool {
-	return r.State == InDoubt || r.State == Interrupted || r.Lapsed() && !r.Vacant()
+	return r.State == InDoubt || r.State == Interrupted || r.State == Waiting || r.Lapsed() && !r.Vacant()
 }
 
 // IsInDoubt reports whether the record is Unfinished, and resuming its steps will not mend that.
@@ -165,10 +171,12 @@ func (r *Record) awaitsOperator() bool {
 	return r.Unfinished() && slices.ContainsFunc(r.Steps, Step.NeedsOperator)
 }
 
+const lapseCause = "its process died or stalled, and its lease ran out"
+
 // Cause says why the record is, or was, unfinished.
 func (r *Record) Cause() string {
 	if r.Failure == "" && r.Lapsed() {
-		return "its process died or stalled, and its lease ran out"
+		return lapseCause
 	}
 	return r.Failure
 }

@@ -2,6 +2,7 @@ package record
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -28,10 +29,14 @@ func (w *Work) onFound(found *Record) (takeOver bool, err error) {
 	samePayload := found.Fingerprint == w.Fingerprint ||
 		found.Legacy && w.LegacyFingerprint != "" && found.Fingerprint == w.LegacyFingerprint
 	switch {
+	case w.Job != "" && found.Job == nil: // an operator has ended and forgotten it meanwhile
+		return false, ErrNotFound
 	case found.Vacant():
 		return true, nil
 	case found.Kind != w.Kind:
 		return false, wrongKind(found)
+	case found.Job != nil:
+		return w.onFoundJob(found, samePayload)
 	case !samePayload && found.State == Rejected && !hasEffect(found.Steps):
 		return true, nil // a corrected request
 	case !samePayload:
@@ -52,6 +57,8 @@ func (w *Work) onClaim(previous *Record) Record {
 	}
 	switch {
 	case previous == nil:
+	case previous.Job != nil:
+		w.onClaimJob(&r, previous)
 	case previous.Unfinished():
 		r.Started, r.Attempts, r.Failure = previous.Started, previous.Attempts+1, previous.Cause()
 		r.Provider, r.Steps = previous.Provider, previous.Steps
@@ -134,6 +141,8 @@ func onSettle(found *Record, kind Kind, payload string) (*Record, error) {
 		return nil, wrongKind(found)
 	case found.State == Done && found.Payload == payload:
 		return found, nil
+	case found.Job != nil:
+		return onSettleJob(found, payload)
 	case !found.Unfinished() && found.Payload != kind.NotKept():
 		return nil, ErrSettled
 	}
@@ -142,10 +151,30 @@ func onSettle(found *Record, kind Kind, payload string) (*Record, error) {
 	return r, nil
 }
 
+// onSettleJob ends a job as done. The payload of a request is its answer, after which the job has nothing more to say.
+func onSettleJob(found *Record, payload string) (*Record, error) {
+	switch job := found.Job; {
+	case job.Abort != nil && !job.Ended:
+		return nil, errors.New("the job is being undone, so it cannot be settled as done")
+	case job.Abort == nil && job.Ended && job.Result == payload:
+		return found, nil
+	case job.Abort != nil, job.Ended && job.Result != "" && found.Kind == KindJob:
+		return nil, ErrSettled
+	}
+	r := asEnded(*byOperator(found, JobEnded))
+	if r.Job.Result = payload; r.Kind == KindHTTP {
+		r.State, r.Payload, r.Job = Done, payload, nil
+	}
+	return r, nil
+}
+
 // onForget returns what stands in place of a forgotten record; nil for nothing.
 func onForget(found *Record, namespace string) *Record {
 	r := byOperator(found, Free)
-	r.Payload, r.Failure, r.Notes, r.Steps = "", "", nil, withoutOutcomes(r.Steps)
+	r.Payload, r.Failure, r.Notes, r.Steps, r.Job = "", "", nil, withoutOutcomes(r.Steps), nil
+	if found.Job != nil && found.Job.Abort != nil {
+		r.Provider, r.Steps = r.Provider.forNewInput(r.Provider.Seed), nil
+	}
 	// An ending may be on its way a second time, and is stored if it finds no record. A paused
 	// owner's first one should be: the operator did not know that the work had happened.
 	derivable := isMixed(r.Provider.Seed) == (namespace != "") && !r.Provider.hasMoved() && len(r.Steps) == 0
@@ -163,7 +192,7 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 	}
 	step := found.Steps[at]
 	switch {
-	case !found.Unfinished():
+	case !found.Unfinished(), found.Job != nil && found.Job.Ended:
 		return nil, ErrSettled
 	case result == "":
 		step = step.withoutOutcome()
@@ -175,6 +204,9 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 	r := byOperator(found, Interrupted)
 	r.Failure, r.Steps = found.Cause(), slices.Clone(r.Steps)
 	r.Steps[at] = step
+	if r.Job != nil {
+		return asWaiting(*r), nil
+	}
 	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, Step.NeedsOperator) {
 		r.State = InDoubt
 	}

@@ -26,6 +26,17 @@ const (
 	StepFailed StepState = 'x' // it had no effect, and the work went on without it
 )
 
+// UndoKind is what becomes of a step if its job is aborted. Back ends store its values.
+type UndoKind byte
+
+// The kinds of step in a job.
+const (
+	Stands   UndoKind = 0   // its author has said nothing
+	HasUndo  UndoKind = 'u' // Undo
+	MayStand UndoKind = 'n' // NoUndo
+	IsUndo   UndoKind = 'i' // it is the undo of another
+)
+
 // Step is what a record holds of one step.
 type Step struct {
 	Name   string
@@ -39,6 +50,8 @@ type Step struct {
 	Resumable bool
 	// Bypassed means that a run which had not met it went on to a new step, which may be this one under another name.
 	Bypassed bool
+
+	Undo UndoKind
 
 	// Its provider key moves as its record's does.
 	Place          int

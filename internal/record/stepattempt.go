@@ -46,7 +46,7 @@ func BeginStep(ctx context.Context, w *Work, flaw error) (*StepAttempt, error) {
 	case step.State == StepDone:
 		return a, nil
 	case step.State == StepFailed:
-		s.leave(nil)
+		s.leave(nil, false)
 		a.report(a.outcome)
 		return nil, KeptFailure{step.Result, step.Chain}
 	case step.State == StepBegun && !w.settlesDoubt():
@@ -156,10 +156,14 @@ func (a *StepAttempt) Finish(ending Ending) error {
 		a.outcome = "failed"
 		harmless, err = a.fail(ending)
 	}
+	if err == nil {
+		a.steps.noteFinished(a.work, cmp.Or(ending.Payload, a.step.Result))
+	}
 	if err == nil || harmless {
-		a.steps.leave(nil)
+		a.steps.leave(nil, false)
 	} else {
-		a.steps.leave(fmt.Errorf("the step %q failed: %w", a.work.ID, err))
+		own := ending.Effect == Unknown && errors.Is(err, ending.Err)
+		a.steps.leave(fmt.Errorf("the step %q failed: %w", a.work.ID, err), own)
 	}
 	if a.outcome != "failed" {
 		a.outcome = OutcomeOf(err, a.outcome)
@@ -209,10 +213,11 @@ func (a *StepAttempt) fail(ending Ending) (harmless bool, err error) {
 	if s.run.Err() != nil || errors.Is(a.ctx.Err(), context.Canceled) { // that is no result, and the next attempt need not meet it
 		return false, ending.Err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.declined, s.declinedErr = step.Name, ending.Err
 	if !a.work.Step.Independent {
 		step.State, step.Chain = StepFailed, chainOf(ending.Err)
-		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.lastFailed = &step
 	}
 	return true, ending.Err

@@ -37,6 +37,7 @@ type stepper struct {
 	stopped    error
 	startsOver bool
 	refusal    error // of a StartOver that would have forgotten an unmet step
+	jobRun
 }
 
 func newStepper(a *Attempt) *stepper {
@@ -58,17 +59,24 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 	if step.State == StepFailed && w.Step.Independent { // it was kept before the step had the option
 		step.State, step.Chain = StepOpen, ""
 	}
+	aborting := s.isAborting()
+	if aborting {
+		step = afterDecision(step)
+	}
+	flaw = cmp.Or(flaw, s.flawInJob(w))
 	switch {
 	case s.run.over.Load():
 		return Step{}, errWorkEnded
 	case s.stopped != nil:
 		return Step{}, fmt.Errorf("it was not started, because %w", s.stopped)
+	case aborting && !s.active && s.hasMetAll():
+		return Step{}, s.running.Job.Abort.Err()
 	case flaw != nil:
 	case s.active:
 		flaw = errors.New("another step is running; steps cannot be nested or parallel")
 	case s.met[step.Name]:
 		flaw = fmt.Errorf("the name %q was used before in this run", step.Name)
-	case len(s.met) >= MaxSteps:
+	case len(s.met) >= MaxSteps && !s.undoing:
 		flaw = fmt.Errorf("work may have %d steps", MaxSteps)
 	case s.startsOver:
 		flaw = errors.New("it comes after StartOver")
@@ -82,7 +90,10 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 		s.stopped = fmt.Errorf("the step %q was refused: %w", w.ID, flaw)
 		return Step{}, flaw
 	}
-	s.active, s.met[step.Name] = true, true
+	s.active, s.met[step.Name], s.declinedErr = true, true, nil
+	if step.Undo = w.Step.undoKind(); s.undoing {
+		step.Undo = IsUndo
+	}
 	return step, nil
 }
 
@@ -97,9 +108,19 @@ func (s *stepper) keepLastFailure() error {
 	return s.saveLocked(step)
 }
 
-func (s *stepper) leave(failure error) {
+func (s *stepper) hasJob() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.running.Job != nil
+}
+
+// leave takes the failure that stops the run, if there is one, and whether that is the step's own error.
+func (s *stepper) leave(failure error, own bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped == nil {
+		s.ownStop = own
+	}
 	s.active, s.stopped = false, cmp.Or(s.stopped, failure)
 }
 
@@ -107,6 +128,9 @@ func (s *stepper) leave(failure error) {
 func (s *stepper) hold(ctx context.Context, cancel context.CancelCauseFunc) (context.Context, error) {
 	if err := ended(ctx); err != nil || !s.recorded() {
 		return ctx, err
+	}
+	if stop := s.work.stop; stop != nil && stop.Err() != nil {
+		return ctx, errStopping
 	}
 	if err := s.claimIfNeeded(ctx); err != nil {
 		return ctx, err

@@ -90,9 +90,9 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 				switch {
 				case failed:
 					err = readErr
-				case r == nil || r.State.Ended():
+				case r == nil || !r.State.Listed():
 					ended[id] = true
-				case r.Unfinished() || r.Unreadable():
+				case r.Unfinished() && !r.InGoodHands() || r.Unreadable():
 					entries = append(entries, Entry{id, summary(r)})
 				}
 				mu.Unlock()
@@ -111,6 +111,15 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 func summary(r *Record) *Record {
 	r.Payload, r.UnknownFields, r.Steps, r.Notes = "", "", withoutResults(r.Steps), slices.Clone(r.Notes)
 	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed}
+	if r.Job != nil {
+		job := r.changeJob()
+		job.Input, job.Result, job.Trace, job.Earlier = "", "", "", nil
+		texts = append(texts, &job.Name, &job.LastFailure)
+	}
+	if r.Job != nil && r.Job.Abort != nil {
+		abort := Abort{Cause: KeptFailure{Text: r.Job.Abort.Cause.Text}, Cancelled: r.Job.Abort.Cancelled}
+		r.Job.Abort, texts = &abort, append(texts, &abort.Cause.Text)
+	}
 	for i := range r.Notes {
 		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)
 	}

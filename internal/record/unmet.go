@@ -16,17 +16,24 @@ var errUnmet = fmt.Errorf("%w: this run has not met all of its steps", ErrOutcom
 
 // unmet returns a step of an earlier attempt that may have had an effect, and that this run has not come to.
 func (s *stepper) unmet() (name string, found bool) {
-	at := slices.IndexFunc(s.steps[:s.inherited], func(step Step) bool { return step.mustBeMet() && !s.met[step.Name] })
+	at := slices.IndexFunc(s.steps[:s.inherited], func(step Step) bool {
+		return step.mustBeMet() && !s.met[step.Name] && (s.undoing || !step.isUndo())
+	})
 	if at < 0 {
 		return "", false
 	}
 	return s.steps[at].Name, true
 }
 
+func (s *stepper) hasMetAll() bool {
+	_, found := s.unmet()
+	return !found
+}
+
 // isNew reports whether step, which w describes, is about to start and may be another under a new name.
 func (s *stepper) isNew(w *Work, step Step) bool {
 	_, known := s.places[step.Name]
-	return !w.Step.Added && (!known || step.Bypassed && step.State == StepOpen)
+	return !s.undoing && !w.Step.Added && (!known || step.Bypassed && step.State == StepOpen)
 }
 
 // checkNew refuses a new step that might repeat an unmet one.

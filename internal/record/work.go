@@ -2,6 +2,7 @@ package record
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,6 +45,10 @@ type Work struct {
 	FixedProviderKey bool
 
 	Step StepOptions
+
+	Job     string          // the name, if it is a job of once.Define
+	Workers int             // of such a job
+	stop    context.Context // a worker's; no step starts once it has ended
 }
 
 // StepOptions are the terms that only a step has.
@@ -54,6 +59,18 @@ type StepOptions struct {
 	Added bool
 	// Independent means that nothing rests on its failure, which is therefore not kept.
 	Independent bool
+	Undo        *Undo // may be nil
+	NoUndo      bool
+}
+
+func (o StepOptions) undoKind() UndoKind {
+	switch {
+	case o.Undo != nil:
+		return HasUndo
+	case o.NoUndo:
+		return MayStand
+	}
+	return Stands
 }
 
 // StoredName returns the name by which records know a step.

@@ -14,19 +14,21 @@ const (
 	tagMode    = 'm'
 	tagLabel   = 'l'
 	tagNote    = 'n' // fields: tagName, tagText
-	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagPlace, tagSpent, tagDoubted
+	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagUndo, tagPlace, tagSpent, tagDoubted
 	tagLegacy  = 'o'
 	tagSeed    = 'k'
 	tagPlace   = 'p'
 	tagSpent   = 'x'
 	tagDoubted = 'u'
 	tagRound   = 'r'
+	tagJob     = 'j' // fields: see job.go
 
 	tagName      = 'a'
 	tagText      = 't'
 	tagState     = 'e'
 	tagSerial    = 'c'
 	tagResumable = 'y'
+	tagUndo      = 'n'
 	tagChain     = 'h'
 	tagBypassed  = 'b'
 )
@@ -61,6 +63,9 @@ func (b fields) nested(tag byte, content fields) fields {
 func (b fields) step(s record.Step) fields {
 	content := fields(nil).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
 	content = content.flag(tagResumable, s.Resumable).number(tagPlace, s.Place).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
+	if s.Undo != record.Stands {
+		content = content.text(tagUndo, string(s.Undo))
+	}
 	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed))
 }
 
@@ -73,6 +78,9 @@ func appendFields(b fields, r *record.Record) fields {
 	}
 	if r.Mode != record.Plain {
 		b = b.text(tagMode, string(r.Mode))
+	}
+	if r.Job != nil {
+		b = b.nested(tagJob, jobFields(r.Job))
 	}
 	for _, note := range r.Notes {
 		b = b.nested(tagNote, fields(nil).text(tagName, note.Name).text(tagText, note.Value))
@@ -135,6 +143,8 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			r.Notes = append(r.Notes, record.Note{Name: note.Name, Value: note.Result})
 		case tagStep:
 			d.addStep(r, content)
+		case tagJob:
+			r.Job = d.job(content)
 		case tagLegacy:
 			r.Legacy = true
 		case tagSeed:
@@ -197,6 +207,8 @@ func (d *decoder) step(rest string) (s record.Step) {
 			s.Serial = d.number(content)
 		case tagResumable:
 			s.Resumable = true
+		case tagUndo:
+			s.Undo = record.UndoKind(d.letter(content, "uni"))
 		case tagChain:
 			s.Chain = content
 		case tagBypassed:

@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	// Format 1 has the failure's text where format 2 has fields.
-	version1, version2 = "1", "2"
+	// Format 1 has the failure's text where format 2 has fields. Format 3 is format 2 with a job,
+	// which releases that know no jobs must refuse.
+	version1, version2, version3 = "1", "2", "3"
 
 	headFields   = 10
 	none         = "-"
@@ -41,7 +42,9 @@ func Encode(r *record.Record) string {
 	buffer, _ := buffers.Get().(*[2][4 << 10]byte)
 	defer buffers.Put(buffer)
 	version, fields := version2, appendFields(buffer[0][:0], r)
-	if fitsVersion1(r) {
+	if r.Job != nil {
+		version = version3
+	} else if fitsVersion1(r) {
 		version, fields = version1, []byte(r.Failure)
 	}
 	b := append(append(buffer[1][:0], version...), ' ')
@@ -81,7 +84,7 @@ func Decode(value string) (*record.Record, error) {
 		words[min(count, headFields-1)], count = word, count+1
 	}
 	version := words[0]
-	known := version == version1 || version == version2
+	known := statesOf(version) != ""
 	if _, err := strconv.ParseUint(version, 10, 16); err == nil && !known {
 		return nil, record.ErrNewer
 	}
@@ -94,7 +97,7 @@ func Decode(value string) (*record.Record, error) {
 	}
 	fields, saved := rest[:fieldsSize], ""
 	r.Payload = rest[fieldsSize:]
-	if version == version2 && r.State == record.Running {
+	if version != version1 && r.State == record.Running {
 		r.Payload, saved = "", r.Payload
 	}
 	if !hasChecksum(value[:len(value)-len(saved)], len(head)-len(words[headFields-1]), len(head)) {
@@ -107,7 +110,23 @@ func Decode(value string) (*record.Record, error) {
 	if err := decodeFields(r, fields, saved); err != nil {
 		return nil, err
 	}
+	if (r.Job != nil) != (version == version3) {
+		return nil, corrupt("its job does not go with its format")
+	}
 	return r, nil
+}
+
+// statesOf returns those that a format may have, or none if it is unknown.
+func statesOf(version string) string {
+	switch version {
+	case version1:
+		return "rdxu"
+	case version2:
+		return "rdxuif"
+	case version3:
+		return "rxuiwe"
+	}
+	return ""
 }
 
 // hasChecksum reports whether value[from:to] is the checksum of the rest.
@@ -128,11 +147,7 @@ func decodeHead(words [headFields]string) (r *record.Record, fieldsSize int64, e
 		numbers[i] = n
 	}
 	flags, reported := strings.CutSuffix(words[2], "!")
-	states := "rdxuif"
-	if words[0] == version1 {
-		states = "rdxu"
-	}
-	if len(flags) != 2 || !strings.ContainsAny(flags[:1], states) || !strings.ContainsAny(flags[1:], "jh") {
+	if len(flags) != 2 || !strings.ContainsAny(flags[:1], statesOf(words[0])) || !strings.ContainsAny(flags[1:], "jh") {
 		return nil, 0, corrupt("its state or kind is unknown")
 	}
 	return &record.Record{
@@ -143,10 +158,10 @@ func decodeHead(words [headFields]string) (r *record.Record, fieldsSize int64, e
 	}, numbers[3], nil
 }
 
-// Ended tells from a value's start alone that it needs no operator.
-func Ended(start string) bool {
+// Unlisted tells from a value's start alone that it needs no operator.
+func Unlisted(start string) bool {
 	words := strings.SplitN(start, " ", 3)
-	return len(words) == 3 && (words[0] == version1 || words[0] == version2) && words[2] != "" && record.State(words[2][0]).Ended()
+	return len(words) == 3 && statesOf(words[0]) != "" && words[2] != "" && !record.State(words[2][0]).Listed()
 }
 
 // OwnerOf returns the owner from a value's start, and the start up to and including its state.

@@ -95,7 +95,7 @@ func FuzzDecode(f *testing.F) {
 				require.ErrorIs(t, err, record.ErrCorrupt)
 				continue
 			}
-			require.Equal(t, first.State.Ended(), Ended(value))
+			require.Equal(t, !first.State.Listed(), Unlisted(value))
 			require.GreaterOrEqual(t, first.DoubtRetention, time.Duration(0))
 			second, err := Decode(Encode(first))
 			require.NoError(t, err)

@@ -13,17 +13,21 @@ const (
 	StartSize = 4 << 10
 )
 
-// DecodeStart returns what the start of a value tells: its first line, and whether it is Legacy.
+// DecodeStart returns what the start of a value tells: its first line, and whether it is Legacy or has a job.
 // It returns nil if the start is not enough for that.
 func DecodeStart(start string) *record.Record {
 	head, rest, _ := strings.Cut(start, "\n")
 	words := strings.Split(head, " ")
-	if len(words) != headFields || words[0] != version2 {
+	if len(words) != headFields || words[0] != version2 && words[0] != version3 {
 		return nil
 	}
 	r, fieldsSize, err := decodeHead([headFields]string(words))
 	if err != nil {
 		return nil
+	}
+	if words[0] == version3 {
+		r.Job = &record.Job{}
+		return r
 	}
 	var d decoder
 	cut := fieldsSize > int64(len(rest))

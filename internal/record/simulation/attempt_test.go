@@ -174,6 +174,14 @@ func (a *attempt) Save(step record.Step) error {
 	return a.write("save", func() error { return a.claim.Save(step) })
 }
 
+func (a *attempt) Replace(next *record.Record) (record.Claim, error) {
+	a.wrote = true
+	return a, a.write("replace", func() error {
+		_, err := a.claim.Replace(next)
+		return err
+	})
+}
+
 func (a *attempt) End(next *record.Record, over func(error)) {
 	err := outage.ErrUnavailable
 	defer func() { over(err) }()

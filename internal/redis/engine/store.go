@@ -34,6 +34,7 @@ const (
 	RecordSpace = "ginonce:record:"
 	GuardSpace  = "ginonce:dedup:"
 	IndexSpace  = "ginonce:unfinished:"
+	DueKey      = "ginonce:due"
 	FenceKey    = "ginonce:fence"
 )
 

@@ -91,7 +91,7 @@ func (b *Backend) List(ctx context.Context, visit func(id string) error) error {
 		}
 		for i, start := range b.Engine.DoAll(ctx, reads) {
 			err := start.Err
-			if err == nil && ops.Found(start.Reply) && !format.Ended(start.Text) {
+			if err == nil && ops.Found(start.Reply) && !format.Unlisted(start.Text) {
 				err = visit(strings.TrimPrefix(keys[i], space))
 			}
 			if err != nil {
@@ -109,10 +109,10 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 	if previous == nil {
 		call = ops.Claim(c.key, format.Encode(next), next.TTL)
 		call.Script = b.scriptsFor(c.key).claim
-		_, c.running = format.OwnerOf(call.Args[0])
+		c.identify(call.Args[0])
 	} else {
 		call = b.swap(c.key, previous, next)
-		_, c.running = format.OwnerOf(call.Args[1])
+		c.identify(call.Args[1])
 	}
 	call.Purpose = engine.RecordClaim
 	reply, err := b.Engine.Claim(ctx, call, c.undo)

@@ -3,6 +3,7 @@ package records
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
@@ -19,14 +20,26 @@ type claim struct {
 	id, key          string
 	record, previous *record.Record
 	running          string // how the value starts until End
+	head             string // its first line until Replace
 	resent           bool   // a copy of the claim may still be on its way to Redis
+	first            *claim // the one that this has replaced; may be nil
 
 	next *record.Record // as End got them
 	over func(error)
 }
 
+func (c *claim) identify(value string) {
+	_, c.running = format.OwnerOf(value)
+	c.head = value[:strings.IndexByte(value, '\n')+1]
+}
+
 // undo returns the call that puts back what was there before the claim.
-func (c *claim) undo() engine.Call { return c.backend.replace(c.key, c.running, c.previous, "") }
+func (c *claim) undo() engine.Call {
+	if c.first != nil {
+		return c.first.undo()
+	}
+	return c.backend.replace(c.key, c.running, c.previous, "")
+}
 
 func (c *claim) Renew(length time.Duration, done func(error)) {
 	ops.Renew(c.backend.Engine, c.key, c.running, length+c.record.DoubtRetention, done)
@@ -39,6 +52,22 @@ func (c *claim) Save(step record.Step) error {
 		return lease.ErrTaken
 	}
 	return err
+}
+
+// Replace goes by the first line, which has a checksum, so that a late copy cannot drop the steps that follow.
+func (c *claim) Replace(next *record.Record) (record.Claim, error) {
+	call := c.backend.replace(c.key, c.head, next, "")
+	call.Purpose = engine.Ending
+	reply, err := c.backend.Engine.Do(context.Background(), call)
+	if err == nil && !reply.Wrote() {
+		err = lease.ErrTaken
+	}
+	if err != nil {
+		return nil, err
+	}
+	replaced := &claim{backend: c.backend, id: c.id, key: c.key, record: next, previous: c.previous, resent: c.resent, first: c}
+	replaced.identify(call.Args[1])
+	return replaced, nil
 }
 
 // End retries from memory a write that Redis cannot take.

@@ -81,10 +81,8 @@ func (b *Backend) onEveryIndex(ctx context.Context, script *engine.Script, membe
 func (b *Backend) Indexed(ctx context.Context) (ids []string, err error) {
 	for _, set := range b.onEveryIndex(ctx, membersScript, "") {
 		err = cmp.Or(err, set.Err)
-		for rest := set.Text; rest != ""; {
-			length, after, _ := strings.Cut(rest, ":")
-			size, _ := strconv.Atoi(length) // the script wrote it
-			ids, rest = append(ids, strings.TrimPrefix(after[:size], b.key(""))), after[size:]
+		for _, key := range texts(set.Text) {
+			ids = append(ids, strings.TrimPrefix(key, b.key("")))
 		}
 	}
 	if err != nil && deniedByACL.MatchString(err.Error()) {
@@ -103,7 +101,7 @@ func (b *Backend) Unindex(ctx context.Context, id string) (err error) {
 		err = cmp.Or(err, removal.Err)
 	}
 	start, readErr := b.Engine.Do(ctx, ops.Read(key, format.MaxHead))
-	if readErr != nil || ops.Found(start) && !format.Ended(start.Text) {
+	if readErr != nil || ops.Found(start) && !format.Unlisted(start.Text) {
 		_, readErr = b.Engine.Do(ctx, engine.Call{Script: addScript, Key: b.indexes[b.Engine.Colocated(key, b.indexes)], Args: [4]string{key}})
 	}
 	return cmp.Or(err, readErr)

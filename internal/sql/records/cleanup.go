@@ -62,12 +62,17 @@ func (s *Store) renewPlans() {
 	})
 }
 
-// delete pads ids to a power of two, so that a driver has few statements to prepare.
-func (s *Store) delete(statement func(n int) string, ids []any) error {
-	ids = slices.Clip(ids)
-	for len(ids)&(len(ids)-1) != 0 {
-		ids = append(ids, ids[0])
+// padded repeats the first of some arguments until their number is a power of two, so that a driver has few statements to prepare.
+func padded(args []any) []any {
+	args = slices.Clip(args)
+	for len(args)&(len(args)-1) != 0 {
+		args = append(args, args[0])
 	}
+	return args
+}
+
+func (s *Store) delete(statement func(n int) string, ids []any) error {
+	ids = padded(ids)
 	_, err := s.write(s.life, func(ctx context.Context, conn querier) (bool, error) {
 		return changed(ctx, conn, statement(len(ids)), ids...)
 	})

@@ -69,6 +69,10 @@ func (*mySQL) schema(table string) []string {
 	return []string{createTable(quote(table, "`"), "VARBINARY(32)", "BLOB", "LONGBLOB") + ",\n  INDEX expiry (kind, expires)\n) ENGINE=InnoDB"}
 }
 
+func (*mySQL) dueSchema(table string) []string {
+	return []string{createDueTable(quote(table, "`"), "VARBINARY(32)", "VARBINARY(100)", "BLOB") + ",\n  INDEX ordered (job, due)\n) ENGINE=InnoDB"}
+}
+
 func (*mySQL) locate(ctx context.Context, _ *sql.DB, conn *sql.Conn, table string) (string, error) {
 	var definition, database, engine string
 	if err := conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+quote(table, "`")).Scan(new(string), &definition); err != nil {
@@ -90,6 +94,8 @@ func (*mySQL) statements(table string) *statements {
 	return newStatements(grammar{
 		now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", appended: "CONCAT(value, ?)",
 		ignore: "IGNORE ", orExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
+		orReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = VALUES(due), version = VALUES(version), stray = 0",
+		latest:       " FOR UPDATE",
 	}, table)
 }
 

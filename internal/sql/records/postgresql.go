@@ -72,7 +72,11 @@ func (d *postgreSQL) inspect(ctx context.Context, conn *sql.Conn, config Config)
 }
 
 func (*postgreSQL) schema(table string) []string {
-	return []string{createTable(quote(table, `"`), "BYTEA", "BYTEA", "BYTEA") + "\n)", createIndex(unqualified(table), table)}
+	return []string{createTable(quote(table, `"`), "BYTEA", "BYTEA", "BYTEA") + "\n)", createIndex(unqualified(table)+"_expiry", table, "kind, expires")}
+}
+
+func (*postgreSQL) dueSchema(table string) []string {
+	return []string{createDueTable(quote(table, `"`), "BYTEA", "BYTEA", "BYTEA") + "\n)", createIndex(unqualified(table)+"_order", table, "job, due")}
 }
 
 func (*postgreSQL) locate(ctx context.Context, db *sql.DB, conn *sql.Conn, table string) (name string, err error) {
@@ -110,6 +114,7 @@ func (d *postgreSQL) statements(table string) *statements {
 	q := newStatements(grammar{
 		now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint", appended: "value || ?", numbered: true,
 		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
+		orReschedule: orReschedule,
 	}, table)
 	// A condition that sets something for the statement's transaction saves a round trip.
 	setting := func(name, value string) string { return " AND set_config('" + name + "', '" + value + "', true) <> ''" }
@@ -157,6 +162,13 @@ func (d *postgreSQL) statements(table string) *statements {
 		"b (id, kind, name, owner, version, ttl, value) WHERE (SELECT 1" + ofBatch + ") IS NULL" + q.orNothing + " RETURNING owner")
 	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
 		"WHERE (t.owner = b.owner) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING t.owner")
+
+	jobs := "SELECT unnest(" + strings.Join([]string{bytes, "(SELECT " + numbers + ")", bytes, numbers, numbers, bytes, bytes, numbers, numbers, bytes}, "), unnest(") +
+		") WHERE true" + setting("lock_timeout", "50ms") + durably
+	q.startMany = q.render("WITH b (id, kind, name, version, ttl, value, job, wait, stamp, caller) AS (" + jobs + "), " +
+		"stored AS (INSERT " + intoTable + "SELECT id, 0, kind, name, NULL, version, 0, {now} + ttl, value FROM b" + q.orNothing + " RETURNING version), " +
+		"won AS (SELECT * FROM b WHERE version IN (SELECT version FROM stored)), " +
+		"entered AS (INSERT INTO {due} SELECT id, job, name, {now} + wait, stamp, 0 FROM won" + orReschedule + ") SELECT caller FROM won")
 
 	// From 100,000 rows on, every plan uses an index. Only the table's owner may analyze it.
 	q.outgrown = "SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +

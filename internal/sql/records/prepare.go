@@ -49,14 +49,12 @@ func (s *Store) prepare(ctx context.Context) error {
 // checkTable writes nothing to a table that it refuses.
 func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
 	s.q = s.dialect.statements(quote(s.Table, s.server.quoteMark))
-	found, err := s.describe(ctx, conn)
+	found, err := s.describe(ctx, conn, "{table}")
 	if err != nil && s.Migrate {
-		if _, err := runOwn(ctx, s, conn, true, func(ctx context.Context, tx querier) (bool, error) {
-			return true, execAll(ctx, tx, slices.Concat(s.server.lockSchema, s.dialect.schema(s.Table))...)
-		}); err != nil {
+		if err := s.create(ctx, conn, s.dialect.schema(s.Table)); err != nil {
 			return fmt.Errorf("creating the table %s: %w", s.Table, err)
 		}
-		found, err = s.describe(ctx, conn)
+		found, err = s.describe(ctx, conn, "{table}")
 	}
 	if err != nil {
 		return fmt.Errorf("reading the table %s, which sqlstore.Schema creates: %w", s.Table, err)
@@ -76,7 +74,43 @@ func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
 		return err
 	}
 	s.q = s.dialect.statements(table)
-	return s.checkRights(ctx, conn)
+	if err := s.checkRights(ctx, conn); err != nil {
+		return err
+	}
+	// Only jobs need the second table, so an application that has none need not migrate.
+	if s.noJobs = s.checkDueTable(ctx, conn); s.dialect.isConflict(s.noJobs) || ctx.Err() != nil {
+		return s.noJobs
+	}
+	return nil
+}
+
+func (s *Store) create(ctx context.Context, conn *sql.Conn, statements []string) error {
+	_, err := runOwn(ctx, s, conn, true, func(ctx context.Context, tx querier) (bool, error) {
+		return true, execAll(ctx, tx, slices.Concat(s.server.lockSchema, statements)...)
+	})
+	return err
+}
+
+func (s *Store) checkDueTable(ctx context.Context, conn *sql.Conn) error {
+	table := s.Table + dueSuffix
+	found, err := s.describe(ctx, conn, "{due}")
+	if err != nil && s.Migrate {
+		if err = s.create(ctx, conn, s.dialect.dueSchema(table)); err == nil {
+			found, err = s.describe(ctx, conn, "{due}")
+		}
+	}
+	if err == nil && !slices.Equal(found, dueColumns) {
+		err = fmt.Errorf("it has another shape, with the columns %v", found)
+	}
+	for _, write := range []string{"INSERT INTO {due} SELECT * FROM {due} WHERE 1 = 0", "UPDATE {due} SET stray = 0 WHERE 1 = 0", "DELETE FROM {due} WHERE 1 = 0"} {
+		if err == nil {
+			err = execAll(ctx, conn, s.q.render(write))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("jobs need the table %s, which sqlstore.Schema creates, and SELECT, INSERT, UPDATE and DELETE on it: %w", table, err)
+	}
+	return nil
 }
 
 // checkRights tries each kind of write, and leaves only the row that tells the schema's version.
@@ -100,8 +134,8 @@ func (s *Store) checkRights(ctx context.Context, conn *sql.Conn) error {
 var binaryType = regexp.MustCompile(`BYTEA|BLOB|BINARY`)
 
 // describe lists the table's columns, with the type of any that should hold bytes and does not.
-func (s *Store) describe(ctx context.Context, conn *sql.Conn) (names []string, err error) {
-	rows, err := conn.QueryContext(ctx, s.q.render("SELECT * FROM {table} WHERE 1 = 0"))
+func (s *Store) describe(ctx context.Context, conn *sql.Conn, table string) (names []string, err error) {
+	rows, err := conn.QueryContext(ctx, s.q.render("SELECT * FROM "+table+" WHERE 1 = 0"))
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +143,7 @@ func (s *Store) describe(ctx context.Context, conn *sql.Conn) (names []string, e
 	types, err := rows.ColumnTypes()
 	for _, column := range types {
 		name := column.Name()
-		if slices.Contains([]string{"id", "name", "owner", "value"}, name) && !binaryType.MatchString(column.DatabaseTypeName()) {
+		if slices.Contains([]string{"id", "job", "name", "owner", "value"}, name) && !binaryType.MatchString(column.DatabaseTypeName()) {
 			name += ":" + column.DatabaseTypeName()
 		}
 		names = append(names, name)

@@ -30,6 +30,8 @@ func rowOf(r *record.Record) row {
 	w := row{kind: kindNotEnded, version: rand.Int64N(1 << 62), ttl: millis(r.TTL), value: []byte(format.Encode(r))}
 	if r.State.Ended() {
 		w.kind = kindEnded
+	} else if !r.State.Listed() {
+		w.kind = kindWaiting
 	}
 	if r.State == record.Running {
 		w.owner = []byte(r.Owner)

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/ginonce/ginonce/internal/lease"
@@ -31,6 +32,22 @@ func (c *claim) Save(step record.Step) (err error) {
 	}
 	c.version++
 	return nil
+}
+
+// Replace implements record.Claim. It goes by the row's version, which a late copy no longer finds.
+func (c *claim) Replace(next *record.Record) (record.Claim, error) {
+	s, w := c.store, rowOf(next)
+	replaced, err := s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) {
+		return changed(ctx, conn, s.q.swap, w.updating(c.id, c.version)...)
+	})
+	if !replaced || err != nil {
+		return nil, cmp.Or(err, lease.ErrTaken)
+	}
+	after := &claim{store: s, name: c.name, id: c.id, owner: c.owner, record: next, version: w.version, room: min(c.room, maxAppended-len(w.value))}
+	after.saves.Store(c.saves.Load()) // the rows of earlier steps stay
+	after.hasParts.Store(c.hasParts.Load())
+	c.ended.Store(true)
+	return after, nil
 }
 
 func (c *claim) saveAlone(value []byte, appends bool) (saved bool, err error) {

@@ -3,6 +3,7 @@ package records
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -25,6 +26,7 @@ const (
 	kindEnded
 	kindPart
 	kindSchema
+	kindWaiting // a job in good hands, of which there may be millions
 )
 
 var columns = []string{"id", "part", "kind", "name", "owner", "version", "saves", "expires", "value"}
@@ -65,8 +67,25 @@ func createTable(quoted, key, name, value string) string {
   PRIMARY KEY (id, part)`, quoted, key, name, value)
 }
 
-func createIndex(index, table string) string {
-	return "CREATE INDEX IF NOT EXISTS " + quote(index+"_expiry", `"`) + " ON " + quote(table, `"`) + " (kind, expires)"
+// dueSuffix follows the table's name in that of a second one, which has a row for each job that has not ended.
+const dueSuffix = "_due"
+
+var dueColumns = []string{"id", "job", "name", "due", "version", "stray"}
+
+// createDueTable is as createTable.
+func createDueTable(quoted, key, job, name string) string {
+	return fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %s (
+  id %s NOT NULL,
+  job %s NOT NULL,
+  name %s NOT NULL,
+  due BIGINT NOT NULL,
+  version BIGINT NOT NULL,
+  stray SMALLINT NOT NULL,
+  PRIMARY KEY (id)`, quoted, key, job, name)
+}
+
+func createIndex(index, table, columns string) string {
+	return "CREATE INDEX IF NOT EXISTS " + quote(index, `"`) + " ON " + quote(table, `"`) + " (" + columns + ")"
 }
 
 // Schema returns the statements that create a table.
@@ -78,5 +97,5 @@ func Schema(d Dialect, table string) ([]string, error) {
 	if err := CheckTable(table); err != nil {
 		return nil, err
 	}
-	return newDialect().schema(table), nil
+	return slices.Concat(newDialect().schema(table), newDialect().dueSchema(table+dueSuffix)), nil
 }

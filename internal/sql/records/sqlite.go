@@ -27,7 +27,11 @@ func (sqlite) inspect(ctx context.Context, conn *sql.Conn, _ Config) (server, er
 }
 
 func (sqlite) schema(table string) []string {
-	return []string{createTable(quote(table, `"`), "BLOB", "BLOB", "BLOB") + "\n)", createIndex(table, unqualified(table))}
+	return []string{createTable(quote(table, `"`), "BLOB", "BLOB", "BLOB") + "\n)", createIndex(table+"_expiry", unqualified(table), "kind, expires")}
+}
+
+func (sqlite) dueSchema(table string) []string {
+	return []string{createDueTable(quote(table, `"`), "BLOB", "BLOB", "BLOB") + "\n)", createIndex(table+"_order", unqualified(table), "job, due")}
 }
 
 func (sqlite) locate(ctx context.Context, db *sql.DB, _ *sql.Conn, table string) (string, error) {
@@ -43,6 +47,7 @@ func (sqlite) statements(table string) *statements {
 	return newStatements(grammar{
 		now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)", appended: "unhex(hex(value) || hex(?))", // SQLite joins only text
 		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
+		orReschedule: orReschedule,
 	}, table)
 }
 

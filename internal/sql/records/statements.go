@@ -14,6 +14,8 @@ type grammar struct {
 	// ignore goes after INSERT, and orNothing at its end, to skip a row that exists.
 	ignore, orNothing string
 	orExtend          string // goes at the end of an INSERT, to set expires in a row that exists
+	orReschedule      string // as orExtend, for a job's entry
+	latest            string // goes at the end of a SELECT that must see past its transaction's snapshot
 	numbered          bool   // parameters are $1, $2 and so on
 }
 
@@ -21,18 +23,19 @@ type grammar struct {
 // No statement on one record names the column kind, lest the planner take its index for the primary key's.
 type statements struct {
 	grammar
-	table string // quoted
+	table, dueTable string // quoted
 
 	read, look, list, expired string
 	insert, insertLazily      string
 	swap, swapAway, endAway   string
+	schedule                  string
 	lock, markSchema          string
 
 	alone, inTx, inSerializableTx ownersWrites
 
 	// These are empty where a dialect has no use for them. See batcher and renewPlans.
-	insertManyLazily, appendMany string
-	outgrown, analyze            string
+	insertManyLazily, appendMany, startMany string
+	outgrown, analyze                       string
 }
 
 // ownersWrites change a record if it is still its owner's.
@@ -45,17 +48,18 @@ type ownersWrites struct {
 
 // Pieces of statements.
 const (
-	intoTable  = "INTO {table} (id, part, kind, name, owner, version, saves, expires, value) "
-	setRecord  = "SET kind = ?, owner = ?, version = ?, saves = 0, expires = {now} + ?, value = ?"
-	byID       = " WHERE id = ? AND part = 0"
-	byOwner    = byID + " AND owner = ?"
-	recordRow  = "?, 0, ?, ?, ?, ?, 0, {now} + ?, ?"
-	stepRow    = "?, ?, 2, ?, NULL, 0, 0, {now} + ?, ?"
-	swapRecord = "UPDATE {table} " + setRecord + byID + " AND version = ?"
+	intoTable    = "INTO {table} (id, part, kind, name, owner, version, saves, expires, value) "
+	setRecord    = "SET kind = ?, owner = ?, version = ?, saves = 0, expires = {now} + ?, value = ?"
+	byID         = " WHERE id = ? AND part = 0"
+	byOwner      = byID + " AND owner = ?"
+	recordRow    = "?, 0, ?, ?, ?, ?, 0, {now} + ?, ?"
+	stepRow      = "?, ?, 2, ?, NULL, 0, 0, {now} + ?, ?"
+	orReschedule = " ON CONFLICT (id) DO UPDATE SET job = excluded.job, due = excluded.due, version = excluded.version, stray = 0"
+	swapRecord   = "UPDATE {table} " + setRecord + byID + " AND version = ?"
 )
 
 func newStatements(g grammar, table string) *statements {
-	q := &statements{grammar: g, table: table}
+	q := &statements{grammar: g, table: table, dueTable: dueTableOf(table)}
 	read := func(value string) string {
 		return "SELECT part, version, saves, expires - {now}, length(value), " + value + " FROM {table}" + byID + " UNION ALL " +
 			"SELECT p.part, 0, 0, p.expires - {now}, 0, p.value FROM {table} r JOIN {table} p ON p.id = r.owner WHERE r.id = ? AND r.part = 0"
@@ -71,6 +75,7 @@ func newStatements(g grammar, table string) *statements {
 	q.endAway = q.render("DELETE FROM {table}" + byOwner)
 	q.lock = q.render("UPDATE {table} SET version = version" + byID)
 	q.markSchema = q.render("INSERT " + g.ignore + intoTable + "VALUES (?, 0, 3, '', NULL, ?, 0, 0, '')" + g.orNothing)
+	q.schedule = q.render("INSERT INTO {due} VALUES (?, ?, ?, {now} + ?, ?, 0)" + g.orReschedule)
 	q.alone = ownersWrites{
 		end:        q.render("UPDATE {table} " + setRecord + byOwner),
 		appendSave: q.render("UPDATE {table} SET version = version + 1, value = " + g.appended + byOwner),
@@ -93,7 +98,13 @@ func (q *statements) render(template string) string {
 		}
 		template = numbered.String()
 	}
-	return strings.ReplaceAll(strings.ReplaceAll(template, "{now}", q.now), "{table}", q.table)
+	return strings.NewReplacer("{now}", q.now, "{table}", q.table, "{due}", q.dueTable).Replace(template)
+}
+
+// dueTableOf takes a name that may end in a quotation mark.
+func dueTableOf(table string) string {
+	bare := strings.TrimRight(table, "\"`")
+	return bare + dueSuffix + table[len(bare):]
 }
 
 func repeat(item string, n int) string { return strings.Repeat(item+", ", n-1) + item }

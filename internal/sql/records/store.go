@@ -39,12 +39,15 @@ type Store struct {
 	dialect       dialect
 	server        server
 	q             *statements
-	heedsContexts bool // the driver gives up on a silent server when its context ends
+	noJobs        error // why it cannot keep jobs, if it cannot
+	heedsContexts bool  // the driver gives up on a silent server when its context ends
 
 	queues          *wait.Queues
 	pending         *pending.Queue
 	claims, appends batcher
 	renewals        chan renewal
+	starts          batcher
+	removals        remover
 	heldUp          sync.Map    // the owners whose renewal has yet to land
 	used            atomic.Bool // since the last clean-up
 
@@ -71,7 +74,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	}
 	s.queues = wait.NewQueues(func(string) func() { return func() {} })
 	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
-	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
+	s.claims.statement, s.appends.statement, s.starts.statement = s.q.insertManyLazily, s.q.appendMany, s.q.startMany
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.background.Go(s.renewLeases)
 	s.background.Go(s.cleanUp)

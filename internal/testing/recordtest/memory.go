@@ -20,6 +20,7 @@ type Memory struct {
 
 	mu      sync.Mutex
 	entries map[string]entry
+	due     map[string]dueEntry // by id
 	writes  int
 }
 
@@ -30,7 +31,7 @@ type entry struct {
 
 // NewMemory returns an empty back end.
 func NewMemory() *Memory {
-	return &Memory{entries: map[string]entry{}, queues: wait.NewQueues(func(string) func() { return func() {} })}
+	return &Memory{entries: map[string]entry{}, due: map[string]dueEntry{}, queues: wait.NewQueues(func(string) func() { return func() {} })}
 }
 
 func (m *Memory) get(id string) *record.Record {
@@ -94,7 +95,7 @@ func (m *Memory) List(_ context.Context, visit func(id string) error) error {
 	m.mu.Lock()
 	ids := slices.DeleteFunc(slices.Collect(maps.Keys(m.entries)), func(id string) bool {
 		r := m.get(id)
-		return r == nil || r.State.Ended()
+		return r == nil || !r.State.Listed()
 	})
 	m.mu.Unlock()
 	for _, id := range ids {
@@ -140,6 +141,16 @@ func (c *memoryClaim) Save(step record.Step) error {
 	}
 	c.put(c.id, r)
 	return nil
+}
+
+func (c *memoryClaim) Replace(next *record.Record) (record.Claim, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.own() == nil {
+		return nil, lease.ErrTaken
+	}
+	c.put(c.id, next)
+	return c, nil
 }
 
 func (c *memoryClaim) Renew(length time.Duration, done func(error)) {

@@ -1,0 +1,73 @@
+package once
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// A job's input is stored without the fields that are zero, so that a deploy which adds one makes no mismatch.
+// Bad UTF-8 is refused, since the job would get other text than its caller gave.
+var inputOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.OmitZeroStructFields(true), jsontext.AllowInvalidUTF8(false))
+
+func encodeInput[In any](in In) (string, error) {
+	input, err := jsonv2.Marshal(&in, inputOptions)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("its input cannot be stored as JSON: %w", err)
+	case len(input) > record.MaxJobInput:
+		return "", fmt.Errorf("its input has %d bytes of JSON, and may have 1 MiB", len(input))
+	case flawsOf[In]().open && losesContent(reflect.ValueOf(&in)):
+		return "", errors.New("its input cannot be stored as JSON, because it holds a struct with only unexported fields")
+	}
+	_, err = decodeInput[In](string(input)) // or no run could ever read it
+	return string(input), err
+}
+
+// decodeInput is stricter than decode: a field that was removed is a failure too.
+func decodeInput[In any](input string) (in In, err error) {
+	strict := json.NewDecoder(strings.NewReader(input))
+	strict.DisallowUnknownFields()
+	if err = strict.Decode(&in); err == nil {
+		err = survives(input, in)
+	}
+	if err != nil {
+		return *new(In), fmt.Errorf("its input does not fit %v: %w", reflect.TypeFor[In](), err)
+	}
+	return in, nil
+}
+
+func survives[In any](input string, in In) error {
+	again, err := jsonv2.Marshal(&in, inputOptions)
+	if err != nil || string(again) == input {
+		return err
+	}
+	if again, err = json.Marshal(&in); err != nil {
+		return err
+	}
+	return compare(parse(input), parse(string(again)), reflect.TypeFor[In](), "the input")
+}
+
+// fingerprintOf does not go by the order of a struct's fields.
+func fingerprintOf(input string) string {
+	sorted := jsontext.Value(input)
+	_ = sorted.Format(jsontext.ReorderRawObjects(true), jsontext.AllowDuplicateNames(true)) // it is JSON
+	return record.Fingerprint(digest.Of("input", string(sorted)))
+}
+
+// forInput rewords a flaw of a result's type.
+func forInput(flaw error) error {
+	if flaw == nil {
+		return nil
+	}
+	return errors.New(strings.Replace(flaw.Error(), "the result", "the input", 1))
+}

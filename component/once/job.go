@@ -1,0 +1,209 @@
+package once
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+const (
+	defaultWorkers = 64
+	maxJobName     = 100
+)
+
+// Job is work in steps that ends done or undone, on any server, though its caller never comes back.
+// Its name and input are stored before its first step. It is safe for concurrent use.
+type Job[In, Out any] struct{ record record.JobType }
+
+// AnyJob is a *[Job] of any types.
+type AnyJob interface{ jobType() *record.JobType }
+
+func (j *Job[In, Out]) jobType() *record.JobType {
+	if j == nil {
+		return nil
+	}
+	return &j.record
+}
+
+// Define returns a job. Every effect of run must be inside a [Step], since each attempt runs it from the top. After
+// an error, a panic or a crash it is tried again, at waits that double from a second to ten minutes. To give
+// it up, it returns [Abort]. Its context has none of the caller's values, tracing aside.
+//
+// Every run gets the stored input, which passes through JSON without the fields that have Go's zero value.
+// Stored input that In can no longer hold is a failure. Input and result may have 1 MiB of JSON each.
+//
+// The name has up to 100 bytes, and no colon. The options are [WithWorkers], [WithLease], [WithRetention],
+// which is 30 days here, [WithWait], [WithLabel] and [WithNote]. Define panics for any other, for a bad
+// name, and for a type that JSON cannot carry.
+func Define[In, Out any](name string, run func(context.Context, In) (Out, error), opts ...Option) *Job[In, Out] {
+	work := record.NewWork(record.KindJob)
+	work.Job, work.Label, work.InSteps, work.Retention, work.Workers = name, name, true, record.JobRetention, defaultWorkers
+	for _, opt := range opts {
+		opt.apply(&work)
+	}
+	in, out := flawsOf[In](), flawsOf[Out]()
+	flaw := cmp.Or(checkJobOptions(&work), forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud)
+	switch {
+	case name == "" || len(name) > maxJobName:
+		flaw = fmt.Errorf("the name has %d bytes, want 1 to %d", len(name), maxJobName)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == ':' || unicode.IsControl(r) }):
+		flaw = errors.New("the name has a colon or a control character, or is not UTF-8")
+	case run == nil:
+		flaw = errors.New("its function is nil")
+	case work.Workers < 1:
+		flaw = fmt.Errorf("WithWorkers: %d is not positive", work.Workers)
+	case work.Fingerprint != "":
+		flaw = errors.New("WithFingerprint is an option of Do and Start")
+	}
+	if flaw != nil {
+		panic(fmt.Sprintf("once: Define %.120q: %v", name, flaw))
+	}
+	return &Job[In, Out]{record.JobType{Work: work, Places: make(chan struct{}, work.Workers), Run: func(ctx context.Context, input string) (string, error) {
+		in, err := decodeInput[In](input)
+		if err != nil {
+			return "", err
+		}
+		out, err := run(ctx, in)
+		if err != nil {
+			return "", err
+		}
+		result, _ := encode(out) // the job is done all the same, and its callers get ErrResultUnreadable
+		return result, nil
+	}}}
+}
+
+func checkJobOptions(w *record.Work) error {
+	if w.InTx || w.Isolation != 0 || w.Reruns || w.Step != (record.StepOptions{}) {
+		return errors.New("InTx, WithIsolation, RerunOnFailure, Undo and their like are options of a job's steps")
+	}
+	if w.DoubtRetention != record.DefaultDoubtRetention {
+		return errors.New("WithDoubtRetention: a job never expires before it has ended")
+	}
+	return nil
+}
+
+// RecordID returns "job:<name>:<key>", by which [Inspect], [Cancel] and the rest know the job.
+func (j *Job[In, Out]) RecordID(key string) string { return "job:" + j.record.Work.Job + ":" + key }
+
+// Do stores the job unless it is there, and runs it here and now, whatever its back-off. If that fails or the process dies, the
+// workers go on; so once the job is stored, its error matches [ErrInProgress] as well as the cause. A job that has ended
+// gives its result, or an error that matches [ErrAborted] and the cause.
+//
+// The input is the key's fingerprint, unless [WithFingerprint] gives another. Other input gets [ErrMismatch],
+// but for a key whose job was aborted and had [Undo] or [NoUndo] on every finished step: that starts afresh.
+func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, opts ...Option) (out Out, err error) {
+	called := time.Now()
+	records, work, input, err := j.configure(store, key, in, opts)
+	if err != nil {
+		return out, err
+	}
+	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: work.Label} // if the job panics, too
+	ctx, span := records.Start(ctx, event.KindJob, work.Label)
+	defer func() {
+		e.Duration = time.Since(called)
+		span.End(e)
+	}()
+	result, ran, err := records.DoJob(ctx, work, &j.record, input)
+	switch e.Outcome = record.JobOutcome(err, ran); {
+	case errors.Is(err, record.ErrInTransaction) && !ran:
+		return out, fmt.Errorf("once: the job was not stored: %w; use Start", err)
+	case err != nil:
+		return out, err
+	}
+	return decode[Out](result)
+}
+
+// Start stores the job for [Work]. Nil means that it is stored as durably as any record, and is never taken back; a
+// repeat returns nil too. Inside [InTx] work or an InTx step, that transaction stores it. The key is as for [Job.Do].
+func (j *Job[In, Out]) Start(ctx context.Context, store Store, key string, in In, opts ...Option) error {
+	records, work, input, err := j.configure(store, key, in, opts)
+	if err != nil {
+		return err
+	}
+	if err := records.StartJob(ctx, work, input); err != nil {
+		return fmt.Errorf("once: the job %q: %w", work.Job, err)
+	}
+	return nil
+}
+
+// Run runs the job in a request whose guard has InSteps, on the request's record. ctx may be the Gin context.
+// It is called once, and the request has no other steps. Its errors are those of [Job.Do].
+//
+// If the client never returns, a worker ends the job, and Run gives a later retry that ending. The request's answer
+// must agree with the job: a success needs it done, and a 4xx needs it aborted or without effect so far.
+// Any other such answer becomes 500 outcome_unknown. A request that the guard lets pass gets a job of its own.
+func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
+	input, err := encodeInput(in)
+	if err != nil {
+		return out, fmt.Errorf("once: the job %q: %w", j.record.Work.Job, err)
+	}
+	result, err := record.RunJob(ctx, &j.record, input)
+	if unrecorded, ok := errors.AsType[record.Unrecorded](err); ok {
+		return j.Do(record.RunOf(ctx).Within(ctx), unrecorded.Store, rand.Text(), in)
+	}
+	if err != nil {
+		return out, err
+	}
+	return decode[Out](result)
+}
+
+func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *record.Store, work *record.Work, input string, err error) {
+	if records, err = recordsFor(store, key, maxKeyBytes); err != nil {
+		return nil, nil, "", err
+	}
+	work = new(j.record.Work)
+	work.ID, work.Notes = j.RecordID(key), work.Notes[:len(work.Notes):len(work.Notes)]
+	for _, opt := range opts {
+		opt.apply(work)
+	}
+	input, err = encodeInput(in)
+	if work.Workers != j.record.Work.Workers {
+		err = errors.New("WithWorkers is an option of Define")
+	}
+	if err = cmp.Or(err, checkJobOptions(work), records.CheckJobs(work)); err != nil {
+		return nil, nil, "", fmt.Errorf("once: the job %q: %w", work.Job, err)
+	}
+	if work.Fingerprint == "" {
+		work.Fingerprint = fingerprintOf(input)
+	}
+	work.Seed = work.Fingerprint
+	return records, work, input, nil
+}
+
+// Work runs the due jobs of the given names, and leaves others alone. Every server may run it. A started job begins
+// within a second, and a dead server's within its lease and two seconds. Work outlives panics and outages.
+//
+// When ctx ends, steps that are running get 30 seconds to finish and no other starts. Their jobs are then due
+// at once for another server, and Work returns nil. It returns an error if the store is closed, or cannot keep jobs.
+func Work(ctx context.Context, store Store, jobs ...AnyJob) error {
+	records := record.Of(store)
+	if records == nil {
+		return errNilStore
+	}
+	types := make([]*record.JobType, len(jobs))
+	for i, job := range jobs {
+		if job == nil || job.jobType() == nil {
+			return errors.New("once: Work: a job is nil")
+		}
+		types[i] = job.jobType()
+	}
+	if len(types) == 0 {
+		return errors.New("once: Work: it has no jobs")
+	}
+	if err := records.Work(ctx, types); err != nil {
+		return fmt.Errorf("once: Work: %w", err)
+	}
+	return nil
+}
+
+// WithWorkers is an option of [Define]: how many of its jobs [Work] runs at a time in one process. The default is 64.
+func WithWorkers(n int) Option { return Option{func(w *record.Work) { w.Workers = n }} }

@@ -1,0 +1,87 @@
+package once
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// ErrAborted means that a job was given up, and that its undos have all run. The error matches the cause too.
+// A step also gives it, in a run whose job is to be undone: return it as any other.
+var ErrAborted = record.ErrAborted
+
+// Abort is a job's word that it is to be undone. The decision is stored first, and is final. The job then runs
+// again as often as need be, with what its steps have stored, so that their undos can run, last first.
+//
+// A step in doubt is first brought to its end: by its look-up, by a rerun, or by an operator. If such a rerun
+// returns [Retryable], the doubt ends only if the job aborts with that error, as for a declined card.
+//
+// It is no decision in a run that skipped a finished step, or that an outage or a shutdown has
+// stopped: the job is then tried again. Outside a job it is a plain error.
+func Abort(cause error) error {
+	if cause == nil {
+		cause = errors.New("no cause was given")
+	}
+	return &record.AbortMark{Cause: cause}
+}
+
+// Undo is an option of a job's step. If the job is aborted, undo gets the step's result. It runs as a step
+// of its own, named "undo:" and the step's name, with its own [ProviderKey] and the given options: [InTx],
+// [WithIsolation] or [RerunOnFailure]. After a failure it is tried again, as any step is.
+//
+// A T that is not the step's stops the run before the step starts. So does Undo outside a job.
+func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option) Option {
+	u := &record.Undo{Work: record.NewWork(record.KindJob), Type: reflect.TypeFor[T]()}
+	u.Flaw = configureStep(&u.Work, "undo", opts)
+	switch {
+	case undo == nil:
+		u.Flaw = errors.New("its function is nil")
+	case u.Work.Step != (record.StepOptions{}):
+		u.Flaw = errors.New("it takes only the options InTx, WithIsolation and RerunOnFailure")
+	}
+	u.Run = func(ctx context.Context, name, stored string) error {
+		result, err := decode[T](stored)
+		if err != nil {
+			return err
+		}
+		c := &call[bool]{work: u.Work, isStep: true, job: func(ctx context.Context) (bool, error) { return true, undo(ctx, result) }}
+		c.work.ID, c.work.Step.Independent = name, true
+		_, err = c.runStep(ctx, nil)
+		return err
+	}
+	return Option{func(w *record.Work) { w.Step.Undo = u }}
+}
+
+// NoUndo is an option of a job's step: its effect may stand if the job is aborted or cancelled. A step with neither
+// this nor [Undo] stands too, but its job cannot be cancelled after it, and its key takes no other input.
+func NoUndo() Option { return Option{func(w *record.Work) { w.Step.NoUndo = true }} }
+
+func checkUndo[T any](step record.StepOptions) error {
+	switch undo := step.Undo; {
+	case undo == nil:
+		return nil
+	case undo.Flaw != nil:
+		return fmt.Errorf("Undo: %w", undo.Flaw)
+	case step.NoUndo:
+		return errors.New("it has both Undo and NoUndo")
+	case undo.Type != reflect.TypeFor[T]():
+		return fmt.Errorf("Undo: its function takes a %v, but the step returns a %v", undo.Type, reflect.TypeFor[T]())
+	}
+	return nil
+}
+
+// Cancel stores the decision to undo the job under id, and a worker carries it out. Its key then stays aborted.
+// The id is from [Job.RecordID], or a request's.
+//
+// It fails with [ErrInProgress] while an attempt runs, and with [ErrSettled] for a job that is done. It also fails
+// for a job that has begun a step with neither [Undo] nor [NoUndo].
+func Cancel(ctx context.Context, store Store, id string) error {
+	records, err := recordsFor(store, id, maxIDBytes)
+	if err != nil {
+		return err
+	}
+	return records.Cancel(ctx, id)
+}

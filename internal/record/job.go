@@ -1,0 +1,220 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"time"
+)
+
+// A job is work in steps whose name and input are stored before its first step, so that any server can
+// go on with it. Its record never expires before it has ended, and has an entry among the due: see Scheduler.
+
+// The limits and defaults of jobs.
+const (
+	MaxJobInput  = 1 << 20
+	JobRetention = 30 * 24 * time.Hour
+	// maxInputs is how many a key may have had, one after another was aborted.
+	maxInputs = 100
+
+	firstBackOff = time.Second
+	lastBackOff  = 10 * time.Minute
+
+	// A job is reported after so many failures, or at this age.
+	worryingFailures = 5
+	worryingAge      = time.Hour
+)
+
+var (
+	// ErrAborted means that a job was given up, and all of it that can be is undone.
+	ErrAborted = errors.New("the job was aborted")
+
+	errCancelled = errors.New("it was cancelled")
+)
+
+// Job is what a record holds of a job. Records share it, so it is copied before a change.
+type Job struct {
+	Name      string
+	Input     string        // JSON, until it has ended
+	Trace     string        // of the caller that started it
+	Retention time.Duration // of its ending
+
+	Failures    int // of its attempts
+	LastFailure string
+
+	Abort    *Abort // the decision to undo it; may be nil
+	Ended    bool   // it is done, or with Abort undone
+	Result   string // JSON, or empty if that could not be kept
+	Reusable bool   // it is undone so fully that its key may have other input
+
+	Earlier []Abort // of the inputs that its key has had before
+}
+
+// Abort is the decision to undo a job. It is final.
+type Abort struct {
+	Fingerprint string
+	Cause       KeptFailure
+	Cancelled   bool // it came from outside the job
+}
+
+// Err returns what the callers of an undone job get.
+func (a *Abort) Err() error { return abortedBy(a.Cause) }
+
+func abortedBy(cause error) error { return fmt.Errorf("%w: %w", ErrAborted, cause) }
+
+// Outcome returns how an ended job has ended.
+func (j *Job) Outcome() (result string, err error) {
+	if j.Abort != nil {
+		return "", j.Abort.Err()
+	}
+	return j.Result, nil
+}
+
+// abortOf returns the decision against an earlier input, or nil.
+func (j *Job) abortOf(fingerprint string) *Abort {
+	if at := slices.IndexFunc(j.Earlier, func(a Abort) bool { return a.Fingerprint == fingerprint }); at >= 0 {
+		return &j.Earlier[at]
+	}
+	return nil
+}
+
+// HasOpenJob reports whether the record has a job that has not ended.
+func (r *Record) HasOpenJob() bool { return r.Job != nil && !r.Job.Ended }
+
+// InGoodHands reports whether the record is unfinished only until a worker or a retry comes by.
+func (r *Record) InGoodHands() bool { return r.Job != nil && (r.Job.Ended || !r.worries()) }
+
+func (r *Record) worries() bool {
+	return r.Job.Failures >= worryingFailures || time.Since(r.Started) >= worryingAge || r.awaitsOperator()
+}
+
+// changeJob gives the record a copy of its job, to change.
+func (r *Record) changeJob() *Job {
+	r.Job = new(*r.Job)
+	return r.Job
+}
+
+// backOff is the wait after so many failures. Its jitter goes by the owner, so that every server comes to the same time.
+func backOff(failures int, owner string) time.Duration {
+	wait := min(firstBackOff<<min(max(failures-1, 0), 10), lastBackOff)
+	return wait - wait/5*time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000)/1000
+}
+
+// asWaiting returns r with nobody at its job. Only one that worries is listed among the unfinished.
+func asWaiting(r Record) *Record {
+	r.State, r.Payload, r.TTL, r.DoubtRetention = Interrupted, "", maxRetention, 0
+	switch {
+	case r.awaitsOperator():
+		r.State = InDoubt
+	case !r.worries():
+		r.State = Waiting
+	}
+	return &r
+}
+
+// asEnded returns r with its job ended, and without what that no longer needs.
+func asEnded(r Record) *Record {
+	job := r.changeJob()
+	job.Ended, job.Input, job.Trace = true, "", ""
+	r.State, r.Payload, r.Failure, r.Reported = JobEnded, "", "", false
+	r.Steps, r.TTL, r.DoubtRetention = withoutResults(r.Steps), job.Retention, 0
+	return &r
+}
+
+// forNewInput returns the provider keys that follow those of an undone job. A provider would replay its old answers to the same.
+func (p Provider) forNewInput(seed string) Provider {
+	return Provider{Seed: seed, Place: p.Place + 1, Round: p.Round + 1}
+}
+
+// onFoundJob is onFound for a record that has a job.
+func (w *Work) onFoundJob(found *Record, samePayload bool) (takeOver bool, err error) {
+	switch job := found.Job; {
+	case w.Kind == KindJob && w.Job != job.Name:
+		return false, fmt.Errorf("%w: it belongs to the job %q", ErrCorrupt, job.Name)
+	case !samePayload && job.abortOf(w.Fingerprint) != nil:
+		return false, job.abortOf(w.Fingerprint).Err()
+	case !samePayload && w.Kind == KindHTTP && found.State == JobEnded && job.Reusable:
+		return true, nil // a corrected request
+	case !samePayload:
+		return false, ErrMismatch
+	case found.State == Rejected, found.State == JobEnded && w.Kind == KindJob:
+		return false, nil
+	case found.InProgress(), !w.InSteps && !job.Ended:
+		return false, ErrInProgress
+	case !w.InSteps: // the route no longer runs jobs, and its handler would do the work again
+		return false, ErrOutcomeUnknown
+	}
+	return true, nil
+}
+
+// onClaimJob completes r, the record of a new attempt in place of one that has a job.
+func (w *Work) onClaimJob(r, previous *Record) {
+	if previous.Fingerprint != r.Fingerprint {
+		r.Provider = previous.Provider.forNewInput(w.Seed)
+		return
+	}
+	r.Started, r.Attempts, r.Failure, r.Reported = previous.Started, previous.Attempts+1, previous.Cause(), previous.Reported
+	r.Provider, r.Steps, r.Job, r.Label, r.Notes = previous.Provider, previous.Steps, previous.Job, previous.Label, previous.Notes
+	if !r.HasOpenJob() {
+		return
+	}
+	r.TTL, r.DoubtRetention = w.Lease+maxRetention, maxRetention
+	if previous.Lapsed() {
+		job := r.changeJob()
+		job.Failures, job.LastFailure = job.Failures+1, lapseCause
+	}
+}
+
+// onStart returns the record of a job that is to be stored in place of found, which may be nil. It returns nil if that is the job.
+func (w *Work) onStart(found *Record, job Job) (*Record, error) {
+	r := Record{
+		Owner: newOwner(), Kind: KindJob, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
+		Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed}, Job: &job,
+	}
+	switch {
+	case found == nil:
+	case found.Vacant():
+		r.Provider, r.Steps = found.Provider.next(w.Seed, found.Steps), withoutOutcomes(found.Steps)
+	case found.Job == nil || found.Kind != KindJob:
+		return nil, fmt.Errorf("%w: it belongs to other work than the job %q", ErrCorrupt, job.Name)
+	case found.Fingerprint == w.Fingerprint, found.Job.abortOf(w.Fingerprint) != nil:
+		return nil, nil
+	case found.State == JobEnded && found.Job.Reusable:
+		r.Provider, job.Earlier = found.Provider.forNewInput(w.Seed), append(slices.Clip(found.Job.Earlier), *found.Job.Abort)
+	default:
+		return nil, ErrMismatch
+	}
+	return asWaiting(r), nil
+}
+
+// onCancel returns the record with an operator's decision to undo its job, or found if that changes nothing.
+func onCancel(found *Record) (*Record, error) {
+	job := found.Job
+	switch {
+	case job == nil:
+		return nil, errors.New("it has no job that could be cancelled")
+	case job.Abort != nil && job.Abort.Cancelled:
+		return found, nil
+	case job.Abort == nil && job.Ended:
+		return nil, fmt.Errorf("%w: the job is done", ErrSettled)
+	}
+	for _, step := range found.Steps {
+		if job.Abort == nil && step.mustBeMet() && step.Undo == Stands {
+			return nil, fmt.Errorf("the step %q has neither Undo nor NoUndo, so the job cannot be stopped after it", step.Name)
+		}
+	}
+	r := *found
+	r.Owner = newOwner() // so that an owner who wakes cannot overrule the operator
+	abort := Abort{Fingerprint: r.Fingerprint, Cause: keep(errCancelled)}
+	if job.Abort != nil {
+		abort = *job.Abort
+	}
+	abort.Cancelled = true
+	job = r.changeJob()
+	job.Abort, job.Reusable = &abort, false
+	if job.Ended {
+		return &r, nil
+	}
+	return asWaiting(r), nil
+}

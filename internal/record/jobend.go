@@ -1,0 +1,94 @@
+package record
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// concludeJob returns what the attempt leaves of a record that has a job. The ending is that of the
+// request's answer, or Unknown if there is none. An error means that this answer must not be sent.
+func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
+	r, job, w := s.running, s.running.Job, s.work
+	r.Steps = slices.Clone(s.steps)
+	done, undone := job.Ended && job.Abort == nil, job.Ended && job.Abort != nil
+	unseen := s.active || errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost) // a step may yet have an effect
+	answered := func() *Record { return w.onEnd(r, s.previous, ending, w.stateAfter(ending.Effect)) }
+	switch {
+	case ending.Effect == Unknown:
+	case ending.Effect == Happened && done && s.stopped == nil:
+		r.Job = nil
+		return answered(), false, nil
+	case ending.Effect == Happened:
+		err = fmt.Errorf("%w: the answer is a success, but the job %q is not done", ErrOutcomeUnknown, job.Name)
+	case undone && job.Reusable:
+		r.Job, r.Steps, r.Provider.Round = nil, nil, r.Provider.Round+1
+		return answered(), false, nil
+	case undone && w.stateAfter(ending.Effect) == Rejected:
+		r.Job = asEnded(r).Job
+		return answered(), false, nil
+	case undone:
+	case job.Abort == nil && !hasEffect(r.Steps) && !unseen:
+		r.Job = nil
+		return answered(), !job.Ended, nil
+	default:
+		err = fmt.Errorf("%w: the answer says that nothing happened, but the job %q is not undone", ErrOutcomeUnknown, job.Name)
+	}
+	if job.Ended {
+		return asEnded(r), false, err
+	}
+	return s.leaveJobOpen(r), false, err
+}
+
+func (s *stepper) leaveJobOpen(r Record) *Record {
+	if s.failure != nil && !errors.Is(s.stopped, errStopping) {
+		job := r.changeJob()
+		job.Failures, job.LastFailure = job.Failures+1, clip(s.failure.Error(), maxFailure)
+		r.Failure = cmp.Or(r.Failure, job.LastFailure)
+		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
+	}
+	if s.changed || s.previous == nil {
+		return asWaiting(r)
+	}
+	back := *asReported(s.previous) // to an owner that may only have paused, and to an operator who has read it
+	back.Job, back.Failure = r.Job, r.Failure
+	if back.State == Running {
+		return &back
+	}
+	return asWaiting(back)
+}
+
+// finishJob is Finish for a record that has a job. It also sees to the job's entry among the due.
+func (a *Attempt) finishJob(ending Ending) error {
+	s, name, ctx := a.store, a.running.Job.Name, context.Background()
+	left, withdrawn, err := a.steps.concludeJob(ending)
+	stopping, open := errors.Is(a.steps.stopped, errStopping), left != nil && left.HasOpenJob()
+	switch { // if any of these writes fails, the entry is due within a lease
+	case !open, stopping, a.steps.failure == nil:
+	case a.claim == nil: // it waits for an operator, whose word may come at any moment
+		_ = s.PutOff(ctx, a.due, lastBackOff)
+	default: // while the record is still ours, so that this overwrites nobody's word
+		_, _ = s.Schedule(ctx, name, a.work.ID, backOff(left.Job.Failures, left.Owner))
+	}
+	stored := a.end(left, ending.Effect)
+	switch {
+	case open && stopping:
+		_, _ = s.Schedule(ctx, name, a.work.ID, 0)
+	case !open && stored && a.due.ID != "":
+		s.Remove(a.due)
+	}
+	if withdrawn && !stored {
+		return fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", ErrOutcomeUnknown, name)
+	}
+	return err
+}

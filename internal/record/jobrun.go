@@ -1,0 +1,250 @@
+package record
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// A job that is to be undone runs from the top like any other, because only its code knows its undos. Its
+// steps give what they have stored, and hand in their undos on the way. Those then run as steps, last first.
+
+// UndoPrefix starts the name of an undo, and the step's name follows.
+const UndoPrefix = "undo:"
+
+var (
+	errStepsBesideJob = errors.New("a request that runs a job has no steps outside it")
+	errStopping       = errors.New("the worker is stopping")
+	errJobPanicked    = errors.New("the job panicked, or its goroutine exited")
+)
+
+// Undo takes a step's effect back.
+type Undo struct {
+	Work Work         // its options
+	Type reflect.Type // of the result that it takes
+	Flaw error
+	// Run performs it as a step of that name, with the result of the step that it undoes.
+	Run func(ctx context.Context, name, result string) error
+}
+
+// AbortMark is the job's word that it is to be undone.
+type AbortMark struct{ Cause error }
+
+func (m *AbortMark) Error() string { return m.Cause.Error() }
+func (m *AbortMark) Unwrap() error { return m.Cause }
+
+// abortIn does not look into joined errors, which may be another job's.
+func abortIn(err error) *AbortMark {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if mark, ok := err.(*AbortMark); ok { //nolint:errorlint // errors.As would enter joined errors
+			return mark
+		}
+	}
+	return nil
+}
+
+// jobRun is what a stepper knows of the job that it runs.
+type jobRun struct {
+	ranJob  bool // Run has been called
+	inJob   bool // the job's function or its undos are running
+	undoing bool
+	failure error // of the job in this attempt
+
+	undos       []func(context.Context) error // of the finished steps that this run has met, in that order
+	leavesSome  bool                          // one of those steps has neither Undo nor NoUndo
+	declined    string                        // the step before, if it has just failed without effect
+	declinedErr error
+	ownStop     bool // the run was stopped by a step's own error
+}
+
+// runJob runs the job, and its undos if it is aborted. ctx gives it only its trace and its end.
+func (s *stepper) runJob(caller context.Context, job *JobType) (result string, err error) {
+	ctx := endingWith(context.WithValue(s.store.Detached(caller), runKey{}, &s.run), caller)
+	s.mu.Lock()
+	input, untouched := s.running.Job.Input, s.running.Job.Abort != nil && !slices.ContainsFunc(s.steps, Step.mustBeMet)
+	s.inJob = true
+	s.mu.Unlock()
+	failure := errJobPanicked
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			failure = fmt.Errorf("panic: %v", panicked)
+			defer panic(panicked)
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.inJob, s.failure = false, failure
+	}()
+
+	if !untouched {
+		result, err = job.Run(ctx, input)
+	}
+	cause, failure := s.decide(ctx, result, err)
+	if failure == nil && cause != nil {
+		failure = s.undo(ctx)
+	}
+	switch {
+	case failure != nil:
+		return "", notEnded{failure}
+	case cause != nil:
+		return "", abortedBy(cause)
+	}
+	return s.running.Job.Result, nil
+}
+
+// decide takes what the job's function has returned. Unless that is a failure, the job is done or else, for cause, to be undone.
+func (s *stepper) decide(ctx context.Context, result string, err error) (cause, failure error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	mark, decision := abortIn(err), s.running.Job.Abort
+	switch {
+	case s.run.over.Load():
+		return nil, errWorkEnded
+	case decision == nil && err == nil:
+		return nil, s.endDone(result)
+	case decision == nil && mark == nil:
+		return nil, err
+	case s.active:
+		return nil, errors.New("a step was still running")
+	case s.stopped != nil && !s.ownStop: // an outage or a shutdown is no reason to give the job up
+		return nil, s.stopped
+	}
+	if failure = cmp.Or(ended(ctx), s.checkAllMet()); failure != nil {
+		return nil, failure
+	}
+	settles := mark != nil && s.settleDeclined(mark)
+	if decision == nil {
+		cause = mark.Cause
+		s.running.changeJob().Abort = &Abort{Fingerprint: s.running.Fingerprint, Cause: keep(cause)}
+	} else {
+		cause = decision.Cause
+	}
+	if decision == nil || settles {
+		failure = s.storeDecision(ctx, decision)
+	}
+	return cause, cmp.Or(failure, s.doubtBeforeUndoing())
+}
+
+func (s *stepper) endDone(result string) error {
+	if err := s.objection(Happened); err != nil {
+		return err
+	}
+	job := s.running.changeJob()
+	job.Ended = true
+	if len(result) <= MaxStepResult {
+		job.Result = result
+	}
+	return nil
+}
+
+// settleDeclined ends the doubt about a step whose rerun has failed without effect, if that is why the job aborts.
+func (s *stepper) settleDeclined(mark *AbortMark) bool {
+	if s.declinedErr == nil || !errors.Is(mark, s.declinedErr) {
+		return false
+	}
+	step := &s.steps[s.places[s.declined]]
+	wasDoubted := step.Doubted
+	step.State, step.Chain, step.Doubted, step.Serial = StepFailed, chainOf(s.declinedErr), false, step.Serial+1
+	return wasDoubted
+}
+
+// storeDecision stores the whole record. If the attempt cannot even claim that, the decision is as it was before.
+func (s *stepper) storeDecision(ctx context.Context, before *Abort) error {
+	if s.claim != nil {
+		return s.replace()
+	}
+	decided := s.running.Job
+	s.running.changeJob().Abort = before
+	if _, err := s.take(ctx); s.claim == nil {
+		return cmp.Or(err, ErrInProgress)
+	}
+	s.running.Job = decided
+	return s.replace()
+}
+
+// doubtBeforeUndoing returns why undoing must wait, if it must: an effect might then escape its undo.
+func (s *stepper) doubtBeforeUndoing() error {
+	for _, step := range s.steps {
+		if !step.isUndo() && (step.Blocks() || step.mustBeMet() && step.State != StepDone) {
+			return fmt.Errorf("%w: the step %q is in doubt, and nothing is undone until it has ended: %s", ErrOutcomeUnknown, step.Name, step.Failure())
+		}
+	}
+	return nil
+}
+
+// undo runs the undos, and ends the job once they are all done.
+func (s *stepper) undo(ctx context.Context) error {
+	s.mu.Lock()
+	undos := s.undos
+	s.undoing, s.stopped, s.lastFailed = true, nil, nil
+	s.mu.Unlock()
+	for _, undo := range slices.Backward(undos) {
+		if err := undo(ctx); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.checkAllMet(); err != nil {
+		return err
+	}
+	job := s.running.changeJob()
+	job.Ended, job.Reusable = true, !s.leavesSome && !job.Abort.Cancelled && len(job.Earlier)+1 < maxInputs
+	return nil
+}
+
+func (s Step) isUndo() bool { return s.Undo == IsUndo }
+
+// flawInJob says why a step may not start beside the record's job, or without one.
+func (s *stepper) flawInJob(w *Work) error {
+	switch {
+	case s.running.Job == nil && w.Step.Undo != nil:
+		return errors.New("it has Undo, which works only in a job of once.Define")
+	case s.running.Job == nil:
+	case !s.inJob:
+		return errStepsBesideJob
+	case !s.undoing && strings.HasPrefix(w.StoredName(), UndoPrefix):
+		return fmt.Errorf("names that start with %q are those of undos", UndoPrefix)
+	case w.Step.Undo != nil:
+		return w.Step.Undo.Work.Check(s.store)
+	}
+	return nil
+}
+
+// isAborting reports whether the job's function runs only to hand in its undos.
+func (s *stepper) isAborting() bool { return s.inJob && !s.undoing && s.running.Job.Abort != nil }
+
+// afterDecision returns a step as such a run meets it. What has had no effect does not run again, and what may have had one does.
+func afterDecision(step Step) Step {
+	switch {
+	case step.State == StepFailed && step.Doubted:
+		step.State, step.Chain = StepOpen, ""
+	case step.State == StepOpen && !step.Doubted && step.Result != "":
+		step.State = StepFailed
+	}
+	return step
+}
+
+// noteFinished takes in the undo of a step whose result the job has got.
+func (s *stepper) noteFinished(w *Work, result string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch undo, name := w.Step.Undo, UndoPrefix+w.StoredName(); {
+	case s.undoing:
+	case undo != nil:
+		s.undos = append(s.undos, func(ctx context.Context) error { return undo.Run(ctx, name, result) })
+	case !w.Step.NoUndo:
+		s.leavesSome = true
+	}
+}
+
+// replace stores the running record anew, with its job and all its steps. It needs the mutex.
+func (s *stepper) replace() error {
+	next := s.running
+	next.Steps, next.TTL, next.DoubtRetention = slices.Clone(s.steps), s.work.Lease+maxRetention, maxRetention
+	s.changed = true
+	return s.replaceClaim(&next)
+}

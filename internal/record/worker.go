@@ -1,0 +1,237 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+const (
+	// pollInterval is how soon a worker with room learns of a job that another process has made due.
+	pollInterval = 500 * time.Millisecond
+	// stopGrace is how long running steps may go on once a worker is to stop, and stopPatience how long they then have to return.
+	stopGrace    = 30 * time.Second
+	stopPatience = 5 * time.Second
+)
+
+// worker is one call of Work. It is only another caller: it begins and finishes attempts as a retry does.
+type worker struct {
+	*Store
+	types   map[string]*JobType
+	stop    context.Context // no step starts once it has ended
+	jobs    context.Context // ends stopGrace later
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	more    map[string]bool // the names that may have due jobs, so that a free place is worth a look
+	changed chan struct{}
+}
+
+// workers are those of one store in this process.
+type workers struct{ all sync.Map }
+
+// wake spares a job that was started here the wait for a poll.
+func (ws *workers) wake(name string) {
+	ws.all.Range(func(key, _ any) bool {
+		if w, _ := key.(*worker); w.types[name] != nil {
+			w.expect(name, true)
+			w.signal()
+		}
+		return true
+	})
+}
+
+// Work runs due jobs until ctx ends or the store is closed.
+func (s *Store) Work(ctx context.Context, types []*JobType) error {
+	w := &worker{Store: s, types: map[string]*JobType{}, more: map[string]bool{}, changed: make(chan struct{}, 1)}
+	for _, job := range types {
+		if w.types[job.Work.Job] != nil {
+			return fmt.Errorf("two jobs have the name %q", job.Work.Job)
+		}
+		if err := s.CheckJobs(&job.Work); err != nil {
+			return fmt.Errorf("the job %q: %w", job.Work.Job, err)
+		}
+		w.types[job.Work.Job] = job
+	}
+	var stop, cancelJobs context.CancelFunc
+	w.stop, stop = context.WithCancel(ctx)
+	w.jobs, cancelJobs = context.WithCancel(context.Background())
+	defer cancelJobs()
+	s.workers.all.Store(w, nil)
+	err := w.dispatch()
+	s.workers.all.Delete(w)
+	stop()
+
+	idle := make(chan struct{})
+	go func() {
+		w.running.Wait()
+		close(idle)
+	}()
+	for _, patience := range []time.Duration{stopGrace, stopPatience} {
+		select {
+		case <-idle:
+		case <-time.After(patience):
+		}
+		cancelJobs()
+	}
+	return err
+}
+
+// dispatch takes as many jobs as there are free places: at each poll, and in between for names that have more.
+func (w *worker) dispatch() error {
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for all := true; ; {
+		if err := w.take(all); errors.Is(err, outage.ErrClosed) {
+			return err
+		}
+		select {
+		case <-w.stop.Done():
+			return nil
+		case <-poll.C:
+			all = true
+		case <-w.changed:
+			all = false
+		}
+	}
+}
+
+func (w *worker) take(all bool) error {
+	var wants []Want
+	for name, job := range w.types {
+		want := Want{Name: name, Lease: job.Work.Lease}
+		for (all || w.expects(name)) && reserve(job.Places) {
+			want.Count++
+		}
+		if want.Count > 0 {
+			w.expect(name, false)
+			wants = append(wants, want)
+		}
+	}
+	if wants == nil {
+		return nil
+	}
+	// It does not end with the worker, which would leave entries put off for nobody. The store logs its outages.
+	dues, err := w.Take(w.jobs, wants)
+	taken := map[string]int{}
+	for _, due := range dues {
+		taken[due.Name]++
+	}
+	for _, want := range wants {
+		if taken[want.Name] == want.Count {
+			w.expect(want.Name, true)
+		}
+		for range want.Count - taken[want.Name] {
+			<-w.types[want.Name].Places
+		}
+	}
+	for _, due := range dues {
+		w.running.Go(func() { w.serve(due) })
+	}
+	return err
+}
+
+func reserve(places chan struct{}) bool {
+	select {
+	case places <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (w *worker) expect(name string, more bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.more[name] = more
+}
+
+func (w *worker) expects(name string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.more[name]
+}
+
+func (w *worker) signal() { reserve(w.changed) }
+
+// serve looks at a due job's record, and runs the job or puts its entry off.
+func (w *worker) serve(due Due) {
+	job := w.types[due.Name]
+	defer func() {
+		<-job.Places
+		w.signal()
+	}()
+	found, err := w.Read(w.jobs, due.ID)
+	wasStray, wait := due.Stray, firstBackOff
+	due.Stray = errors.Is(err, ErrNotFound) || err == nil && !(found.HasOpenJob() && found.Job.Name == due.Name)
+	switch {
+	case due.Stray && wasStray:
+		w.Remove(due)
+		return
+	case due.Stray:
+		wait = strayPatience
+	case errors.Is(err, ErrCorrupt):
+		w.Log(report.Each, slog.LevelError, "a record is unreadable", "id", due.ID, "label", due.Name, "error", err)
+		wait = lastBackOff
+	case err != nil:
+	case w.stop.Err() != nil:
+		wait = 0
+	case found.dueIn() > 0:
+		wait = found.dueIn()
+	case w.attempt(job, due, found):
+		return
+	}
+	_ = w.PutOff(w.jobs, due, wait) // if this fails, it is due again after a lease
+}
+
+// dueIn is how long a running job is left to its owner: for its lease, and then for the wait that follows a crash.
+func (r *Record) dueIn() time.Duration {
+	if r.State != Running {
+		return 0
+	}
+	return r.TTL - r.DoubtRetention + backOff(r.Job.Failures+1, r.Owner)
+}
+
+// attempt reports false if it could not claim the job.
+func (w *worker) attempt(job *JobType, due Due, found *Record) (claimed bool) {
+	work := job.Work
+	work.ID, work.Kind, work.Fingerprint, work.Wait, work.stop = due.ID, found.Kind, found.Fingerprint, 0, w.stop
+	attempt, _, _ := w.claimInPlaceOf(w.jobs, &work, found)
+	if attempt == nil {
+		return false
+	}
+	attempt.due = due
+	e, began := event.Event{Kind: event.KindJob, Outcome: "failed", Label: work.Label}, time.Now()
+	ctx, span := w.Start(w.Linked(w.jobs, found.Job.Trace), event.KindJob, work.Label)
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			w.Log(report.Each, slog.LevelError, "a job panicked", "id", due.ID, "job", due.Name, "panic", panicked, "stack", string(debug.Stack()))
+		}
+		claimed, e.Duration = true, time.Since(began)
+		span.End(e)
+	}()
+	_, err := attempt.doJob(ctx, job)
+	e.Outcome = JobOutcome(err, true)
+	return true
+}
+
+// JobOutcome names the end of an attempt at a job, or of a call that made none, for its event.
+func JobOutcome(err error, ran bool) string {
+	switch {
+	case errors.Is(err, ErrAborted):
+		return "aborted"
+	case !ran:
+		return OutcomeOf(err, "replayed")
+	case err != nil:
+		return "failed"
+	}
+	return "ran"
+}

@@ -1,0 +1,145 @@
+package records
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/format"
+	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
+)
+
+var (
+	//go:embed due.lua
+	dueLua string
+
+	scheduleScript = dueScript("schedule", 3, engine.Confirmed)
+	changeScript   = dueScript("change", 3, 0)
+	takeScript     = dueScript("take", 2, 0)
+	backlogsScript = dueScript("backlogs", 1, 0)
+
+	// confirmScript writes, so that the replicas and the file have to confirm all that came before.
+	confirmScript = engine.NewScript(`local function op(key)
+  local ttl = redis.call('pttl', key)
+  return ttl > 0 and redis.call('pexpire', key, string.format('%.0f', ttl)) or 0
+end
+`, 0, engine.Confirmed)
+)
+
+func dueScript(name string, arity int, traits engine.Traits) *engine.Script {
+	return engine.NewScript(dueLua+"local op = ops."+name+"\n", arity, traits)
+}
+
+func (b *Backend) dueCall(script *engine.Script, purpose engine.Purpose, args ...string) engine.Call {
+	call := engine.Call{Script: script, Purpose: purpose, Key: b.Engine.Key(engine.DueKey)}
+	copy(call.Args[:], args)
+	return call
+}
+
+// newVersion has 16 digits.
+func newVersion() int64 { return 1e15 + rand.Int64N(9e15) }
+
+func stamp(version int64, stray bool, wait time.Duration) string {
+	mark := "0 "
+	if stray {
+		mark = "1 "
+	}
+	return strconv.FormatInt(version, 10) + mark + strconv.FormatInt(wait.Milliseconds(), 10)
+}
+
+// texts splits what a script has joined, each after its length and a colon.
+func texts(joined string) (parts []string) {
+	for joined != "" {
+		length, after, _ := strings.Cut(joined, ":")
+		size, _ := strconv.Atoi(length) // the script wrote it
+		parts, joined = append(parts, after[:size]), after[size:]
+	}
+	return parts
+}
+
+// CheckJobs implements record.Scheduler.
+func (*Backend) CheckJobs() error { return nil }
+
+// Schedule implements record.Scheduler.
+func (b *Backend) Schedule(ctx context.Context, name, id string, wait time.Duration) (record.Due, error) {
+	due := record.Due{Name: name, ID: id, Version: newVersion()}
+	_, err := b.Engine.Do(ctx, b.dueCall(scheduleScript, engine.Ending, id, name, stamp(due.Version, false, wait)))
+	return due, err
+}
+
+// SwapDue implements record.Scheduler.
+func (b *Backend) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (record.Due, bool, error) {
+	// The first write is new work, which a store under overload refuses before it has stored anything.
+	first := b.dueCall(scheduleScript, engine.RecordClaim, id, next.Job.Name, stamp(newVersion(), false, wait))
+	if _, err := b.Engine.Do(ctx, first); err != nil {
+		return record.Due{}, false, err
+	}
+	if swapped, err := b.swapOrCreate(ctx, id, previous, next); !swapped || err != nil {
+		return record.Due{}, false, err
+	}
+	due, err := b.Schedule(ctx, next.Job.Name, id, wait)
+	return due, true, err
+}
+
+func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
+	if previous != nil {
+		return b.Swap(ctx, id, previous, next)
+	}
+	call := ops.Claim(b.key(id), format.Encode(next), next.TTL)
+	call.Purpose = engine.Ending
+	reply, err := b.Engine.Do(ctx, call)
+	return reply.Wrote(), err
+}
+
+// Confirm implements record.Scheduler.
+func (b *Backend) Confirm(ctx context.Context, id string) error {
+	reply, err := b.Engine.Do(ctx, engine.Call{Script: confirmScript, Purpose: engine.RecordClaim, Key: b.key(id)})
+	if err == nil && !reply.Wrote() {
+		return fmt.Errorf("%w: the record has gone since it was read", outage.ErrUnavailable)
+	}
+	return err
+}
+
+// Take implements record.Scheduler.
+func (b *Backend) Take(ctx context.Context, wants []record.Want) (taken []record.Due, err error) {
+	var lines strings.Builder
+	for _, want := range wants {
+		fmt.Fprintf(&lines, "%d %d %s\n", want.Count, want.Lease.Milliseconds(), want.Name)
+	}
+	version := newVersion()
+	reply, err := b.Engine.Do(ctx, b.dueCall(takeScript, engine.Query, lines.String(), strconv.FormatInt(version, 10)))
+	for entry := range slices.Chunk(texts(reply.Text), 3) {
+		taken = append(taken, record.Due{Stray: entry[0] == "1", Name: entry[1], ID: entry[2], Version: version})
+	}
+	return taken, err
+}
+
+// PutOff implements record.Scheduler.
+func (b *Backend) PutOff(ctx context.Context, due record.Due, wait time.Duration) error {
+	_, err := b.Engine.Do(ctx, b.dueCall(changeScript, engine.Ending, due.ID, strconv.FormatInt(due.Version, 10), stamp(newVersion(), due.Stray, wait)))
+	return err
+}
+
+// Remove implements record.Scheduler.
+func (b *Backend) Remove(due record.Due) {
+	b.Engine.Go(b.dueCall(changeScript, engine.Ending, due.ID, strconv.FormatInt(due.Version, 10), ""), func(engine.Reply, error) {})
+}
+
+// Backlogs implements record.Scheduler.
+func (b *Backend) Backlogs(ctx context.Context) (backlogs []record.Backlog, err error) {
+	reply, err := b.Engine.Do(ctx, b.dueCall(backlogsScript, engine.Query, strconv.Itoa(record.MaxBacklog)))
+	for name := range slices.Chunk(texts(reply.Text), 4) {
+		count, _ := strconv.Atoi(name[1]) // the script wrote these
+		late, _ := strconv.ParseInt(name[2], 10, 64)
+		backlogs = append(backlogs, record.Backlog{Name: name[0], Count: count, Late: time.Duration(late) * time.Millisecond, Oldest: name[3]})
+	}
+	return backlogs, err
+}

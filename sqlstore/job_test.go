@@ -1,0 +1,55 @@
+package sqlstore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/sqlstore"
+)
+
+var email = once.Define("email", func(_ context.Context, to string) (string, error) { return to, nil })
+
+func TestAJobCommitsWithTheWorkThatStartsIt(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
+		l, other := newLedger(t, d, 4), testkit.Embedded(t)
+		for failure, want := range map[error]error{nil: nil, assert.AnError: once.ErrNotFound} {
+			key := fmt.Sprint(failure)
+			_, err := once.Do(t.Context(), l.Records, key, func(ctx context.Context) (bool, error) {
+				require.NoError(t, errors.Join(l.enter(ctx, key), email.Start(ctx, l.Records, key, "ann"), email.Start(ctx, l.Records, key, "ann")))
+				require.ErrorIs(t, email.Start(ctx, l.Records, key, "bob"), once.ErrMismatch)
+				require.ErrorContains(t, email.Start(ctx, other.Records, key, "ann"), "another store")
+				return true, failure
+			}, once.InTx())
+			require.ErrorIs(t, err, failure)
+			_, err = once.Inspect(t.Context(), l.Records, email.RecordID(key))
+			require.ErrorIs(t, err, want)
+		}
+		assert.Equal(t, []string{"job:email:<nil>"}, d.Column(t, l.db, "SELECT name FROM ginonce_records_due"))
+
+		_, err := email.Do(t.Context(), l.Records, "<nil>", "ann")
+		require.NoError(t, errors.Join(err, l.Records.(*sqlstore.Store).Close()))
+		assert.Empty(t, d.Column(t, l.db, "SELECT name FROM ginonce_records_due"))
+	})
+}
+
+func TestOnlyJobsNeedTheSecondTable(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+		db := newLedger(t, d, 4).db
+		d.Exec(t, db, "DROP TABLE ginonce_records_due")
+		store := sqltest.Open(t, db, sqlstore.WithoutMigration()).Records
+		_, err := once.Do(t.Context(), store, "k", returns("x"))
+		require.NoError(t, err)
+		require.ErrorContains(t, email.Start(t.Context(), store, "k", "ann"), "jobs need the table ginonce_records_due")
+		require.ErrorContains(t, once.Work(t.Context(), store, email), "sqlstore.Schema")
+	})
+}

@@ -3,6 +3,7 @@ package pending
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -28,8 +29,12 @@ type store struct {
 	*Queue
 	log strings.Builder
 
-	mu       sync.Mutex
-	up       bool
+	mu sync.Mutex
+	up bool
+	effects
+}
+
+type effects struct {
 	failures int
 	landed   []string           // the writes' names; a repeat's ends with "+"
 	done     map[string][]error // by name
@@ -39,7 +44,7 @@ type store struct {
 // withStore runs a test on a fake clock.
 func withStore(t *testing.T, test func(*testing.T, *store)) {
 	synctest.Test(t, func(t *testing.T) {
-		s, reporter := &store{done: map[string][]error{}}, report.New()
+		s, reporter := &store{effects: effects{done: map[string][]error{}}}, report.New()
 		reporter.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
 		reporter.Observers = append(reporter.Observers, func(e event.Event) {
 			s.mu.Lock()
@@ -62,6 +67,14 @@ func (s *store) comeUp() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.up = true
+}
+
+func (s *store) seen() effects {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.effects
+	e.done = maps.Clone(e.done)
+	return e
 }
 
 func (s *store) try(name string) error {
@@ -96,8 +109,8 @@ func (s *store) persist(key, name string) {
 
 func (s *store) assertGivenUp(t *testing.T, name string, cause error) {
 	t.Helper()
-	require.Len(t, s.done[name], 1)
-	assert.ErrorIs(t, s.done[name][0], cause)
+	require.Len(t, s.seen().done[name], 1)
+	assert.ErrorIs(t, s.seen().done[name][0], cause)
 }
 
 func TestAWriteThatLandsAtOnceIsNotQueued(t *testing.T) {
@@ -105,8 +118,8 @@ func TestAWriteThatLandsAtOnceIsNotQueued(t *testing.T) {
 		s.comeUp()
 		s.persist("k", "a")
 		pass(time.Hour)
-		assert.Equal(t, []string{"a"}, s.landed)
-		assert.Empty(t, s.outcomes)
+		assert.Equal(t, []string{"a"}, s.seen().landed)
+		assert.Empty(t, s.seen().outcomes)
 	})
 }
 
@@ -114,13 +127,13 @@ func TestAWriteIsRetriedOnceASecondUntilItLands(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		s.persist("k", "a")
 		pass(time.Minute)
-		assert.InDelta(t, 65, s.failures, 5)
+		assert.InDelta(t, 65, s.seen().failures, 5)
 		s.comeUp()
 		pass(lastRetry)
-		assert.Equal(t, map[string][]error{"a": {nil}}, s.done)
+		assert.Equal(t, map[string][]error{"a": {nil}}, s.seen().done)
 		pass(time.Hour)
-		assert.Equal(t, []string{"a"}, s.landed)
-		assert.Equal(t, []string{report.OutcomeWriteDeferred, report.OutcomeWriteLanded}, s.outcomes)
+		assert.Equal(t, []string{"a"}, s.seen().landed)
+		assert.Equal(t, []string{report.OutcomeWriteDeferred, report.OutcomeWriteLanded}, s.seen().outcomes)
 	})
 }
 
@@ -131,12 +144,12 @@ func TestWritesToOneKeyKeepTheirOrder(t *testing.T) {
 		pass(time.Minute)
 		s.comeUp()
 		s.persist("other", "x")
-		assert.Equal(t, []string{"x"}, s.landed, "another key waits for nothing")
+		assert.Equal(t, []string{"x"}, s.seen().landed, "another key waits for nothing")
 
 		began := time.Now()
 		s.persist("k", "c")
 		pass(0)
-		assert.Equal(t, []string{"x", "a", "b", "c"}, s.landed)
+		assert.Equal(t, []string{"x", "a", "b", "c"}, s.seen().landed)
 		assert.Zero(t, time.Since(began), "the earlier ones are hurried")
 	})
 }
@@ -148,15 +161,15 @@ func TestAWriteIsGivenUpWhenItsPatienceEnds(t *testing.T) {
 		s.Persist("k", func() bool { return false }, func() Write { return first })
 		s.persist("k", "b")
 		pass(time.Minute - time.Second)
-		assert.Empty(t, s.done)
+		assert.Empty(t, s.seen().done)
 		pass(2 * time.Second)
 		s.assertGivenUp(t, "a", outage.ErrUnavailable)
-		assert.Contains(t, s.outcomes, report.OutcomeWriteDropped)
+		assert.Contains(t, s.seen().outcomes, report.OutcomeWriteDropped)
 		assert.Contains(t, s.log.String(), "id=order-1")
 
 		s.comeUp()
 		pass(lastRetry)
-		assert.Equal(t, []string{"b"}, s.landed, "the next takes its turn")
+		assert.Equal(t, []string{"b"}, s.seen().landed, "the next takes its turn")
 	})
 }
 
@@ -166,15 +179,15 @@ func TestAnUndoIsRepeatedForAMinuteAfterItLands(t *testing.T) {
 		pass(10 * time.Minute)
 		s.comeUp()
 		pass(repeatTime - lastRepeat)
-		early := len(s.landed)
+		early := len(s.seen().landed)
 		pass(lastRetry + 2*lastRepeat)
-		all := len(s.landed)
+		all := len(s.seen().landed)
 		assert.Greater(t, all, early)
 		assert.Less(t, all, 25, "the intervals grow")
 
 		pass(time.Hour)
-		assert.Equal(t, append([]string{"a"}, slices.Repeat([]string{"a+"}, all-1)...), s.landed)
-		assert.Equal(t, map[string][]error{"a": {nil}}, s.done)
+		assert.Equal(t, append([]string{"a"}, slices.Repeat([]string{"a+"}, all-1)...), s.seen().landed)
+		assert.Equal(t, map[string][]error{"a": {nil}}, s.seen().done)
 	})
 }
 
@@ -191,8 +204,8 @@ func TestALongQueueStopsRepeatsThenClaimsThenWrites(t *testing.T) {
 		pass(time.Second)
 		assert.False(t, s.Full())
 		for i := range limit {
-			assert.Contains(t, s.landed, fmt.Sprint(i))
-			assert.Equal(t, i < limit/4, slices.Contains(s.landed, fmt.Sprint(i, "+")), i)
+			assert.Contains(t, s.seen().landed, fmt.Sprint(i))
+			assert.Equal(t, i < limit/4, slices.Contains(s.seen().landed, fmt.Sprint(i, "+")), i)
 		}
 	})
 }
@@ -219,7 +232,7 @@ func TestALargeWriteShrinksWhenMemoryIsShort(t *testing.T) {
 		postpone("fits again", maxBytes, 0)
 		pass(0)
 		assert.Equal(t, []string{"shrinks", "stays large"}, shrunk)
-		assert.ElementsMatch(t, []string{"fits", "small", "shrinks", "fits again"}, s.landed)
+		assert.ElementsMatch(t, []string{"fits", "small", "shrinks", "fits again"}, s.seen().landed)
 	})
 }
 
@@ -237,9 +250,9 @@ func TestUnblockHurriesTheWritesThatReplaceAValue(t *testing.T) {
 
 		s.comeUp()
 		assert.False(t, unblock("somebody else's", sent))
-		assert.Empty(t, s.landed)
+		assert.Empty(t, s.seen().landed)
 		assert.True(t, unblock("b running", sent))
-		assert.Equal(t, []string{"a", "b"}, s.landed)
+		assert.Equal(t, []string{"a", "b"}, s.seen().landed)
 
 		assert.True(t, unblock("b running", sent), "it landed after the claim was sent")
 		assert.False(t, unblock("b running", s.Mark()))
@@ -255,7 +268,7 @@ func TestUnblockDoesNotGoByATryFromTheOutage(t *testing.T) {
 		}
 		s.Postpone(w)
 		s.comeUp()
-		require.Equal(t, 1, s.failures)
+		require.Equal(t, 1, s.seen().failures)
 		assert.True(t, s.Unblock(t.Context(), "k", "a", s.Mark(), time.Now().Add(timeout)))
 	})
 }
@@ -276,7 +289,7 @@ func TestCloseLandsWhatIsPending(t *testing.T) {
 		pass(time.Minute)
 		s.comeUp()
 		require.NoError(t, s.Close())
-		assert.Equal(t, []string{"a", "b"}, s.landed)
+		assert.Equal(t, []string{"a", "b"}, s.seen().landed)
 	})
 }
 
@@ -287,7 +300,7 @@ func TestCloseRepeatsAnUndoOneLastTime(t *testing.T) {
 		pass(0)
 		require.NoError(t, s.Close())
 		pass(time.Hour)
-		assert.Equal(t, []string{"a", "a+"}, s.landed)
+		assert.Equal(t, []string{"a", "a+"}, s.seen().landed)
 	})
 }
 
@@ -305,7 +318,7 @@ func TestCloseGivesUpAfterOneTimeout(t *testing.T) {
 		s.assertGivenUp(t, "a", outage.ErrClosed)
 		s.assertGivenUp(t, "b", outage.ErrClosed)
 		s.assertGivenUp(t, "late", outage.ErrUnavailable)
-		assert.Empty(t, s.landed)
+		assert.Empty(t, s.seen().landed)
 	})
 }
 
@@ -318,6 +331,6 @@ func TestCloseWaitsForAWriteThatIsExpected(t *testing.T) {
 			s.Arrived()
 		})
 		require.NoError(t, s.Close())
-		assert.Equal(t, []string{"a"}, s.landed)
+		assert.Equal(t, []string{"a"}, s.seen().landed)
 	})
 }

@@ -17,14 +17,16 @@ type gate struct {
 	limit   func() int // it follows the pool's size, which can change
 	leavers atomic.Uint64
 
-	mu    sync.Mutex
-	taken int
-	lines [2]list.List // of *waiter: for admitted work, and for new
+	mu       sync.Mutex
+	taken    int
+	lastLeft time.Time    // while somebody waited
+	lines    [2]list.List // of *waiter: for admitted work, and for new
 }
 
 type waiter struct {
-	places int
-	served chan struct{}
+	places   int
+	refuseAt time.Time
+	served   chan struct{}
 }
 
 // admitted is the time at which work that is under way is refused: never.
@@ -51,7 +53,15 @@ func (g *gate) enterUnlessStalled(ctx context.Context, places int, refuseAt time
 		g.mu.Unlock()
 		return nil
 	}
-	w, leavers := &waiter{places, make(chan struct{})}, g.leavers.Load()
+	if g.isOverloaded(refuseAt) {
+		stalled := first > 0 && time.Since(g.lastLeft) > first
+		g.mu.Unlock()
+		if stalled {
+			return errStalled
+		}
+		return outage.ErrOverloaded
+	}
+	w, leavers := &waiter{places, refuseAt, make(chan struct{})}, g.leavers.Load()
 	spot := line.PushBack(w)
 	g.mu.Unlock()
 
@@ -77,6 +87,16 @@ func (g *gate) enterUnlessStalled(ctx context.Context, places int, refuseAt time
 	}
 }
 
+// isOverloaded reports whether the first in the line of new work has used up half of the time that a
+// newcomer has. That one is then refused at once, since letting a crowd wait in vain slows the work itself.
+func (g *gate) isOverloaded(refuseAt time.Time) bool {
+	if refuseAt.IsZero() || g.lines[1].Len() == 0 {
+		return false
+	}
+	first, _ := g.lines[1].Front().Value.(*waiter)
+	return time.Until(first.refuseAt) < time.Until(refuseAt)/2
+}
+
 // await fails with late at until, unless that is zero.
 func (w *waiter) await(ctx context.Context, until time.Time, late error) error {
 	var over <-chan time.Time
@@ -99,6 +119,9 @@ func (g *gate) leave() {
 	defer g.mu.Unlock()
 	g.taken--
 	g.leavers.Add(1)
+	if g.lines[1].Len() > 0 {
+		g.lastLeft = time.Now()
+	}
 	g.serve()
 }
 

@@ -56,6 +56,23 @@ func TestAdmittedWorkGoesFirstAndNewWorkIsRefusedInTime(t *testing.T) {
 	})
 }
 
+func TestBehindALongWaitNewWorkIsRefusedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t)
+		arrive := func() error { return q.enter(t.Context(), 1, time.Now().Add(10*time.Second)) }
+		q.join("first", arrive)
+		time.Sleep(4 * time.Second)
+		q.join("early", arrive)
+		time.Sleep(2 * time.Second)
+		q.join("late", arrive)
+		assert.Equal(t, []string{"late: " + outage.ErrOverloaded.Error()}, q.since())
+		require.ErrorIs(t, q.enterUnlessStalled(t.Context(), 1, time.Now().Add(10*time.Second), time.Second), errStalled, "it may be a duplicate")
+		q.leave()
+		q.leave()
+		assert.ElementsMatch(t, []string{"first", "early"}, q.since())
+	})
+}
+
 func TestWhoNeedsNoPlaceWaitsOnlyBehindOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, soon := newQueue(t), time.Now().Add(time.Second)

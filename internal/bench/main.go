@@ -71,6 +71,7 @@ func main() {
 			b.transactions(sqltest.NewSQLite(b, "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"), nil)
 		}},
 		{"steps", b.steps},
+		{"jobs", b.jobs},
 		{"overload-postgresql", b.overloadOnPostgreSQL},
 		{"overload-redis", b.overloadOnRedis},
 		{"growth", b.stepGrowth},

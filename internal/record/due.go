@@ -43,6 +43,8 @@ type Due struct {
 	Name, ID string
 	Version  int64
 	Stray    bool // a worker has found no open job under ID, and nothing has scheduled one since
+	// Record is nil, unless Take has read it after it put the entry off.
+	Record *Record
 }
 
 // Want is how many jobs of one name a worker has room for.

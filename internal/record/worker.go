@@ -169,7 +169,10 @@ func (w *worker) serve(due Due) {
 		<-job.Places
 		w.signal()
 	}()
-	found, err := w.Read(w.jobs, due.ID)
+	found, err := due.Record, error(nil)
+	if found == nil {
+		found, err = w.Read(w.jobs, due.ID)
+	}
 	wasStray, wait := due.Stray, firstBackOff
 	due.Stray = errors.Is(err, ErrNotFound) || err == nil && !(found.HasOpenJob() && found.Job.Name == due.Name)
 	switch {

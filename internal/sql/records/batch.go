@@ -9,6 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/format"
 )
 
 // On PostgreSQL a statement's cost is mostly its round trip and its commit. So when several callers
@@ -126,4 +129,17 @@ func arraysOf(batch []*batched) []any {
 		arrays[i] = string(append(text, '}'))
 	}
 	return arrays
+}
+
+// batchesSwap reports whether a change to next may join others. Workers make many at once, and a refusal would not spare them.
+func (s *Store) batchesSwap(next *record.Record) bool {
+	return s.swaps.statement != "" && next != nil && next.Job != nil && len(next.Job.Input)+len(next.Job.Result) <= format.Large
+}
+
+// swapInBatch writes w in place of the row with that version. It also reports false for a row that is only locked.
+func (c *claim) swapInBatch(ctx context.Context, w row, version int64) (swapped, sent bool, err error) {
+	if w.owner == nil {
+		w.owner = []byte{}
+	}
+	return c.store.writeInBatch(ctx, &c.store.swaps, c, w.updating(c.id, version, c.owner)...)
 }

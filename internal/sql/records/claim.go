@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -39,6 +40,12 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	s.used.Store(true)
 	w, mark, refuseAt := rowOf(next), s.pending.Mark(), s.refusalTime()
 	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version, room: maxAppended - len(w.value)}
+	switch won, err := c.takeWaiting(ctx, w, previous); {
+	case err != nil:
+		return nil, nil, err
+	case won:
+		return c, nil, nil
+	}
 	won, found, err := c.try(ctx, w, previous, refuseAt)
 	if err == nil && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, refuseAt) {
 		won, found, err = c.try(ctx, w, previous, s.refusalTime())
@@ -47,6 +54,22 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 		return c, nil, nil
 	}
 	return nil, found, err
+}
+
+// takeWaiting claims a job that nobody is at, together with other such claims. It needs no look, since no lease is in question.
+func (c *claim) takeWaiting(ctx context.Context, w row, previous *record.Record) (won bool, err error) {
+	s := c.store
+	if previous == nil || previous.State != record.Waiting || !s.batchesSwap(c.record) || s.pending.Full() {
+		return false, nil
+	}
+	version, _ := strconv.ParseInt(previous.Version, 10, 64) // this store wrote it
+	s.pending.Expect()
+	defer s.pending.Arrived()
+	won, sent, err := c.swapInBatch(ctx, w, version)
+	if err != nil && sent {
+		c.undo(previous)
+	}
+	return won, err
 }
 
 // try has the turn of the work's transaction only if it wins.

@@ -90,7 +90,7 @@ func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.D
 			if err != nil {
 				return taken, err
 			}
-			taken = append(taken, won...)
+			taken = append(taken, s.withRecords(ctx, won)...)
 		}
 	}
 	return taken, nil
@@ -120,6 +120,35 @@ func (s *Store) putOffAll(ctx context.Context, dues []record.Due, wait time.Dura
 			func() { won = append(won, due) }, &due.ID, &due.Stray)
 		return won, err
 	})
+}
+
+// withRecords reads in one statement the records that are small and have no parts. Their workers read any others.
+func (s *Store) withRecords(ctx context.Context, dues []record.Due) []record.Due {
+	if len(dues) < 2 {
+		return dues
+	}
+	ids := make([]any, len(dues))
+	for i, due := range dues {
+		ids[i] = rowID(due.ID)
+	}
+	ids = padded(ids)
+	statement := s.q.render("SELECT name, version, expires - {now}, value FROM {table} WHERE part = 0 AND id IN (" + repeat("?", len(ids)) +
+		") AND owner IS NULL AND length(value) <= " + strconv.Itoa(format.Large))
+	records, _ := call(ctx, s, terms{}, func(ctx context.Context, conn querier) (map[string]*record.Record, error) {
+		var name string
+		var ttl int64
+		row, records := snapshot{whole: true}, map[string]*record.Record{}
+		return records, each(ctx, conn, statement, ids, func() {
+			row.ttl = time.Duration(ttl) * time.Millisecond
+			if found := s.decode(&row); found.damage == nil {
+				records[name] = found.record
+			}
+		}, &name, &row.version, &ttl, &row.value)
+	})
+	for i := range dues {
+		dues[i].Record = records[dues[i].ID]
+	}
+	return dues
 }
 
 // PutOff implements record.Scheduler.

@@ -24,6 +24,11 @@ func (c *claim) End(next *record.Record, over func(error)) {
 	}
 	var stored bool
 	try := func() (err error) {
+		if s.batchesSwap(next) {
+			if stored, _, err = c.swapInBatch(context.Background(), rowOf(next), c.version); stored || err != nil {
+				return err
+			}
+		}
 		next := next // a try that has timed out may still read it
 		stored, err = s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) { return c.end(ctx, conn, next) })
 		return err

@@ -163,6 +163,9 @@ func (d *postgreSQL) statements(table string) *statements {
 	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
 		"WHERE (t.owner = b.owner) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING t.owner")
 
+	q.swapMany = q.render("UPDATE {table} t SET kind = b.kind, owner = nullif(b.owner, ''), version = b.version, saves = 0, expires = {now} + b.ttl, value = b.value " +
+		"FROM unnest(" + strings.Join([]string{numbers, bytes, numbers, numbers, bytes, bytes, numbers, bytes}, ", ") + ") b (kind, owner, version, ttl, value, id, previous, caller) " +
+		"WHERE (t.version = b.previous) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING b.caller")
 	jobs := "SELECT unnest(" + strings.Join([]string{bytes, "(SELECT " + numbers + ")", bytes, numbers, numbers, bytes, bytes, numbers, numbers, bytes}, "), unnest(") +
 		") WHERE true" + setting("lock_timeout", "50ms") + durably
 	q.startMany = q.render("WITH b (id, kind, name, version, ttl, value, job, wait, stamp, caller) AS (" + jobs + "), " +

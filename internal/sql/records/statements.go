@@ -34,8 +34,8 @@ type statements struct {
 	alone, inTx, inSerializableTx ownersWrites
 
 	// These are empty where a dialect has no use for them. See batcher and renewPlans.
-	insertManyLazily, appendMany, startMany string
-	outgrown, analyze                       string
+	insertManyLazily, appendMany, startMany, swapMany string
+	outgrown, analyze                                 string
 }
 
 // ownersWrites change a record if it is still its owner's.

@@ -46,7 +46,7 @@ type Store struct {
 	pending         *pending.Queue
 	claims, appends batcher
 	renewals        chan renewal
-	starts          batcher
+	starts, swaps   batcher
 	removals        remover
 	heldUp          sync.Map    // the owners whose renewal has yet to land
 	used            atomic.Bool // since the last clean-up
@@ -74,7 +74,8 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	}
 	s.queues = wait.NewQueues(func(string) func() { return func() {} })
 	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
-	s.claims.statement, s.appends.statement, s.starts.statement = s.q.insertManyLazily, s.q.appendMany, s.q.startMany
+	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
+	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.background.Go(s.renewLeases)
 	s.background.Go(s.cleanUp)

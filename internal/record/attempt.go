@@ -121,7 +121,7 @@ func (a *Attempt) RollBack() {
 }
 
 func (a *Attempt) begin(ctx context.Context, isolation int) (Tx, error) {
-	return a.store.Backend.(Transactor).Begin(ctx, a.claim, isolation)
+	return a.store.Backend.(Transactor).Begin(ctx, backendsOwn(a.claim), isolation)
 }
 
 // Renew implements lease.Holder.

@@ -96,7 +96,7 @@ func (s *Store) DoJob(ctx context.Context, w *Work, job *JobType, input string) 
 		return result, false, err
 	}
 	attempt.due = due
-	result, err = attempt.doJob(ctx, job)
+	result, err = attempt.doJobOrCrash(ctx, job)
 	return result, true, err
 }
 

@@ -26,7 +26,7 @@ func (s *stepper) beginTx(ctx context.Context, isolation int, begun Step) (Tx, e
 		_ = tx.Rollback() // nothing has run in it
 		return nil, errWorkEnded
 	}
-	s.tx, s.changed = &stepTx{tx, begun}, true
+	s.tx, s.changed = &stepTx{endedBy(s.claim, tx, begun.Name), begun}, true
 	return tx, nil
 }
 

@@ -1,5 +1,5 @@
-// Checkout saves an order, charges a card and sends a receipt, in steps that a retry resumes.
-// With -demo it kills its server at each point of a checkout, and shows what the retry did.
+// Checkout reserves stock, charges a card and ships, as a job. Sold out, it refunds and releases.
+// With -demo it kills its server at each point, never retries, and shows what the workers finished or undid.
 package main
 
 import (
@@ -21,16 +21,17 @@ import (
 // settings are those of a server.
 type settings struct {
 	Database string
-	Provider string // the URL of the bank and the mail server
+	Provider string // the URL of the bank and the warehouse
+	StopAt   string // the point at which the demo kills it
 }
 
 func main() {
 	stage.Main("checkout", func(ctx context.Context) error {
 		var s settings
 		if stage.IsCopy(&s) {
-			return withShop(ctx, s, func(shop *shop) error { return stage.ServeAsCopy(shop.router()) })
+			return withShop(ctx, s, serveUntilKilled)
 		}
-		isDemo := flag.Bool("demo", false, "kill the server at each point of a checkout, retry, and exit")
+		isDemo := flag.Bool("demo", false, "kill the server at each point of a checkout, let workers end the jobs, and exit")
 		addr := flag.String("addr", "127.0.0.1:8080", "`address` of the shop and its console")
 		flag.Parse()
 		return run(ctx, *isDemo, *addr, os.Stdout)
@@ -63,13 +64,14 @@ func serve(ctx context.Context, shop *shop, addr string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, `Send this twice:
+	fmt.Fprintf(out, `Send this twice, and then order a lamp, which is sold out, under another key:
 
-  curl -i %[1]s/checkout -H 'X-User: ann' --json '{"order_id":"A-1","amount":100}'
+  curl -i %[1]s/checkout -H 'X-User: ann' -H 'Idempotency-Key: c-1' --json '{"order_id":"A-1","item":"book","cents":100}'
 
 Console: %[1]s/console/
 
 `, url)
+	stopWork := shop.work(ctx)
 	_ = once.Watch(ctx, shop.store, 10*time.Second, nil) // until an interrupt
-	return stop()
+	return errors.Join(stop(), stopWork())
 }

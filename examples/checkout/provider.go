@@ -4,43 +4,56 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"sync"
 )
 
-// provider stands for a bank and a mail server, which live on when the shop dies. It counts
-// every call. A real bank would also notice a repeated key, and so hide a second charge.
+// The warehouse finds that it has no lamp only when it comes to ship one.
+const inStock, soldOut = "book", "lamp"
+
+var errSoldOut = errors.New("sold out")
+
+// provider stands for a bank and a warehouse, which live on when the shop dies. It goes by the key only
+// for refunds. A real one would do so for every call, and so hide a second charge or parcel.
 type provider struct {
-	mu       sync.Mutex
-	receipts map[string]string // by provider key
-	calls    map[[2]string]int // by action and order
+	mu             sync.Mutex
+	receipts       map[string]string // by provider key
+	cents, parcels map[string]int    // by order
 }
 
 func newProvider() *provider {
-	return &provider{receipts: map[string]string{}, calls: map[[2]string]int{}}
+	return &provider{receipts: map[string]string{}, cents: map[string]int{}, parcels: map[string]int{}}
 }
 
 func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	action, key := r.FormValue("action"), r.FormValue("key")
-	p.calls[[2]string{action, r.FormValue("order")}]++
-	if action != "find" {
-		p.receipts[key] = rand.Text()[:8]
+	action, key, order := r.FormValue("action"), r.FormValue("key"), r.FormValue("order")
+	cents, _ := strconv.Atoi(r.FormValue("cents")) // call has written it
+	switch {
+	case action == "charge":
+		p.cents[order] += cents
+	case action == "refund" && p.receipts[key] == "":
+		p.cents[order] -= cents
+	case action == "ship" && r.FormValue("item") == soldOut:
+		w.WriteHeader(http.StatusGone)
+		return
+	case action == "ship":
+		p.parcels[order]++
+	default:
+		_, _ = io.WriteString(w, p.receipts[key])
+		return
 	}
+	p.receipts[key] = rand.Text()[:8]
 	_, _ = io.WriteString(w, p.receipts[key])
 }
 
-func (p *provider) count(action, order string) int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.calls[[2]string{action, order}]
-}
-
-func call(ctx context.Context, provider, action, order, key string) (receipt string, err error) {
-	query := url.Values{"action": {action}, "order": {order}, "key": {key}}
+func call(ctx context.Context, provider, action string, order Order, key string) (receipt string, err error) {
+	query := url.Values{"action": {action}, "key": {key}, "order": {order.ID}, "item": {order.Item}, "cents": {fmt.Sprint(order.Cents)}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, provider+"?"+query.Encode(), nil)
 	if err != nil {
 		return "", err
@@ -50,5 +63,8 @@ func call(ctx context.Context, provider, action, order, key string) (receipt str
 		return "", err
 	}
 	body, err := io.ReadAll(response.Body)
+	if response.StatusCode == http.StatusGone {
+		err = errSoldOut
+	}
 	return string(body), errors.Join(err, response.Body.Close())
 }

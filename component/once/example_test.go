@@ -160,3 +160,56 @@ func ExampleFormerly() {
 	// charging
 	// receipt 1 <nil>
 }
+
+func ExampleDefine() {
+	store, stop := startRedis()
+	defer stop()
+
+	charge := func(context.Context) (string, error) {
+		fmt.Println("charging")
+		return "receipt 1", nil
+	}
+	refund := func(_ context.Context, receipt string) error {
+		fmt.Println("refunding", receipt)
+		return nil
+	}
+	checkout := once.Define("checkout", func(ctx context.Context, item string) (string, error) {
+		if _, err := once.Step(ctx, "charge", charge, once.Undo(refund)); err != nil {
+			return "", err
+		}
+		return "", once.Abort(fmt.Errorf("the %s is sold out", item))
+	})
+	for range 2 {
+		_, err := checkout.Do(context.Background(), store, "order-7", "lamp")
+		fmt.Println(err)
+	}
+	// Output:
+	// charging
+	// refunding receipt 1
+	// the job was aborted: the lamp is sold out
+	// the job was aborted: the lamp is sold out
+}
+
+func ExampleWork() {
+	store, stop := startRedis()
+	defer stop()
+
+	working, stopWorking := context.WithCancel(context.Background())
+	defer stopWorking()
+	email := once.Define("email", func(ctx context.Context, to string) (bool, error) {
+		return once.Step(ctx, "send", func(context.Context) (bool, error) {
+			defer stopWorking()
+			fmt.Println("sending to", to)
+			return true, nil
+		}, once.RerunOnFailure())
+	})
+	for range 2 {
+		fmt.Println(email.Start(context.Background(), store, "order-7", "ann"))
+	}
+	fmt.Println(once.Work(working, store, email))
+	// Output:
+	// <nil>
+	// <nil>
+	// sending to ann
+	// <nil>
+}

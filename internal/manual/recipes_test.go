@@ -123,14 +123,6 @@ func queueConsumer(ctx context.Context, store *redis.Store, message delivery, id
 	}
 }
 
-func cronJob(ctx context.Context, store *redis.Store, task string, due time.Time, run func(context.Context) (int, error)) error {
-	_, err := once.Do(ctx, store, task+":"+due.UTC().Format(time.RFC3339), run, once.WithLabel(task))
-	if errors.Is(err, once.ErrInProgress) {
-		return nil // another host has it
-	}
-	return err
-}
-
 func hostedRedis(ctx context.Context, options *goredis.Options) (*redis.Store, error) {
 	client := goredis.NewClient(options) // with its own TLSConfig or CredentialsProvider
 	return redis.Wrap(ctx, client, redis.WithPrefix("shop:"))

@@ -90,25 +90,6 @@ func TestTheRoutesOfTheRecipes(t *testing.T) {
 	assert.JSONEq(t, `{"code":40001}`, site.Post("/pay", `{"corrected":true}`, header...).Body)
 }
 
-func TestTheCronRecipeRunsOnOneHost(t *testing.T) {
-	store, due, runs := testkit.Embedded(t).Store.Store, time.Now(), make(chan int, 10)
-	for _, err := range testkit.Crowd(10, func(host int) error {
-		return cronJob(t.Context(), store, "report", due, func(context.Context) (int, error) { runs <- host; return 0, nil })
-	}) {
-		assert.NoError(t, err)
-	}
-	assert.Len(t, runs, 1)
-}
-
-func TestTwoCronTasksThatAreDueTogetherBothRun(t *testing.T) {
-	store, due := testkit.Embedded(t).Store.Store, time.Now()
-	var ran []string
-	for _, task := range []string{"billing.report", "stock.report", "billing.report"} {
-		require.NoError(t, cronJob(t.Context(), store, task, due, func(context.Context) (int, error) { ran = append(ran, task); return 0, nil }))
-	}
-	assert.Equal(t, []string{"billing.report", "stock.report"}, ran)
-}
-
 func TestTheFenceRecipeLosesNoRestock(t *testing.T) {
 	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "stock.db"))
 	require.NoError(t, err)

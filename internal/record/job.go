@@ -71,6 +71,8 @@ func (j *Job) Outcome() (result string, err error) {
 	return j.Result, nil
 }
 
+func (j *Job) isDone() bool { return j != nil && j.Ended && j.Abort == nil }
+
 // abortOf returns the decision against an earlier input, or nil.
 func (j *Job) abortOf(fingerprint string) *Abort {
 	if at := slices.IndexFunc(j.Earlier, func(a Abort) bool { return a.Fingerprint == fingerprint }); at >= 0 {

@@ -21,7 +21,7 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
 	r, job, w := s.running, s.running.Job, s.work
 	r.Steps = slices.Clone(s.steps)
-	done, undone := job.Ended && job.Abort == nil, job.Ended && job.Abort != nil
+	done, undone := job.isDone(), job.Ended && job.Abort != nil
 	unseen := s.active || errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost) // a step may yet have an effect
 	answered := func() *Record { return w.onEnd(r, s.previous, ending, w.stateAfter(ending.Effect)) }
 	switch {
@@ -87,8 +87,12 @@ func (a *Attempt) finishJob(ending Ending) error {
 	case !open && stored && a.due.ID != "":
 		s.Remove(a.due)
 	}
-	if withdrawn && !stored {
+	switch {
+	case stored:
+	case withdrawn:
 		return fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", ErrOutcomeUnknown, name)
+	case a.running.Job.isDone() && (a.previous == nil || !a.previous.Job.isDone()): // it may yet be cancelled or aborted
+		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, errEndNotStored)
 	}
 	return err
 }

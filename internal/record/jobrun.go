@@ -19,6 +19,7 @@ const UndoPrefix = "undo:"
 var (
 	errStepsBesideJob = errors.New("a request that runs a job has no steps outside it")
 	errStopping       = errors.New("the worker is stopping")
+	errEndNotStored   = errors.New("the job's ending is not stored yet")
 	errJobPanicked    = errors.New("the job panicked, or its goroutine exited")
 )
 
@@ -218,14 +219,20 @@ func (s *stepper) flawInJob(w *Work) error {
 func (s *stepper) isAborting() bool { return s.inJob && !s.undoing && s.running.Job.Abort != nil }
 
 // afterDecision returns a step as such a run meets it. What has had no effect does not run again, and what may have had one does.
-func afterDecision(step Step) Step {
+// An added step does too: the job has never got past it, so its failure would keep every run from the undos.
+func afterDecision(w *Work, step Step) Step {
 	switch {
 	case step.State == StepFailed && step.Doubted:
 		step.State, step.Chain = StepOpen, ""
-	case step.State == StepOpen && !step.Doubted && step.Result != "":
+	case step.State == StepOpen && !step.Doubted && step.Result != "" && !w.Step.Added:
 		step.State = StepFailed
 	}
 	return step
+}
+
+// wouldStand reports whether such a run would start the step afresh, and could not undo it.
+func wouldStand(w *Work, step Step) bool {
+	return step.State == StepOpen && !step.mustBeMet() && !w.Step.Added && w.Step.Undo == nil
 }
 
 // noteFinished takes in the undo of a step whose result the job has got.

@@ -109,7 +109,11 @@ func (a *Attempt) doJob(ctx context.Context, job *JobType) (result string, err e
 	if _, err := a.Start(); err != nil {
 		return "", notEnded{err}
 	}
-	defer func() { _ = a.Finish(Ending{Effect: Unknown}) }() // only an answer can disagree with a job
+	defer func() {
+		if errors.Is(a.Finish(Ending{Effect: Unknown}), errEndNotStored) {
+			result, err = "", notEnded{errEndNotStored}
+		}
+	}()
 	return a.steps.runJob(ctx, job)
 }
 

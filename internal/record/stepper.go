@@ -61,7 +61,7 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 	}
 	aborting := s.isAborting()
 	if aborting {
-		step = afterDecision(step)
+		step = afterDecision(w, step)
 	}
 	flaw = cmp.Or(flaw, s.flawInJob(w))
 	switch {
@@ -82,6 +82,8 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 		flaw = errors.New("it comes after StartOver")
 	case s.isNew(w, step):
 		flaw = s.checkNew(w)
+	case aborting && wouldStand(w, step):
+		flaw = s.checkAllMet()
 	}
 	if flaw == nil {
 		flaw = s.keepLastFailure()

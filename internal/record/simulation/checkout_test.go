@@ -67,12 +67,7 @@ func (a *attempt) checkOut(ctx context.Context) (left error) {
 func (a *attempt) call(ctx context.Context, name string) error {
 	effect := effectOf(name)
 	opts := map[string][]once.Option{"order": {once.InTx()}, "refund": {once.RerunOnFailure()}, "points": {once.Independent()}}[effect]
-	if name != effect && a.code.formerly {
-		opts = append(opts, once.Formerly(effect))
-	}
-	if name == addedStep && a.code.added {
-		opts = append(opts, once.Added())
-	}
+	opts = append(opts, a.code.options(name)...)
 	var lookUp func(context.Context) (bool, bool, error)
 	if effect == "charge" {
 		lookUp = a.findCharge

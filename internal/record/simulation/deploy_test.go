@@ -1,12 +1,27 @@
 package simulation_test
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/ginonce/ginonce/component/once"
+)
 
 // code is one version of the handler: its steps in order, by name.
 type code struct {
 	steps    []string
 	formerly bool // its renamed step says so
 	added    bool // its added step says so
+}
+
+// options has what the code says of a step that it has changed.
+func (c code) options(name string) []once.Option {
+	switch {
+	case name != effectOf(name) && c.formerly:
+		return []once.Option{once.Formerly(effectOf(name))}
+	case name == addedStep && c.added:
+		return []once.Option{once.Added()}
+	}
+	return nil
 }
 
 // oldNames has the renamed steps. An effect goes by its step's old name.

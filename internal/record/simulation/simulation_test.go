@@ -32,17 +32,22 @@ const (
 	maxAttempts = 3 // at a time
 )
 
-// world is one schedule. Only one of its goroutines runs at a time: each attempt stops
-// before and after every effect and every write, until the seed lets it go on.
+// schedule is what a seed decides, and a trace of it.
+type schedule struct {
+	t      *testing.T
+	random *rand.Rand
+	memory *recordtest.Memory
+	deploy deploy
+	faulty bool
+	trace  []string
+}
+
+// world is one schedule of a request in steps. Only one of its goroutines runs at a time: each
+// attempt stops before and after every effect and every write, until the seed lets it go on.
 type world struct {
-	t        *testing.T
-	random   *rand.Rand
-	memory   *recordtest.Memory
+	schedule
 	operator once.Store
 	attempts []*attempt
-	deploy   deploy
-	faulty   bool
-	trace    []string
 	books
 }
 
@@ -50,7 +55,7 @@ func TestSchedules(t *testing.T) {
 	var takeovers, settled, refunds, stops, refusals int
 	for seed := *firstSeed; seed < *firstSeed+*schedules && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
-			w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), memory: recordtest.NewMemory(), faulty: true, books: newBooks()}
+			w := &world{schedule: schedule{t: t, random: rand.New(rand.NewPCG(seed, 0)), memory: recordtest.NewMemory(), faulty: true}, books: newBooks()}
 			w.operator, w.deploy = storeOn(w.memory), deploys[w.random.IntN(len(deploys))]
 			w.play()
 			if t.Failed() {
@@ -115,13 +120,13 @@ func (w *world) move() {
 	}
 }
 
-func (w *world) chance(oneIn int) bool { return w.faulty && w.random.IntN(oneIn) == 0 }
+func (w *schedule) chance(oneIn int) bool { return w.faulty && w.random.IntN(oneIn) == 0 }
 
-func (w *world) anyCode() code { return []code{oldCode, w.deploy.code}[w.random.IntN(2)] }
+func (w *schedule) anyCode() code { return []code{oldCode, w.deploy.code}[w.random.IntN(2)] }
 
 func (w *world) anyAttempt() *attempt { return w.attempts[w.random.IntN(len(w.attempts))] }
 
-func (w *world) wait(d time.Duration) {
+func (w *schedule) wait(d time.Duration) {
 	time.Sleep(d) // of the fake clock
 	synctest.Wait()
 }
@@ -136,8 +141,9 @@ func (w *world) note(a *attempt, what string) {
 	w.trace = append(w.trace, fmt.Sprint(a.number, " ", what))
 }
 
-func (w *world) require(holds bool, rule string) {
-	if !holds {
+func (w *schedule) require(holds bool, rule string) {
+	if !holds && !w.t.Failed() { // what follows from a failure is no news
+		w.trace = append(w.trace, "FAILS")
 		w.t.Error(rule)
 	}
 }

@@ -8,12 +8,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -246,6 +250,51 @@ func TestAJobThatWasCancelledBeforeItBeganNeverRuns(t *testing.T) {
 		_, err := job.Do(t.Context(), p.Records, "k", 1)
 		require.ErrorIs(t, err, once.ErrAborted)
 	})
+}
+
+func TestAJobThatIsCancelledAsItEndsIsNotSaidToBeDone(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := record.NewHandle(recordtest.NewMemory(), report.New(), "")
+		server := newFlaky(&testkit.Store{Records: store})
+		server.paused.Store(true)
+		job := once.Define("late", func(ctx context.Context, n int) (int, error) {
+			time.Sleep(time.Minute) // of the fake clock, past the lease
+			return n, once.Cancel(ctx, store, "job:late:k")
+		})
+		_, err := job.Do(t.Context(), server.Records, "k", 1)
+		require.ErrorIs(t, err, once.ErrInProgress)
+		require.ErrorContains(t, err, "not stored")
+		_, err = job.Do(t.Context(), store, "k", 1)
+		require.ErrorIs(t, err, once.ErrAborted)
+	})
+}
+
+func TestAfterACancelOnlyAnAddedStepStartsAndItIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	store := testkit.Embedded(t).Records
+	s := newShop(map[string][]error{"ship": {assert.AnError}, "screen": {once.Retryable(assert.AnError)}})
+	opts := map[string]once.Option{
+		"reserve": once.Undo(func(ctx context.Context, _ bool) error { return s.do(ctx, "release") }),
+		"screen":  once.Added(), "ship": once.NoUndo(),
+	}
+	deploy := func(steps ...string) error {
+		_, err := once.Define("checkout", func(ctx context.Context, _ int) (done bool, err error) {
+			for i := 0; i < len(steps) && err == nil; i++ {
+				done, err = once.Step(ctx, steps[i], func(ctx context.Context) (bool, error) { return true, s.do(ctx, steps[i]) }, opts[steps[i]])
+			}
+			return done, err
+		}).Do(t.Context(), store, "k", 1)
+		return err
+	}
+	require.ErrorIs(t, deploy("reserve", "ship"), assert.AnError)
+	require.NoError(t, once.ForgetStep(t.Context(), store, s.RecordID("k"), "ship"))
+	require.NoError(t, once.Cancel(t.Context(), store, s.RecordID("k")))
+
+	require.ErrorContains(t, deploy("ship", "reserve"), `skipped the finished step "reserve"`)
+	require.ErrorIs(t, deploy("screen", "reserve", "ship"), assert.AnError)
+	require.ErrorIs(t, deploy("screen", "reserve", "ship"), once.ErrAborted)
+	assert.Equal(t, "reserve, screen, release", s.done())
 }
 
 func TestAWorkerThatStopsEndsItsStepAndHandsTheJobOn(t *testing.T) {

@@ -58,6 +58,7 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
 	}
 	if s.changed || s.previous == nil {
+		r.Owner = newOwner() // or End would bring back a job that has since ended and gone
 		return asWaiting(r)
 	}
 	back := *asReported(s.previous) // to an owner that may only have paused, and to an operator who has read it

@@ -106,7 +106,7 @@ func (s *stepper) decide(ctx context.Context, result string, err error) (cause, 
 		return nil, errWorkEnded
 	case decision == nil && err == nil:
 		return nil, s.endDone(result)
-	case decision == nil && mark == nil:
+	case mark == nil && err != nil && (decision == nil || !s.hasMetAll()):
 		return nil, err
 	case s.active:
 		return nil, errors.New("a step was still running")

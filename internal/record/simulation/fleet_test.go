@@ -120,6 +120,7 @@ func (f *fleet) move() {
 // mend leaves the job to workers with the given code, and to an operator. No client comes back.
 func (f *fleet) mend(c code) {
 	f.shutDown()
+	f.wait(2 * record.JobRetention) // an open job outlasts any retention
 	for i := range f.servers {
 		f.servers[i] = f.boot(c)
 	}

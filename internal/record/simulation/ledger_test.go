@@ -24,8 +24,8 @@ type ledger struct {
 
 type effect struct{ card, receipt string }
 
-// undoable has the steps with an undo.
-var undoable = []string{"charge", "order", "points"}
+// undoable has the steps with an undo, in order.
+var undoable = []string{"order", "charge", "points"}
 
 func newLedger() ledger {
 	return ledger{
@@ -51,6 +51,9 @@ func (f *fleet) takeBack(name, receipt string) {
 	f.require(f.standing[name].receipt == receipt, "an undo happens twice, or without its effect: "+name)
 	f.require(!f.done, "a job is both done and undone")
 	delete(f.standing, name)
+	for _, later := range undoable[slices.Index(undoable, name):] {
+		f.require(f.standing[later].receipt == "" || f.deploy.kind != "none", "undos do not run last first")
+	}
 	f.reached["undos"]++
 }
 
@@ -95,7 +98,7 @@ func (f *fleet) audit() {
 	case found.HasOpenJob():
 		f.card = strings.Trim(job.Input, `"`)
 		return
-	case f.card == "":
+	case f.card == "", f.done:
 	case found.State == record.Done, job != nil && job.Abort == nil:
 		f.checkDone(f.card)
 	case job != nil, f.inRequest:

@@ -142,8 +142,8 @@ func (w *world) note(a *attempt, what string) {
 }
 
 func (w *schedule) require(holds bool, rule string) {
-	if !holds && !w.t.Failed() { // what follows from a failure is no news
-		w.trace = append(w.trace, "FAILS")
+	if !holds && !slices.Contains(w.trace, "FAILS: "+rule) {
+		w.trace = append(w.trace, "FAILS: "+rule)
 		w.t.Error(rule)
 	}
 }

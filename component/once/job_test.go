@@ -43,7 +43,7 @@ type shop struct {
 	failures map[string][]error
 }
 
-func newShop(failures map[string][]error, opts ...once.Option) *shop {
+func newShop(failures map[string][]error) *shop {
 	s := &shop{keys: map[string][]string{}, failures: failures}
 	step := func(name string) func(context.Context) (string, error) {
 		return func(ctx context.Context) (string, error) { return name + "d", s.do(ctx, name) }
@@ -63,7 +63,7 @@ func newShop(failures map[string][]error, opts ...once.Option) *shop {
 			err = once.Abort(err)
 		}
 		return "shipped " + p.Item, err
-	}, opts...)
+	})
 	return s
 }
 
@@ -407,7 +407,7 @@ func TestMisuseOfAJobIsRefusedBeforeAnyEffect(t *testing.T) {
 	require.ErrorContains(t, err, "InSteps")
 	assert.Empty(t, store.Keys())
 
-	never := func(context.Context) (int, error) { t.Error("the step ran"); return 0, nil }
+	never := func(context.Context) (int, error) { t.Error("the step ran"); return 0, assert.AnError }
 	undo := func(context.Context, int) error { return nil }
 	for cause, opts := range map[string][]once.Option{
 		"takes a string":  {once.Undo(func(context.Context, string) error { return nil })},

@@ -171,7 +171,7 @@ func (w *worker) serve(due Due) {
 	}()
 	found, err := w.Read(w.jobs, due.ID)
 	wasStray, wait := due.Stray, firstBackOff
-	due.Stray = errors.Is(err, ErrNotFound) || err == nil && !(found.HasOpenJob() && found.Job.Name == due.Name)
+	due.Stray = errors.Is(err, ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
 	switch {
 	case due.Stray && wasStray:
 		w.Remove(due)

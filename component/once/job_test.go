@@ -8,12 +8,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -39,7 +43,7 @@ type shop struct {
 	failures map[string][]error
 }
 
-func newShop(failures map[string][]error, opts ...once.Option) *shop {
+func newShop(failures map[string][]error) *shop {
 	s := &shop{keys: map[string][]string{}, failures: failures}
 	step := func(name string) func(context.Context) (string, error) {
 		return func(ctx context.Context) (string, error) { return name + "d", s.do(ctx, name) }
@@ -59,7 +63,7 @@ func newShop(failures map[string][]error, opts ...once.Option) *shop {
 			err = once.Abort(err)
 		}
 		return "shipped " + p.Item, err
-	}, opts...)
+	})
 	return s
 }
 
@@ -248,6 +252,51 @@ func TestAJobThatWasCancelledBeforeItBeganNeverRuns(t *testing.T) {
 	})
 }
 
+func TestAJobThatIsCancelledAsItEndsIsNotSaidToBeDone(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		store := record.NewHandle(recordtest.NewMemory(), report.New(), "")
+		server := newFlaky(&testkit.Store{Records: store})
+		server.paused.Store(true)
+		job := once.Define("late", func(ctx context.Context, n int) (int, error) {
+			time.Sleep(time.Minute) // of the fake clock, past the lease
+			return n, once.Cancel(ctx, store, "job:late:k")
+		})
+		_, err := job.Do(t.Context(), server.Records, "k", 1)
+		require.ErrorIs(t, err, once.ErrInProgress)
+		require.ErrorContains(t, err, "not stored")
+		_, err = job.Do(t.Context(), store, "k", 1)
+		require.ErrorIs(t, err, once.ErrAborted)
+	})
+}
+
+func TestAfterACancelOnlyAnAddedStepStartsAndItIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	store := testkit.Embedded(t).Records
+	s := newShop(map[string][]error{"ship": {assert.AnError}, "screen": {once.Retryable(assert.AnError)}})
+	opts := map[string]once.Option{
+		"reserve": once.Undo(func(ctx context.Context, _ bool) error { return s.do(ctx, "release") }),
+		"screen":  once.Added(), "ship": once.NoUndo(),
+	}
+	deploy := func(steps ...string) error {
+		_, err := once.Define("checkout", func(ctx context.Context, _ int) (done bool, err error) {
+			for i := 0; i < len(steps) && err == nil; i++ {
+				done, err = once.Step(ctx, steps[i], func(ctx context.Context) (bool, error) { return true, s.do(ctx, steps[i]) }, opts[steps[i]])
+			}
+			return done, err
+		}).Do(t.Context(), store, "k", 1)
+		return err
+	}
+	require.ErrorIs(t, deploy("reserve", "ship"), assert.AnError)
+	require.NoError(t, once.ForgetStep(t.Context(), store, s.RecordID("k"), "ship"))
+	require.NoError(t, once.Cancel(t.Context(), store, s.RecordID("k")))
+
+	require.ErrorContains(t, deploy("ship", "reserve"), `skipped the finished step "reserve"`)
+	require.ErrorIs(t, deploy("screen", "reserve", "ship"), assert.AnError)
+	require.ErrorIs(t, deploy("screen", "reserve", "ship"), once.ErrAborted)
+	assert.Equal(t, "reserve, screen, release", s.done())
+}
+
 func TestAWorkerThatStopsEndsItsStepAndHandsTheJobOn(t *testing.T) {
 	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
 		gate, second := testkit.NewGate(t), make(chan string, 2)
@@ -358,7 +407,7 @@ func TestMisuseOfAJobIsRefusedBeforeAnyEffect(t *testing.T) {
 	require.ErrorContains(t, err, "InSteps")
 	assert.Empty(t, store.Keys())
 
-	never := func(context.Context) (int, error) { t.Error("the step ran"); return 0, nil }
+	never := func(context.Context) (int, error) { t.Error("the step ran"); return 0, assert.AnError }
 	undo := func(context.Context, int) error { return nil }
 	for cause, opts := range map[string][]once.Option{
 		"takes a string":  {once.Undo(func(context.Context, string) error { return nil })},

@@ -21,7 +21,7 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
 	r, job, w := s.running, s.running.Job, s.work
 	r.Steps = slices.Clone(s.steps)
-	done, undone := job.Ended && job.Abort == nil, job.Ended && job.Abort != nil
+	done, undone := job.isDone(), job.Ended && job.Abort != nil
 	unseen := s.active || errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost) // a step may yet have an effect
 	answered := func() *Record { return w.onEnd(r, s.previous, ending, w.stateAfter(ending.Effect)) }
 	switch {
@@ -58,6 +58,7 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
 	}
 	if s.changed || s.previous == nil {
+		r.Owner = newOwner() // or End would bring back a job that has since ended and gone
 		return asWaiting(r)
 	}
 	back := *asReported(s.previous) // to an owner that may only have paused, and to an operator who has read it
@@ -87,8 +88,12 @@ func (a *Attempt) finishJob(ending Ending) error {
 	case !open && stored && a.due.ID != "":
 		s.Remove(a.due)
 	}
-	if withdrawn && !stored {
+	switch {
+	case stored:
+	case withdrawn:
 		return fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", ErrOutcomeUnknown, name)
+	case a.running.Job.isDone() && (a.previous == nil || !a.previous.Job.isDone()): // it may yet be cancelled or aborted
+		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, errEndNotStored)
 	}
 	return err
 }

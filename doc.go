@@ -16,6 +16,8 @@
 // The docs and the code use each of these words for one thing.
 //
 //   - Work is what must happen once: a request's handler, or a job. A step is a part of it whose result is stored.
+//   - A job of once.Define is work in steps whose input is stored, so that a worker on any server can end it.
+//     If it is aborted, each step's undo takes its effect back.
 //   - A guard is the middleware that stands before a handler.
 //   - A store keeps records and locks, in Redis or an SQL database. Its back end is the code that speaks to that.
 //   - A key tells one piece of work from another. A fingerprint is a digest of its input, which a retry must repeat.

@@ -51,7 +51,7 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 }
 
 func (s *stepper) leaveJobOpen(r Record) *Record {
-	if s.failure != nil && !errors.Is(s.stopped, errStopping) {
+	if s.failure != nil && !s.stopping() {
 		job := r.changeJob()
 		job.Failures, job.LastFailure = job.Failures+1, clip(s.failure.Error(), maxFailure)
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
@@ -69,11 +69,14 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 	return asWaiting(back)
 }
 
+// stopping reports whether the attempt is a worker's that is to stop. What fails then is not held against the job.
+func (a *Attempt) stopping() bool { return a.work.stop != nil && a.work.stop.Err() != nil }
+
 // finishJob is Finish for a record that has a job. It also sees to the job's entry among the due.
 func (a *Attempt) finishJob(ending Ending) error {
 	s, name, ctx := a.store, a.running.Job.Name, context.Background()
 	left, withdrawn, err := a.steps.concludeJob(ending)
-	stopping, open := errors.Is(a.steps.stopped, errStopping), left != nil && left.HasOpenJob()
+	stopping, open := a.stopping(), left != nil && left.HasOpenJob()
 	switch { // if any of these writes fails, the entry is due within a lease
 	case !open, stopping, a.steps.failure == nil:
 	case a.claim == nil: // it waits for an operator, whose word may come at any moment

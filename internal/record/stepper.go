@@ -131,7 +131,7 @@ func (s *stepper) hold(ctx context.Context, cancel context.CancelCauseFunc) (con
 	if err := ended(ctx); err != nil || !s.recorded() {
 		return ctx, err
 	}
-	if stop := s.work.stop; stop != nil && stop.Err() != nil {
+	if s.stopping() {
 		return ctx, errStopping
 	}
 	if err := s.claimIfNeeded(ctx); err != nil {

@@ -102,7 +102,8 @@ func (c *claim) Done(reply engine.Reply, err error) {
 	if err == nil && c.resent && (reply.Wrote() || !c.endsWithResult()) {
 		c.backend.Engine.Undo(c.undo())
 	}
-	refused := err == nil && !reply.Wrote() && !reply.Resent
+	// The first copy may have landed. A job's caller acts on that, so for a job it counts only if it shows.
+	refused := err == nil && !reply.Wrote() && (!reply.Resent || c.record.Job != nil)
 	if owner, _ := format.OwnerOf(reply.Text); refused && owner != c.record.Owner {
 		err = lease.ErrTaken
 	}

@@ -128,6 +128,8 @@ func (d decision) flaw(v view) failure {
 		return failure{Error: `The action must be "settle" or "forget".`}
 	case d.Revision == "":
 		return failure{Error: "Give the revision of the record as you read it."}
+	case d.Action == "forget" && d.Step == "" && v.OpenJob:
+		return failure{Error: "A job that has not ended cannot be forgotten."}
 	case d.Action == "forget":
 	case d.Step != "" || !v.HTTP:
 		return jsonFlaw("result", d.Result)

@@ -29,6 +29,11 @@ type view struct {
 	InSteps    bool `json:"-"`
 	Rejected   bool `json:"-"`
 	NotKept    bool `json:"-"` // it has ended, and has no answer for a retry
+	HasJob     bool `json:"-"` // of once.Define
+	OpenJob    bool `json:"-"` // that has not ended
+	Undoing    bool `json:"-"` // and is to be undone
+
+	AbortCause string `json:"-"`
 }
 
 type stepView struct {
@@ -48,6 +53,13 @@ func viewOf(id string, r *record.Record) view {
 	v.ProviderKey, v.Notes = r.Provider.Key(id), r.NotesByName()
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
 	v.NotKept = r.State.Ended() && r.Payload == r.Kind.NotKept()
+	if job := r.Job; job != nil {
+		v.HasJob, v.OpenJob, v.Undoing = true, !job.Ended, !job.Ended && job.Abort != nil
+		v.Unfinished, v.NotKept = v.Unfinished && v.OpenJob, job.Ended && job.Abort == nil && job.Result == "" && !r.InProgress()
+		if job.Abort != nil {
+			v.AbortCause = job.Abort.Cause.Text
+		}
+	}
 	for _, step := range r.Steps {
 		v.Steps = append(v.Steps, stepView{Name: step.Name, State: r.StatusOf(step), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()})
 	}

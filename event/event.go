@@ -18,7 +18,7 @@ type Event struct {
 	Duration time.Duration
 	// Waited is the part of Duration spent on getting the key or the refusal.
 	Waited time.Duration
-	// Count is how many records are unfinished, for KindWatch.
+	// Count is how many records are unfinished, for KindWatch, or how many jobs are due, for KindBacklog.
 	Count int
 }
 
@@ -36,8 +36,8 @@ const (
 	// KindLock is a try for a lock (acquired, held, cooling_down, canceled,
 	// store_unavailable) or its end (released, lost).
 	KindLock Kind = "lock"
-	// KindJob is a call of once.Do: ran, failed, replayed, recovered, in_progress,
-	// key_reused, outcome_unknown, canceled, store_unavailable or error.
+	// KindJob is a call of once.Do or of a job's Do, or a worker's attempt: ran, failed, aborted,
+	// replayed, recovered, in_progress, key_reused, outcome_unknown, canceled, store_unavailable or error.
 	KindJob Kind = "job"
 	// KindDedup is a request through a dedup guard: ran, skipped, unguarded, a
 	// refusal's code, or error after a panic in an option's function.
@@ -50,6 +50,9 @@ const (
 	KindStep Kind = "step"
 	// KindWatch is a round of once.Watch, with the outcome round. Its Duration is the age of the oldest unfinished record.
 	KindWatch Kind = "watch"
+	// KindBacklog is the jobs of one name in a round of once.Watch: due, or stalled if they are a minute late and no
+	// worker takes any. Its Label is the name, its Count stops at 10,000, and its Duration is how late the oldest is.
+	KindBacklog Kind = "backlog"
 	// KindRecord is a record that fell in_doubt, whose lease was lost, or that once.Watch found unfinished.
 	KindRecord Kind = "record"
 	// KindStore is a call to the store that ended in error, or a write that was put off

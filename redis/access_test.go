@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -63,12 +65,65 @@ func useEveryCommand(t *testing.T, url string, servers []*redistest.Server) {
 	assert.Len(t, doubts, 10)
 	require.NoError(t, once.Settle(ctx, store.Store, "0", 7))
 	require.NoError(t, once.Forget(ctx, store.Store, "1"))
+	runJobs(t, store, other)
 
 	assert.Empty(t, store.Outcomes(event.KindStore))
 	for _, server := range servers {
 		assert.Empty(t, server.Do("acl", "log"), "Redis denied something")
 		assert.Empty(t, server.Info("commandstats", "cmdstat_keys"))
 	}
+}
+
+// runJobs has a worker on another store end one job that is done, and one that fails and is then undone.
+func runJobs(t *testing.T, store, other *testkit.Store) {
+	var tries, undos atomic.Int32
+	job := once.Define("checkout", func(ctx context.Context, card string) (string, error) {
+		reserved, err := once.Step(ctx, "reserve", func(context.Context) (string, error) { return "reserved", nil },
+			once.Undo(func(context.Context, string) error { undos.Add(1); return nil }))
+		switch {
+		case err != nil || card == "good":
+			return reserved, err
+		case tries.Add(1) == 1:
+			return "", errors.New("the bank is away")
+		}
+		return "", once.Abort(errors.New("declined"))
+	})
+	for range 2 {
+		require.NoError(t, job.Start(t.Context(), store.Store, "good", "good"))
+	}
+	_, err := job.Do(t.Context(), store.Store, "bad", "bad")
+	require.ErrorIs(t, err, once.ErrInProgress)
+	backlogs, err := record.Of(store.Store).Backlogs(t.Context())
+	require.NoError(t, err)
+	require.Len(t, backlogs, 1)
+
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	worker := testkit.Go(func() error { return once.Work(ctx, other.Store, job) })
+	redistest.Await(t, "no job has an entry", func() bool {
+		backlogs, err := record.Of(store.Store).Backlogs(t.Context())
+		return err == nil && len(backlogs) == 0
+	})
+	stop()
+	require.NoError(t, testkit.Receive(t, worker))
+	assert.ElementsMatch(t, []string{"ran", "aborted"}, other.Outcomes(event.KindJob))
+	assert.EqualValues(t, 1, undos.Load())
+	assert.Empty(t, other.Outcomes(event.KindStore))
+}
+
+func TestAUserWithoutSortedSetsIsWatchedAndStoresNoJob(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, documentedUser(t))
+	server.Do("acl", "setuser", "ginonce", "-@sortedset")
+	store := testkit.Open(t, "redis://ginonce:secret@"+server.Addr, redis.WithPrefix("shop:"))
+	go func() { _ = once.Watch(t.Context(), store.Store, time.Hour, nil) }()
+	store.AwaitEvent(t, event.KindWatch, "round")
+	assert.Empty(t, server.Do("acl", "log"), "Redis denied something")
+
+	job := once.Define("email", func(context.Context, int) (int, error) { return 0, nil })
+	require.Error(t, job.Start(t.Context(), store.Store, "k", 1))
+	_, err := once.Inspect(t.Context(), store.Store, job.RecordID("k"))
+	assert.ErrorIs(t, err, once.ErrNotFound)
 }
 
 func TestEveryFormWithTLSAndTheDocumentedUser(t *testing.T) {

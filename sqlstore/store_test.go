@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -182,6 +183,33 @@ func TestSchemaVersion1StillOpens(t *testing.T) {
 		for key, want := range map[string]string{"done": "receipt", "renewed": "in progress", "failed": "the bank hung up", "lapsed": "stored receipt"} {
 			result, err := once.Do(t.Context(), store, key, resume, once.InSteps())
 			assert.Contains(t, fmt.Sprint(result, err), want)
+		}
+	})
+}
+
+func TestStoredJobsStillEnd(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+		db := d.Connect(t, 4)
+		for _, fixture := range []string{"v1-", "v1-jobs-"} {
+			script, err := os.ReadFile("testdata/" + fixture + string(d.Dialect) + ".sql")
+			require.NoError(t, err)
+			migrate(t, d, db, string(script))
+		}
+		store := sqltest.Open(t, db, sqlstore.WithoutMigration())
+		job := once.Define("checkout", func(ctx context.Context, card string) (string, error) {
+			shelf, err := once.Step(ctx, "reserve", returns("a new shelf"))
+			return card + " from " + shelf, err
+		})
+		ctx, stop := context.WithCancel(t.Context())
+		worker := testkit.Go(func() error { return once.Work(ctx, store.Records, job) })
+		redistest.Await(t, "no entry is left", func() bool { return len(d.Column(t, db, "SELECT name FROM ginonce_records_due")) == 0 })
+		stop()
+		require.NoError(t, testkit.Receive(t, worker))
+		assert.Equal(t, []string{"ran", "ran"}, store.Outcomes(event.KindJob))
+		for key, want := range map[string]string{"waiting": "good from a new shelf", "lapsed": "good from shelf 7"} {
+			result, err := job.Do(t.Context(), store.Records, key, "good")
+			assert.Equal(t, []any{want, nil}, []any{result, err})
 		}
 	})
 }

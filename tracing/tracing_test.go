@@ -10,12 +10,14 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/contrib/instrumentation/github.com/gin-gonic/gin/otelgin"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -63,4 +65,41 @@ func TestSpansNestInsideTheCallersTrace(t *testing.T) {
 		"POST /pay > ginonce.dedup POST /pay: ran Unset",
 	}, tree())
 	assert.Contains(t, tree(), "ginonce.dedup POST /pay > ginonce.idempotency POST /pay: replayed Unset")
+}
+
+func TestAJobIsInItsCallersTraceOrLinksToIt(t *testing.T) {
+	exporter := tracetest.NewInMemoryExporter()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter))
+	r := testkit.Embedded(t, redis.WithTracer(tracing.New(provider)))
+	job := once.Define("checkout", func(ctx context.Context, _ string) (int, error) {
+		return once.Step(ctx, "charge", func(context.Context) (int, error) { return 1, nil })
+	})
+	jobsSpan := func() tracetest.SpanStub {
+		spans := exporter.GetSpans()
+		exporter.Reset()
+		require.Len(t, spans, 2)
+		assert.Equal(t, []string{"ginonce.step charge", "ginonce.job checkout"}, []string{spans[0].Name, spans[1].Name})
+		assert.Equal(t, spans[1].SpanContext, spans[0].Parent)
+		assert.Empty(t, spans[0].Links)
+		return spans[1]
+	}
+	ctx, caller := provider.Tracer("shop").Start(t.Context(), "request")
+	defer caller.End()
+
+	require.NoError(t, job.Start(ctx, r.Records, "later", "book"))
+	working, stop := context.WithCancel(ctx)
+	worker := testkit.Go(func() error { return once.Work(working, r.Records, job) })
+	r.AwaitEvent(t, event.KindJob, "ran")
+	stop()
+	require.NoError(t, testkit.Receive(t, worker))
+	span := jobsSpan()
+	assert.False(t, span.Parent.IsValid())
+	require.Len(t, span.Links, 1)
+	assert.Equal(t, caller.SpanContext().WithRemote(true), span.Links[0].SpanContext)
+
+	_, err := job.Do(ctx, r.Records, "now", "book")
+	require.NoError(t, err)
+	span = jobsSpan()
+	assert.Equal(t, caller.SpanContext(), span.Parent)
+	assert.Empty(t, span.Links)
 }

@@ -86,7 +86,7 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 		ctx, store := t.Context(), r.Store.Store
 		_, _ = do(t, r.Store, returns("first"))
 		sound := r.Get(recordKey)
-		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "3" + sound[1:]} {
+		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "4" + sound[1:]} {
 			r.Client.Set(ctx, recordKey, damaged, time.Hour)
 			assert.Contains(t, outcome(do(t, r.Store, never(t), once.RerunOnFailure())), "unreadable")
 			doubts, err := once.ListInDoubt(ctx, store)
@@ -94,7 +94,7 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 			if !strings.HasPrefix(damaged, sound[:27]) { // the list reads no further than "done"
 				assert.Equal(t, []once.Record{{Key: "k", State: once.Unreadable}}, doubts, damaged)
 			}
-			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '3' {
+			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '4' {
 				require.ErrorContains(t, err, "unknown format version")
 			} else {
 				require.NoError(t, err)

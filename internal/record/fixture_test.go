@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	goredis "github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -132,6 +134,90 @@ func opens(t *testing.T, fixture string) {
 			r.Client.Set(t.Context(), e.Key, e.Value, time.Duration(e.TTL)*time.Millisecond)
 			got := e.call(t, r.Store.Store, site, func(context.Context) (map[string]int64, error) { return nil, once.Retryable(errors.New("it ran")) })
 			assert.Equal(t, e.Want, got, e.About)
+		}
+	})
+}
+
+// storedJob is a job's record and its entry among the due, and what must come of them.
+type storedJob struct {
+	About string   `json:"about"`
+	ID    string   `json:"id"`
+	Value string   `json:"value"`
+	TTL   int64    `json:"ttl_ms"`
+	Due   []string `json:"due"`
+
+	State   once.State        `json:"state"`
+	Effects []string          `json:"effects"` // that a worker still has, with their provider keys
+	Answers map[string]string `json:"answers"` // to later calls, by their card
+}
+
+var errNoFunds = errors.New("no funds")
+
+// storedCheckout is the job whose data the fixture of format 3 is, and a call of it. Only the card "good" pays.
+func storedCheckout(t *testing.T, store *redis.Store, effect func(context.Context, string) error) (*once.Job[string, string], func(id, card string) string) {
+	job := once.Define("checkout", func(ctx context.Context, card string) (string, error) {
+		_, err := once.Step(ctx, "reserve", func(ctx context.Context) (string, error) { return "shelf 7", effect(ctx, "reserve") },
+			once.Undo(func(ctx context.Context, shelf string) error { return effect(ctx, "release "+shelf) }))
+		if err != nil {
+			return "", err
+		}
+		if card != "good" {
+			return "", once.Abort(fmt.Errorf("the card %s: %w", card, errNoFunds))
+		}
+		return once.Step(ctx, "charge", func(ctx context.Context) (string, error) { return "receipt", effect(ctx, "charge") }, once.RerunOnFailure(), once.NoUndo())
+	})
+	word := func(result string, err error) string {
+		return fmt.Sprint(result, " ", err, " ", errors.Is(err, errNoFunds))
+	}
+	router := gin.New()
+	router.POST("/orders/:card", idempotency.New(store, by.Const("ann"), idempotency.InSteps()), func(c *gin.Context) {
+		result, err := job.Run(c, c.Param("card"))
+		c.String(map[bool]int{true: http.StatusCreated, false: http.StatusBadGateway}[err == nil], word(result, err))
+	})
+	site := testkit.Serve(t, router)
+	return job, func(id, card string) string {
+		if strings.HasPrefix(id, "http:") {
+			return site.Post("/orders/"+card, "", "Idempotency-Key", "7").Body
+		}
+		return word(job.Do(t.Context(), store, "7", card))
+	}
+}
+
+func (e storedJob) load(t *testing.T, r *testkit.Redis) {
+	require.NoError(t, r.Client.FlushAll(t.Context()).Err())
+	require.NoError(t, r.Client.Set(t.Context(), "ginonce:record:"+e.ID, e.Value, time.Duration(e.TTL)*time.Millisecond).Err())
+	for _, member := range e.Due {
+		require.NoError(t, r.Client.ZAdd(t.Context(), "ginonce:due", goredis.Z{Member: member}).Err())
+	}
+}
+
+func TestVersion3StillOpens(t *testing.T) {
+	data, err := os.ReadFile("testdata/v3.json")
+	require.NoError(t, err)
+	var entries []storedJob
+	require.NoError(t, json.Unmarshal(data, &entries))
+	require.NotEmpty(t, entries)
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		for _, e := range entries {
+			var effects []string
+			job, call := storedCheckout(t, r.Store.Store, func(ctx context.Context, name string) error {
+				effects = append(effects, name+" "+once.ProviderKey(ctx))
+				return nil
+			})
+			e.load(t, r)
+			found, err := once.Inspect(t.Context(), r.Records, e.ID)
+			require.NoError(t, err, e.About)
+			assert.Equal(t, e.State, found.State, e.About)
+
+			ctx, stop := context.WithCancel(t.Context())
+			worker := testkit.Go(func() error { return once.Work(ctx, r.Records, job) })
+			redistest.Await(t, "no entry is left of "+e.About, func() bool { return r.Client.Exists(ctx, "ginonce:due").Val() == 0 })
+			stop()
+			require.NoError(t, testkit.Receive(t, worker))
+			for card, want := range e.Answers {
+				assert.Equal(t, want, call(e.ID, card), e.About)
+			}
+			assert.Equal(t, e.Effects, effects, e.About)
 		}
 	})
 }

@@ -45,11 +45,26 @@ func (s *Store) Doubts(ctx context.Context) ([]Entry, error) {
 // Unfinished returns the records that are unfinished or unreadable, oldest first, at a cost that does not
 // grow with the finished ones. A slow scan in the background finds those that an index lacks; partial
 // means that the first has yet to end. With an error it returns what it could read.
+//
+// Of the jobs it returns those that are not in good hands, running ones too. Jobs that
+// only wait for a worker may be millions, so only the first in each name's line is read.
 func (s *Store) Unfinished(ctx context.Context) (entries []Entry, partial bool, err error) {
+	backlogs, backlogErr := s.Backlogs(ctx)
+	entries, partial, err = s.unfinished(ctx, backlogs)
+	return entries, partial, cmp.Or(err, backlogErr)
+}
+
+func (s *Store) unfinished(ctx context.Context, backlogs []Backlog) (entries []Entry, partial bool, err error) {
+	var firsts []string
+	for _, backlog := range backlogs {
+		if backlog.Count > 0 {
+			firsts = append(firsts, backlog.Oldest)
+		}
+	}
 	indexer, indexes := s.Backend.(Indexer)
 	if !indexes {
 		ids, listErr := s.listAll(ctx)
-		entries, _, err = s.readUnfinished(ctx, ids)
+		entries, _, err = s.readUnfinished(ctx, append(ids, firsts...))
 		return entries, false, cmp.Or(listErr, err)
 	}
 	indexed, indexErr := indexer.Indexed(ctx)
@@ -59,7 +74,7 @@ func (s *Store) Unfinished(ctx context.Context) (entries []Entry, partial bool, 
 		indexErr = nil
 	}
 	scanned, partial := s.scanner.ids(ctx, s, noIndex)
-	entries, ended, err := s.readUnfinished(ctx, slices.Concat(indexed, scanned))
+	entries, ended, err := s.readUnfinished(ctx, slices.Concat(indexed, scanned, firsts))
 	s.scanner.forget(ended)
 	if indexErr == nil && err == nil {
 		s.scanner.prune(ctx, indexer, indexed, ended)
@@ -90,10 +105,10 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 				switch {
 				case failed:
 					err = readErr
+				case r != nil && r.needsAttention():
+					entries = append(entries, Entry{id, summary(r)})
 				case r == nil || !r.State.Listed():
 					ended[id] = true
-				case r.Unfinished() && !r.InGoodHands() || r.Unreadable():
-					entries = append(entries, Entry{id, summary(r)})
 				}
 				mu.Unlock()
 				if failed {
@@ -105,6 +120,11 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 	reading.Wait()
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
 	return entries, ended, err
+}
+
+// needsAttention reports whether an operator should hear of the record.
+func (r *Record) needsAttention() bool {
+	return r.Unreadable() || (r.Unfinished() || r.HasOpenJob()) && !r.InGoodHands()
 }
 
 // summary copies r's texts, which may be parts of one string with its results, and would keep those in memory.

@@ -21,6 +21,8 @@ const (
 	maxReconciling = 16
 	// minPatience is the least time after which a call's context ends.
 	minPatience = time.Minute
+	// worryingDelay is how late a name's jobs may be while no worker takes any.
+	worryingDelay = time.Minute
 )
 
 // Closable is a Backend that can be closed.
@@ -33,15 +35,22 @@ type Closable interface {
 // a slow reconcile delays no alert.
 type watcher struct {
 	*Store
-	every      time.Duration
-	reconcile  func(context.Context, Entry) error
-	unreadable map[string]bool // which have been logged; they have no room for a mark
-	busy       sync.Map        // the ids that a call is at
+	every     time.Duration
+	reconcile func(context.Context, Entry) error
+	logged    map[string]bool // the records that cannot be marked as reported: unreadable or running ones
+	lines     map[string]line // by the name of their jobs
+	busy      sync.Map        // the ids that a call is at
+}
+
+// line is a name's due jobs, as the last round saw them.
+type line struct {
+	Backlog
+	stalled bool
 }
 
 // Watch runs until ctx ends or the store is closed, and then waits for its calls of reconcile, which may be nil.
 func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(context.Context, Entry) error) error {
-	w := &watcher{Store: s, every: every, reconcile: reconcile, unreadable: map[string]bool{}}
+	w := &watcher{Store: s, every: every, reconcile: reconcile, logged: map[string]bool{}}
 	ctx, cancel := context.WithCancel(ctx)
 	found := make(chan []Entry, 1)
 	var handing sync.WaitGroup
@@ -72,34 +81,67 @@ func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(c
 }
 
 func (w *watcher) round(ctx context.Context) []Entry {
-	entries, _, err := w.Unfinished(ctx)
-	summary, unreadable := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
+	backlogs, backlogErr := w.Backlogs(ctx)
+	if backlogErr == nil {
+		w.reportBacklogs(backlogs)
+	}
+	entries, _, err := w.unfinished(ctx, backlogs)
+	summary, logged := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
 	for _, e := range entries {
 		switch {
 		case e.Unreadable():
-			unreadable[e.ID] = true
-			if !w.unreadable[e.ID] {
+			logged[e.ID] = true
+			if !w.logged[e.ID] {
 				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID)
 			}
 			continue
-		case !e.Reported && err == nil:
+		case e.Reported:
+		case e.InProgress():
+			logged[e.ID] = true
+			if !w.logged[e.ID] {
+				w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures)
+			}
+		case err == nil:
 			err = w.announce(ctx, e.ID)
 		}
 		summary.Duration = max(summary.Duration, time.Since(e.Started))
 	}
-	if err != nil { // the store has logged its outage, and the list may lack some
-		maps.Copy(w.unreadable, unreadable)
+	if err != nil || backlogErr != nil { // the store has logged its outage, and the list may lack some
+		maps.Copy(w.logged, logged)
 		return entries
 	}
-	w.unreadable = unreadable
+	w.logged = logged
 	w.Emit(summary)
 	return entries
+}
+
+// reportBacklogs tells of each name's due jobs. No worker has taken any if the oldest is that of the round before.
+func (w *watcher) reportBacklogs(backlogs []Backlog) {
+	lines := map[string]line{}
+	for _, b := range backlogs {
+		before, e := w.lines[b.Name], event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: b.Name, Count: b.Count, Duration: b.Late}
+		stalled := b.Late >= worryingDelay && b.Oldest == before.Oldest && b.Late >= before.Late
+		if stalled {
+			e.Outcome = report.OutcomeStalled
+		}
+		if stalled && !before.stalled {
+			w.Log(report.Always, slog.LevelError, "no worker takes the due jobs", "job", b.Name, "due", b.Count, "late", b.Late, "oldest", b.Oldest)
+		}
+		lines[b.Name] = line{b, stalled}
+		w.Emit(e)
+	}
+	for name := range w.lines {
+		if _, remains := lines[name]; !remains { // or a gauge would keep its last value
+			w.Emit(event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: name})
+		}
+	}
+	w.lines = lines
 }
 
 // announce logs and counts a record, unless another server is the first to mark it.
 func (w *watcher) announce(ctx context.Context, id string) error {
 	r, _ := w.Read(ctx, id) // after a failure, the next round tries again
-	if r == nil || r.Reported || !r.Unfinished() {
+	if r == nil || r.Reported || !r.Unfinished() || r.InGoodHands() {
 		return nil
 	}
 	marked := *r
@@ -167,7 +209,7 @@ func (w *watcher) exclusively(ctx context.Context, id string) {
 	attempt.Bind(ctx, cancel)
 
 	found, _ := w.Read(ctx, id) // the list may be old, and another server may have settled it
-	if found == nil || !found.Unfinished() && !found.Unreadable() {
+	if found == nil || !found.needsAttention() || found.InProgress() {
 		return
 	}
 	var err error

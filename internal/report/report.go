@@ -23,6 +23,8 @@ const (
 	OutcomeLost          = "lost"
 	OutcomeUnfinished    = "unfinished"
 	OutcomeInDoubt       = "in_doubt"
+	OutcomeDue           = "due"
+	OutcomeStalled       = "stalled"
 )
 
 // The labels of events of event.KindStore.

@@ -7,6 +7,30 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $value }} records are unfinished, and no retry has mended them. Open the console."
+      - alert: GinonceJobsNotTaken
+        expr: max by (job, name) (ginonce_jobs_stalled) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "No worker takes the due jobs {{ $labels.name }}. No server runs once.Work with them, or all its places are held."
+      - alert: GinonceJobsLate
+        expr: |
+          max by (job, name) (ginonce_jobs_due) > 0 and max by (job, name) (ginonce_jobs_late_seconds) > 600
+          unless max by (job, name) (ginonce_jobs_stalled) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} jobs {{ $labels.name }} are due, and the workers are over ten minutes behind."
+      - alert: GinonceJobsAborted
+        # Some aborts are normal, as for a declined card.
+        expr: |
+          sum by (job, label) (increase(ginonce_outcomes_total{kind="job",outcome="aborted"}[15m])) > 10
+          unless sum by (job, label) (increase(ginonce_outcomes_total{kind="job",outcome="aborted"}[15m]))
+            <= sum by (job, label) (increase(ginonce_outcomes_total{kind="job",outcome="ran"}[15m]))
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "More jobs {{ $labels.label }} are undone than done."
       - alert: GinonceNotWatched
         # A service that has only locks needs no Watch.
         expr: |

@@ -19,6 +19,7 @@ type Collector struct {
 	redisErrors, sqlErrors, dropped      prometheus.Counter
 	pending, unfinished, oldest, watched prometheus.Gauge
 	found                                *prometheus.CounterVec
+	due, late, stalled                   *prometheus.GaugeVec
 	all                                  []prometheus.Collector
 }
 
@@ -35,6 +36,9 @@ func New() *Collector {
 	gauge := func(name, help string) prometheus.Gauge {
 		return prometheus.NewGauge(prometheus.GaugeOpts{Namespace: "ginonce", Name: name, Help: help})
 	}
+	byName := func(name, help string) *prometheus.GaugeVec {
+		return prometheus.NewGaugeVec(prometheus.GaugeOpts{Namespace: "ginonce", Name: name, Help: help}, []string{"name"})
+	}
 	c := &Collector{
 		outcomes:    counter("outcomes_total", "Guarded requests, jobs, steps and locks, by how they ended.", "kind", "label", "outcome"),
 		lostLeases:  counter("leases_lost_total", "Locks and running records whose lease was lost.", "kind", "label"),
@@ -49,10 +53,13 @@ func New() *Collector {
 		unfinished:  gauge("records_unfinished", "Unfinished records, as of Watch's last round."),
 		oldest:      gauge("oldest_unfinished_seconds", "The age of the oldest of them."),
 		watched:     gauge("watch_last_round_timestamp_seconds", "When Watch last completed a round; 0 if never."),
+		due:         byName("jobs_due", "Jobs that wait for a worker, up to 10,000, as of Watch's last round."),
+		late:        byName("jobs_late_seconds", "How long the oldest of them has been due."),
+		stalled:     byName("jobs_stalled", "1 if they are a minute late, and no worker takes any."),
 	}
 	c.all = []prometheus.Collector{
 		c.outcomes, c.lostLeases, c.doubts, c.waits, c.holds, c.redisErrors, c.sqlErrors,
-		c.dropped, c.pending, c.found, c.unfinished, c.oldest, c.watched,
+		c.dropped, c.pending, c.found, c.unfinished, c.oldest, c.watched, c.due, c.late, c.stalled,
 	}
 	return c
 }
@@ -77,6 +84,14 @@ func (c *Collector) Observe(e event.Event) {
 		c.unfinished.Set(float64(e.Count))
 		c.oldest.Set(e.Duration.Seconds())
 		c.watched.SetToCurrentTime()
+	case event.KindBacklog:
+		stalled := 0.0
+		if e.Outcome == report.OutcomeStalled {
+			stalled = 1
+		}
+		c.due.WithLabelValues(label).Set(float64(e.Count))
+		c.late.WithLabelValues(label).Set(e.Duration.Seconds())
+		c.stalled.WithLabelValues(label).Set(stalled)
 	default:
 		c.outcomes.WithLabelValues(kind, label, e.Outcome).Inc()
 		if e.Waited > 0 {

@@ -96,6 +96,7 @@ func TestNoNamesClashInOpenMetrics(t *testing.T) {
 	collector.Observe(event.Event{Kind: event.KindJob, Outcome: "ran", Waited: 1, Duration: 2})
 	collector.Observe(event.Event{Kind: event.KindRecord, Outcome: "lost"})
 	collector.Observe(event.Event{Kind: event.KindRecord, Outcome: "unfinished"})
+	collector.Observe(event.Event{Kind: event.KindBacklog, Outcome: "due"})
 	site := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true}))
 	page := site.Do("GET", "/", "", "Accept", "application/openmetrics-text; version=1.0.0").Body
 	require.Contains(t, page, "\n# EOF\n")
@@ -122,12 +123,20 @@ func TestTheAlertsHaveTheirMetrics(t *testing.T) {
 	_, _ = once.Do(t.Context(), store.Records, "k", func(ctx context.Context) (int, error) {
 		return once.Step(ctx, "charge", func(context.Context) (int, error) { return 0, assert.AnError })
 	}, once.InSteps(), once.WithLabel("checkout"))
+	refund := once.Define("refund", func(context.Context, int) (int, error) { return 0, once.Abort(assert.AnError) })
+	_, _ = refund.Do(t.Context(), store.Records, "undone", 1)
+	require.NoError(t, refund.Start(t.Context(), store.Records, "due", 1))
 	go func() { _ = once.Watch(t.Context(), store.Records, time.Hour, nil) }()
 	store.AwaitEvent(t, event.KindWatch, "round")
 	collector.Observe(event.Event{Kind: event.KindLock, Outcome: "lost"})
+	collector.Observe(event.Event{Kind: event.KindBacklog, Outcome: "stalled", Label: "email", Count: 3, Duration: time.Minute})
 
 	page := testkit.Serve(t, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})).Do("GET", "/", "").Body
-	for _, line := range []string{"records_unfinished 1", `records_left_unfinished_total{label="checkout"} 1`, `outcomes_total{kind="step",label="checkout",outcome="failed"} 1`} {
+	for _, line := range []string{
+		`jobs_due{name="refund"} 1`, `jobs_stalled{name="refund"} 0`, `outcomes_total{kind="job",label="refund",outcome="aborted"} 1`,
+		`jobs_due{name="email"} 3`, `jobs_late_seconds{name="email"} 60`, `jobs_stalled{name="email"} 1`,
+		"records_unfinished 1", `records_left_unfinished_total{label="checkout"} 1`, `outcomes_total{kind="step",label="checkout",outcome="failed"} 1`,
+	} {
 		assert.Contains(t, page, "\nginonce_"+line+"\n")
 	}
 	assert.NotContains(t, page, "ginonce_oldest_unfinished_seconds 0\n")

@@ -73,6 +73,9 @@ end
 
 -- For each name it returns the name, how many are due, how late the oldest is, and its id.
 function ops.backlogs(key, most)
+  if redis.call('exists', key) == 0 then -- an ACL user who has no jobs needs no commands for sorted sets
+    return {0, 0, ''}
+  end
   local time, found, after = now(), {}, '[d'
   while true do
     local member = redis.call('zrangebylex', key, after, '(e', 'LIMIT', 0, 1)[1]

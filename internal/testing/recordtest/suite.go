@@ -24,9 +24,10 @@ const (
 	patience  = 30 * time.Second
 )
 
-// Run checks that a back end keeps the contract of record.Backend and record.Claim.
+// Run checks that a back end keeps the contract of record.Backend, record.Scheduler and record.Claim.
 func Run(t *testing.T, backend record.Backend) {
 	require.NoError(t, backend.Check())
+	require.NoError(t, backend.CheckJobs())
 	for name, test := range map[string]func(*subject){
 		"a claim is stored, and refuses the next":         claimIsStored,
 		"one of many claims wins":                         oneClaimWins,
@@ -45,6 +46,16 @@ func Run(t *testing.T, backend record.Backend) {
 		"the unfinished are listed":                       listing,
 		"ids and payloads are bytes":                      oddBytes,
 		"a waiter finds the record once it has an ending": waiting,
+		"a claim replaces its record":                     replacing,
+		"a claim that was taken over replaces nothing":    replacingAfterTakeover,
+		"due entries are taken oldest first":              takingInOrder,
+		"a taken entry is due again after its lease":      takingAgain,
+		"each entry goes to one of many takers":           oneTakerWins,
+		"only an unchanged entry is put off or removed":   changingEntries,
+		"a stray mark lasts until the next schedule":      strayMarks,
+		"a job is stored with its entry":                  swappingDue,
+		"one of many jobs is stored":                      oneJobWins,
+		"names and ids of entries are bytes":              oddEntries,
 	} {
 		t.Run(name, func(t *testing.T) { test(&subject{T: t, backend: backend, id: rand.Text()}) })
 	}

@@ -100,3 +100,34 @@ tests:
       - {series: 'ginonce_redis_errors_total{job="shop"}', values: 0x9 5000x20}
     promql_expr_test:
       - {expr: *ever_fired, eval_time: 30m, exp_samples: []}
+
+  - name: nobody takes one name's jobs, the workers fall behind on another, and most of a third are undone
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_jobs_due{job="shop",name="email"}', values: 3x30}
+      - {series: 'ginonce_jobs_late_seconds{job="shop",name="email"}', values: 0+60x30}
+      - {series: 'ginonce_jobs_stalled{job="shop",name="email"}', values: 0 1x29}
+      - {series: 'ginonce_jobs_due{job="shop",name="export"}', values: 0+300x30}
+      - {series: 'ginonce_jobs_late_seconds{job="shop",name="export"}', values: 0+40x30}
+      - {series: 'ginonce_jobs_stalled{job="shop",name="export"}', values: 0x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="job",label="checkout",outcome="aborted"}', values: 0+5x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="job",label="checkout",outcome="ran"}', values: 0+1x30}
+    promql_expr_test:
+      - expr: count by (alertname, name, label) (last_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="GinonceJobsNotTaken",name="email"}', value: 1}
+          - {labels: '{alertname="GinonceJobsLate",name="export"}', value: 1}
+          - {labels: '{alertname="GinonceJobsAborted",label="checkout"}', value: 1}
+
+  - name: a burst of jobs drains, some cards are declined, and a rare job is undone
+    interval: 1m
+    input_series:
+      - {series: 'ginonce_jobs_due{job="shop",name="checkout"}', values: 10000-1000x9 0x20}
+      - {series: 'ginonce_jobs_late_seconds{job="shop",name="checkout"}', values: 0+60x9 0x20}
+      - {series: 'ginonce_jobs_stalled{job="shop",name="checkout"}', values: 0x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="job",label="checkout",outcome="aborted"}', values: 0+50x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="job",label="checkout",outcome="ran"}', values: 0+950x30}
+      - {series: 'ginonce_outcomes_total{job="shop",kind="job",label="refund",outcome="aborted"}', values: 1x5 2x25}
+    promql_expr_test:
+      - {expr: *ever_fired, eval_time: 30m, exp_samples: []}

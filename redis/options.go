@@ -9,8 +9,10 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/locks"
 	"github.com/ginonce/ginonce/internal/redis/records"
 )
 
@@ -129,5 +131,5 @@ func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter, config.Prefix)}, nil
+	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter, config.Prefix), locking.NewHandle(locks.New(e))}, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
@@ -21,11 +22,13 @@ var ErrUnavailable = outage.ErrUnavailable
 type Store struct {
 	engineHandle
 	recordHandle
+	lockHandle
 }
 
 type (
 	engineHandle = engine.Handle
 	recordHandle = record.Handle
+	lockHandle   = locking.Handle
 )
 
 // Open connects to the Redis at url:

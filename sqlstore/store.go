@@ -1,4 +1,4 @@
-// Package sqlstore keeps records in the application's own database: PostgreSQL, MySQL,
+// Package sqlstore keeps records and locks in the application's own database: PostgreSQL, MySQL,
 // MariaDB or SQLite. With the option InTx of a guard, job or step, the record commits in one
 // transaction with the work's writes. A crash then leaves no doubt, and the retry completes it.
 //
@@ -12,17 +12,22 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/sql/records"
 )
 
-// Store is a once.Store. It is safe for concurrent use.
+// Store is a once.Store and a lock.Store. It is safe for concurrent use.
 type Store struct {
 	recordHandle
+	lockHandle
 	backend *records.Store
 }
 
-type recordHandle = record.Handle
+type (
+	recordHandle = record.Handle
+	lockHandle   = locking.Handle
+)
 
 // Open tells the dialect by itself, and creates or upgrades its table. It refuses a read-only server, a table of
 // another shape or without transactions, a missing grant, and a pool of fewer than 3 connections or of unknown size.
@@ -46,7 +51,7 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	if namespace == records.DefaultTable {
 		namespace = ""
 	}
-	return &Store{record.NewHandle(backend, config.Reporter, namespace), backend}, nil
+	return &Store{record.NewHandle(backend, config.Reporter, namespace), locking.NewHandle(backend.Locks()), backend}, nil
 }
 
 // Close finishes pending writes, or reports how many it could not. It never closes the database.

@@ -2,6 +2,7 @@
 //
 // In Redis a lock is a string at its key that holds a UUID and expires, so it
 // excludes any program that uses SET key id NX PX, and is excluded by it.
+// In an SQL database it is a row with a lease, and holds no connection.
 package lock
 
 import (
@@ -9,57 +10,59 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/lease"
-	"github.com/ginonce/ginonce/internal/redis/engine"
-	"github.com/ginonce/ginonce/internal/redis/ops"
-	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/internal/locking"
 )
 
 const maxKeys = 1000
 
+// Store keeps locks. It is a *redis.Store or a *sqlstore.Store.
+type Store interface{ source }
+
+type source = locking.Source
+
 // TryAcquire takes key if it is free. Otherwise the error is [ErrHeld],
-// [redis.ErrUnavailable] or ctx's. Once it has returned, ctx no longer matters.
-func TryAcquire(ctx context.Context, store *redis.Store, key string, opts ...Option) (*Lease, error) {
+// redis.ErrUnavailable, which on any store is once.ErrUnavailable too, or ctx's.
+// Once it has returned, ctx no longer matters.
+func TryAcquire(ctx context.Context, store Store, key string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, []string{key}, opts, false)
 }
 
 // Acquire is [TryAcquire] that waits its turn. The callers of one store are served
 // in the order of their arrival. If ctx ends first, the error is ctx's.
-func Acquire(ctx context.Context, store *redis.Store, key string, opts ...Option) (*Lease, error) {
+func Acquire(ctx context.Context, store Store, key string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, []string{key}, opts, true)
 }
 
 // TryAcquireAll is [TryAcquire] for up to 1,000 keys: it takes all or none. Of
 // callers with the same keys one wins; with keys that only overlap, all may be refused.
-func TryAcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
+func TryAcquireAll(ctx context.Context, store Store, keys []string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, slices.Clone(keys), opts, false)
 }
 
 // AcquireAll is [Acquire] for up to 1,000 keys. Callers cannot deadlock, whatever the
 // order of their keys. One that others keep overtaking reserves its keys as they come
 // free, and lets them go again if the next one stays busy.
-func AcquireAll(ctx context.Context, store *redis.Store, keys []string, opts ...Option) (*Lease, error) {
+func AcquireAll(ctx context.Context, store Store, keys []string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, slices.Clone(keys), opts, true)
 }
 
 // ForceRelease frees key, whoever holds it, and ends a cooldown too. The holder
 // learns of it at its next renewal, and may overlap with the next holder until then.
-func ForceRelease(ctx context.Context, store *redis.Store, key string) error {
-	h, err := newHolding(engine.Of(store), []string{key})
+func ForceRelease(ctx context.Context, store Store, key string) error {
+	h, err := newHolding(ctx, locking.Of(store), []string{key})
 	if err != nil {
 		return err
 	}
 	// Reading the owner first keeps a resent delete away from the next holder.
-	current, err := h.store.Do(ctx, ops.Read(h.keys[0], ops.Whole))
-	if err != nil || !ops.Found(current) {
+	current, taken, err := h.store.Read(ctx, h.keys[0], locking.Whole)
+	if !taken {
 		return err
 	}
 	defer h.store.Waiters().Wake(h.keys[0])
-	_, err = h.store.Do(ctx, releaseCall(h.keys[0], current.Text, 0))
-	return err
+	return h.store.Release(ctx, h.keys[0], current.Value, 0).Err
 }
 
 // request is a wish for keys.
@@ -68,18 +71,18 @@ type request struct {
 	settings settings
 }
 
-func acquire(ctx context.Context, store *redis.Store, keys []string, opts []Option, waits bool) (l *Lease, err error) {
+func acquire(ctx context.Context, store Store, keys []string, opts []Option, waits bool) (l *Lease, err error) {
 	settings, err := configure(opts)
 	if err != nil {
 		return nil, err
 	}
-	h, err := newHolding(engine.Of(store), keys)
+	h, err := newHolding(ctx, locking.Of(store), keys)
 	if err != nil {
 		return nil, err
 	}
 	h.label = settings.label
 	began := h.now()
-	_, span := h.store.Start(ctx, event.KindLock, h.label) // the holder's work is not part of it
+	_, span := h.store.Reporter().Start(ctx, event.KindLock, h.label) // the holder's work is not part of it
 	if r := (request{holding: h, settings: settings}); waits {
 		l, err = r.wait(ctx)
 	} else {
@@ -97,10 +100,13 @@ func (r *request) try(ctx context.Context) (*Lease, obstacle, error) {
 	return newLease(ctx, r.holding, r.settings), obstacle{}, nil
 }
 
-// newHolding checks names, and turns them into sorted Redis keys in place.
-func newHolding(store *engine.Store, names []string) (holding, error) {
+// newHolding checks names, and turns them into the store's sorted keys in place.
+func newHolding(ctx context.Context, store locking.Backend, names []string) (_ holding, err error) {
 	if store == nil {
 		return holding{}, errors.New("lock: the store is nil")
+	}
+	if err := store.Check(ctx); err != nil {
+		return holding{}, fmt.Errorf("lock: %w", err)
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
@@ -111,10 +117,9 @@ func newHolding(store *engine.Store, names []string) (holding, error) {
 		if name == "" {
 			return holding{}, errors.New("lock: the key is empty")
 		}
-		if strings.HasPrefix(name, engine.RecordSpace) || strings.HasPrefix(name, engine.IndexSpace) || name == engine.FenceKey {
-			return holding{}, fmt.Errorf("lock: the keys %s*, %s* and %s are reserved", engine.RecordSpace, engine.IndexSpace, engine.FenceKey)
+		if names[i], err = store.Key(name); err != nil {
+			return holding{}, fmt.Errorf("lock: %w", err)
 		}
-		names[i] = store.Key(name)
 	}
 	return holding{store: store, keys: names}, nil
 }

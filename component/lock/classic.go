@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/redis/engine"
-	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/redis/locks"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// Lock is the classic form of a lock: on the default store, never renewed, and
+// Lock is the classic form of a lock: on the default Redis store, never renewed, and
 // gone at its expiration. Give each would-be holder a Lock of its own.
 type Lock struct {
 	key        string
@@ -38,7 +38,7 @@ func (l *Lock) Get() bool {
 	}
 	began := h.now()
 	_, l.err = h.claim(context.Background(), l.expiration, l.expiration)
-	h.reportTry(h.store.Untraced(), began, l.err) // it has no caller's trace to be in
+	h.reportTry(h.store.Reporter().Untraced(), began, l.err) // it has no caller's trace to be in
 	if l.err == nil {
 		l.held = &h
 	}
@@ -56,16 +56,16 @@ func (l *Lock) Err() error {
 // false and [Lock.Err] has the cause.
 func (l *Lock) IsLocked() bool {
 	h, err := l.prepare()
-	var current engine.Reply
+	var taken bool
 	if err == nil {
-		current, err = h.store.Do(context.Background(), ops.Read(h.keys[0], 1))
+		_, taken, err = h.store.Read(context.Background(), h.keys[0], 1)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !errors.Is(l.err, ErrHeld) || err != nil {
 		l.err = err
 	}
-	return err == nil && ops.Found(current)
+	return taken
 }
 
 // Release frees the key if this Lock took it, and otherwise does nothing. It
@@ -95,5 +95,5 @@ func (l *Lock) prepare() (holding, error) {
 	if err != nil {
 		return holding{}, err
 	}
-	return newHolding(store, []string{l.key})
+	return newHolding(context.Background(), locks.New(store), []string{l.key})
 }

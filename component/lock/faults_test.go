@@ -2,6 +2,7 @@ package lock_test
 
 import (
 	"context"
+	"io"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
 )
@@ -36,45 +38,44 @@ func TestALostReplyChangesNothing(t *testing.T) {
 }
 
 func TestADelayedClaimIsUndone(t *testing.T) {
-	t.Parallel()
-	r, proxy := testkit.Proxied(t)
-	_, deliver := proxy.Detain("the-key")
-	_, err := lock.TryAcquire(t.Context(), r.Store.Store, "the-key", lock.WithLease(time.Hour))
-	require.ErrorIs(t, err, redis.ErrUnavailable)
+	sqltest.WithProxiedLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		_, deliver := r.Proxy.Detain(r.Claim)
+		_, err := lock.TryAcquire(t.Context(), r.Locks(), "the-key", lock.WithLease(time.Hour))
+		require.ErrorIs(t, err, redis.ErrUnavailable)
 
-	r.AwaitEvent(t, event.KindStore, "write_landed") // the first undo has found nothing
-	deliver()
-	redistest.Await(t, "the claim is undone", func() bool { return r.Get("the-key") == "" })
-	assert.NotEmpty(t, r.Server.Info("commandstats", "cmdstat_del"))
+		r.AwaitEvent(t, event.KindStore, "write_landed") // the first undo has found nothing
+		deliver()
+		redistest.Await(t, "the claim is undone", func() bool { return r.Get("the-key") == "" })
+	})
 }
 
 func TestACancelledAcquireLeavesNoOwnerlessLock(t *testing.T) {
-	t.Parallel()
-	r, proxy := testkit.Proxied(t)
-	caught, deliver := proxy.Detain("the-key")
-	ctx, cancel := context.WithCancel(t.Context())
-	done := testkit.Go(func() error { return acquireAndRelease(ctx, r.Store, "the-key", lock.WithLease(time.Hour)) })
-	testkit.Receive(t, caught)
-	cancel()
-	require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
-	deliver()
-	require.NoError(t, r.Close())
-	assert.Empty(t, r.Keys())
+	sqltest.WithProxiedLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		caught, deliver := r.Proxy.Detain(r.Claim)
+		ctx, cancel := context.WithCancel(t.Context())
+		done := testkit.Go(func() error { return acquireAndRelease(ctx, r.Store, "the-key", lock.WithLease(time.Hour)) })
+		testkit.Receive(t, caught)
+		cancel()
+		require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
+		deliver()
+		require.NoError(t, r.Locks().(io.Closer).Close())
+		assert.Empty(t, r.Keys())
+	})
 }
 
 func TestCancellingAtAnyMomentLeavesNothing(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		keys := numbered(300)
 		testkit.Crowd(len(keys), func(i int) error {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*20*time.Microsecond)
 			defer cancel()
-			lease, err := lock.AcquireAll(ctx, r.Store.Store, keys[i:min(i+1+i%2, len(keys))], lock.WithLease(time.Hour))
+			lease, err := lock.AcquireAll(ctx, r.Locks(), keys[i:min(i+1+i%2, len(keys))], lock.WithLease(time.Hour))
 			if err != nil {
 				return err
 			}
 			return lease.Release()
 		})
-		require.NoError(t, r.Close())
+		require.NoError(t, r.Locks().(io.Closer).Close())
 		assert.Empty(t, r.Keys())
 	})
 }
@@ -90,34 +91,34 @@ func TestTheContextEndsWhileRedisIsSilent(t *testing.T) {
 }
 
 func TestTheContextEndsBeforeTheNextHolderBegins(t *testing.T) {
-	t.Parallel()
-	r, proxy := testkit.Proxied(t)
-	held := take(t, r.Store, "k", lock.WithLease(shortLease)).Context()
-	proxy.Down()
-	_, err := lock.Acquire(t.Context(), testkit.Open(t, r.URL).Store, "k")
-	require.NoError(t, err)
-	assert.Error(t, held.Err())
+	sqltest.WithProxiedLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		held := take(t, r.Store, "k", lock.WithLease(shortLease)).Context()
+		r.Proxy.Down()
+		_, err := lock.Acquire(t.Context(), r.Another(t).Locks(), "k")
+		require.NoError(t, err)
+		assert.Error(t, held.Err())
+	})
 }
 
 func TestALeaseOutlastsAShortOutage(t *testing.T) {
-	t.Parallel()
-	r, proxy := testkit.Proxied(t)
-	lease := take(t, r.Store, "k", lock.WithLease(4*time.Second))
-	proxy.Down()
-	r.AwaitEvent(t, event.KindStore, "error")
-	proxy.Up()
-	awaitRenewals(t, r, "k", 2)
-	assert.NoError(t, lease.Release())
+	sqltest.WithProxiedLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		lease := take(t, r.Store, "k", lock.WithLease(4*time.Second))
+		r.Proxy.Down()
+		r.AwaitEvent(t, event.KindStore, "error")
+		r.Proxy.Up()
+		awaitRenewals(t, r.TTL, "k", 2)
+		assert.NoError(t, lease.Release())
+	})
 }
 
 func TestAFailedReleaseLandsLater(t *testing.T) {
-	t.Parallel()
-	r, proxy := testkit.Proxied(t)
-	lease := take(t, r.Store, "k", lock.WithLease(time.Hour))
-	proxy.Down()
-	require.ErrorIs(t, lease.Release(), redis.ErrUnavailable)
-	proxy.Up()
-	assert.NoError(t, try(t, r.Store, "k"), "this process's own debt goes first")
+	sqltest.WithProxiedLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		lease := take(t, r.Store, "k", lock.WithLease(time.Hour))
+		r.Proxy.Down()
+		require.ErrorIs(t, lease.Release(), redis.ErrUnavailable)
+		r.Proxy.Up()
+		assert.NoError(t, try(t, r.Store, "k"), "this process's own debt goes first")
+	})
 }
 
 func TestAnEmptyScriptCacheIsNoError(t *testing.T) {
@@ -146,18 +147,18 @@ func TestAFullRedisKeepsItsLocks(t *testing.T) {
 	r.Server.Do("config", "set", "maxmemory", "1")
 	require.ErrorIs(t, try(t, r.Store, "new"), redis.ErrUnavailable)
 	require.ErrorIs(t, try(t, r.Store, "k"), lock.ErrHeld)
-	awaitRenewals(t, r, "k", 2)
+	awaitRenewals(t, r.TTL, "k", 2)
 	assert.NoError(t, lease.Release())
 }
 
 func TestClosingTheStoreEndsItsLeases(t *testing.T) {
-	t.Parallel()
-	r := testkit.Embedded(t)
-	lease := take(t, r.Store, "k", lock.WithLease(shortLease))
-	require.NoError(t, r.Close())
-	testkit.Receive(t, lease.Context().Done())
-	require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
-	assert.ErrorIs(t, try(t, r.Store, "other"), redis.ErrUnavailable)
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		lease := take(t, r.Store, "k", lock.WithLease(shortLease))
+		require.NoError(t, r.Locks().(io.Closer).Close())
+		testkit.Receive(t, lease.Context().Done())
+		require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+		assert.ErrorIs(t, try(t, r.Store, "other"), redis.ErrUnavailable)
+	})
 }
 
 func TestAnAnswerThatOutlastsTheLeaseGrantsNothing(t *testing.T) {

@@ -9,14 +9,14 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/redis/engine"
-	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
-// holding is one owner's claim on keys in Redis. It knows nothing of renewal.
+// holding is one owner's claim on keys in a store. It knows nothing of renewal.
 type holding struct {
-	store   *engine.Store
+	store   locking.Backend
 	keys    []string // sorted, with the store's prefix
 	label   string
 	owner   string
@@ -38,21 +38,19 @@ const (
 	stepGrowth = 16
 )
 
-func (h *holding) name(key string) string { return strings.TrimPrefix(key, h.store.Key("")) }
-
 // claim takes all the keys or none, unless that takes longer than trusted. Each try
 // has a new owner, so that the undoing of one cannot touch the next.
 func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) (in obstacle, err error) {
 	h.owner, h.claimed = lease.NewOwner().String(), engine.Now()
 	// Duplicates that claimed all at once could each get a part, and all fail. So the first key decides.
 	first := h.keys[0]
-	reply, err := h.store.Claim(ctx, h.claimCall(first, ttl), func() engine.Call { return releaseCall(first, h.owner, 0) })
-	h.resent = reply.Resent
-	if err != nil {
-		return obstacle{key: first}, err
+	result := h.store.Claim(ctx, first, h.claimFor(ttl))
+	h.resent = result.Resent
+	if result.Err != nil {
+		return obstacle{key: first}, result.Err
 	}
-	if !reply.Wrote() {
-		return h.refusal(first, reply)
+	if !result.Done {
+		return h.refusal(first, result.Holder)
 	}
 	// Sets that only overlap meet early, so small steps at first let one of them through.
 	won := h.keys[:1:1]
@@ -70,31 +68,21 @@ func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) (in obs
 	return in, err
 }
 
-func (h *holding) claimCall(key string, ttl time.Duration) engine.Call {
-	if h.redeems != "" {
-		return redeemCall(key, h.owner, ttl, h.redeems)
-	}
-	return ops.Claim(key, h.owner, ttl)
+func (h *holding) claimFor(ttl time.Duration) locking.Claim {
+	return locking.Claim{Owner: h.owner, TTL: ttl, Redeems: h.redeems}
 }
 
 // claimStep claims keys side by side, and names the first that is busy.
 func (h *holding) claimStep(ctx context.Context, keys []string, ttl time.Duration) (won []string, in obstacle, err error) {
-	calls := make([]engine.Call, len(keys))
-	for i, key := range keys {
-		calls[i] = h.claimCall(key, ttl)
-	}
-	owner := h.owner
-	undo := func(claim engine.Call) engine.Call { return releaseCall(claim.Key, owner, 0) }
-
 	var outage error
-	for i, result := range h.store.ClaimAll(ctx, calls, undo) {
+	for i, result := range h.store.ClaimAll(ctx, keys, h.claimFor(ttl)) {
 		switch {
 		case result.Err != nil:
 			outage = cmp.Or(outage, result.Err)
-		case result.Wrote():
+		case result.Done:
 			won, h.resent = append(won, keys[i]), h.resent || result.Resent
 		case err == nil:
-			in, err = h.refusal(keys[i], result.Reply)
+			in, err = h.refusal(keys[i], result.Holder)
 		}
 	}
 	if outage != nil {
@@ -112,52 +100,46 @@ func (h *holding) rollBack(ctx context.Context, won []string, ttl time.Duration,
 		return
 	}
 	for _, key := range won {
-		h.releaseLater(releaseCall(key, h.owner, 0), ttl)
+		h.releaseLater(key, 0, ttl)
 	}
 }
 
 // releaseLater runs a release in the background while the key could still be ours.
-func (h *holding) releaseLater(call engine.Call, ttl time.Duration) {
-	if h.resent && call.Script == releaseScript { // a cooldown is not to be repeated
-		h.store.Undo(call)
+func (h *holding) releaseLater(key string, cooldown, ttl time.Duration) {
+	if h.resent && cooldown <= 0 { // a cooldown is not to be repeated
+		h.store.Undo(key, h.owner)
 	} else {
-		h.store.Postpone(call, ttl)
+		h.store.ReleaseLater(key, h.owner, cooldown, ttl)
 	}
 }
 
-func (h *holding) refusal(key string, current engine.Reply) (obstacle, error) {
-	in := obstacle{key: key, holder: current.Text[:min(len(current.Text), maxHolderBytes)]}
-	return in, &HeldError{Key: h.name(key), CoolingDown: strings.HasPrefix(in.holder, cooldownMarker), Left: current.TTL()}
+func (h *holding) refusal(key string, current locking.Holder) (obstacle, error) {
+	in := obstacle{key: key, holder: current.Value[:min(len(current.Value), maxHolderBytes)]}
+	return in, &HeldError{Key: h.store.Name(key), CoolingDown: strings.HasPrefix(in.holder, locking.CooldownMarker), Left: current.Left}
 }
 
 // release frees the keys, retrying in the background while they could outlive ttl.
 func (h *holding) release(ctx context.Context, cooldown, ttl time.Duration) error {
 	if len(h.keys) == 1 {
-		call := releaseCall(h.keys[0], h.owner, cooldown)
-		reply, err := h.store.Do(ctx, call)
-		return h.released(call, reply, err, ttl)
-	}
-	calls := make([]engine.Call, len(h.keys))
-	for i, key := range h.keys {
-		calls[i] = releaseCall(key, h.owner, cooldown)
+		return h.released(h.keys[0], h.store.Release(ctx, h.keys[0], h.owner, cooldown), cooldown, ttl)
 	}
 	var failure error
-	for i, result := range h.store.DoAll(ctx, calls) {
-		failure = cmp.Or(failure, h.released(calls[i], result.Reply, result.Err, ttl))
+	for i, result := range h.store.ReleaseAll(ctx, h.keys, h.owner, cooldown) {
+		failure = cmp.Or(failure, h.released(h.keys[i], result, cooldown, ttl))
 	}
 	return failure
 }
 
-func (h *holding) released(call engine.Call, reply engine.Reply, err error, ttl time.Duration) error {
-	if err != nil {
-		h.releaseLater(call, ttl)
-		return err
+func (h *holding) released(key string, result locking.Result, cooldown, ttl time.Duration) error {
+	if result.Err != nil {
+		h.releaseLater(key, cooldown, ttl)
+		return result.Err
 	}
 	if h.resent {
-		h.store.Undo(releaseCall(call.Key, h.owner, 0))
+		h.store.Undo(key, h.owner)
 	}
-	h.store.Waiters().Wake(call.Key)
-	if !reply.Wrote() && !reply.Resent {
+	h.store.Waiters().Wake(key)
+	if !result.Done && !result.Resent {
 		return lease.ErrTaken
 	}
 	return nil
@@ -165,21 +147,21 @@ func (h *holding) released(call engine.Call, reply engine.Reply, err error, ttl 
 
 // now is the time for reportTry, which costs nothing if nobody observes.
 func (h *holding) now() (now time.Time) {
-	if h.store.Observed() {
+	if h.store.Reporter().Observed() {
 		now = engine.Now()
 	}
 	return now
 }
 
 func (h *holding) reportTry(span report.Span, began time.Time, err error) {
-	if h.store.Observed() {
+	if h.store.Reporter().Observed() {
 		took := time.Since(began)
 		span.End(event.Event{Kind: event.KindLock, Outcome: outcomeOf(err), Label: h.label, Duration: took, Waited: took})
 	}
 }
 
 func (h *holding) reportEnd(outcome string) {
-	if h.store.Observed() {
-		h.store.Emit(event.Event{Kind: event.KindLock, Outcome: outcome, Label: h.label, Duration: time.Since(h.claimed)})
+	if h.store.Reporter().Observed() {
+		h.store.Reporter().Emit(event.Event{Kind: event.KindLock, Outcome: outcome, Label: h.label, Duration: time.Since(h.claimed)})
 	}
 }

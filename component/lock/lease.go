@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
-	"github.com/ginonce/ginonce/internal/redis/engine"
-	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/report"
 )
 
@@ -40,7 +39,7 @@ func newLease(ctx context.Context, h holding, s settings) *Lease {
 }
 
 // Context ends when the lease is released, or with the cause [ErrLost]. It ends by
-// the local clock before Redis can give the key to another, even if Redis is
+// the local clock before the store can give the key to another, even if the store is
 // silent. It has the values of the context given to acquire.
 func (l *Lease) Context() context.Context {
 	_ = l.renewal.Err() // reading the clock ends the context if the lease has run out
@@ -61,29 +60,22 @@ func (l *Lease) Context() context.Context {
 // has seen is safe from a holder that paused past its lease. The error is
 // [ErrLost] once the holding has ended.
 func (l *Lease) Fence(ctx context.Context) (int64, error) {
-	store := l.holding.store
+	h := &l.holding
 	fence := l.fence.Load()
 	if fence == 0 {
-		drawn, err := store.Do(ctx, fenceCall(store))
+		drawn, err := h.store.Fence(ctx)
 		if err != nil {
 			return 0, err
 		}
-		fence = drawn.Number
+		fence = drawn
 	}
 	// To hold the keys now is to have held them when the number was drawn.
-	reads := make([]engine.Call, len(l.holding.keys))
-	for i, key := range l.holding.keys {
-		reads[i] = ops.Read(key, ops.Whole)
-		reads[i].Purpose = engine.Ending
-	}
-	for _, current := range store.DoAll(ctx, reads) {
-		if current.Err != nil {
-			return 0, current.Err
-		}
-		if current.Text != l.holding.owner {
-			l.renewal.Lose(lease.ErrTaken)
-			return 0, lease.ErrTaken
-		}
+	switch holds, err := h.store.Holds(ctx, h.keys, h.owner); {
+	case err != nil:
+		return 0, err
+	case !holds:
+		l.renewal.Lose(lease.ErrTaken)
+		return 0, lease.ErrTaken
 	}
 	if err := l.renewal.Err(); err != nil {
 		return 0, err
@@ -93,7 +85,7 @@ func (l *Lease) Fence(ctx context.Context) (int64, error) {
 }
 
 // Release frees the keys, on a context of its own. It returns [ErrLost] if the
-// lease was lost meanwhile. If Redis is away it says so, and goes on trying in the
+// lease was lost meanwhile. If the store is away it says so, and goes on trying in the
 // background. Later calls return the first one's result.
 func (l *Lease) Release() error { return l.ReleaseAfter(0) }
 
@@ -129,19 +121,17 @@ func (l *Lease) reportLoss(cause error) {
 	h := &l.holding
 	h.reportEnd(report.OutcomeLost)
 	attrs := []any{"label", h.label, "cause", cause}
-	if name := h.name(h.keys[0]); strings.HasPrefix(name, engine.GuardSpace) {
+	if name := h.store.Name(h.keys[0]); strings.HasPrefix(name, locking.GuardSpace) {
 		attrs = append(attrs, "id", name) // a digest, unlike other keys
 	}
-	h.store.Log(report.Each, slog.LevelWarn, "a lock was lost while it was held", attrs...)
+	h.store.Reporter().Log(report.Each, slog.LevelWarn, "a lock was lost while it was held", attrs...)
 }
 
 // holder keeps the methods of lease.Holder out of Lease's public ones.
 type holder Lease
 
 func (h *holder) Renew(length time.Duration, done func(error)) {
-	for _, key := range h.holding.keys {
-		ops.Renew(h.holding.store, key, h.holding.owner, length, done)
-	}
+	h.holding.store.Renew(h.holding.keys, h.holding.owner, length, done)
 }
 
 func (h *holder) LeaseLost(cause error) { (*Lease)(h).reportLoss(cause) }

@@ -15,33 +15,35 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) { sqltest.Main(m) }
 
 // shortLease is as short as a loaded machine can renew.
 const shortLease = 1500 * time.Millisecond
 
 func take(t *testing.T, store *testkit.Store, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
-	lease, err := lock.TryAcquire(t.Context(), store.Store, key, opts...)
+	lease, err := lock.TryAcquire(t.Context(), store.Locks(), key, opts...)
 	require.NoError(t, err)
 	return lease
 }
 
 func try(t *testing.T, store *testkit.Store, key string) error {
-	_, err := lock.TryAcquire(t.Context(), store.Store, key)
+	_, err := lock.TryAcquire(t.Context(), store.Locks(), key)
 	return err
 }
 
 // awaitRenewals waits until key's time to live has gone up n times.
-func awaitRenewals(t *testing.T, r *testkit.Redis, key string, n int) (highest time.Duration) {
+func awaitRenewals(t *testing.T, ttlOf func(key string) time.Duration, key string, n int) (highest time.Duration) {
 	t.Helper()
-	last := r.TTL(key)
+	last := ttlOf(key)
 	redistest.Await(t, "the lease is renewed", func() bool {
-		ttl := r.TTL(key)
+		ttl := ttlOf(key)
 		require.Positive(t, ttl, "the key is gone")
 		if ttl > last {
 			n, highest = n-1, max(highest, ttl)
@@ -84,8 +86,8 @@ func TestAForeignKeyExcludes(t *testing.T) {
 }
 
 func TestOneOfACrowdWins(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		stores := []*testkit.Store{r.Store, r.Another(t)}
 		winners := 0
 		for _, err := range testkit.Crowd(200, func(i int) error { return try(t, stores[i%2], "k") }) {
 			if err == nil {
@@ -110,6 +112,23 @@ func TestKeysStayText(t *testing.T) {
 	})
 }
 
+func TestKeysThatDifferAreOtherLocks(t *testing.T) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		long := strings.Repeat("x", 5000)
+		keys := []string{"abc", "ABC", "abc ", "fence", `'"\{,}?`, "ключ\x00\xff", long + "1", long + "2"}
+		for _, key := range keys {
+			take(t, r.Store, key)
+		}
+		for _, key := range keys {
+			var held *lock.HeldError
+			require.ErrorAs(t, try(t, r.Store, key), &held)
+			assert.Equal(t, key, held.Key)
+			assert.InDelta(t, 10, held.Left.Seconds(), 5)
+			assert.Len(t, r.Get(key), 36)
+		}
+	})
+}
+
 func TestNonsenseIsAnError(t *testing.T) {
 	r := testkit.Embedded(t)
 	for complaint, option := range map[string]lock.Option{
@@ -122,7 +141,10 @@ func TestNonsenseIsAnError(t *testing.T) {
 		require.ErrorContains(t, err, complaint)
 	}
 	require.ErrorContains(t, try(t, r.Store, ""), "empty")
-	require.ErrorContains(t, try(t, &testkit.Store{}, "k"), "nil")
+	for _, store := range []lock.Store{nil, (*redis.Store)(nil), &redis.Store{}, (*sqlstore.Store)(nil)} {
+		_, err := lock.TryAcquire(t.Context(), store, "k")
+		require.ErrorContains(t, err, "the store is nil")
+	}
 	require.ErrorContains(t, lock.ForceRelease(t.Context(), r.Store.Store, "ginonce:record:x"), "reserved")
 	for _, keys := range [][]string{nil, numbered(1001)} {
 		_, err := lock.TryAcquireAll(t.Context(), r.Store.Store, keys)
@@ -140,21 +162,21 @@ func numbered(n int) []string {
 }
 
 func TestEachRenewalGrantsAFullLease(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		ctx, cancel := context.WithCancel(t.Context())
-		lease, err := lock.Acquire(ctx, r.Store.Store, "k", lock.WithLease(shortLease))
+		lease, err := lock.Acquire(ctx, r.Locks(), "k", lock.WithLease(shortLease))
 		require.NoError(t, err)
 		cancel() // bounds the acquiring only
 
-		awaitRenewals(t, r, "k", 5)
-		assert.Greater(t, awaitRenewals(t, r, "k", 4), shortLease*3/4)
+		awaitRenewals(t, r.TTL, "k", 5)
+		assert.Greater(t, awaitRenewals(t, r.TTL, "k", 4), shortLease*3/4)
 		require.NoError(t, lease.Context().Err())
 		require.NoError(t, lease.Release())
 	})
 }
 
 func TestMillisecondsAreNotRounded(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		began := time.Now()
 		take(t, r.Store, "k", lock.WithLease(60_500*time.Millisecond))
 		ttl := r.TTL("k")
@@ -164,7 +186,7 @@ func TestMillisecondsAreNotRounded(t *testing.T) {
 }
 
 func TestMaxHoldEndsTheHolding(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		lease := take(t, r.Store, "k", lock.WithLease(shortLease), lock.WithMaxHold(2*shortLease))
 		testkit.Receive(t, lease.Context().Done())
 		require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
@@ -175,9 +197,9 @@ func TestMaxHoldEndsTheHolding(t *testing.T) {
 }
 
 func TestALostLockLeavesItsSuccessorAlone(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		first := take(t, r.Store, "k", lock.WithLease(shortLease), lock.WithLabel("job"))
-		require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "k"))
+		require.NoError(t, lock.ForceRelease(t.Context(), r.Locks(), "k"))
 		take(t, r.Store, "k")
 		successor := r.Get("k")
 
@@ -191,37 +213,39 @@ func TestALostLockLeavesItsSuccessorAlone(t *testing.T) {
 }
 
 func TestReleaseNoticesALossThatRenewalHasNot(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		lease := take(t, r.Store, "k")
-		r.Client.Del(t.Context(), "k")
+		r.Delete("k")
 		require.ErrorIs(t, lease.Release(), lock.ErrLost)
 		assert.Equal(t, []string{"acquired", "lost"}, r.Outcomes(event.KindLock))
 	})
 }
 
 func TestCooldown(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		require.NoError(t, take(t, r.Store, "k").ReleaseAfter(time.Hour))
-		_, err := lock.Acquire(t.Context(), r.Store.Store, "k", lock.WithWait(50*time.Minute))
+		_, err := lock.Acquire(t.Context(), r.Locks(), "k", lock.WithWait(50*time.Minute))
 		var held *lock.HeldError
 		require.ErrorAs(t, err, &held, "a wait that cannot outlast the cooldown is not begun")
 		assert.True(t, held.CoolingDown)
 		assert.InDelta(t, 60, held.Left.Minutes(), 1)
 
-		require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "k"))
-		require.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, "k"))
+		require.NoError(t, lock.ForceRelease(t.Context(), r.Locks(), "k"))
+		require.NoError(t, lock.ForceRelease(t.Context(), r.Locks(), "k"))
 		assert.NoError(t, try(t, r.Store, "k"))
 	})
 }
 
 func TestFencesRise(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		var last int64
-		for i := range 100 {
+		for i := range 30 {
+			before := time.Now().UnixMicro()
 			lease := take(t, r.Store, "k")
 			fence, err := lease.Fence(t.Context())
 			require.NoError(t, err)
-			require.Greater(t, fence, last)
+			require.Greater(t, fence, max(last, before-1000))
+			require.Less(t, fence, time.Now().UnixMicro()+2000)
 			last, err = lease.Fence(t.Context())
 			require.NoError(t, err)
 			require.Equal(t, fence, last)
@@ -229,8 +253,11 @@ func TestFencesRise(t *testing.T) {
 
 			_, err = lease.Fence(t.Context())
 			require.ErrorIs(t, err, lock.ErrLost)
-			if i%10 == 0 {
-				r.Client.FlushAll(t.Context())
+			if i%10 == 0 { // all that the store has kept is lost, though not within a millisecond
+				redistest.Await(t, "the clock moves", func() bool { return time.Now().UnixMicro() > fence+1000 })
+				if r.Delete("ginonce:fence"); r.DB != nil {
+					r.Database.Exec(t, r.DB, "DELETE FROM ginonce_records_locks")
+				}
 			}
 		}
 	})
@@ -253,9 +280,9 @@ func TestAFenceSurvivesASlowerClockAndLeavesNothingForGood(t *testing.T) {
 }
 
 func TestAFormerHolderGetsNoFence(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		lease := take(t, r.Store, "k")
-		r.Client.Set(t.Context(), "k", "theirs", time.Minute)
+		r.Set("k", "theirs", time.Minute)
 		_, err := lease.Fence(t.Context())
 		require.ErrorIs(t, err, lock.ErrLost)
 		assert.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
@@ -263,10 +290,10 @@ func TestAFormerHolderGetsNoFence(t *testing.T) {
 }
 
 func TestAllOrNone(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		middle := take(t, r.Store, "b")
 		keys := []string{"c", "b", "a", "c"}
-		_, err := lock.TryAcquireAll(t.Context(), r.Store.Store, keys)
+		_, err := lock.TryAcquireAll(t.Context(), r.Locks(), keys)
 		var held *lock.HeldError
 		require.ErrorAs(t, err, &held)
 		assert.Equal(t, "b", held.Key)
@@ -274,11 +301,11 @@ func TestAllOrNone(t *testing.T) {
 		assert.Equal(t, "cbac", strings.Join(keys, ""), "the caller's slice is untouched")
 
 		require.NoError(t, middle.Release())
-		all, err := lock.TryAcquireAll(t.Context(), r.Store.Store, keys, lock.WithLease(shortLease))
+		all, err := lock.TryAcquireAll(t.Context(), r.Locks(), keys, lock.WithLease(shortLease))
 		require.NoError(t, err)
 		assert.Len(t, r.Keys(), 3)
 
-		r.Client.Del(t.Context(), "c")
+		r.Delete("c")
 		testkit.Receive(t, all.Context().Done())
 		require.ErrorIs(t, all.Release(), lock.ErrLost)
 		assert.Empty(t, r.Keys())
@@ -286,17 +313,21 @@ func TestAllOrNone(t *testing.T) {
 }
 
 func TestOneOfManyEqualSetsWins(t *testing.T) {
-	t.Parallel()
-	r := testkit.Real(t)
-	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
-	for range 10 {
-		oneSetWins(t, numbered(1000), stores...)
-	}
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		stores := []*testkit.Store{r.Store, r.Another(t)}
+		rounds := 1
+		if r.DB == nil {
+			rounds = 10
+		}
+		for range rounds {
+			oneSetWins(t, numbered(1000), stores...)
+		}
+	})
 }
 
 func oneSetWins(t *testing.T, keys []string, stores ...*testkit.Store) {
 	leases := slices.DeleteFunc(testkit.Crowd(10, func(i int) *lock.Lease {
-		lease, _ := lock.TryAcquireAll(t.Context(), stores[i%len(stores)].Store, keys)
+		lease, _ := lock.TryAcquireAll(t.Context(), stores[i%len(stores)].Locks(), keys)
 		return lease
 	}), func(lease *lock.Lease) bool { return lease == nil })
 	require.Len(t, leases, 1)
@@ -304,10 +335,10 @@ func oneSetWins(t *testing.T, keys []string, stores ...*testkit.Store) {
 }
 
 func TestOneOptionServesManyCalls(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		opts := []lock.Option{lock.WithLease(time.Minute), lock.WithWait(redistest.Patience), lock.WithMaxHold(time.Hour)}
 		for _, err := range testkit.Crowd(50, func(i int) error {
-			lease, err := lock.Acquire(t.Context(), r.Store.Store, fmt.Sprint(i%5), opts...)
+			lease, err := lock.Acquire(t.Context(), r.Locks(), fmt.Sprint(i%5), opts...)
 			if err != nil {
 				return err
 			}

@@ -94,7 +94,7 @@ func TestReplicasComeAndGoUnderAHeldLease(t *testing.T) {
 			lose(replica)
 			redistest.Await(t, "the replica stops counting", func() bool { return r.Logged("a replica is gone") == 1 })
 			require.NoError(t, try(t, r.Store, "other"))
-			awaitRenewals(t, r, "k", 2)
+			awaitRenewals(t, r.TTL, "k", 2)
 			assert.NoError(t, lease.Release())
 		})
 	}
@@ -160,7 +160,7 @@ func TestCluster(t *testing.T) {
 		redistest.Await(t, "a renewal follows ASK", func() bool { return newcomer.Info("commandstats", "cmdstat_pexpire") != "" })
 
 		finish()
-		awaitRenewals(t, &testkit.Redis{Client: newcomer.Client}, "{m}1", 4)
+		awaitRenewals(t, (&testkit.Redis{Client: newcomer.Client}).TTL, "{m}1", 4)
 		assert.NoError(t, lease.Release())
 	})
 

@@ -20,7 +20,8 @@ type reservation struct {
 }
 
 func newReservation(h holding) *reservation {
-	return &reservation{holding: holding{store: h.store, keys: h.keys, owner: lease.NewOwner().String()}}
+	owner := lease.NewOwner().String()
+	return &reservation{holding: holding{store: h.store, keys: h.keys, owner: owner, redeems: owner}}
 }
 
 // extend reserves the keys up to the first that is busy.

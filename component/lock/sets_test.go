@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -15,12 +16,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/redis"
 )
 
-type acquirer func(context.Context, *redis.Store, string, ...lock.Option) (*lock.Lease, error)
+type acquirer func(context.Context, lock.Store, string, ...lock.Option) (*lock.Lease, error)
 
 // keepBusy has one caller for each key take it again the moment that it has let go, until the test ends.
 func keepBusy(t *testing.T, store *testkit.Store, keys []string, acquire acquirer, work time.Duration) (inside []atomic.Int32) {
@@ -32,7 +34,7 @@ func keepBusy(t *testing.T, store *testkit.Store, keys []string, acquire acquire
 		start := sync.OnceFunc(started.Done)
 		callers.Go(func() {
 			for t.Context().Err() == nil {
-				lease, err := acquire(t.Context(), store.Store, key)
+				lease, err := acquire(t.Context(), store.Locks(), key)
 				if err != nil {
 					time.Sleep(work / 10)
 					continue
@@ -54,31 +56,44 @@ func TestAWaiterForSeveralKeysIsServedBesideCallersOfOne(t *testing.T) {
 	for name, acquire := range map[string]acquirer{"that wait": lock.Acquire, "that try": lock.TryAcquire} {
 		for _, place := range []string{"in its process", "elsewhere"} {
 			t.Run(name+" "+place, func(t *testing.T) {
-				r, keys := testkit.Real(t), numbered(10)
-				others := r.Store
-				if place == "elsewhere" {
-					others = testkit.Open(t, r.URL)
-				}
-				inside := keepBusy(t, others, keys, acquire, 10*time.Millisecond)
-				for range 3 {
-					lease, err := lock.AcquireAll(t.Context(), r.Store.Store, keys, lock.WithWait(redistest.Patience))
-					require.NoError(t, err)
-					for i := range inside {
-						assert.Zero(t, inside[i].Load())
+				sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+					keys, rounds := numbered(10), 3
+					if r.DB != nil { // another process hands a key over only after a while
+						keys, rounds = keys[:4], 1
 					}
-					require.NoError(t, lease.Release())
-				}
+					others := r.Store
+					if place == "elsewhere" {
+						others = r.Another(t)
+					}
+					inside := keepBusy(t, others, keys, acquire, 10*time.Millisecond)
+					for range rounds {
+						lease, err := lock.AcquireAll(t.Context(), r.Locks(), keys, lock.WithWait(redistest.Patience))
+						require.NoError(t, err)
+						for i := range inside {
+							assert.Zero(t, inside[i].Load())
+						}
+						require.NoError(t, lease.Release())
+					}
+				})
 			})
 		}
 	}
 }
 
 func TestAWaiterOutlastsLongHoldings(t *testing.T) {
-	t.Parallel()
-	r, keys := testkit.Real(t), numbered(3)
-	keepBusy(t, r.Store, keys, lock.Acquire, 600*time.Millisecond)
-	_, err := lock.AcquireAll(t.Context(), r.Store.Store, keys, lock.WithWait(redistest.Patience))
-	assert.NoError(t, err)
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		keys := numbered(3)
+		keepBusy(t, r.Store, keys, lock.Acquire, 600*time.Millisecond)
+		_, err := lock.AcquireAll(t.Context(), r.Locks(), keys, lock.WithWait(redistest.Patience))
+		assert.NoError(t, err)
+	})
+}
+
+func TestAWaiterIsServedBesideAnotherProcessesQueue(t *testing.T) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		keepBusy(t, r.Another(t), []string{"k"}, lock.Acquire, 300*time.Millisecond)
+		assert.NoError(t, acquireAndRelease(t.Context(), r.Store, "k", lock.WithWait(redistest.Patience)))
+	})
 }
 
 func TestAWaitersPollsRefuseNobody(t *testing.T) {
@@ -92,29 +107,29 @@ func TestAWaitersPollsRefuseNobody(t *testing.T) {
 }
 
 func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
-	t.Parallel()
-	r := testkit.Real(t)
-	overtakeUntilReserved := func() {
-		redistest.Await(t, "the waiter reserves", func() bool {
-			r.Client.Set(t.Context(), "b", fmt.Sprint("holder ", rand.Int()), 0)
-			r.Client.Publish(t.Context(), "ginonce:wake:b", "")
-			return r.TTL("a") > 0 && r.TTL("a") <= 2*time.Second
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		overtakeUntilReserved := func() {
+			redistest.Await(t, "the waiter reserves", func() bool {
+				r.Set("b", fmt.Sprint("holder ", rand.Int()), 0)
+				locking.Of(r.Locks()).Waiters().Wake("b")
+				return r.TTL("a") > 0 && r.TTL("a") <= 2*time.Second
+			})
+		}
+		r.Set("b", "holder", 0)
+		ctx, cancel := context.WithCancel(t.Context())
+		done := testkit.Go(func() error {
+			_, err := lock.AcquireAll(ctx, r.Locks(), []string{"a", "b"})
+			return err
 		})
-	}
-	r.Client.Set(t.Context(), "b", "holder", 0)
-	ctx, cancel := context.WithCancel(t.Context())
-	done := testkit.Go(func() error {
-		_, err := lock.AcquireAll(ctx, r.Store.Store, []string{"a", "b"})
-		return err
-	})
-	overtakeUntilReserved()
-	require.NoError(t, acquireAndRelease(t.Context(), r.Store, "a", lock.WithWait(redistest.Patience)), "b's holder may need a")
+		overtakeUntilReserved()
+		require.NoError(t, acquireAndRelease(t.Context(), r.Store, "a", lock.WithWait(redistest.Patience)), "b's holder may need a")
 
-	overtakeUntilReserved()
-	cancel()
-	require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
-	require.NoError(t, r.Close())
-	assert.Equal(t, []string{"b"}, r.Keys())
+		overtakeUntilReserved()
+		cancel()
+		require.ErrorIs(t, testkit.Receive(t, done), context.Canceled)
+		require.NoError(t, r.Locks().(io.Closer).Close())
+		assert.Equal(t, []string{"b"}, r.Keys())
+	})
 }
 
 func TestLargeOverlappingSetsWasteLittle(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/redis/ops"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -52,7 +52,7 @@ func (r *request) wait(ctx context.Context) (l *Lease, err error) {
 	})
 	switch {
 	case errors.Is(err, wait.ErrCrowded):
-		return nil, fmt.Errorf("%w: %w", &HeldError{Key: r.name(r.keys[0])}, err)
+		return nil, fmt.Errorf("%w: %w", &HeldError{Key: r.store.Name(r.keys[0])}, err)
 	case err != nil:
 		return nil, err
 	}
@@ -65,11 +65,11 @@ func (w *waiter) tryAgain(ctx context.Context) (*Lease, obstacle, error) {
 		return w.reserveAndClaim(ctx)
 	case w.inTheWay.key != "" && w.inTheWay.key != w.keys[0]:
 		// A try takes the keys before the busy one for a moment, and refuses whoever comes for them.
-		current, err := w.store.Do(ctx, ops.Read(w.inTheWay.key, maxHolderBytes))
+		current, taken, err := w.store.Read(ctx, w.inTheWay.key, maxHolderBytes)
 		if err != nil {
 			return nil, obstacle{}, err
 		}
-		if ops.Found(current) {
+		if taken {
 			in, err := w.refusal(w.inTheWay.key, current)
 			return nil, in, err
 		}
@@ -96,7 +96,7 @@ func (w *waiter) reserveAndClaim(ctx context.Context) (*Lease, obstacle, error) 
 
 // note takes in what stopped a try.
 func (w *waiter) note(ctx context.Context, in obstacle, refusal error) {
-	holderOf := func(o obstacle) string { return strings.TrimPrefix(o.holder, cooldownMarker) }
+	holderOf := func(o obstacle) string { return strings.TrimPrefix(o.holder, locking.CooldownMarker) }
 	// At the first key it has the same chance as any waiter.
 	if in.key != w.keys[0] && w.inTheWay.key != "" && holderOf(in) != holderOf(w.inTheWay) {
 		w.overtakings++

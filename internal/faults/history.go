@@ -204,7 +204,7 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 		}
 	}
 	served := counts["keys on /once that ended in success"]
-	note(served*10 <= counts["keys on /once"]*9 || counts["holdings of locks"] == 0 && !h.hasRows, "the guard refused too much", "all")
+	note(served*10 <= counts["keys on /once"]*9 || counts["holdings of locks"] == 0, "the guard refused too much", "all")
 	return violations, counts
 }
 

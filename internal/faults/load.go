@@ -45,7 +45,7 @@ type load struct {
 
 func startLoad(r *rig, routes []string, seed uint64) *load {
 	l := &load{rig: r, history: r.history, routes: routes, client: &http.Client{Timeout: 4 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}}
-	for i := 0; i < lockKeys && slices.Contains(routes, "/locked"); i++ {
+	for i := range lockKeys {
 		l.history.begin("/locked", fmt.Sprint("lock-", i))
 	}
 	for client := range clients {

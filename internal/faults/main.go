@@ -89,7 +89,7 @@ func (p plan) run(program *redistest.Program, name string, out io.Writer) (viola
 	routes := []string{"/once", "/recovered", "/locked", "/steps"}
 	switch {
 	case d.database != nil:
-		routes[2] = "/tx"
+		routes = append(routes, "/tx")
 	case p.withoutSteps:
 		routes = routes[:3]
 	}

@@ -71,6 +71,14 @@ func (qs *Queues) Len() (n int) {
 	return n
 }
 
+// IsWatched reports whether a waiter has found key busy.
+func (qs *Queues) IsWatched(key string) bool {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := qs.queues[key]
+	return q != nil && q.stopListening != nil
+}
+
 func (qs *Queues) join(w *waiter, key string) error {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()

@@ -15,10 +15,10 @@ import (
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/http/refusal"
-	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/locking"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
-	"github.com/ginonce/ginonce/redis"
 )
 
 // New returns a guard that holds key's lock while the rest of the chain runs, and
@@ -26,7 +26,7 @@ import (
 //
 // The lock is held until the handler returns or panics, even if the client has
 // left. Losing it cancels c.Request.Context(). New panics if an argument is nonsense.
-func New(store *redis.Store, key by.Key, opts ...Option) gin.HandlerFunc {
+func New(store lock.Store, key by.Key, opts ...Option) gin.HandlerFunc {
 	return configure(store, key, opts).handle
 }
 
@@ -43,7 +43,7 @@ func Lease(c *gin.Context) *lock.Lease {
 // the same lock. The scope is what [WithScope] gave, or else as in "POST /orders/:id".
 // To share a key of several parts, build one value of them with by.Func.
 func LockKey(scope, value string) string {
-	return engine.GuardSpace + digest.Hex(scope, value)
+	return locking.GuardSpace + digest.Hex(scope, value)
 }
 
 func (s *settings) handle(c *gin.Context) {
@@ -55,6 +55,10 @@ func (s *settings) handle(c *gin.Context) {
 	}
 	if r.Exempt() {
 		r.Skip()
+		return
+	}
+	if err := s.backend.Check(r.Context); err != nil {
+		r.Refuse(r.Misconfigured(err))
 		return
 	}
 	names, err := keys.Values(s.key, &r.Source)
@@ -121,7 +125,7 @@ func (s *settings) refuse(r *guard.Request, err error) {
 	case busy:
 		r.ID = held.Key
 		r.Refuse(refusal.InProgress(held.Key))
-	case s.failOpen && errors.Is(err, redis.ErrUnavailable) && r.Context.Err() == nil:
+	case s.failOpen && errors.Is(err, outage.ErrUnavailable) && r.Context.Err() == nil:
 		r.Note(middleware.Unguarded)
 	default:
 		r.RefuseUnclaimed(err, s.wait > 0)

@@ -17,6 +17,7 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
@@ -24,7 +25,7 @@ import (
 	"github.com/ginonce/ginonce/redis"
 )
 
-func TestMain(m *testing.M) { testkit.Main(m) }
+func TestMain(m *testing.M) { sqltest.Main(m) }
 
 const order = `{"id":"order-42"}`
 
@@ -36,7 +37,7 @@ type route struct {
 
 func serve(t *testing.T, store *testkit.Store, handler gin.HandlerFunc, opts ...dedup.Option) *route {
 	r, router := &route{}, gin.New()
-	router.POST("/pay", gin.RecoveryWithWriter(nil), dedup.New(store.Store, by.JSON("id"), opts...), func(c *gin.Context) {
+	router.POST("/pay", gin.RecoveryWithWriter(nil), dedup.New(store.Locks(), by.JSON("id"), opts...), func(c *gin.Context) {
 		r.runs.Add(1)
 		handler(c)
 	})
@@ -49,10 +50,10 @@ func (r *route) pay() testkit.Response { return r.Post("/pay", order) }
 func ok(c *gin.Context) { c.String(http.StatusOK, "ok") }
 
 func TestADuplicateIsRefusedWhileTheHandlerRuns(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		gate := testkit.NewGate(t)
 		first := serve(t, r.Store, func(*gin.Context) { gate.Pass() })
-		second := serve(t, testkit.Open(t, r.URL), ok)
+		second := serve(t, r.Another(t), ok)
 		done := testkit.Go(first.pay)
 		gate.Await(t)
 
@@ -117,7 +118,7 @@ func TestNonsensePanicsAtStartUp(t *testing.T) {
 }
 
 func TestTheLockOutlastsTheClientAndNotTheHandler(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		arrived, gate := make(chan struct{}), testkit.NewGate(t)
 		site := serve(t, r.Store, func(c *gin.Context) {
 			close(arrived)
@@ -139,12 +140,12 @@ func TestTheLockOutlastsTheClientAndNotTheHandler(t *testing.T) {
 }
 
 func TestLosingTheLockCancelsTheHandler(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		site := serve(t, r.Store, func(c *gin.Context) {
 			fence, err := dedup.Lease(c).Fence(c.Request.Context())
 			assert.NoError(t, err)
 			assert.Positive(t, fence)
-			assert.NoError(t, lock.ForceRelease(t.Context(), r.Store.Store, middleware.OutcomeOf(c).ID))
+			assert.NoError(t, lock.ForceRelease(t.Context(), r.Locks(), middleware.OutcomeOf(c).ID))
 			<-c.Request.Context().Done()
 			assert.ErrorIs(t, context.Cause(c.Request.Context()), lock.ErrLost)
 		}, dedup.WithLease(time.Second))
@@ -191,15 +192,30 @@ func TestOnlyADoneAnswerCoolsDown(t *testing.T) {
 	}
 }
 
+func TestACooldownRefusesAndEnds(t *testing.T) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		site, id := serve(t, r.Store, ok, dedup.WithCooldown(time.Hour)), dedup.LockKey("POST /pay", "order-42")
+		assert.Equal(t, "ok", site.pay().Body)
+		again := serve(t, r.Another(t), ok).pay()
+		again.Refused(t, http.StatusConflict, middleware.CoolingDown)
+		assert.Regexp(t, "^(3600|35..)$", again.Header.Get("Retry-After"))
+
+		r.Set(id, r.Get(id), time.Millisecond)
+		redistest.Await(t, "the cooldown is over", func() bool { return r.Get(id) == "" })
+		assert.Equal(t, "ok", site.pay().Body)
+	})
+}
+
 func TestCartsTakeTurns(t *testing.T) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		router := gin.New()
-		router.POST("/", dedup.New(r.Store.Store, by.JSON("*.sku"), dedup.WithWait(redistest.Patience)), func(c *gin.Context) {
+	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		router, sold := gin.New(), map[string]*atomic.Int32{"0": {}, "1": {}, "2": {}}
+		router.POST("/", dedup.New(r.Locks(), by.JSON("*.sku"), dedup.WithWait(redistest.Patience)), func(c *gin.Context) {
 			var cart []struct{ SKU string }
 			assert.NoError(t, c.ShouldBindJSON(&cart))
 			for _, item := range cart {
-				sold, _ := r.Client.Get(t.Context(), item.SKU).Int()
-				r.Client.Set(t.Context(), item.SKU, sold+1, 0)
+				before := sold[item.SKU].Load()
+				time.Sleep(100 * time.Microsecond) // lets others run
+				sold[item.SKU].Store(before + 1)
 			}
 		})
 		site := testkit.Serve(t, router)
@@ -208,7 +224,9 @@ func TestCartsTakeTurns(t *testing.T) {
 		}) {
 			assert.Equal(t, http.StatusOK, answer.Status)
 		}
-		assert.Equal(t, []any{"40", "40", "40"}, r.Client.MGet(t.Context(), "0", "1", "2").Val())
+		for _, count := range sold {
+			assert.EqualValues(t, 40, count.Load())
+		}
 	})
 }
 
@@ -247,6 +265,18 @@ func TestAnOutageIs503AndPasses(t *testing.T) {
 			redistest.Await(t, "service resumes", func() bool { return sites[0].pay().Status == http.StatusOK })
 		})
 	}
+}
+
+func TestACutConnectionIs503AndPasses(t *testing.T) {
+	sqltest.WithProxiedLocks(t, func(t *testing.T, r *sqltest.Locks) {
+		site, open := serve(t, r.Store, ok), serve(t, r.Store, ok, dedup.FailOpen())
+		r.Proxy.Down()
+		answers := testkit.Crowd(2, func(i int) testkit.Response { return []*route{site, open}[i].pay() })
+		answers[0].Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
+		assert.Equal(t, []int32{0, 1}, []int32{site.runs.Load(), open.runs.Load()})
+		r.Proxy.Up()
+		redistest.Await(t, "service resumes", func() bool { return site.pay().Status == http.StatusOK })
+	})
 }
 
 func TestSkipAndErrorHandler(t *testing.T) {

@@ -5,15 +5,15 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/lease"
-	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/wait"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
-	"github.com/ginonce/ginonce/redis"
 )
 
 // Option configures a guard.
@@ -21,7 +21,8 @@ type Option struct{ apply func(*settings) }
 
 type settings struct {
 	guard                          *guard.Guard
-	store                          *redis.Store
+	store                          lock.Store
+	backend                        locking.Backend // the store's
 	key                            keys.Key
 	lease, wait, maxHold, cooldown time.Duration
 	maxWaiters                     int
@@ -31,7 +32,7 @@ type settings struct {
 // WithCooldown goes on refusing duplicates for d after a [middleware.Done] answer.
 func WithCooldown(d time.Duration) Option { return Option{func(s *settings) { s.cooldown = d }} }
 
-// FailOpen runs the handler unguarded when Redis is away, instead of answering 503.
+// FailOpen runs the handler unguarded when the store is away, instead of answering 503.
 // Duplicates then run too.
 func FailOpen() Option { return Option{func(s *settings) { s.failOpen = true }} }
 
@@ -74,10 +75,10 @@ func WithSkip(fn func(*gin.Context) bool) Option {
 	return Option{func(s *settings) { s.guard.SetSkip(fn) }}
 }
 
-func configure(store *redis.Store, key by.Key, opts []Option) *settings {
-	s := &settings{guard: guard.New(event.KindDedup), store: store, lease: lease.Default, maxWaiters: wait.DefaultMax}
-	s.guard.Require(engine.Of(store) != nil, "the store is nil")
-	s.guard.Reporter, s.key = engine.Of(store).Reporter, s.guard.Key("key", keys.Of(key), true)
+func configure(store lock.Store, key by.Key, opts []Option) *settings {
+	s := &settings{guard: guard.New(event.KindDedup), store: store, backend: locking.Of(store), lease: lease.Default, maxWaiters: wait.DefaultMax}
+	s.guard.Require(s.backend != nil, "the store is nil")
+	s.guard.Reporter, s.key = s.backend.Reporter(), s.guard.Key("key", keys.Of(key), true)
 	for _, opt := range opts {
 		opt.apply(s)
 	}

@@ -18,10 +18,11 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/middleware/idempotency"
-	"github.com/ginonce/ginonce/redis"
 )
 
 // guards is the code under test.
@@ -63,7 +64,13 @@ func must(err error) {
 	}
 }
 
-func (a *application) ginonceGuards(store *redis.Store) guards {
+// store is either kind.
+type store interface {
+	once.Store
+	lock.Store
+}
+
+func (a *application) ginonceGuards(store store) guards {
 	caller, key := by.Const("tester"), by.Query("key")
 	return guards{
 		once:        idempotency.New(store, caller, idempotency.WithKey(key)),
@@ -77,7 +84,7 @@ func (a *application) ginonceGuards(store *redis.Store) guards {
 	}
 }
 
-// application's effects go to the ledger, which is outside the Redis under test.
+// application's effects go to the ledger, which is outside the store under test.
 type application struct {
 	guards
 	ledger string

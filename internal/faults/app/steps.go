@@ -27,16 +27,14 @@ var (
 // useGinonce sets the guards, and adds the routes in steps and in transactions.
 func (a *application) useGinonce(router *gin.Engine) {
 	caller, key := by.Const("tester"), idempotency.WithKey(by.Query("key"))
-	var store once.Store
+	var store store
 	if *driver == "" {
-		onRedis := connect()
-		store, a.guards = onRedis, a.ginonceGuards(onRedis)
+		store = connect()
 	} else {
 		store = openDatabase()
-		a.once, a.providerKey = idempotency.New(store, caller, key), idempotency.ProviderKey
-		a.recovered = idempotency.New(store, caller, key, idempotency.WithRecover(a.lookUp))
 		router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
 	}
+	a.guards = a.ginonceGuards(store)
 	router.POST("/steps", idempotency.New(store, caller, key, idempotency.InSteps()), a.checkOut)
 }
 

@@ -32,7 +32,6 @@ import (
 // Namespaces of the keys that the library writes, after the store's prefix.
 const (
 	RecordSpace = "ginonce:record:"
-	GuardSpace  = "ginonce:dedup:"
 	IndexSpace  = "ginonce:unfinished:"
 	DueKey      = "ginonce:due"
 	FenceKey    = "ginonce:fence"

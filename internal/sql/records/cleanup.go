@@ -21,9 +21,8 @@ func (s *Store) cleanUp() {
 		if !s.used.Swap(false) {
 			continue
 		}
-		if s.q.outgrown != "" {
-			s.renewPlans()
-		}
+		s.renewPlans(s.q.table, s.q.outgrown, s.q.analyze)
+		s.locks.cleanUp()
 		s.mu.Lock()
 		owners := s.leftover
 		s.leftover = nil
@@ -53,12 +52,15 @@ func (s *Store) sleep(d time.Duration) bool {
 
 // renewPlans analyzes a small table that has grown fourfold. A prepared statement that was planned
 // for a few rows would go on reading them all, through a rush, until autovacuum comes by.
-func (s *Store) renewPlans() {
+func (s *Store) renewPlans(table, ask, analyze string) {
+	if ask == "" {
+		return
+	}
 	_, _ = s.write(s.life, func(ctx context.Context, conn querier) (outgrown bool, err error) {
-		if err := each(ctx, conn, s.q.outgrown, []any{s.q.table}, func() {}, &outgrown); err != nil || !outgrown {
+		if err := each(ctx, conn, ask, []any{table}, func() {}, &outgrown); err != nil || !outgrown {
 			return false, err
 		}
-		return changed(ctx, conn, s.q.analyze)
+		return changed(ctx, conn, analyze)
 	})
 }
 

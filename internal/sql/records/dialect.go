@@ -34,6 +34,7 @@ type dialect interface {
 	// schema returns the statements that create a table.
 	schema(table string) []string
 	dueSchema(table string) []string
+	lockDialect
 	// locate refuses a table whose rows would not commit, last, or exclude each other. It returns a
 	// quoted name that means this table wherever the work's statements have taken the session.
 	locate(ctx context.Context, db *sql.DB, conn *sql.Conn, table string) (string, error)

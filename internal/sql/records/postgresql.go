@@ -110,14 +110,17 @@ func (*postgreSQL) locate(ctx context.Context, db *sql.DB, conn *sql.Conn, table
 	return name, nil
 }
 
+// setting is a condition that sets something for the statement's transaction, which saves a round trip.
+func setting(name, value string) string {
+	return " AND set_config('" + name + "', '" + value + "', true) <> ''"
+}
+
 func (d *postgreSQL) statements(table string) *statements {
 	q := newStatements(grammar{
 		now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint", appended: "value || ?", numbered: true,
 		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
 		orReschedule: orReschedule,
 	}, table)
-	// A condition that sets something for the statement's transaction saves a round trip.
-	setting := func(name, value string) string { return " AND set_config('" + name + "', '" + value + "', true) <> ''" }
 	lazily, durably := setting("synchronous_commit", "off"), ""
 	if d.lazy { // a crash could lose a claim whose work has happened
 		durably = setting("synchronous_commit", "on")

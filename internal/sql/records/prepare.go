@@ -77,9 +77,13 @@ func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
 	if err := s.checkRights(ctx, conn); err != nil {
 		return err
 	}
-	// Only jobs need the second table, so an application that has none need not migrate.
-	if s.noJobs = s.checkDueTable(ctx, conn); s.dialect.isConflict(s.noJobs) || ctx.Err() != nil {
-		return s.noJobs
+	// An application without jobs or locks need not create their tables.
+	s.noJobs = s.checkFurtherTable(ctx, conn, "jobs", dueSuffix, dueColumns, s.dialect.dueSchema)
+	s.noLocks = s.checkLocksTable(ctx, conn)
+	for _, err := range []error{s.noJobs, s.noLocks} {
+		if err != nil && (s.dialect.isConflict(err) || ctx.Err() != nil) {
+			return err
+		}
 	}
 	return nil
 }
@@ -91,24 +95,25 @@ func (s *Store) create(ctx context.Context, conn *sql.Conn, statements []string)
 	return err
 }
 
-func (s *Store) checkDueTable(ctx context.Context, conn *sql.Conn) error {
-	table := s.Table + dueSuffix
-	found, err := s.describe(ctx, conn, "{due}")
+// checkFurtherTable is for a table that only some of the library needs.
+func (s *Store) checkFurtherTable(ctx context.Context, conn *sql.Conn, need, suffix string, want []string, schema func(table string) []string) error {
+	table, quoted := s.Table+suffix, suffixed(s.q.table, suffix)
+	found, err := s.describe(ctx, conn, quoted)
 	if err != nil && s.Migrate {
-		if err = s.create(ctx, conn, s.dialect.dueSchema(table)); err == nil {
-			found, err = s.describe(ctx, conn, "{due}")
+		if err = s.create(ctx, conn, schema(table)); err == nil {
+			found, err = s.describe(ctx, conn, quoted)
 		}
 	}
-	if err == nil && !slices.Equal(found, dueColumns) {
+	if err == nil && !slices.Equal(found, want) {
 		err = fmt.Errorf("it has another shape, with the columns %v", found)
 	}
-	for _, write := range []string{"INSERT INTO {due} SELECT * FROM {due} WHERE 1 = 0", "UPDATE {due} SET stray = 0 WHERE 1 = 0", "DELETE FROM {due} WHERE 1 = 0"} {
+	for _, write := range []string{"INSERT INTO " + quoted + " SELECT * FROM " + quoted, "UPDATE " + quoted + " SET name = name", "DELETE FROM " + quoted} {
 		if err == nil {
-			err = execAll(ctx, conn, s.q.render(write))
+			err = execAll(ctx, conn, write+" WHERE 1 = 0")
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("jobs need the table %s, which sqlstore.Schema creates, and SELECT, INSERT, UPDATE and DELETE on it: %w", table, err)
+		return fmt.Errorf("%s need the table %s, which sqlstore.Schema creates, and SELECT, INSERT, UPDATE and DELETE on it: %w", need, table, err)
 	}
 	return nil
 }

@@ -97,5 +97,5 @@ func Schema(d Dialect, table string) ([]string, error) {
 	if err := CheckTable(table); err != nil {
 		return nil, err
 	}
-	return slices.Concat(newDialect().schema(table), newDialect().dueSchema(table+dueSuffix)), nil
+	return slices.Concat(newDialect().schema(table), newDialect().dueSchema(table+dueSuffix), newDialect().locksSchema(table+locksSuffix)), nil
 }

@@ -59,7 +59,7 @@ const (
 )
 
 func newStatements(g grammar, table string) *statements {
-	q := &statements{grammar: g, table: table, dueTable: dueTableOf(table)}
+	q := &statements{grammar: g, table: table, dueTable: suffixed(table, dueSuffix)}
 	read := func(value string) string {
 		return "SELECT part, version, saves, expires - {now}, length(value), " + value + " FROM {table}" + byID + " UNION ALL " +
 			"SELECT p.part, 0, 0, p.expires - {now}, 0, p.value FROM {table} r JOIN {table} p ON p.id = r.owner WHERE r.id = ? AND r.part = 0"
@@ -98,13 +98,13 @@ func (q *statements) render(template string) string {
 		}
 		template = numbered.String()
 	}
-	return strings.NewReplacer("{now}", q.now, "{table}", q.table, "{due}", q.dueTable).Replace(template)
+	return strings.NewReplacer("{now}", q.now, "{table}", q.table, "{due}", q.dueTable, "{locks}", suffixed(q.table, locksSuffix)).Replace(template)
 }
 
-// dueTableOf takes a name that may end in a quotation mark.
-func dueTableOf(table string) string {
+// suffixed takes a name that may end in a quotation mark.
+func suffixed(table, suffix string) string {
 	bare := strings.TrimRight(table, "\"`")
-	return bare + dueSuffix + table[len(bare):]
+	return bare + suffix + table[len(bare):]
 }
 
 func repeat(item string, n int) string { return strings.Repeat(item+", ", n-1) + item }

@@ -40,6 +40,7 @@ type Store struct {
 	server        server
 	q             *statements
 	noJobs        error // why it cannot keep jobs, if it cannot
+	noLocks       error // the same for locks
 	heedsContexts bool  // the driver gives up on a silent server when its context ends
 
 	queues          *wait.Queues
@@ -48,6 +49,7 @@ type Store struct {
 	renewals        chan renewal
 	starts, swaps   batcher
 	removals        remover
+	locks           *locks
 	heldUp          sync.Map    // the owners whose renewal has yet to land
 	used            atomic.Bool // since the last clean-up
 
@@ -77,6 +79,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
 	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
 	s.life, s.stop = context.WithCancel(context.Background())
+	s.locks = newLocks(s)
 	s.background.Go(s.renewLeases)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)

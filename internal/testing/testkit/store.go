@@ -16,8 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
@@ -71,6 +73,9 @@ func connect(t testing.TB, opts []redis.Option, open func([]redis.Option) (*redi
 	t.Cleanup(func() { _ = s.Close() }) // tests that break Redis leave writes pending
 	return s
 }
+
+// Locks returns the store as locks take it.
+func (s *Store) Locks() lock.Store { return s.Records.(lock.Store) }
 
 // Options makes a store report to s.
 func (s *Store) Options() []redis.Option {
@@ -129,8 +134,14 @@ func (s *Store) AwaitEvent(t testing.TB, kind event.Kind, outcome string) {
 // AwaitWaiters waits until n callers of the store wait for keys.
 func (s *Store) AwaitWaiters(t testing.TB, n int) {
 	t.Helper()
-	queues, _ := record.Of(s.Records).Queue("") // on Redis, those of locks too
+	queues, _ := record.Of(s.Records).Queue("")
 	redistest.Await(t, "the callers wait", func() bool { return queues.Len() == n })
+}
+
+// AwaitLockWaiters is AwaitWaiters for locks.
+func (s *Store) AwaitLockWaiters(t testing.TB, n int) {
+	t.Helper()
+	redistest.Await(t, "the callers wait", func() bool { return locking.Of(s.Locks()).Waiters().Len() == n })
 }
 
 // Redis is a server with a store on it.

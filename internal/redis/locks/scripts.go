@@ -1,17 +1,16 @@
-package lock
+package locks
 
 import (
 	_ "embed"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/redis/ops"
 )
 
-const (
-	cooldownMarker = "cooldown:"
-	// fenceMemory is how far a new primary's clock may lag without a fence going back.
-	fenceMemory = time.Minute
-)
+// fenceMemory is how far a new primary's clock may lag without a fence going back.
+const fenceMemory = time.Minute
 
 var (
 	//go:embed release.lua
@@ -34,11 +33,14 @@ func releaseCall(key, owner string, cooldown time.Duration) engine.Call {
 	if cooldown <= 0 {
 		return engine.Call{Script: releaseScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner}}
 	}
-	return engine.Call{Script: cooldownScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner, cooldownMarker + owner, engine.Millis(cooldown)}}
+	return engine.Call{Script: cooldownScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner, locking.CooldownMarker + owner, engine.Millis(cooldown)}}
 }
 
-func redeemCall(key, owner string, ttl time.Duration, reservation string) engine.Call {
-	return engine.Call{Script: redeemScript, Purpose: engine.LockClaim, Key: key, Args: [4]string{owner, engine.Millis(ttl), reservation}}
+func claimCall(key string, claim locking.Claim) engine.Call {
+	if claim.Redeems == "" {
+		return ops.Claim(key, claim.Owner, claim.TTL)
+	}
+	return engine.Call{Script: redeemScript, Purpose: engine.LockClaim, Key: key, Args: [4]string{claim.Owner, engine.Millis(claim.TTL), claim.Redeems}}
 }
 
 func fenceCall(store *engine.Store) engine.Call {

@@ -1,0 +1,18 @@
+CREATE TABLE IF NOT EXISTS "ginonce_records_locks" (
+  id BYTEA NOT NULL,
+  name BYTEA NOT NULL,
+  owner BYTEA NOT NULL,
+  expires BIGINT NOT NULL,
+  store BIGINT NOT NULL,
+  wanted SMALLINT NOT NULL,
+  PRIMARY KEY (id)
+);
+CREATE INDEX IF NOT EXISTS "ginonce_records_locks_expiry" ON "ginonce_records_locks" (expires);
+-- the key held, which another store waits for
+INSERT INTO ginonce_records_locks VALUES ('\xc20dea4d876b5b8fb0a1814b43017030cea6d4ac30b2d9ae71b404d2faba49b5', '\x68656c64', '\x36663163306235322d386133652d346431372d396336342d326535623761393064336638', 4102444800000, 41, 1);
+-- the key cooling, in its cooldown
+INSERT INTO ginonce_records_locks VALUES ('\xeea6040eeb3e0fbffab9bb72bc495734a0064699323e950e394da23f8b78a7e3', '\x636f6f6c696e67', '\x636f6f6c646f776e3a62323764393465302d353163362d346633612d386530392d643461316336373335623265', 4102444800000, 41, 0);
+-- the key lapsed, whose server has died
+INSERT INTO ginonce_records_locks VALUES ('\x96b14e09c5b2c89610075ea5622d9ada743bb26af39e7ac1735d338501b5c883', '\x6c6170736564', '\x30633833663561392d653734322d346236382d613164352d393762336532306636633431', 1700000000000, 42, 0);
+-- the last fence
+INSERT INTO ginonce_records_locks VALUES ('\x66656e6365', '\x', '\x', 4102444800000000, 0, 0);

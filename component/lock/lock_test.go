@@ -313,16 +313,16 @@ func TestAllOrNone(t *testing.T) {
 }
 
 func TestOneOfManyEqualSetsWins(t *testing.T) {
-	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
-		stores := []*testkit.Store{r.Store, r.Another(t)}
-		rounds := 1
-		if r.DB == nil {
-			rounds = 10
-		}
-		for range rounds {
-			oneSetWins(t, numbered(1000), stores...)
-		}
+	t.Parallel()
+	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
+		r := sqltest.LocksOn(t, d, patient)
+		oneSetWins(t, numbered(1000), r.Store, sqltest.LocksOn(t, d, patient).Store)
 	})
+	r := testkit.Real(t)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+	for range 10 {
+		oneSetWins(t, numbered(1000), stores...)
+	}
 }
 
 func oneSetWins(t *testing.T, keys []string, stores ...*testkit.Store) {

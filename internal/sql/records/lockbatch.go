@@ -223,15 +223,19 @@ func sendRows[T any](s *Store, on terms, statement lockStatement, rows [][]any,
 	slices.SortFunc(rows, func(a, b []any) int { return bytes.Compare(a[0].([]byte), b[0].([]byte)) }) // so that two cannot deadlock
 	text, args := statement.of(rows)
 	var copies atomic.Int32
-	result, err = call(context.Background(), s, on, func(ctx context.Context, conn querier) (result T, err error) {
+	op := func(ctx context.Context, conn querier) (result T, err error) {
 		copies.Add(1)
 		if err := ctx.Err(); err != nil { // the call has ended, perhaps before it could see the count
 			return result, err
 		}
-		if result, err = send(ctx, conn, text, args); s.dialect.isConflict(err) {
+		if result, err = send(ctx, conn, text, args); s.dialect.isConflict(err) || sqlState(err) == lockNotAvailable {
 			copies.Add(-1)
 		}
 		return result, err
-	})
-	return result, copies.Load() > 1 || copies.Load() > 0 && err != nil, err
+	}
+	for began := time.Now(); ; {
+		if result, err = callQuietly(context.Background(), s, on, op); sqlState(err) != lockNotAvailable || time.Since(began) >= s.Timeout {
+			return result, copies.Load() > 1 || copies.Load() > 0 && err != nil, s.failure(context.Background(), err)
+		}
+	}
 }

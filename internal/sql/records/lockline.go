@@ -11,6 +11,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/wait"
 )
 
 // lockBatch is how many keys share a statement.
@@ -55,10 +56,11 @@ func (c *lockCall) end(done bool, holder locking.Holder, err error) {
 type lockLine struct {
 	// send ends each call, or else fails.
 	send func(calls []*lockCall) error
+	work chan struct{}
 
 	mu      sync.Mutex
 	waiting []*lockCall
-	sending bool
+	served  bool // it has its goroutine
 }
 
 // submit does not block. It calls then on the line's goroutine, once r has its results.
@@ -72,10 +74,11 @@ func (l *locks) submit(line *lockLine, r *lockRequest, then func()) {
 	}
 	line.mu.Lock()
 	defer line.mu.Unlock()
-	if line.waiting = append(line.waiting, calls...); !line.sending {
-		line.sending = true
+	if line.waiting = append(line.waiting, calls...); !line.served {
+		line.served, line.work = true, make(chan struct{}, 1)
 		go l.serve(line)
 	}
+	wait.Signal(line.work)
 }
 
 // await returns r's results, unless ctx or the timeout ends first. Either way it calls then once they are there.
@@ -120,19 +123,28 @@ func interrupted(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (line *lockLine) next() (batch []*lockCall) {
-	line.mu.Lock()
-	defer line.mu.Unlock()
-	size := min(len(line.waiting), lockBatch)
-	batch, line.waiting, line.sending = slices.Clone(line.waiting[:size]), line.waiting[size:], size > 0
-	if size == 0 {
-		line.waiting = nil // it still refers to calls that have ended
+// next waits for calls, and returns none only once closed is. A new goroutine for each would have to grow its stack.
+func (line *lockLine) next(closed <-chan struct{}) []*lockCall {
+	for last := false; ; {
+		line.mu.Lock()
+		size := min(len(line.waiting), lockBatch)
+		batch := slices.Clone(line.waiting[:size])
+		clear(line.waiting[:size])
+		line.waiting, line.served = line.waiting[size:], size > 0 || !last
+		line.mu.Unlock()
+		if size > 0 || last {
+			return batch
+		}
+		select {
+		case <-line.work:
+		case <-closed:
+			last = true
+		}
 	}
-	return batch
 }
 
 func (l *locks) serve(line *lockLine) {
-	for batch := line.next(); len(batch) > 0; batch = line.next() {
+	for batch := line.next(l.store.Closed()); len(batch) > 0; batch = line.next(l.store.Closed()) {
 		if batch = l.stillWanted(batch); len(batch) == 0 {
 			continue
 		}

@@ -180,10 +180,6 @@ func (d *postgreSQL) lockStatements(q *statements) lockStatements {
 	unnest := func(columns string, arrays ...string) string {
 		return " unnest(" + strings.Join(arrays, ", ") + ") b (" + columns + ")"
 	}
-	// locked finds each row by its id, and locks the rows in the order of the batch.
-	locked := func(condition string) string {
-		return " WHERE t.id = b.id AND length(b.id) = (SELECT length(id) FROM {locks} r WHERE r.id = b.id" + condition + " FOR UPDATE)"
-	}
 	// A release that a crash loses only keeps the key until its lease ends. The next claim takes it to the disk.
 	lazily, durably := setting("synchronous_commit", "off"), ""
 	if d.lazy {
@@ -193,17 +189,22 @@ func (d *postgreSQL) lockStatements(q *statements) lockStatements {
 		untilTimeout := setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
 		lazily, durably = lazily+untilTimeout, durably+untilTimeout
 	}
+	// The test of length has the planner expect one key, and so look each up by its id. While the table is tiny it
+	// may take rows in another order all the same, so one statement soon gives up where two could deadlock.
+	ofKeys := func(settings string) string {
+		return " WHERE t.id = b.id AND length(b.id) = 32 AND (SELECT true" + setting("lock_timeout", "50ms") + settings + ")"
+	}
 
 	l := sharedLockStatements(q, " ON CONFLICT (id) DO UPDATE SET expires = greatest(f.expires + 1, excluded.expires) WHERE true"+durably)
 	l.look = ofArrays("SELECT r.* FROM" + unnest("id", bytes) + ", LATERAL (SELECT " + lockRowColumns + " FROM {locks} WHERE id = b.id LIMIT 1) r")
 	l.insert = ofArrays("INSERT INTO {locks} SELECT id, name, owner, {now} + ttl, store, 0 FROM" +
-		unnest("id, name, owner, ttl, store", bytes, bytes, bytes, numbers, numbers) + " WHERE true" + durably + " ON CONFLICT (id) DO NOTHING")
+		unnest("id, name, owner, ttl, store", bytes, bytes, bytes, numbers, numbers) + " WHERE (SELECT true" + durably + ") ON CONFLICT (id) DO NOTHING")
 	l.swap = ofArrays("UPDATE {locks} t SET owner = b.successor, expires = {now} + b.ttl FROM" + unnest("id, owner, successor, ttl", bytes, bytes, bytes, numbers) +
-		locked(" AND r.owner = b.owner AND r.expires + 0 > {now}") + durably)
-	l.release = ofArrays("DELETE FROM {locks} t USING" + unnest("id, owner", bytes, bytes) + locked(" AND r.owner = b.owner") + lazily +
-		" RETURNING t.id, t.owner, expires - {now}, store, wanted")
-	l.purge = ofArrays("DELETE FROM {locks} t USING" + unnest("id", bytes) + locked(" AND r.expires + 0 <= {now}") + lazily)
-	l.want = ofArrays("UPDATE {locks} t SET wanted = 1 FROM" + unnest("id", bytes) + locked("") + lazily)
+		ofKeys(durably) + " AND t.owner = b.owner AND expires + 0 > {now}")
+	l.release = ofArrays("DELETE FROM {locks} t USING" + unnest("id, owner", bytes, bytes) + ofKeys(lazily) +
+		" AND t.owner = b.owner RETURNING t.id, t.owner, expires - {now}, store, wanted")
+	l.purge = ofArrays("DELETE FROM {locks} t USING" + unnest("id", bytes) + ofKeys(lazily) + " AND expires + 0 <= {now}")
+	l.want = ofArrays("UPDATE {locks} t SET wanted = 1 FROM" + unnest("id", bytes) + ofKeys(lazily))
 	l.releaseReturnsRows = true
 
 	// The table has few rows, but in a rush many pages of dead ones. Only its owner may analyze it.

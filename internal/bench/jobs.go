@@ -17,6 +17,8 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
 // jobWorkers is the same for both sides. River does best with many.
@@ -130,4 +132,19 @@ func (b *bench) drain(q *queue, callers int) lap {
 	l := lap{rate: float64(len(waits)) / time.Since(began).Seconds(), p50: quantile(waits, 0.5), p99: quantile(waits, 0.99)}
 	time.Sleep(b.span) // for endings that are still being stored
 	return l
+}
+
+// jobSteps runs the steps of checkout as a job in a request. Like a workflow of DBOS, that stores its input and ends without its caller.
+func (b *bench) jobSteps() {
+	d := sqltest.StartPostgreSQL(b).NewDatabase(b)
+	_, store := b.openSQL(d)
+	order := inserting(d)
+	job := once.Define("checkout", func(ctx context.Context, key string) (string, error) { return threeSteps(ctx, key, order, once.InTx()) })
+	ours := throughRouter("ginonce, a job in a request", serving(idempotency.New(store, by.Header("X-User"), idempotency.InSteps()), func(ctx context.Context, key string) error {
+		_, err := job.Run(ctx, key)
+		return err
+	}))
+	theirs := b.onDBOS(d, 2)
+	b.race(1, func() {}, ours, theirs)
+	b.race(sqlCrowd, func() {}, ours, theirs)
 }

@@ -72,6 +72,8 @@ func main() {
 		}},
 		{"steps", b.steps},
 		{"jobs", b.jobs},
+		{"job-steps", b.jobSteps},
+		{"backlog", b.backlogs},
 		{"overload-postgresql", b.overloadOnPostgreSQL},
 		{"overload-redis", b.overloadOnRedis},
 		{"growth", b.stepGrowth},

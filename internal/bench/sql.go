@@ -128,12 +128,16 @@ func (b *bench) onDBOS(d sqltest.Database, steps int) contender {
 
 func noEffect(context.Context) (string, error) { return "receipt", nil }
 
-// checkout is an order, a charge with a look-up, and an email that may be sent again.
+// threeSteps are an order, a charge with a look-up, and an email that may be sent again.
+func threeSteps(ctx context.Context, key string, order func(context.Context, string) error, opts ...once.Option) (string, error) {
+	_, _ = once.Step(ctx, "order", func(ctx context.Context) (string, error) { return key, order(ctx, key) }, opts...)
+	_, _ = once.StepOrRecover(ctx, "charge", noEffect, func(context.Context) (string, bool, error) { return "", false, nil })
+	return once.Step(ctx, "email", noEffect, once.RerunOnFailure())
+}
+
 func checkout(name string, store once.Store, order func(context.Context, string) error, opts ...once.Option) contender {
 	return throughRouter(name, serving(idempotency.New(store, by.Header("X-User"), idempotency.InSteps()), func(ctx context.Context, key string) error {
-		_, _ = once.Step(ctx, "order", func(ctx context.Context) (string, error) { return key, order(ctx, key) }, opts...)
-		_, _ = once.StepOrRecover(ctx, "charge", noEffect, func(context.Context) (string, bool, error) { return "", false, nil })
-		_, err := once.Step(ctx, "email", noEffect, once.RerunOnFailure())
+		_, err := threeSteps(ctx, key, order, opts...)
 		return err
 	}))
 }

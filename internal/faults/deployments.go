@@ -173,11 +173,11 @@ func cluster(r *rig) deployment {
 		})
 	}
 	return deployment{url: c.URL(), servers: c.Servers, losses: []fault{d.loss()}, faults: append(d.faults(),
-		fault{"move the slots of the locks, the fence and some records", func(random *rand.Rand) { moveSlots(random, c, d) }})}
+		fault{"move the slots of the locks, the fence, the due jobs and some records", func(random *rand.Rand) { moveSlots(random, c, d) }})}
 }
 
 func moveSlots(random *rand.Rand, c *redistest.Cluster, d *replicated) {
-	slots := []int{c.SlotOf("ginonce:fence")}
+	slots := []int{c.SlotOf("ginonce:fence"), c.SlotOf("ginonce:due")}
 	for i := range lockKeys {
 		slots = append(slots, c.SlotOf(dedup.LockKey("POST /locked", fmt.Sprint("lock-", i))), random.IntN(redistest.Slots))
 	}

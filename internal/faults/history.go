@@ -18,6 +18,7 @@ import (
 type history struct {
 	mu       sync.Mutex
 	jobs     map[string]*job
+	orders   map[string]*order
 	receipts map[string]string              // by provider key
 	holdings map[string]map[string]*holding // by key and holder
 	serial   int
@@ -48,7 +49,7 @@ type holding struct {
 }
 
 func newHistory() *history {
-	return &history{jobs: map[string]*job{}, receipts: map[string]string{}, holdings: map[string]map[string]*holding{}}
+	return &history{jobs: map[string]*job{}, orders: map[string]*order{}, receipts: map[string]string{}, holdings: map[string]map[string]*holding{}}
 }
 
 // ServeHTTP is the ledger.
@@ -67,6 +68,8 @@ func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, h.receipts[provider])
 	case "/find":
 		_, _ = io.WriteString(w, h.receipts[provider])
+	case "/job":
+		_, _ = io.WriteString(w, h.provide(facts))
 	case "/held":
 		at, _ := strconv.ParseInt(facts.Get("at"), 10, 64)
 		fence, _ := strconv.ParseInt(facts.Get("fence"), 10, 64)
@@ -113,7 +116,7 @@ func (h *history) mustHaveSucceeded(key string) {
 	h.jobs[key].stranded = h.jobs[key].bodies == nil
 }
 
-// readRows adds the business rows of a database.
+// readRows takes in the business rows of a database, in place of those that it read before.
 func (h *history) readRows(db *sql.DB) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -123,12 +126,20 @@ func (h *history) readRows(db *sql.DB) error {
 		return err
 	}
 	defer func() { _ = rows.Close() }()
+	receipts := map[string][]string{}
 	for rows.Next() {
 		var key, receipt string
 		if err := rows.Scan(&key, &receipt); err != nil {
 			return err
 		}
-		h.jobs[key].rows = append(h.jobs[key].rows, receipt)
+		receipts[key] = append(receipts[key], receipt)
+	}
+	for key, all := range receipts {
+		if order, action, ofOrder := strings.Cut(key, " "); ofOrder {
+			h.orders[order].effects[action] = len(all)
+		} else {
+			h.jobs[key].rows = all
+		}
 	}
 	return rows.Err()
 }
@@ -203,6 +214,7 @@ func (h *history) check() (violations map[string][]string, counts map[string]int
 			}
 		}
 	}
+	h.checkOrders(violations, counts)
 	served := counts["keys on /once that ended in success"]
 	note(served*10 <= counts["keys on /once"]*9 || counts["holdings of locks"] == 0 && !h.hasRows, "the guard refused too much", "all")
 	return violations, counts

@@ -17,6 +17,9 @@ func soundHistory() *history {
 		h.begin([]string{"/once", "/recovered"}[i%2], key)
 		h.heard(key, 201, h.effect(key))
 	}
+	h.orders["shipped"] = &order{status: 202, effects: map[string]int{"charge": 1, "ship": 1}}
+	h.orders["undone"] = &order{soldOut: true, effects: map[string]int{"charge": 1, "refund": 1}}
+	h.orders["refused"] = &order{status: 503}
 	h.held("lock", "a", 10, 1)
 	h.held("lock", "a", 20, 1)
 	h.held("lock", "b", 30, 2)
@@ -32,6 +35,8 @@ func TestTheCheckerCatchesEachViolation(t *testing.T) {
 		"successes had different bodies":             func(h *history) { h.heard("0", 201, "another") },
 		"a success had no effect":                    func(h *history) { h.jobs["0"].effects = 0 },
 		"a key stayed in progress or unrecovered":    func(h *history) { h.heard("1", 409, "") },
+		"a job's caller heard a wrong ending":        func(h *history) { h.orders["undone"].status = 201 },
+		"a job ended neither done nor undone":        func(h *history) { h.orders["refused"].status = 202 },
 		"holdings overlapped":                        func(h *history) { h.held("lock", "a", 35, 1) },
 		"a fence did not rise":                       func(h *history) { h.held("lock", "c", 40, 2) },
 		"the guard refused too much":                 func(h *history) { h.heard("0", 500, "") },

@@ -57,6 +57,9 @@ func startLoad(r *rig, routes []string, seed uint64) *load {
 			}
 		})
 	}
+	for client := 0; client < orderClients && slices.Contains(routes, "/steps"); client++ {
+		l.running.Go(func() { l.placeOrders(rand.New(rand.NewPCG(seed, uint64(1+clients+client))), client) })
+	}
 	return l
 }
 

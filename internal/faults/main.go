@@ -100,9 +100,7 @@ func (p plan) run(program *redistest.Program, name string, out io.Writer) (viola
 	r.load.stop(p.requests)
 	underFaults := r.load.requests.Load()
 	r.load.askAgain()
-	if d.database != nil {
-		r.program.Check(r.history.readRows(d.database.Connect(program, 1)))
-	}
+	r.awaitOrders(d)
 
 	fmt.Fprintf(out, "== %s, seed %d, %v\n", name, p.seed, time.Since(began).Round(time.Second))
 	fmt.Fprintf(out, "requests: %d under faults, %d afterwards\nfaults: %d\n", underFaults, r.load.requests.Load()-underFaults, p.faults)

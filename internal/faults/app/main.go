@@ -86,6 +86,10 @@ type application struct {
 
 func (a *application) tell(c *gin.Context, what string, facts url.Values) string {
 	facts.Set("key", c.Query("key"))
+	return a.post(what, facts)
+}
+
+func (a *application) post(what string, facts url.Values) string {
 	response, err := a.client.Post(a.ledger+what+"?"+facts.Encode(), "", nil)
 	if err != nil {
 		panic(err)

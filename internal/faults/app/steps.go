@@ -37,7 +37,9 @@ func (a *application) useGinonce(router *gin.Engine) {
 		a.recovered = idempotency.New(store, caller, key, idempotency.WithRecover(a.lookUp))
 		router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
 	}
-	router.POST("/steps", idempotency.New(store, caller, key, idempotency.InSteps()), a.checkOut)
+	inSteps := idempotency.New(store, caller, key, idempotency.InSteps())
+	router.POST("/steps", inSteps, a.checkOut)
+	a.serveJobs(router, store, inSteps)
 }
 
 func openDatabase() *sqlstore.Store {

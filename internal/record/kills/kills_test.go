@@ -1,4 +1,4 @@
-// Package kills_test stops a checkout at every point, in a real process on real stores, and has retries finish it.
+// Package kills_test stops a checkout at every point, in a real process on real stores, and has retries or workers end it.
 package kills_test
 
 import (
@@ -16,6 +16,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -30,7 +31,15 @@ import (
 const (
 	childVariable = "GINONCE_TEST_CHILD_PLAN"
 	// points is more than any checkout has. The first server runs one checkout for each, and stops it there.
-	points = 44
+	points = 48
+)
+
+// The troubles of the first server.
+const (
+	killed  = "killed"
+	paused  = "paused"
+	failing = "failing" // the write or effect at the point fails
+	cutOff  = "cut off" // every write from the point on fails
 )
 
 // plan is what the first server is to do.
@@ -39,10 +48,12 @@ type plan struct {
 	Database    sqltest.Database
 	Provider    string
 	Story, Name string
-	Fails       bool // the write or effect at the point fails, instead of waiting there
+	Job         string // "Do" or "Run" if the checkout is a job
+	Trouble     string
 }
 
 func TestMain(m *testing.M) {
+	gin.SetMode(gin.TestMode)
 	if text := os.Getenv(childVariable); text != "" {
 		var p plan
 		must(json.Unmarshal([]byte(text), &p))
@@ -76,7 +87,11 @@ func (p plan) beFirstServer() {
 	}
 	must(err)
 	stops := stopAtPoints(store, p)
-	router := (&shop{plan: p, first: true, point: stops.point}).router(store)
+	shop := &shop{plan: p, first: true, point: stops.effect}
+	router := shop.router(store)
+	if p.Job != "" {
+		router = shop.jobRouter(store, shop.defineJob())
+	}
 	var checkouts sync.WaitGroup
 	for point := range points {
 		checkouts.Go(func() {
@@ -92,45 +107,54 @@ func (p plan) beFirstServer() {
 	fmt.Println("ended")
 }
 
-func TestACheckoutIsStoppedEverywhere(t *testing.T) {
+func onEachStore(t *testing.T, test func(*testing.T, plan, once.Store, *sql.DB)) {
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
 		r := testkit.Real(t)
-		tellEachStory(t, plan{Redis: r.URL}, r.Records, nil)
+		test(t, plan{Redis: r.URL}, r.Records, nil)
 	})
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 12)
 		d.Exec(t, db, "CREATE TABLE orders (name VARCHAR(100), n INTEGER)")
 		d.Server = nil
-		tellEachStory(t, plan{Database: d}, sqltest.Open(t, db).Records, db)
+		test(t, plan{Database: d}, sqltest.Open(t, db).Records, db)
 	})
 }
 
+func TestACheckoutIsStoppedEverywhere(t *testing.T) { onEachStore(t, tellEachStory) }
+
 func tellEachStory(t *testing.T, p plan, store once.Store, db *sql.DB) {
 	for _, p.Story = range []string{"paid", "refunded", "declined", "deployed"} {
-		for _, trouble := range []string{"killed", "paused", "failing"} {
-			t.Run(p.Story+", "+trouble, func(t *testing.T) {
-				provider := &provider{answers: map[string]int{}, effects: map[string]int{}}
-				server := httptest.NewServer(provider)
-				defer server.Close()
-				defer http.DefaultClient.CloseIdleConnections()
-				p.Provider, p.Name, p.Fails = server.URL, rand.Text(), trouble == "failing"
-				p.run(t, store, trouble)
-
+		for _, p.Trouble = range []string{killed, paused, failing} {
+			t.Run(p.Story+", "+p.Trouble, func(t *testing.T) {
+				books := p.openBooks(t, db)
+				p.run(t, store)
 				for point := range points {
-					order := p.order(point)
-					orders := fmt.Sprint(provider.net(order, "order", "cancel"))
-					if db != nil {
-						orders = p.Database.Column(t, db, "SELECT sum(n) FROM orders WHERE name = ?", order)[0]
-					}
-					assert.Equal(t, []any{"1", 1, 1}, []any{orders, provider.net(order, "charge", "refund"), provider.net(order, "mail", "")}, "point %d", point)
+					assert.Equal(t, "1 1 1", books(point, "mail"), "point %d", point)
 				}
 			})
 		}
 	}
 }
 
-func (p plan) run(t *testing.T, store once.Store, trouble string) {
+// openBooks gives the plan a name and a provider. It returns a reader of a checkout's net orders, net charges, and last effects.
+func (p *plan) openBooks(t *testing.T, db *sql.DB) func(point int, last string) string {
+	provider := &provider{answers: map[string]int{}, effects: map[string]int{}}
+	server := httptest.NewServer(provider)
+	t.Cleanup(server.Close)
+	p.Provider, p.Name = server.URL, rand.Text()
+	return func(point int, last string) string {
+		order := p.order(point)
+		orders := fmt.Sprint(provider.net(order, "order", "cancel"))
+		if db != nil {
+			orders = p.Database.Column(t, db, "SELECT coalesce(sum(n), 0) FROM orders WHERE name = ?", order)[0]
+		}
+		return fmt.Sprint(orders, " ", provider.net(order, "charge", "refund"), provider.net(order, last, ""))
+	}
+}
+
+// stopFirstServer returns once that has met its trouble. If it is only paused, wake has it go on to the end.
+func (p plan) stopFirstServer(t *testing.T) (wake func()) {
 	text, err := json.Marshal(p)
 	require.NoError(t, err)
 	child := redistest.StartChild(t, childVariable+"="+string(text))
@@ -138,13 +162,21 @@ func (p plan) run(t *testing.T, store once.Store, trouble string) {
 	_, err = fmt.Sscan(child.Hear(), &stopped)
 	require.NoError(t, err)
 	require.True(t, 12 < stopped && stopped < points, "%d checkouts have met their point", stopped)
-	switch trouble {
-	case "killed":
+	switch p.Trouble {
+	case killed:
 		child.End()
-	case "paused":
+	case paused:
 		redistest.Pause(t, child.Process)
 	}
+	return func() {
+		redistest.Resume(t, child.Process)
+		child.Say("")
+		require.Equal(t, "ended", child.Hear())
+	}
+}
 
+func (p plan) run(t *testing.T, store once.Store) {
+	wake := p.stopFirstServer(t)
 	router := (&shop{plan: p, point: func(string) error { return nil }}).router(store)
 	retry := func() {
 		testkit.Crowd(points, func(point int) bool {
@@ -158,10 +190,8 @@ func (p plan) run(t *testing.T, store once.Store, trouble string) {
 		})
 	}
 	retry()
-	if trouble == "paused" {
-		redistest.Resume(t, child.Process)
-		child.Say("")
-		require.Equal(t, "ended", child.Hear())
+	if p.Trouble == paused {
+		wake()
 		retry()
 	}
 }

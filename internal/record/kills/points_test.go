@@ -5,18 +5,18 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/sql/records"
-	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
 // stops has a point before and after each write to a store.
 type stops struct {
 	record.Backend
-	fails   bool
+	trouble string
 	orders  map[string]string // by record
 	left    map[string]*atomic.Int32
 	arrive  func(order string)
@@ -26,11 +26,11 @@ type stops struct {
 }
 
 func stopAtPoints(store once.Store, p plan) *stops {
-	s := &stops{Backend: record.Of(store).Backend, fails: p.Fails, orders: map[string]string{}, left: map[string]*atomic.Int32{}, goOn: make(chan struct{})}
+	s := &stops{Backend: record.Of(store).Backend, trouble: p.Trouble, orders: map[string]string{}, left: map[string]*atomic.Int32{}, goOn: make(chan struct{})}
 	arrivals := map[string]func(){}
 	for point := range points {
 		order := p.order(point)
-		s.orders[idempotency.RecordID("POST /checkout", "ann", order)], s.left[order] = order, new(atomic.Int32)
+		s.orders[p.recordID(order)], s.left[order] = order, new(atomic.Int32)
 		s.left[order].Store(int32(point))
 		s.arrived.Add(1)
 		arrivals[order] = sync.OnceFunc(s.arrived.Done)
@@ -40,17 +40,51 @@ func stopAtPoints(store once.Store, p plan) *stops {
 	return s
 }
 
-func (s *stops) point(order string) error {
+// effect is a point beside a call of the provider.
+func (s *stops) effect(order string) error {
 	if s.left[order].Add(-1) != -1 {
 		return nil
 	}
 	s.stopped.Add(1)
-	if s.fails {
+	switch s.trouble {
+	case failing:
 		return outage.ErrUnavailable
+	case killed, paused:
+		s.arrive(order)
+		<-s.goOn
 	}
-	s.arrive(order)
-	<-s.goOn
 	return nil
+}
+
+// point is one beside a write.
+func (s *stops) point(order string) error {
+	if err := s.effect(order); s.trouble != cutOff || s.left[order].Load() >= 0 {
+		return err
+	}
+	return outage.ErrUnavailable
+}
+
+func (s *stops) around(order string, write func() error) error {
+	if err := s.point(order); err != nil {
+		return err
+	}
+	return cmp.Or(write(), s.point(order))
+}
+
+func (s *stops) Schedule(ctx context.Context, name, id string, wait time.Duration) (due record.Due, err error) {
+	err = s.around(s.orders[id], func() (err error) {
+		due, err = s.Backend.Schedule(ctx, name, id, wait)
+		return err
+	})
+	return due, err
+}
+
+func (s *stops) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (due record.Due, swapped bool, err error) {
+	err = s.around(s.orders[id], func() (err error) {
+		due, swapped, err = s.Backend.SwapDue(ctx, id, previous, next, wait)
+		return err
+	})
+	return due, swapped && err == nil, err
 }
 
 func (s *stops) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
@@ -72,10 +106,15 @@ type stoppedClaim struct {
 }
 
 func (c stoppedClaim) Save(step record.Step) error {
-	if err := c.stops.point(c.order); err != nil {
+	return c.stops.around(c.order, func() error { return c.Claim.Save(step) })
+}
+
+func (c stoppedClaim) Replace(next *record.Record) (record.Claim, error) {
+	err := c.stops.around(c.order, func() (err error) {
+		c.Claim, err = c.Claim.Replace(next)
 		return err
-	}
-	return cmp.Or(c.Claim.Save(step), c.stops.point(c.order))
+	})
+	return c, err
 }
 
 func (c stoppedClaim) End(next *record.Record, over func(error)) {

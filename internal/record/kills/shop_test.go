@@ -62,11 +62,17 @@ func checkOut(router http.Handler, order, card string) (status int) {
 	return w.Code
 }
 
+const lease = 1500 * time.Millisecond
+
+func guard(store once.Store) gin.HandlerFunc {
+	order := by.Query("order")
+	return idempotency.New(store, by.Const("ann"), idempotency.WithKey(order), idempotency.WithFingerprint(order),
+		idempotency.InSteps(), idempotency.WithLease(lease), idempotency.WithWait(redistest.Patience))
+}
+
 func (s *shop) router(store once.Store) http.Handler {
-	gin.SetMode(gin.TestMode)
-	r, order := gin.New(), by.Query("order")
-	r.POST("/checkout", idempotency.New(store, by.Const("ann"), idempotency.WithKey(order), idempotency.WithFingerprint(order),
-		idempotency.InSteps(), idempotency.WithLease(1500*time.Millisecond), idempotency.WithWait(redistest.Patience)), s.handle)
+	r := gin.New()
+	r.POST("/checkout", guard(store), s.handle)
 	return r
 }
 
@@ -116,16 +122,18 @@ func (s *shop) book(c *gin.Context, order, name string, n int) error {
 	if s.Redis != "" {
 		return s.lookedUp(c, order, name, false)
 	}
-	return second(once.Step(c, name, func(ctx context.Context) (bool, error) {
-		return true, s.around(order, func() error {
-			_, err := sqlstore.Tx(ctx).ExecContext(ctx, s.Database.SQL("INSERT INTO orders VALUES (?, ?)"), order, n)
-			return err
-		})
-	}, once.InTx()))
+	return second(once.Step(c, name, func(ctx context.Context) (bool, error) { return true, s.insert(ctx, order, n) }, once.InTx()))
 }
 
-func (s *shop) lookedUp(c *gin.Context, order, name string, refuse bool, opts ...once.Option) error {
-	return second(once.StepOrRecover(c, name, s.call(order, name, refuse), func(ctx context.Context) (result, found bool, err error) {
+func (s *shop) insert(ctx context.Context, order string, n int) error {
+	return s.around(order, func() error {
+		_, err := sqlstore.Tx(ctx).ExecContext(ctx, s.Database.SQL("INSERT INTO orders VALUES (?, ?)"), order, n)
+		return err
+	})
+}
+
+func (s *shop) lookedUp(ctx context.Context, order, name string, refuse bool, opts ...once.Option) error {
+	return second(once.StepOrRecover(ctx, name, s.call(order, name, refuse), func(ctx context.Context) (result, found bool, err error) {
 		status, err := s.ask(ctx, order, "find", false)
 		return true, status == http.StatusOK, err
 	}, opts...))

@@ -35,7 +35,9 @@ func (a *application) useGinonce(router *gin.Engine) {
 		router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
 	}
 	a.guards = a.ginonceGuards(store)
-	router.POST("/steps", idempotency.New(store, caller, key, idempotency.InSteps()), a.checkOut)
+	inSteps := idempotency.New(store, caller, key, idempotency.InSteps())
+	router.POST("/steps", inSteps, a.checkOut)
+	a.serveJobs(router, store, inSteps)
 }
 
 func openDatabase() *sqlstore.Store {

@@ -43,7 +43,7 @@ func WithObserver(observe func(event.Event)) Option {
 	return Option{func(c *records.Config) { c.Observers = append(c.Observers, observe) }}
 }
 
-// WithTracer has a tracer follow the store's requests, jobs and steps. See package tracing.
+// WithTracer has a tracer follow the store's requests, jobs, steps and locks. See package tracing.
 func WithTracer(tracer event.Tracer) Option {
 	return Option{func(c *records.Config) { c.Tracer = tracer }}
 }

@@ -68,7 +68,7 @@ const (
 	SQLite     Dialect = "sqlite"
 )
 
-// Schema returns the SQL that creates the table, for a team that runs its own
+// Schema returns the SQL that creates the tables, for a team that runs its own
 // migrations and opens the store [WithoutMigration]. Of the options, [WithTable] counts.
 func Schema(dialect Dialect, opts ...Option) (string, error) {
 	config, err := configure(opts)

@@ -22,6 +22,7 @@ type holding struct {
 	owner   string
 	claimed time.Time // when the claim was sent
 	resent  bool      // a copy of the claim may still be on its way
+	queued  bool      // its caller waits its turn
 	redeems string    // the owner of a reservation that the claim replaces, if there is one
 }
 
@@ -69,7 +70,7 @@ func (h *holding) claim(ctx context.Context, ttl, trusted time.Duration) (in obs
 }
 
 func (h *holding) claimFor(ttl time.Duration) locking.Claim {
-	return locking.Claim{Owner: h.owner, TTL: ttl, Redeems: h.redeems}
+	return locking.Claim{Owner: h.owner, TTL: ttl, Redeems: h.redeems, Queued: h.queued}
 }
 
 // claimStep claims keys side by side, and names the first that is busy.

@@ -21,7 +21,7 @@ type reservation struct {
 
 func newReservation(h holding) *reservation {
 	owner := lease.NewOwner().String()
-	return &reservation{holding: holding{store: h.store, keys: h.keys, owner: owner, redeems: owner}}
+	return &reservation{holding: holding{store: h.store, keys: h.keys, owner: owner, redeems: owner, queued: true}}
 }
 
 // extend reserves the keys up to the first that is busy.

@@ -124,6 +124,20 @@ func TestALockInsideATransactionDoesNotDeadlock(t *testing.T) {
 	})
 }
 
+func TestAReleaseInsideATransactionLands(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+		r := sqltest.LocksOn(t, d)
+		lease := take(t, r.Store, "k", lock.WithLease(time.Hour))
+		_, err := once.Do(t.Context(), r.Records, "work", func(context.Context) (bool, error) {
+			assert.Equal(t, d.Dialect == sqlstore.SQLite, errors.Is(lease.Release(), once.ErrUnavailable))
+			return true, nil
+		}, once.InTx())
+		require.NoError(t, err)
+		assert.NoError(t, try(t, r.Store, "k"))
+	})
+}
+
 func TestAFenceSurvivesASlowerDatabaseClock(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {

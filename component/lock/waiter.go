@@ -34,6 +34,7 @@ type waiter struct {
 }
 
 func (r *request) wait(ctx context.Context) (l *Lease, err error) {
+	r.queued = true
 	w := waiter{request: r, patience: firstPatience}
 	defer func() { w.cancelReservation(ctx, err) }()
 

@@ -65,6 +65,7 @@ type Claim struct {
 	Owner   string
 	TTL     time.Duration
 	Redeems string // the owner of a reservation that it may replace, if there is one; its own, to renew that
+	Queued  bool   // its caller has waited its turn
 }
 
 // Holder is what a taken key has.

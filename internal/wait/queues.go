@@ -73,6 +73,9 @@ func (qs *Queues) Len() (n int) {
 
 // IsWatched reports whether a waiter has found key busy.
 func (qs *Queues) IsWatched(key string) bool {
+	if !qs.Any() {
+		return false
+	}
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	q := qs.queues[key]

@@ -88,7 +88,7 @@ func (l *locks) ClaimAll(ctx context.Context, keys []string, claim locking.Claim
 
 func (l *locks) claim(ctx context.Context, keys []string, claim locking.Claim) []locking.Result {
 	r := &lockRequest{keys: keys, from: claim.Redeems, to: claim.Owner, ttl: claim.TTL, takesFree: true}
-	l.watcher.giveWay(ctx, keys)
+	l.watcher.giveWay(ctx, keys, claim)
 	return l.await(ctx, &l.claims, r, func(unheard bool) {
 		for i, result := range r.results {
 			switch {

@@ -130,8 +130,8 @@ func (l *locks) sendReleases(calls []*lockCall) error {
 	}
 	for _, c := range calls {
 		row := rows[string(c.id)]
-		if isHolder(c) && row.wanted {
-			l.watcher.promiseWay(c.key)
+		if isHolder(c) {
+			l.watcher.released(c.key, row.wanted)
 		}
 		c.result.Resent = unsure
 		c.end(isHolder(c) && row.isLive(), locking.Holder{}, nil)

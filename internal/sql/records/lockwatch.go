@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/locking"
 )
 
 // No message tells of a release in another process. So one goroutine looks at the keys that callers wait for,
@@ -13,19 +15,27 @@ import (
 //
 // A store that releases a key wakes its own waiters first, and so would keep a busy key for good. So a store that
 // has waited long marks the row as wanted, and the store that releases such a row gives way for a moment.
+// A caller who only tries gives way to the store's own waiters too, or one that tries in a loop would always be first.
 const (
 	watchInterval = 40 * time.Millisecond
 	wantAfter     = 200 * time.Millisecond
-	wayTime       = 100 * time.Millisecond // outlasts watchInterval and a claim
+	wayForOthers  = 100 * time.Millisecond // outlasts watchInterval and a claim
+	wayForOwn     = 5 * time.Millisecond
 )
 
 type lockWatcher struct {
 	locks *locks
-	ways  sync.Map // of the keys on which it gives way, a channel that is closed when that ends
+	ways  sync.Map // of *way, by key
 
 	mu      sync.Mutex
 	since   map[string]time.Time // when each key was first waited for, or last seen as this store's
 	running bool
+}
+
+// way is a moment in which claims on a key wait.
+type way struct {
+	forOthers bool // so the store's waiters wait too
+	until     time.Time
 }
 
 // watch is what wait.NewQueues takes.
@@ -99,23 +109,32 @@ func (w *lockWatcher) hasWaitedLong(key string, isOurs bool) bool {
 	return waits && !isOurs && time.Since(since) >= wantAfter
 }
 
-// promiseWay holds this store's claims on a key back for a moment.
-func (w *lockWatcher) promiseWay(key string) {
-	over := make(chan struct{})
-	w.ways.Store(key, over)
-	time.AfterFunc(wayTime, func() {
-		w.ways.CompareAndDelete(key, over)
-		close(over)
-	})
+// released holds this store's claims on a key back for a moment, if somebody waits for it.
+func (w *lockWatcher) released(key string, wanted bool) {
+	length := wayForOthers
+	if !wanted {
+		if !w.locks.queues.IsWatched(key) {
+			return
+		}
+		length = wayForOwn
+	}
+	promised := &way{wanted, time.Now().Add(length)}
+	w.ways.Store(key, promised)
+	time.AfterFunc(length, func() { w.ways.CompareAndDelete(key, promised) })
 }
 
-func (w *lockWatcher) giveWay(ctx context.Context, keys []string) {
+// giveWay takes only a small part of the claim's lease, which counts from before.
+func (w *lockWatcher) giveWay(ctx context.Context, keys []string, claim locking.Claim) {
+	var pause time.Duration
 	for _, key := range keys {
-		if over, promised := w.ways.Load(key); promised {
-			select {
-			case <-over.(chan struct{}):
-			case <-ctx.Done():
-			}
+		if promised, ok := w.ways.Load(key); ok && (promised.(*way).forOthers || !claim.Queued) {
+			pause = max(pause, time.Until(promised.(*way).until))
+		}
+	}
+	if pause > 0 {
+		select {
+		case <-time.After(min(pause, claim.TTL/4)):
+		case <-ctx.Done():
 		}
 	}
 }

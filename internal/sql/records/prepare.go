@@ -81,11 +81,11 @@ func (s *Store) checkTable(ctx context.Context, conn *sql.Conn) error {
 	s.noJobs = s.checkFurtherTable(ctx, conn, "jobs", dueSuffix, dueColumns, s.dialect.dueSchema)
 	s.noLocks = s.checkLocksTable(ctx, conn)
 	for _, err := range []error{s.noJobs, s.noLocks} {
-		if err != nil && (s.dialect.isConflict(err) || ctx.Err() != nil) {
+		if s.dialect.isConflict(err) {
 			return err
 		}
 	}
-	return nil
+	return execAll(ctx, conn, "SELECT 1") // a connection that has failed meanwhile says nothing about a table
 }
 
 func (s *Store) create(ctx context.Context, conn *sql.Conn, statements []string) error {

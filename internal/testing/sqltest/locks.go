@@ -84,10 +84,13 @@ func locksOn(t *testing.T, d Database, store *testkit.Store) *Locks {
 	return l
 }
 
+// servers has each once. Tests that a driver could change run on the others too.
+const servers = "PostgreSQL|PgBouncer|MySQL|MariaDB"
+
 // WithLocks runs a test of locks on every kind of store.
 func WithLocks(t *testing.T, test func(t *testing.T, l *Locks)) {
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { test(t, locksOnRedis(r, nil)) })
-	Each(t, "", func(t *testing.T, d Database) { test(t, LocksOn(t, d)) })
+	Each(t, "^(SQLite|"+servers+")$", func(t *testing.T, d Database) { test(t, LocksOn(t, d)) })
 }
 
 // WithProxiedLocks runs a test of locks on every kind of server, behind a proxy.
@@ -97,5 +100,5 @@ func WithProxiedLocks(t *testing.T, test func(t *testing.T, l *Locks)) {
 		t.Parallel()
 		test(t, locksOnRedis(testkit.Proxied(t)))
 	})
-	Each(t, "^[^S]", func(t *testing.T, d Database) { test(t, ProxiedLocksOn(t, d)) })
+	Each(t, "^("+servers+")$", func(t *testing.T, d Database) { test(t, ProxiedLocksOn(t, d)) })
 }

@@ -31,7 +31,7 @@ func TestOnlyLocksNeedTheirTable(t *testing.T) {
 		} {
 			d.Exec(t, db, "DROP TABLE IF EXISTS ginonce_records_locks")
 			migrate(t, d, db, script)
-			store := sqltest.Open(t, db, sqlstore.WithoutMigration())
+			store := sqltest.Open(t, d.Connect(t, 4), sqlstore.WithoutMigration())
 			_, err := once.Do(t.Context(), store.Records, cure, returns("x"))
 			require.NoError(t, err)
 			_, err = lock.TryAcquire(t.Context(), store.Locks(), "k")

@@ -58,7 +58,7 @@ func TestAWaiterForSeveralKeysIsServedBesideCallersOfOne(t *testing.T) {
 			t.Run(name+" "+place, func(t *testing.T) {
 				sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 					keys, rounds := numbered(10), 3
-					if r.DB != nil { // another process hands a key over only after a while
+					if r.Redis == nil { // the others hand a key over more slowly
 						keys, rounds = keys[:4], 1
 					}
 					others := r.Store

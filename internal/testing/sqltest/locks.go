@@ -28,14 +28,15 @@ type Locks struct {
 	Proxy *redistest.Proxy // between the store and its server, if there is one
 	Claim string           // is in a claim of "the-key" as the proxy sees it
 
-	Database Database // these two are zero on Redis
-	DB       *sql.DB  // is not the store's
+	Redis    *redistest.Server // nil unless the store is a real Redis
+	Database Database          // these two are zero on Redis
+	DB       *sql.DB           // is not the store's
 }
 
 func locksOnRedis(r *testkit.Redis, proxy *redistest.Proxy) *Locks {
 	ctx := context.Background()
 	return &Locks{
-		Store: r.Store, Keys: r.Keys, Get: r.Get, TTL: r.TTL, Proxy: proxy, Claim: "the-key",
+		Store: r.Store, Keys: r.Keys, Get: r.Get, TTL: r.TTL, Redis: r.Server, Proxy: proxy, Claim: "the-key",
 		Another: func(t *testing.T) *testkit.Store { return testkit.Open(t, r.URL) },
 		Set:     func(key, value string, ttl time.Duration) { r.Client.Set(ctx, key, value, ttl) },
 		Delete:  func(key string) { r.Client.Del(ctx, key) },

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/sqlstore"
@@ -38,6 +39,25 @@ func TestAJobCommitsWithTheWorkThatStartsIt(t *testing.T) {
 		_, err := email.Do(t.Context(), l.Records, "<nil>", "ann")
 		require.NoError(t, errors.Join(err, l.Records.(*sqlstore.Store).Close()))
 		assert.Empty(t, d.Column(t, l.db, "SELECT name FROM ginonce_records_due"))
+	})
+}
+
+func TestAnOpenTransactionThatHasStartedAJobHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 8)
+		for key := range 8 {
+			require.NoError(t, email.Start(t.Context(), l.Records, fmt.Sprint(key), "ann"))
+		}
+		_, err := once.Do(t.Context(), l.Records, "order", func(ctx context.Context) (bool, error) {
+			require.NoError(t, email.Start(ctx, l.Records, "later", "bob"))
+			working, stop := context.WithCancel(t.Context())
+			worker := testkit.Go(func() error { return once.Work(working, l.Records, email) })
+			redistest.Await(t, "the others have ended", func() bool { return len(d.Column(t, l.db, "SELECT name FROM ginonce_records_due")) == 0 })
+			stop()
+			return true, testkit.Receive(t, worker)
+		}, once.InTx())
+		require.NoError(t, err)
 	})
 }
 

@@ -96,7 +96,7 @@ func (j *Job[In, Out]) RecordID(key string) string { return "job:" + j.record.Wo
 
 // Do stores the job unless it is there, and runs it here and now, whatever its back-off. If that fails or the process dies, the
 // workers go on; so once the job is stored, its error matches [ErrInProgress] as well as the cause. A job that has ended
-// gives its result, or an error that matches [ErrAborted] and the cause.
+// gives its result, or an error that matches [ErrAborted] and the cause. After [ErrUnavailable] alone, it may be stored or not.
 //
 // The input is the key's fingerprint, unless [WithFingerprint] gives another. Other input gets [ErrMismatch],
 // but for a key whose job was aborted and had [Undo] or [NoUndo] on every finished step: that starts afresh.
@@ -123,7 +123,8 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 }
 
 // Start stores the job for [Work]. Nil means that it is stored as durably as any record, and is never taken back; a
-// repeat returns nil too. Inside [InTx] work or an InTx step, that transaction stores it. The key is as for [Job.Do].
+// repeat returns nil too, and changes nothing. After [ErrUnavailable] it may be stored or not, so repeat the call.
+// Inside [InTx] work or an InTx step, that transaction stores it. The key is as for [Job.Do].
 func (j *Job[In, Out]) Start(ctx context.Context, store Store, key string, in In, opts ...Option) error {
 	records, work, input, err := j.configure(store, key, in, opts)
 	if err != nil {

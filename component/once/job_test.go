@@ -297,6 +297,28 @@ func TestAfterACancelOnlyAnAddedStepStartsAndItIsTriedAgain(t *testing.T) {
 	assert.Equal(t, "reserve, screen, release", s.done())
 }
 
+func TestAJobThatPanicsIsUndoneByACancelThatNoDeploySkips(t *testing.T) {
+	t.Parallel()
+	store, s := testkit.Embedded(t).Records, newShop(nil)
+	deploy := func(opts ...once.Option) error {
+		_, err := once.Define("checkout", func(ctx context.Context, _ int) (bool, error) {
+			_, _ = once.Step(ctx, "charge", func(ctx context.Context) (bool, error) { return true, s.do(ctx, "charge") }, opts...)
+			panic("a bug")
+		}).Do(t.Context(), store, "k", 1)
+		return err
+	}
+	refund := once.Undo(func(ctx context.Context, _ bool) error { return s.do(ctx, "refund") })
+	assert.Panics(t, func() { _ = deploy(refund) })
+	require.NoError(t, once.Cancel(t.Context(), store, s.RecordID("k")))
+
+	require.ErrorContains(t, deploy(), `"charge" had Undo`)
+	found, err := once.Inspect(t.Context(), store, s.RecordID("k"))
+	require.NoError(t, err)
+	assert.Contains(t, found.Failure, "had Undo", "it is the latest")
+	require.ErrorIs(t, deploy(refund), once.ErrAborted)
+	assert.Equal(t, "charge, refund", s.done())
+}
+
 func TestAWorkerThatStopsEndsItsStepAndHandsTheJobOn(t *testing.T) {
 	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
 		gate, second := testkit.NewGate(t), make(chan string, 2)
@@ -369,12 +391,15 @@ func TestADeployMayAddToAnInputButDropsNothing(t *testing.T) {
 func TestOneJobsAbortIsNotAnothers(t *testing.T) {
 	t.Parallel()
 	store := testkit.Embedded(t).Records
-	inner := once.Define("inner", func(context.Context, int) (int, error) { return 0, once.Abort(errSoldOut) })
+	inner := once.Define("inner", func(context.Context, int) (int, error) {
+		return 0, errors.Join(once.Abort(once.Abort(errSoldOut)), assert.AnError)
+	})
 	outer := once.Define("outer", func(ctx context.Context, n int) (int, error) { return inner.Do(ctx, store, "k", n) })
 	_, err := outer.Do(t.Context(), store, "k", 1)
 	require.ErrorIs(t, err, once.ErrInProgress)
 	require.ErrorIs(t, err, errSoldOut)
 	require.NotErrorIs(t, err, once.ErrAborted)
+	awaitState(t, store, inner.RecordID("k"), once.Aborted)
 	awaitState(t, store, outer.RecordID("k"), once.Interrupted)
 }
 

@@ -41,7 +41,7 @@ type Record struct {
 	Attempts int           `json:"attempts"`
 	// Host made the latest attempt.
 	Host string `json:"host"`
-	// Failure is the first reason for doubt.
+	// Failure is the first reason for doubt, or the latest failure of a [Job] that has not ended.
 	Failure string `json:"failure,omitempty"`
 	// Expires is when the store will drop the record, after which the work can run again.
 	Expires time.Time `json:"expires"`
@@ -150,6 +150,9 @@ func describe(key string, r *record.Record) Record {
 		Key: key, State: State(r.Status()), HTTP: r.Kind == record.KindHTTP, Started: r.Started, Age: time.Since(r.Started),
 		Attempts: r.Attempts, Host: r.Host, Failure: r.Cause(), Expires: time.Now().Add(r.TTL), Label: r.Label, ProviderKey: r.Provider.Key(key),
 		Notes: r.NotesByName(),
+	}
+	if r.HasOpenJob() && r.Job.LastFailure != "" {
+		described.Failure = r.Job.LastFailure
 	}
 	for _, step := range r.Steps {
 		described.Steps = append(described.Steps, StepRecord{

@@ -77,7 +77,8 @@ func checkUndo[T any](step record.StepOptions) error {
 // The id is from [Job.RecordID], or a request's.
 //
 // It fails with [ErrInProgress] while an attempt runs, and with [ErrSettled] for a job that is done. It also fails
-// for a job that has begun a step with neither [Undo] nor [NoUndo].
+// for a job that has begun a step with neither [Undo] nor [NoUndo]. A step in doubt is brought to its end first, as
+// after [Abort], so it may still have its effect.
 func Cancel(ctx context.Context, store Store, id string) error {
 	records, err := recordsFor(store, id, maxIDBytes)
 	if err != nil {

@@ -25,7 +25,7 @@ func (s *shop) defineCheckout() *once.Job[Order, string] {
 			return "", err
 		}
 		parcel, err = once.StepOrRecover(ctx, "ship", o.ship, o.find)
-		if errors.Is(err, errSoldOut) {
+		if errors.Is(err, errSoldOut) { // ship returned once.Retryable(errSoldOut): it had no effect
 			return "", once.Abort(err) // the charge is refunded, and then the stock is released
 		}
 		return parcel, err

@@ -13,7 +13,7 @@ import (
 type Scheduler interface {
 	// CheckJobs returns why jobs cannot be kept, if that is known without asking.
 	CheckJobs() error
-	// Schedule writes a job's entry, due after wait.
+	// Schedule writes a job's entry, due after wait unless it is due earlier.
 	Schedule(ctx context.Context, name, id string, wait time.Duration) (Due, error)
 	// SwapDue is Backend.Swap and Schedule for a record that has a job. Here previous may be nil.
 	SwapDue(ctx context.Context, id string, previous, next *Record, wait time.Duration) (due Due, swapped bool, err error)

@@ -61,7 +61,7 @@ type Abort struct {
 // Err returns what the callers of an undone job get.
 func (a *Abort) Err() error { return abortedBy(a.Cause) }
 
-func abortedBy(cause error) error { return fmt.Errorf("%w: %w", ErrAborted, cause) }
+func abortedBy(cause error) error { return fmt.Errorf("%w: %w", ErrAborted, unmarked{cause}) }
 
 // Outcome returns how an ended job has ended.
 func (j *Job) Outcome() (result string, err error) {
@@ -70,8 +70,6 @@ func (j *Job) Outcome() (result string, err error) {
 	}
 	return j.Result, nil
 }
-
-func (j *Job) isDone() bool { return j != nil && j.Ended && j.Abort == nil }
 
 // abortOf returns the decision against an earlier input, or nil.
 func (j *Job) abortOf(fingerprint string) *Abort {
@@ -103,7 +101,16 @@ func backOff(failures int, owner string) time.Duration {
 	return wait - wait/5*time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000)/1000
 }
 
-// asWaiting returns r with nobody at its job. Only one that worries is listed among the unfinished.
+// dueIn is how long workers leave an open job alone, by the store's clock. A running one is its owner's for the
+// lease, and then has the wait that follows a crash. A waiting one has its back-off on top of its time to live.
+func (r *Record) dueIn() time.Duration {
+	if r.State == Running {
+		return max(r.TTL-r.DoubtRetention+backOff(r.Job.Failures+1, r.Owner), 0)
+	}
+	return max(r.TTL-maxRetention, 0)
+}
+
+// asWaiting returns r with nobody at its job, which is due. Only one that worries is listed among the unfinished.
 func asWaiting(r Record) *Record {
 	r.State, r.Payload, r.TTL, r.DoubtRetention = Interrupted, "", maxRetention, 0
 	switch {
@@ -194,6 +201,8 @@ func (w *Work) onStart(found *Record, job Job) (*Record, error) {
 func onCancel(found *Record) (*Record, error) {
 	job := found.Job
 	switch {
+	case job == nil && found.State.Ended():
+		return nil, fmt.Errorf("%w: the work has ended", ErrSettled)
 	case job == nil:
 		return nil, errors.New("it has no job that could be cancelled")
 	case job.Abort != nil && job.Abort.Cancelled:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -21,7 +22,7 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
 	r, job, w := s.running, s.running.Job, s.work
 	r.Steps = slices.Clone(s.steps)
-	done, undone := job.isDone(), job.Ended && job.Abort != nil
+	done, undone := job.Ended && job.Abort == nil, job.Ended && job.Abort != nil
 	unseen := s.active || errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost) // a step may yet have an effect
 	answered := func() *Record { return w.onEnd(r, s.previous, ending, w.stateAfter(ending.Effect)) }
 	switch {
@@ -51,22 +52,27 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 }
 
 func (s *stepper) leaveJobOpen(r Record) *Record {
-	if s.failure != nil && !s.stopping() {
+	var wait time.Duration
+	if s.failure != nil && !s.stopping() && s.claim != nil {
 		job := r.changeJob()
 		job.Failures, job.LastFailure = job.Failures+1, clip(s.failure.Error(), maxFailure)
+		wait = backOff(job.Failures, r.Owner)
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
 		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
 	}
-	if s.changed || s.previous == nil {
-		r.Owner = newOwner() // or End would bring back a job that has since ended and gone
-		return asWaiting(r)
+	r.Owner = newOwner() // or End would bring back a job that has since ended and gone
+	if !s.changed && s.previous != nil {
+		job, failure := r.Job, r.Failure
+		r = *asReported(s.previous) // back to an owner that may only have paused, and to an operator who has read it
+		r.Job, r.Failure = job, failure
+		if r.State == Running {
+			r.TTL = r.DoubtRetention // its back-off counts from now
+			return &r
+		}
 	}
-	back := *asReported(s.previous) // to an owner that may only have paused, and to an operator who has read it
-	back.Job, back.Failure = r.Job, r.Failure
-	if back.State == Running {
-		return &back
-	}
-	return asWaiting(back)
+	left := asWaiting(r)
+	left.TTL += wait
+	return left
 }
 
 // stopping reports whether the attempt is a worker's that is to stop. What fails then is not held against the job.
@@ -76,26 +82,20 @@ func (a *Attempt) stopping() bool { return a.work.stop != nil && a.work.stop.Err
 func (a *Attempt) finishJob(ending Ending) error {
 	s, name, ctx := a.store, a.running.Job.Name, context.Background()
 	left, withdrawn, err := a.steps.concludeJob(ending)
-	stopping, open := a.stopping(), left != nil && left.HasOpenJob()
+	stored, open := a.end(left, ending.Effect), left != nil && left.HasOpenJob()
 	switch { // if any of these writes fails, the entry is due within a lease
-	case !open, stopping, a.steps.failure == nil:
-	case a.claim == nil: // it waits for an operator, whose word may come at any moment
-		_ = s.PutOff(ctx, a.due, lastBackOff)
-	default: // while the record is still ours, so that this overwrites nobody's word
-		_, _ = s.Schedule(ctx, name, a.work.ID, backOff(left.Job.Failures, left.Owner))
-	}
-	stored := a.end(left, ending.Effect)
-	switch {
-	case open && stopping:
-		_, _ = s.Schedule(ctx, name, a.work.ID, 0)
 	case !open && stored && a.due.ID != "":
 		s.Remove(a.due)
+	case open && stored:
+		_, _ = s.Schedule(ctx, name, a.work.ID, left.dueIn())
+	case open && a.claim == nil && left.State != Running: // it waits for an operator, and has no owner that could wake
+		_ = s.PutOff(ctx, a.due, lastBackOff)
 	}
 	switch {
 	case stored:
 	case withdrawn:
 		return fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", ErrOutcomeUnknown, name)
-	case a.running.Job.isDone() && (a.previous == nil || !a.previous.Job.isDone()): // it may yet be cancelled or aborted
+	case a.running.Job.Ended && (a.previous == nil || a.previous.Job == nil || !a.previous.Job.Ended): // it may yet be cancelled, or meet an added step
 		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, errEndNotStored)
 	}
 	return err

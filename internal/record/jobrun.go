@@ -38,14 +38,16 @@ type AbortMark struct{ Cause error }
 func (m *AbortMark) Error() string { return m.Cause.Error() }
 func (m *AbortMark) Unwrap() error { return m.Cause }
 
-// abortIn does not look into joined errors, which may be another job's.
-func abortIn(err error) *AbortMark {
-	for ; err != nil; err = errors.Unwrap(err) {
-		if mark, ok := err.(*AbortMark); ok { //nolint:errorlint // errors.As would enter joined errors
-			return mark
-		}
-	}
-	return nil
+// unmarked is a job's error as its caller gets it. It matches its cause, but has no Unwrap, which takes the marks of
+// Abort and Retryable off: one job's abort is not another's.
+type unmarked struct{ cause error }
+
+func (e unmarked) Error() string        { return e.cause.Error() }
+func (e unmarked) Is(target error) bool { return errors.Is(e.cause, target) }
+
+func (e unmarked) As(target any) bool {
+	_, isMark := target.(**AbortMark)
+	return !isMark && errors.As(e.cause, target)
 }
 
 // jobRun is what a stepper knows of the job that it runs.
@@ -66,7 +68,7 @@ type jobRun struct {
 func (s *stepper) runJob(caller context.Context, job *JobType) (result string, err error) {
 	ctx := endingWith(context.WithValue(s.store.Detached(caller), runKey{}, &s.run), caller)
 	s.mu.Lock()
-	input, untouched := s.running.Job.Input, s.running.Job.Abort != nil && !slices.ContainsFunc(s.steps, Step.mustBeMet)
+	input, aborted, touched := s.running.Job.Input, s.running.Job.Abort != nil, slices.ContainsFunc(s.steps, Step.mustBeMet)
 	s.inJob = true
 	s.mu.Unlock()
 	failure := errJobPanicked
@@ -80,8 +82,11 @@ func (s *stepper) runJob(caller context.Context, job *JobType) (result string, e
 		s.inJob, s.failure = false, failure
 	}()
 
-	if !untouched {
+	switch {
+	case !aborted:
 		result, err = job.Run(ctx, input)
+	case touched:
+		err = s.collectUndos(ctx, job, input)
 	}
 	cause, failure := s.decide(ctx, result, err)
 	if failure == nil && cause != nil {
@@ -96,11 +101,24 @@ func (s *stepper) runJob(caller context.Context, job *JobType) (result string, e
 	return s.running.Job.Result, nil
 }
 
+// collectUndos runs an aborted job. The panic that it was cancelled for must not keep it from its undos.
+func (s *stepper) collectUndos(ctx context.Context, job *JobType, input string) (err error) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			s.store.logPanic(s.work.ID, job.Work.Job, panicked)
+			err = fmt.Errorf("panic: %v", panicked)
+		}
+	}()
+	_, err = job.Run(ctx, input)
+	return err
+}
+
 // decide takes what the job's function has returned. Unless that is a failure, the job is done or else, for cause, to be undone.
 func (s *stepper) decide(ctx context.Context, result string, err error) (cause, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	mark, decision := abortIn(err), s.running.Job.Abort
+	mark, _ := errors.AsType[*AbortMark](err)
+	decision := s.running.Job.Abort
 	switch {
 	case s.run.over.Load():
 		return nil, errWorkEnded
@@ -170,7 +188,8 @@ func (s *stepper) storeDecision(ctx context.Context, before *Abort) error {
 func (s *stepper) doubtBeforeUndoing() error {
 	for _, step := range s.steps {
 		if !step.isUndo() && (step.Blocks() || step.mustBeMet() && step.State != StepDone) {
-			return fmt.Errorf("%w: the step %q is in doubt, and nothing is undone until it has ended: %s", ErrOutcomeUnknown, step.Name, step.Failure())
+			return fmt.Errorf("%w: the step %q is in doubt, and nothing is undone until it has ended; if it had no effect, "+
+				"it must return Retryable and the job Abort with that error, or an operator must forget it: %s", ErrOutcomeUnknown, step.Name, step.Failure())
 		}
 	}
 	return nil
@@ -243,7 +262,12 @@ func (s *stepper) noteFinished(w *Work, result string) {
 	case s.undoing:
 	case undo != nil:
 		s.undos = append(s.undos, func(ctx context.Context) error { return undo.Run(ctx, name, result) })
-	case !w.Step.NoUndo:
+	case w.Step.NoUndo:
+	case s.steps[s.places[w.StoredName()]].Undo == HasUndo:
+		s.undos = append(s.undos, func(context.Context) error {
+			return fmt.Errorf("the step %q had Undo when it ran; give it that again, or NoUndo if it may stand", w.ID)
+		})
+	default:
 		s.leavesSome = true
 	}
 }

@@ -51,10 +51,16 @@ func (s *Store) accept(ctx context.Context, w *Work, input string, wait time.Dur
 		return due, err
 	}
 	// Whoever stored it may have failed, or died, before it was safe and before its entry was.
-	if err := s.Confirm(ctx, w.ID); err != nil || !found.HasOpenJob() || found.Fingerprint != w.Fingerprint {
+	if err = s.Confirm(ctx, w.ID); !found.HasOpenJob() || found.Fingerprint != w.Fingerprint {
 		return Due{}, err
 	}
-	return s.Schedule(ctx, w.Job, w.ID, wait)
+	if err == nil {
+		due, err = s.Schedule(ctx, w.Job, w.ID, wait)
+	}
+	if err != nil {
+		return Due{}, notEnded{err}
+	}
+	return due, nil
 }
 
 // storeJob returns the record that it has found in place of storing one, if it has.
@@ -66,6 +72,9 @@ func (s *Store) storeJob(ctx context.Context, in JobKeeper, w *Work, input strin
 			return due, found, err
 		}
 		due, swapped, err := in.SwapDue(ctx, w.ID, found, next, wait)
+		if swapped && err != nil {
+			return due, nil, notEnded{err}
+		}
 		if swapped || err != nil {
 			return due, nil, err
 		}
@@ -190,8 +199,8 @@ func (s *stepper) schedule(ctx context.Context, name, input string) (err error) 
 }
 
 // notEnded is the error of a job that is stored and goes on. It matches its cause, unless that would say
-// that the job was aborted. It has no Unwrap, which also takes the marks of Abort and Retryable off.
-type notEnded struct{ cause error }
+// that the job was aborted. Otherwise it is as unmarked.
+type notEnded unmarked
 
 func (e notEnded) Error() string {
 	if errors.Is(e.cause, ErrInProgress) {
@@ -204,4 +213,4 @@ func (e notEnded) Is(target error) bool {
 	return target == ErrInProgress || target != ErrAborted && errors.Is(e.cause, target)
 }
 
-func (e notEnded) As(target any) bool { return errors.As(e.cause, target) }
+func (e notEnded) As(target any) bool { return unmarked(e).As(target) }

@@ -162,7 +162,7 @@ func (a *StepAttempt) Finish(ending Ending) error {
 	if err == nil || harmless {
 		a.steps.leave(nil, false)
 	} else {
-		own := ending.Effect == Unknown && errors.Is(err, ending.Err)
+		own := ending.Effect == Unknown && errors.Is(err, ending.Err) && ended(a.leased) == nil
 		a.steps.leave(fmt.Errorf("the step %q failed: %w", a.work.ID, err), own)
 	}
 	if a.outcome != "failed" {

@@ -20,6 +20,8 @@ const (
 	// stopGrace is how long running steps may go on once a worker is to stop, and stopPatience how long they then have to return.
 	stopGrace    = 30 * time.Second
 	stopPatience = 5 * time.Second
+	// maxTake is how many jobs of one name one call takes.
+	maxTake = 1024
 )
 
 // worker is one call of Work. It is only another caller: it begins and finishes attempts as a retry does.
@@ -31,6 +33,7 @@ type worker struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex
+	busy    map[string]int  // by name, the jobs that it has taken and is not done with
 	more    map[string]bool // the names that may have due jobs, so that a free place is worth a look
 	changed chan struct{}
 }
@@ -42,7 +45,9 @@ type workers struct{ all sync.Map }
 func (ws *workers) wake(name string) {
 	ws.all.Range(func(key, _ any) bool {
 		if w, _ := key.(*worker); w.types[name] != nil {
-			w.expect(name, true)
+			w.mu.Lock()
+			w.more[name] = true
+			w.mu.Unlock()
 			w.signal()
 		}
 		return true
@@ -51,7 +56,7 @@ func (ws *workers) wake(name string) {
 
 // Work runs due jobs until ctx ends or the store is closed.
 func (s *Store) Work(ctx context.Context, types []*JobType) error {
-	w := &worker{Store: s, types: map[string]*JobType{}, more: map[string]bool{}, changed: make(chan struct{}, 1)}
+	w := &worker{Store: s, types: map[string]*JobType{}, busy: map[string]int{}, more: map[string]bool{}, changed: make(chan struct{}, 1)}
 	for _, job := range types {
 		if w.types[job.Work.Job] != nil {
 			return fmt.Errorf("two jobs have the name %q", job.Work.Job)
@@ -105,68 +110,53 @@ func (w *worker) dispatch() error {
 }
 
 func (w *worker) take(all bool) error {
-	var wants []Want
-	for name, job := range w.types {
-		want := Want{Name: name, Lease: job.Work.Lease}
-		for (all || w.expects(name)) && reserve(job.Places) {
-			want.Count++
-		}
-		if want.Count > 0 {
-			w.expect(name, false)
-			wants = append(wants, want)
-		}
-	}
+	wants := w.wants(all)
 	if wants == nil {
 		return nil
 	}
 	// It does not end with the worker, which would leave entries put off for nobody. The store logs its outages.
 	dues, err := w.Take(w.jobs, wants)
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	taken := map[string]int{}
 	for _, due := range dues {
 		taken[due.Name]++
+		w.running.Go(func() { w.serve(due) })
 	}
 	for _, want := range wants {
+		w.busy[want.Name] += taken[want.Name]
 		if taken[want.Name] == want.Count {
-			w.expect(want.Name, true)
+			w.more[want.Name] = true
+			w.signal()
 		}
-		for range want.Count - taken[want.Name] {
-			<-w.types[want.Name].Places
-		}
-	}
-	for _, due := range dues {
-		w.running.Go(func() { w.serve(due) })
 	}
 	return err
 }
 
-func reserve(places chan struct{}) bool {
+func (w *worker) wants(all bool) (wants []Want) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for name, job := range w.types {
+		if room := cap(job.Places) - w.busy[name]; room > 0 && (all || w.more[name]) {
+			wants, w.more[name] = append(wants, Want{Name: name, Count: min(room, maxTake), Lease: job.Work.Lease}), false
+		}
+	}
+	return wants
+}
+
+func (w *worker) signal() {
 	select {
-	case places <- struct{}{}:
-		return true
+	case w.changed <- struct{}{}:
 	default:
-		return false
 	}
 }
 
-func (w *worker) expect(name string, more bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.more[name] = more
-}
-
-func (w *worker) expects(name string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.more[name]
-}
-
-func (w *worker) signal() { reserve(w.changed) }
-
 // serve looks at a due job's record, and runs the job or puts its entry off.
 func (w *worker) serve(due Due) {
-	job := w.types[due.Name]
 	defer func() {
-		<-job.Places
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.busy[due.Name]--
 		w.signal()
 	}()
 	found, err := due.Record, error(nil)
@@ -185,26 +175,27 @@ func (w *worker) serve(due Due) {
 		w.Log(report.Each, slog.LevelError, "a record is unreadable", "id", due.ID, "label", due.Name, "error", err)
 		wait = lastBackOff
 	case err != nil:
-	case w.stop.Err() != nil:
-		wait = 0
 	case found.dueIn() > 0:
 		wait = found.dueIn()
-	case w.attempt(job, due, found):
+	case w.attempt(due, found):
 		return
+	case w.stop.Err() != nil:
+		wait = 0
 	}
 	_ = w.PutOff(w.jobs, due, wait) // if this fails, it is due again after a lease
 }
 
-// dueIn is how long a running job is left to its owner: for its lease, and then for the wait that follows a crash.
-func (r *Record) dueIn() time.Duration {
-	if r.State != Running {
-		return 0
-	}
-	return r.TTL - r.DoubtRetention + backOff(r.Job.Failures+1, r.Owner)
-}
-
 // attempt reports false if it could not claim the job.
-func (w *worker) attempt(job *JobType, due Due, found *Record) (claimed bool) {
+func (w *worker) attempt(due Due, found *Record) (claimed bool) {
+	job := w.types[due.Name]
+	select { // workers on other stores may have the places
+	case job.Places <- struct{}{}:
+		defer func() { <-job.Places }()
+	case <-w.stop.Done():
+	}
+	if w.stop.Err() != nil {
+		return false
+	}
 	work := job.Work
 	work.ID, work.Kind, work.Fingerprint, work.Wait, work.stop = due.ID, found.Kind, found.Fingerprint, 0, w.stop
 	attempt, _, _ := w.claimInPlaceOf(w.jobs, &work, found)
@@ -216,7 +207,7 @@ func (w *worker) attempt(job *JobType, due Due, found *Record) (claimed bool) {
 	ctx, span := w.Start(w.Linked(w.jobs, found.Job.Trace), event.KindJob, work.Label)
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			w.Log(report.Each, slog.LevelError, "a job panicked", "id", due.ID, "job", due.Name, "panic", panicked, "stack", string(debug.Stack()))
+			w.logPanic(due.ID, due.Name, panicked)
 		}
 		claimed, e.Duration = true, time.Since(began)
 		span.End(e)
@@ -224,6 +215,10 @@ func (w *worker) attempt(job *JobType, due Due, found *Record) (claimed bool) {
 	_, err := attempt.doJob(ctx, job)
 	e.Outcome = JobOutcome(err, true)
 	return true
+}
+
+func (s *Store) logPanic(id, name string, panicked any) {
+	s.Log(report.Each, slog.LevelError, "a job panicked", "id", id, "job", name, "panic", panicked, "stack", string(debug.Stack()))
 }
 
 // JobOutcome names the end of an attempt at a job, or of a call that made none, for its event.

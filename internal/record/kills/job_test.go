@@ -102,7 +102,7 @@ func (p plan) leaveToWorkers(t *testing.T, store once.Store, db *sql.DB) {
 		require.NoError(t, testkit.Receive(t, worker))
 	}()
 
-	awaitBalance := func() {
+	awaitBalance := func() (accepted int) {
 		for point := range points {
 			var found *record.Record
 			redistest.Await(t, "no job is open", func() bool {
@@ -111,14 +111,15 @@ func (p plan) leaveToWorkers(t *testing.T, store once.Store, db *sql.DB) {
 				return errors.Is(err, record.ErrNotFound) || err == nil && !found.HasOpenJob()
 			})
 			if found == nil || found.Job == nil && !found.State.Ended() {
-				assert.Less(t, point, 5, "the job was not accepted")
-				assert.Equal(t, "0 0 0", books(point, "ship"), "point %d", point)
+				assert.Equal(t, "0 0 0", books(point, "ship"), "no job was accepted at point %d", point)
 			} else {
+				accepted++
 				assert.Equal(t, balanced, books(point, "ship"), "point %d", point)
 			}
 		}
+		return accepted
 	}
-	awaitBalance()
+	require.Positive(t, awaitBalance())
 	if p.Trouble == paused {
 		wake()
 		awaitBalance()

@@ -40,7 +40,8 @@ local ops = {}
 function ops.schedule(key, id, name, argument)
   local stamp, wait = string.match(argument, '(%d+) (%d+)')
   local old, oldName = find(key, id)
-  move(key, id, old, oldName, digits(now() + wait) .. stamp, name)
+  local time = math.min(now() + wait, old and tonumber(string.sub(old, 1, 13)) or math.huge)
+  move(key, id, old, oldName, digits(time) .. stamp, name)
   return 1
 end
 
@@ -63,8 +64,7 @@ function ops.take(key, wants, version)
     for _, member in ipairs(redis.call('zrangebylex', key, from, to, 'LIMIT', 0, count)) do
       local old, id = string.sub(member, #name + 3, #name + 32), string.sub(member, #name + 33)
       local mark = string.sub(old, 30)
-      -- A full Redis may refuse this. The job can still end, and so make room.
-      pcall(move, key, id, old, name, digits(time + lease) .. version .. mark, name)
+      move(key, id, old, name, digits(time + lease) .. version .. mark, name)
       taken[#taken + 1] = counted(mark) .. counted(name) .. counted(id)
     end
   end

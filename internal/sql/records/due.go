@@ -69,15 +69,13 @@ func (s *Store) swapDue(ctx context.Context, conn querier, due record.Due, previ
 
 // Take implements record.Scheduler. While nothing is due, it is one statement that writes nothing.
 func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.Due, err error) {
-	var selects []string
 	var args []any
-	for i, want := range wants {
-		selects = append(selects, "SELECT * FROM (SELECT job, name, stray FROM {due} WHERE job = ? AND due <= {now} ORDER BY due LIMIT ?) d"+strconv.Itoa(i))
+	for _, want := range wants {
 		args = append(args, []byte(want.Name), want.Count)
 	}
 	found, err := call(ctx, s, terms{refuseAt: s.refusalTime()}, func(ctx context.Context, conn querier) (found []record.Due, err error) {
 		var due record.Due
-		err = each(ctx, conn, s.q.render(strings.Join(selects, " UNION ALL ")), args, func() { found = append(found, due) }, &due.Name, &due.ID, &due.Stray)
+		err = each(ctx, conn, s.q.render(selectDue(len(wants))), args, func() { found = append(found, due) }, &due.Name, &due.ID, &due.Stray)
 		return found, err
 	})
 	if err != nil {
@@ -96,6 +94,14 @@ func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.D
 	return taken, nil
 }
 
+// selectDue takes a name and a count for each of n names. It nests its unions, of which SQLite allows 500 side by side.
+func selectDue(n int) string {
+	if n == 1 {
+		return "SELECT job, name, stray FROM {due} WHERE job = ? AND due <= {now} ORDER BY due LIMIT ?"
+	}
+	return "SELECT * FROM (" + selectDue(n/2) + ") a UNION ALL SELECT * FROM (" + selectDue(n-n/2) + ") b"
+}
+
 // putOffAll returns the entries that no other worker has taken first.
 func (s *Store) putOffAll(ctx context.Context, dues []record.Due, wait time.Duration) ([]record.Due, error) {
 	version, ids := rand.Int64(), make([]any, len(dues))
@@ -105,7 +111,7 @@ func (s *Store) putOffAll(ctx context.Context, dues []record.Due, wait time.Dura
 	ids = padded(ids)
 	among := " WHERE id IN (" + repeat("?", len(ids)) + ")"
 	return call(ctx, s, terms{access: writing}, func(ctx context.Context, conn querier) ([]record.Due, error) {
-		result, err := conn.ExecContext(ctx, s.q.render("UPDATE {due} SET due = {now} + ?, version = ?"+among+" AND due + 0 <= {now}"),
+		result, err := conn.ExecContext(ctx, s.q.render("UPDATE {due}"+s.q.byKey+" SET due = {now} + ?, version = ?"+among+" AND due + 0 <= {now}"),
 			slices.Concat([]any{millis(wait), version}, ids)...)
 		if err != nil {
 			return nil, err
@@ -204,7 +210,7 @@ func (s *Store) removeAll() {
 		for i := range ids {
 			pairs = append(pairs, ids[i], versions[i])
 		}
-		statement := s.q.render("DELETE FROM {due} WHERE id IN (" + repeat("?", len(ids)) + ") AND version = CASE id" + strings.Repeat(" WHEN ? THEN ? + 0 * version", len(ids)) + " END")
+		statement := s.q.render(s.q.deleteByKey("{due}") + " WHERE id IN (" + repeat("?", len(ids)) + ") AND version = CASE id" + strings.Repeat(" WHEN ? THEN ? + 0 * version", len(ids)) + " END")
 		_, _ = s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) { // a worker removes what is left
 			return changed(ctx, conn, statement, slices.Concat(ids, pairs)...)
 		})

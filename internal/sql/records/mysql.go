@@ -94,7 +94,8 @@ func (*mySQL) statements(table string) *statements {
 	return newStatements(grammar{
 		now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", appended: "CONCAT(value, ?)",
 		ignore: "IGNORE ", orExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
-		orReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = VALUES(due), version = VALUES(version), stray = 0",
+		orReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = LEAST(due, VALUES(due)), version = VALUES(version), stray = 0",
+		byKey:        " FORCE INDEX (PRIMARY)",
 		latest:       " FOR UPDATE",
 	}, table)
 }

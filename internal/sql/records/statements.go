@@ -16,6 +16,7 @@ type grammar struct {
 	orExtend          string // goes at the end of an INSERT, to set expires in a row that exists
 	orReschedule      string // as orExtend, for a job's entry
 	latest            string // goes at the end of a SELECT that must see past its transaction's snapshot
+	byKey             string // goes after a table, if a scan of a small one would wait for rows that others have locked
 	numbered          bool   // parameters are $1, $2 and so on
 }
 
@@ -54,8 +55,9 @@ const (
 	byOwner      = byID + " AND owner = ?"
 	recordRow    = "?, 0, ?, ?, ?, ?, 0, {now} + ?, ?"
 	stepRow      = "?, ?, 2, ?, NULL, 0, 0, {now} + ?, ?"
-	orReschedule = " ON CONFLICT (id) DO UPDATE SET job = excluded.job, due = excluded.due, version = excluded.version, stray = 0"
-	swapRecord   = "UPDATE {table} " + setRecord + byID + " AND version = ?"
+	orReschedule = " ON CONFLICT (id) DO UPDATE SET job = excluded.job, version = excluded.version, stray = 0, " +
+		"due = CASE WHEN excluded.due < {due}.due THEN excluded.due ELSE {due}.due END"
+	swapRecord = "UPDATE {table} " + setRecord + byID + " AND version = ?"
 )
 
 func newStatements(g grammar, table string) *statements {
@@ -118,10 +120,17 @@ func (q *statements) owners(n int) string {
 	return q.render("SELECT owner FROM {table} WHERE part = 0 AND id IN (" + repeat("?", n) + ")")
 }
 
+func (q *statements) deleteByKey(table string) string {
+	if q.byKey == "" {
+		return "DELETE FROM " + table
+	}
+	return "DELETE " + table + " FROM " + table + q.byKey
+}
+
 func (q *statements) deleteParts(n int) string {
-	return q.render("DELETE FROM {table} WHERE id IN (" + repeat("?", n) + ")")
+	return q.render(q.deleteByKey("{table}") + " WHERE id IN (" + repeat("?", n) + ")")
 }
 
 func (q *statements) deleteExpired(n int) string {
-	return q.render("DELETE FROM {table} WHERE part = 0 AND id IN (" + repeat("?", n) + ") AND owner IS NULL AND expires + 0 <= {now}")
+	return q.render(q.deleteByKey("{table}") + " WHERE part = 0 AND id IN (" + repeat("?", n) + ") AND owner IS NULL AND expires + 0 <= {now}")
 }

@@ -36,7 +36,7 @@ func (t *Tx) SwapDue(ctx context.Context, id string, previous, next *record.Reco
 		defer t.mu.Unlock()
 		t.broken = cmp.Or(t.broken, err)
 	}
-	return due, swapped, inTx(err)
+	return due, swapped && err == nil, inTx(err)
 }
 
 func inTx(err error) error {

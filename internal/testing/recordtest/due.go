@@ -39,6 +39,9 @@ func (*Memory) Confirm(context.Context, string) error { return nil }
 func (m *Memory) Schedule(_ context.Context, name, id string, wait time.Duration) (record.Due, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if old, exists := m.due[id]; exists {
+		wait = min(wait, time.Until(old.at))
+	}
 	return m.putDue(record.Due{Name: name, ID: id}, wait), nil
 }
 

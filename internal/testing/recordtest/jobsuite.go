@@ -137,10 +137,11 @@ func takingInOrder(s *subject) {
 	assert.Empty(s, s.take(9, time.Hour, s.id))
 	s.schedule(s.id, s.id+"later", time.Hour)
 	assert.Equal(s, record.Backlog{Name: s.id}, s.backlog(s.id))
-	for _, id := range []string{"a", "c", "b", "a"} { // an id has one entry, so a goes to the back
+	for _, id := range []string{"c", "b", "a", "c"} { // an id has one entry, which keeps its place
 		s.schedule(s.id, s.id+id, 0)
 		s.tick()
 	}
+	s.schedule(s.id, s.id+"c", time.Hour)
 	backlog := s.backlog(s.id)
 	assert.Equal(s, []any{3, s.id + "c"}, []any{backlog.Count, backlog.Oldest})
 	assert.Positive(s, backlog.Late)

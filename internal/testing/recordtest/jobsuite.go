@@ -100,13 +100,14 @@ func replacing(s *subject) {
 	require.NoError(s, s.renew(claim))
 
 	next := s.withJob(first)
-	next.Steps, next.TTL, next.DoubtRetention = []record.Step{step("b", 1)}, time.Minute+3*retention, 3*retention
+	next.Steps, next.TTL, next.DoubtRetention = []record.Step{large, step("b", 1)}, time.Minute+3*retention, 3*retention
 	claim, err := claim.Replace(next)
 	require.NoError(s, err)
 	s.same(next, s.read())
 
 	want := *next
-	want.Steps = []record.Step{step("b", 1), large}
+	large.Serial++
+	want.Steps = []record.Step{large, step("b", 1)}
 	require.NoError(s, claim.Save(large))
 	require.NoError(s, s.renew(claim))
 	s.same(&want, s.read())

@@ -4,6 +4,7 @@ package locks
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,7 +40,7 @@ func (b backend) Claim(ctx context.Context, key string, claim locking.Claim) loc
 }
 
 func (b backend) ClaimAll(ctx context.Context, keys []string, claim locking.Claim) []locking.Result {
-	calls := callsFor(keys, func(key string) engine.Call { return claimCall(key, claim) })
+	calls := appendCalls(make([]engine.Call, 0, fewCalls), keys, func(key string) engine.Call { return claimCall(key, claim) })
 	return resultsOf(b.store.ClaimAll(ctx, calls, func(call engine.Call) engine.Call { return releaseCall(call.Key, claim.Owner, 0) }))
 }
 
@@ -54,7 +55,8 @@ func (b backend) Release(ctx context.Context, key, owner string, cooldown time.D
 }
 
 func (b backend) ReleaseAll(ctx context.Context, keys []string, owner string, cooldown time.Duration) []locking.Result {
-	return resultsOf(b.store.DoAll(ctx, callsFor(keys, func(key string) engine.Call { return releaseCall(key, owner, cooldown) })))
+	calls := appendCalls(make([]engine.Call, 0, fewCalls), keys, func(key string) engine.Call { return releaseCall(key, owner, cooldown) })
+	return resultsOf(b.store.DoAll(ctx, calls))
 }
 
 func (b backend) ReleaseLater(key, owner string, cooldown, patience time.Duration) {
@@ -69,7 +71,7 @@ func (b backend) Read(ctx context.Context, key string, size int) (locking.Holder
 }
 
 func (b backend) Holds(ctx context.Context, keys []string, owner string) (bool, error) {
-	reads := callsFor(keys, func(key string) engine.Call {
+	reads := appendCalls(make([]engine.Call, 0, fewCalls), keys, func(key string) engine.Call {
 		read := ops.Read(key, ops.Whole)
 		read.Purpose = engine.Ending
 		return read
@@ -87,10 +89,13 @@ func (b backend) Fence(ctx context.Context) (int64, error) {
 	return drawn.Number, err
 }
 
-func callsFor(keys []string, call func(key string) engine.Call) []engine.Call {
-	calls := make([]engine.Call, len(keys))
-	for i, key := range keys {
-		calls[i] = call(key)
+// fewCalls fit on the stack.
+const fewCalls = 16
+
+func appendCalls(calls []engine.Call, keys []string, call func(key string) engine.Call) []engine.Call {
+	calls = slices.Grow(calls, len(keys))
+	for _, key := range keys {
+		calls = append(calls, call(key))
 	}
 	return calls
 }

@@ -3,7 +3,7 @@
 //
 // backend.go and claim.go are the protocol, and tx.go is the work's transaction. Each of the store's own
 // statements goes through call.go, which gets a connection from pool.go. All that differs between
-// the databases is behind the interfaces in dialect.go, with a file for each database.
+// the databases is behind the interfaces in dialect.go, with a file for each database. Locks start at lock.go.
 package records
 
 import (

@@ -52,7 +52,7 @@ func LocksOn(t *testing.T, d Database, opts ...sqlstore.Option) *Locks {
 func ProxiedLocksOn(t *testing.T, d Database, opts ...sqlstore.Option) *Locks {
 	proxy := redistest.NewProxy(t, d.Server.Addr)
 	via := d.Via(proxy.Addr)
-	via.DSN += map[string]string{"pgx": "&default_query_exec_mode=exec", "postgres": "&binary_parameters=yes", "mysql": "?interpolateParams=true"}[d.Driver]
+	via.DSN += cmp.Or(map[string]string{"postgres": "&binary_parameters=yes", "mysql": "?interpolateParams=true"}[d.Driver], "&default_query_exec_mode=exec")
 	l := locksOn(t, d, Open(t, via.Connect(t, 4), opts...))
 	l.Proxy, l.Claim = proxy, "INSERT"
 	return l

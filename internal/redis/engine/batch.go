@@ -28,8 +28,7 @@ type entry struct {
 type answer struct {
 	reply    Reply
 	err      error
-	definite bool // the batch's last copy cannot run it later: Redis answered it, or it was left out
-	applied  bool // err is set, yet the call may have taken effect
+	definite bool // it tells all that the batch's last copy did: Redis replied or surely refused, or the call was left out
 	merged   bool // err is Redis's answer to a script run that others shared
 }
 
@@ -118,17 +117,15 @@ func (b *batch) then(fn func()) {
 	})
 }
 
-// answer returns an entry's answer once the batch has ended, and how many copies
-// of the entry went out without one.
-func (b *batch) answer(index int) (a answer, unanswered int32) {
+// answer returns an entry's answer once the batch has ended, and whether a copy of the entry
+// went out that the answer does not account for.
+func (b *batch) answer(index int) (a answer, unaccounted bool) {
 	if !b.answered.Load() {
-		return answer{err: b.node.store.noAnswer()}, b.copies.Load()
+		a.err = b.node.store.noAnswer()
+	} else if a = b.answers[index]; a.definite {
+		return a, b.earlierCopies > 0
 	}
-	a = b.answers[index]
-	if a.definite {
-		return a, b.earlierCopies
-	}
-	return a, b.copies.Load()
+	return a, b.copies.Load() > 0
 }
 
 // refuse ends a batch that is not to be sent.

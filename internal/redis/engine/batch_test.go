@@ -93,7 +93,7 @@ func TestAClaimIsUndoneIfItMayHaveLandedUnknownToItsCaller(t *testing.T) {
 		"Redis rejects it":               {send: answered(answer{err: errors.New("OOM"), definite: true})},
 		"no answer comes":                {send: func(b *batch) { _ = goOut(b) }, undone: true},
 		"the connection breaks":          {send: answered(answer{err: errors.New("EOF")}), undone: true},
-		"the replicas do not confirm":    {send: answered(answer{err: errors.New("0 of 1"), definite: true, applied: true}), undone: true},
+		"the replicas do not confirm":    {send: answered(answer{err: errors.New("0 of 1")}), undone: true},
 		"its second copy wins":           {send: resent(won), wins: true, resent: true},
 		"its second copy is refused":     {send: resent(refused), resent: true, undone: true},
 		"it wins after its caller left":  {send: answered(won), callerLeaves: true, undone: true},

@@ -27,10 +27,9 @@ type callState struct {
 	batch *batch // nil once reply and err are final
 	index int
 
-	unanswered bool // a copy went out and got no answer, so it may yet arrive
-	applied    bool // an answered copy may have taken effect
-	reply      Reply
-	err        error
+	unaccounted bool // a copy went out that may have taken effect unseen, or may yet
+	reply       Reply
+	err         error
 }
 
 // Do runs a call. It ends within the store's timeout, or with ctx.
@@ -137,16 +136,15 @@ func (s *Store) follow(c *callState, done func()) {
 // advance reads c's answer from its ended batch, and either makes it final or sends c again.
 func (s *Store) advance(c *callState) {
 	from, interrupted := c.batch.node, c.batch.interrupted.Load()
-	answer, unanswered := c.batch.answer(c.index)
+	answer, unaccounted := c.batch.answer(c.index)
 	c.batch = nil
-	c.unanswered = c.unanswered || unanswered > 0
+	c.unaccounted = c.unaccounted || unaccounted
 	if answer.err == nil {
 		c.reply = answer.reply
-		c.reply.Resent = c.unanswered || c.applied
+		c.reply.Resent = c.unaccounted
 		from.noteSuccess()
 		return
 	}
-	c.applied = c.applied || answer.applied
 	if interrupted {
 		c.err = context.Canceled // no failure of Redis's
 		return

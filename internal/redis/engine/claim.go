@@ -36,7 +36,7 @@ func (s *Store) awaitClaim(ctx context.Context, c *callState, undo func() Call) 
 	switch {
 	case c.batch != nil:
 		s.abandon(*c, undo())
-	case !reply.Wrote() && (c.unanswered || c.applied):
+	case !reply.Wrote() && c.unaccounted:
 		s.Undo(undo())
 	}
 	return reply, err
@@ -49,7 +49,7 @@ func (s *Store) abandon(c callState, undo Call) {
 	s.follow(&c, func() {
 		defer s.pending.Arrived()
 		switch {
-		case c.unanswered || c.applied:
+		case c.unaccounted:
 			s.Undo(undo)
 		case c.err == nil && c.reply.Wrote():
 			s.Postpone(undo, pending.UndoPatience)

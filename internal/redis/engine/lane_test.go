@@ -134,7 +134,7 @@ func TestABatchThatCannotBeAnsweredInTimeIsNotSent(t *testing.T) {
 		assert.Same(t, fresh.batch, n.ordinary.next(nil))
 		_, err := n.store.await(t.Context(), late)
 		require.ErrorIs(t, err, outage.ErrOverloaded)
-		assert.False(t, late.unanswered || late.applied, "there is nothing to undo")
+		assert.False(t, late.unaccounted, "there is nothing to undo")
 	})
 }
 

@@ -244,10 +244,10 @@ func (r *run) distribute(answers []answer) {
 		err = fmt.Errorf("got %d replies to %d calls", len(replies), len(r.entries))
 	}
 	if err != nil {
-		fromRedis := isFromRedis(err)
-		failure := answer{err: err, definite: fromRedis && refusals.MatchString(err.Error()), merged: fromRedis && len(r.entries) > 1}
-		// Scripts do not roll back, so a shared run may have failed half-way.
-		failure.applied = failure.merged && !goredis.HasErrorPrefix(err, "NOSCRIPT") && !goredis.HasErrorPrefix(err, "CROSSSLOT")
+		failure := answer{err: err, merged: isFromRedis(err) && len(r.entries) > 1}
+		// Scripts do not roll back, so a shared run that has started may have failed half-way.
+		halfway := failure.merged && !goredis.HasErrorPrefix(err, "NOSCRIPT") && !goredis.HasErrorPrefix(err, "CROSSSLOT")
+		failure.definite = isFromRedis(err) && refusals.MatchString(err.Error()) && !halfway
 		for _, i := range r.entries {
 			answers[i] = failure
 		}
@@ -255,9 +255,9 @@ func (r *run) distribute(answers []answer) {
 	}
 	for n, i := range r.entries {
 		reply, ok := parseReply(replies[n])
-		answers[i] = answer{reply: reply, definite: true}
+		answers[i] = answer{reply: reply, definite: ok}
 		if !ok {
-			answers[i].err, answers[i].applied = fmt.Errorf("unexpected reply of type %T", replies[n]), true
+			answers[i].err = fmt.Errorf("unexpected reply of type %T", replies[n])
 		}
 	}
 }

@@ -67,7 +67,7 @@ func TestAnErrorSaysWhetherTheCallMayHaveRun(t *testing.T) {
 		r.distribute(answers)
 		for _, a := range answers {
 			assert.Equal(t, c.err, a.err)
-			assert.Equal(t, c.mayRun, a.applied || !a.definite, "%v, %d calls", c.err, c.calls)
+			assert.Equal(t, c.mayRun, !a.definite, "%v, %d calls", c.err, c.calls)
 		}
 	}
 }

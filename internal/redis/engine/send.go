@@ -115,7 +115,7 @@ func (b *batch) confirm(p *pipeline, sent time.Time, answers []answer) {
 	b.node.watcher.request()
 	for i := range answers {
 		if answers[i].reply.Wrote() && b.entries[i].Script.traits&Confirmed != 0 {
-			answers[i].err, answers[i].applied = err, true
+			answers[i].err, answers[i].definite = err, false
 		}
 	}
 }

@@ -54,8 +54,9 @@ type batch struct {
 	copies      atomic.Int32               // how often the pipeline began to go out
 	interrupted atomic.Bool                // its only caller has left
 
-	answered      atomic.Bool // the fields below may be read
-	answers       []answer
+	answered      atomic.Bool   // the fields below may be read
+	failure       error         // of the whole batch
+	answers       []answer      // unless there is a failure
 	earlierCopies int32         // those before the last try
 	took          time.Duration // zero unless Redis answered
 }
@@ -120,27 +121,21 @@ func (b *batch) then(fn func()) {
 // answer returns an entry's answer once the batch has ended, and whether a copy of the entry
 // went out that the answer does not account for.
 func (b *batch) answer(index int) (a answer, unaccounted bool) {
-	if !b.answered.Load() {
+	switch {
+	case !b.answered.Load():
 		a.err = b.node.store.noAnswer()
-	} else if a = b.answers[index]; a.definite {
-		return a, b.earlierCopies > 0
+	case b.failure != nil:
+		a.err = b.failure
+	case b.answers[index].definite:
+		return b.answers[index], b.earlierCopies > 0
+	default:
+		a = b.answers[index]
 	}
 	return a, b.copies.Load() > 0
 }
 
-// refuse ends a batch that is not to be sent.
-func (b *batch) refuse(cause error) { b.finish(b.failAll(cause)) }
-
-func (b *batch) failAll(cause error) []answer {
-	answers := make([]answer, len(b.entries))
-	for i := range answers {
-		answers[i].err = cause
-	}
-	return answers
-}
-
-func (b *batch) finish(answers []answer) {
-	b.answers = answers
+func (b *batch) finish(failure error) {
+	b.failure = failure
 	b.answered.Store(true)
 	b.end()
 }

@@ -72,7 +72,8 @@ func TestAClaimIsUndoneIfItMayHaveLandedUnknownToItsCaller(t *testing.T) {
 	answered := func(a answer) func(*batch) {
 		return func(b *batch) {
 			_ = goOut(b)
-			b.finish([]answer{a})
+			b.answers = []answer{a}
+			b.finish(nil)
 		}
 	}
 	resent := func(a answer) func(*batch) {
@@ -93,6 +94,7 @@ func TestAClaimIsUndoneIfItMayHaveLandedUnknownToItsCaller(t *testing.T) {
 		"Redis rejects it":               {send: answered(answer{err: errors.New("OOM"), definite: true})},
 		"no answer comes":                {send: func(b *batch) { _ = goOut(b) }, undone: true},
 		"the connection breaks":          {send: answered(answer{err: errors.New("EOF")}), undone: true},
+		"the whole batch fails":          {send: func(b *batch) { _ = goOut(b); b.finish(errors.New("EOF")) }, undone: true},
 		"the replicas do not confirm":    {send: answered(answer{err: errors.New("0 of 1")}), undone: true},
 		"its second copy wins":           {send: resent(won), wins: true, resent: true},
 		"its second copy is refused":     {send: resent(refused), resent: true, undone: true},

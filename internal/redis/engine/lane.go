@@ -238,7 +238,7 @@ func (l *lane) dropLate() {
 	now := Now()
 	for place := 0; place < len(l.queue); {
 		if l.queue[place].deadline.Sub(now) < needs(place) {
-			l.remove(place).refuse(outage.ErrOverloaded)
+			l.remove(place).finish(outage.ErrOverloaded)
 		} else {
 			place++
 		}

@@ -17,9 +17,9 @@ func (b *batch) send() {
 	defer b.end()
 	for tries := 0; b.ctx.Err() == nil; tries++ {
 		b.earlierCopies = b.copies.Load()
-		answers, again := b.try()
+		again, err := b.try()
 		if !again || tries == len(resendPauses) || !pause(b.ctx, resendPauses[tries]) {
-			b.finish(answers)
+			b.finish(err)
 			return
 		}
 	}
@@ -48,16 +48,16 @@ func (b *batch) interrupt() {
 }
 
 // try sends the calls that the primary's rules allow, and judges the replies by those rules.
-func (b *batch) try() (answers []answer, again bool) {
+func (b *batch) try() (again bool, err error) {
 	n := b.node
 	rules, err := n.rules(b.ctx)
 	if err != nil {
-		return b.failAll(err), false
+		return false, err
 	}
-	answers = make([]answer, len(b.entries))
-	p := b.plan(rules, answers)
+	b.answers = make([]answer, len(b.entries))
+	p := b.plan(rules, b.answers)
 	if len(p.runs) == 0 {
-		return answers, false
+		return false, nil
 	}
 
 	pool := n.pool
@@ -66,7 +66,7 @@ func (b *batch) try() (answers []answer, again bool) {
 	}
 	conn, err := pool.take(b.ctx)
 	if err != nil {
-		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
+		return n.watcher.refresh(b.ctx) == nil, err
 	}
 	b.connection.Store(conn)
 	sent := Now()
@@ -82,21 +82,21 @@ func (b *batch) try() (answers []answer, again bool) {
 		pool.put(conn)
 	}
 	if errors.Is(err, errOtherServer) {
-		return b.failAll(err), n.watcher.refresh(b.ctx) == nil
+		return n.watcher.refresh(b.ctx) == nil, err
 	}
 	if err != nil {
 		if !b.interrupted.Load() {
 			n.watcher.request()
 		}
-		return b.failAll(err), !isFromRedis(err)
+		return !isFromRedis(err), err
 	}
 	b.took = took
 
 	for i := range p.runs {
-		p.runs[i].distribute(answers)
+		p.runs[i].distribute(b.answers)
 	}
-	b.confirm(&p, sent, answers)
-	return answers, false
+	b.confirm(&p, sent, b.answers)
+	return false, nil
 }
 
 // confirm fails the writes that could be lost.

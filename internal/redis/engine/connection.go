@@ -17,13 +17,10 @@ type connection struct {
 	*goredis.Conn
 	replID string    // of the server at its far end; empty until that is known
 	usedAt time.Time // when it last carried a batch
-	socket *socket   // nil if the connection is borrowed from a wrapped client
-}
 
-// socket is a network connection that the engine dialled, and a go-redis client that can use no other.
-type socket struct {
-	net.Conn
-	client *goredis.Client
+	// These are nil if the connection is borrowed from a wrapped client.
+	socket net.Conn
+	client *goredis.Client // it can use no other socket
 	unbind func() bool
 }
 
@@ -47,8 +44,8 @@ func dialConnection(ctx, life context.Context, options *goredis.Options) (*conne
 	single.PoolSize, single.MinIdleConns, single.PipelinePoolSize = 1, 0, -1
 	single.MaxRetries, single.ContextTimeoutEnabled = -1, true
 
-	conn := &connection{socket: &socket{Conn: netConn, client: goredis.NewClient(&single)}}
-	conn.Conn, conn.socket.unbind = conn.socket.client.Conn(), context.AfterFunc(life, conn.abort)
+	conn := &connection{socket: netConn, client: goredis.NewClient(&single)}
+	conn.Conn, conn.unbind = conn.client.Conn(), context.AfterFunc(life, conn.abort)
 	return conn, nil
 }
 
@@ -60,15 +57,15 @@ func (conn *connection) close() {
 		_ = conn.Close()
 		return
 	}
-	conn.socket.unbind()
+	conn.unbind()
 	conn.abort()
-	_ = conn.socket.client.Close()
+	_ = conn.client.Close()
 }
 
 // check has go-redis see, before the next write, whether the server has closed the connection.
 func (conn *connection) check() {
 	_ = conn.Close()
-	conn.Conn = conn.socket.client.Conn()
+	conn.Conn = conn.client.Conn()
 }
 
 func closedSocket() net.Conn {
@@ -110,6 +107,11 @@ func (p *connectionPool) take(ctx context.Context) (*connection, error) {
 	if p.wrapped != nil {
 		return &connection{Conn: p.wrapped.Conn()}, nil
 	}
+	return p.takeOwn(ctx)
+}
+
+// takeOwn never borrows, so it never waits in a wrapped client's pool.
+func (p *connectionPool) takeOwn(ctx context.Context) (*connection, error) {
 	p.mu.Lock()
 	if last := len(p.idle) - 1; last >= 0 {
 		conn := p.idle[last]
@@ -132,21 +134,22 @@ func (p *connectionPool) dial(ctx context.Context) (*connection, error) {
 func (p *connectionPool) put(conn *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.wrapped != nil || p.life.Err() != nil {
+	if conn.socket == nil || p.life.Err() != nil {
 		conn.close()
 		return
 	}
 	p.idle = append(p.idle, conn)
 }
 
-// discard closes a connection that failed, and the idle ones, which likely would too.
+// discard closes a connection that failed. One of the pool's own takes the idle ones with it, which likely would fail too.
 func (p *connectionPool) discard(conn *connection, cause error) {
-	if p.wrapped != nil && errors.Is(cause, errOtherServer) {
+	if conn.socket != nil {
+		p.clear()
+	} else if errors.Is(cause, errOtherServer) {
 		// A command that cannot be encoded makes go-redis drop the connection, where Close would pool it.
 		_ = conn.Process(p.life, goredis.NewCmd(p.life, "ping", struct{}{}))
 	}
 	conn.close()
-	p.clear()
 }
 
 func (p *connectionPool) clear() {

@@ -25,12 +25,11 @@ type node struct {
 	end        context.CancelFunc
 
 	lanes
-	pool        *connectionPool
-	renewalPool *connectionPool // pool itself, unless renewals could wait there behind other calls
-	primary     primary
-	watcher     watcher
-	listener    listener
-	scripts     sync.Map // the *Script values that the server should have cached
+	pool     *connectionPool
+	primary  primary
+	watcher  watcher
+	listener listener
+	scripts  sync.Map // the *Script values that the server should have cached
 
 	used      atomic.Bool  // it has had a call since needed last ran
 	failing   atomic.Bool  // its last call failed
@@ -45,10 +44,6 @@ func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
 	n.pool = &connectionPool{life: n.life, options: optionsLike(client)}
 	if !s.ownsClient && !ownsClient {
 		n.pool.wrapped = client
-	}
-	n.renewalPool = n.pool
-	if n.pool.wrapped != nil && client.Options().PoolSize < allSenders {
-		n.renewalPool = &connectionPool{life: n.life, options: n.pool.options}
 	}
 	n.primary.config = &s.config
 	n.listener.changes, n.listener.work = map[string]bool{}, make(chan struct{}, 1)
@@ -202,7 +197,6 @@ func (n *node) drop() {
 	n.store.mu.Unlock()
 	n.end()
 	n.pool.clear()
-	n.renewalPool.clear()
 	if n.ownsClient {
 		_ = n.client.Close()
 	}

@@ -60,11 +60,11 @@ func (b *batch) try() (again bool, err error) {
 		return false, nil
 	}
 
-	pool := n.pool
-	if b.lane == n.renewals {
-		pool = n.renewalPool
+	take := n.pool.take
+	if b.lane == n.renewals && n.pool.options.PoolSize < allSenders { // they could wait behind other calls
+		take = n.pool.takeOwn
 	}
-	conn, err := pool.take(b.ctx)
+	conn, err := take(b.ctx)
 	if err != nil {
 		return n.watcher.refresh(b.ctx) == nil, err
 	}
@@ -77,9 +77,9 @@ func (b *batch) try() (again bool, err error) {
 		err = errOtherServer
 	}
 	if aborted := b.connection.Swap(nil) == nil; aborted || err != nil {
-		pool.discard(conn, err)
+		n.pool.discard(conn, err)
 	} else {
-		pool.put(conn)
+		n.pool.put(conn)
 	}
 	if errors.Is(err, errOtherServer) {
 		return n.watcher.refresh(b.ctx) == nil, err

@@ -184,7 +184,6 @@ func (w *watcher) note(seen observation) {
 	c := n.primary.notePoll(seen)
 	if before.replID() != seen.server.replID() {
 		n.pool.clear()
-		n.renewalPool.clear()
 		n.listener.reconnect()
 	}
 	if c.forgot {

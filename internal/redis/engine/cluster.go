@@ -25,7 +25,7 @@ type clusterPeers struct {
 type member struct {
 	id, primaryID string
 	flags         []string
-	pinged, heard time.Time // by the clock of the node that reports; pinged is zero if no ping is unanswered
+	pinged, heard int64 // Unix milliseconds by the clock of the node that reports; pinged is zero if no ping is unanswered
 	hasSlots      bool
 }
 
@@ -38,22 +38,16 @@ func parseMembers(text string) (self member, members map[string]member) {
 		}
 		m := member{
 			id: fields[0], flags: strings.Split(fields[2], ","), primaryID: fields[3],
-			pinged: parseMillis(fields[4]), heard: parseMillis(fields[5]),
 			hasSlots: len(fields) > 8 && !strings.HasPrefix(fields[8], "["), // brackets mark a slot on the move
 		}
+		m.pinged, _ = strconv.ParseInt(fields[4], 10, 64)
+		m.heard, _ = strconv.ParseInt(fields[5], 10, 64)
 		members[m.id] = m
 		if m.is("myself") {
 			self = m
 		}
 	}
 	return self, members
-}
-
-func parseMillis(field string) (t time.Time) {
-	if millis, _ := strconv.ParseInt(field, 10, 64); millis > 0 {
-		t = time.UnixMilli(millis)
-	}
-	return t
 }
 
 func (m member) is(flag string) bool { return slices.Contains(m.flags, flag) }
@@ -118,8 +112,8 @@ func (v peerView) vouches(age time.Duration) bool {
 	if v.subject.is("myself") {
 		return true
 	}
-	waiting := !v.subject.pinged.IsZero() && v.now.Sub(v.subject.pinged) >= contactTimeout
-	return !waiting && !v.subject.is("fail?") && v.now.Sub(v.subject.heard) < age
+	waiting := v.subject.pinged > 0 && v.now.Sub(time.UnixMilli(v.subject.pinged)) >= contactTimeout
+	return !waiting && !v.subject.is("fail?") && v.now.Sub(time.UnixMilli(v.subject.heard)) < age
 }
 
 // askAbout returns what peer thinks of m.

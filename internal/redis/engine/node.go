@@ -101,7 +101,7 @@ func (s *Store) nodeOf(client *goredis.Client) *node {
 			n = s.addNode(client, false)
 		}
 	}
-	n.markUsed()
+	n.used.Store(true)
 	return n
 }
 
@@ -112,17 +112,11 @@ func (s *Store) nodeAt(addr string, sibling *node) *node {
 	defer s.mu.Unlock()
 	for client, n := range s.nodes {
 		if client.Options().Addr == addr {
-			n.markUsed()
+			n.used.Store(true)
 			return n
 		}
 	}
 	return s.addNode(goredis.NewClient(s.optionsAt(addr, sibling.pool.options)), true)
-}
-
-func (n *node) markUsed() {
-	if !n.used.Load() {
-		n.used.Store(true)
-	}
 }
 
 // needed reports whether the node is a primary, or has had a call since it was last asked.

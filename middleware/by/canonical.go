@@ -3,8 +3,6 @@ package by
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"hash"
 	"slices"
 	"unicode"
 	"unicode/utf8"
@@ -24,125 +22,101 @@ const hashBuffer = 1 << 10
 // maxCanonicalBody lets an offset fit 32 bits.
 const maxCanonicalBody = 1 << 30
 
-// canonical rewrites JSON so that member order, spacing and escapes do not count.
-// Numbers stay as written: 1.0 fails where 1 binds, and the correction is another request.
-type canonical struct {
-	*jsontext.Decoder
-	out     []byte
-	members []uint32 // where in out those of the open objects start
-	scratch []byte
-	hash    hash.Hash
-}
+// member is where an object's name and value lie in scanner.out.
+type member struct{ start, end uint32 }
 
-// canonicalValue reads the next value. Its result is good until the scanner is used again.
+// canonicalValue rewrites the next value so that member order, spacing and escapes do not count.
+// Numbers stay as written: 1.0 fails where 1 binds, and the correction is another request.
+// Its result is good until the scanner is used again.
 func (s *scanner) canonicalValue() ([]byte, error) {
 	if len(s.body) > maxCanonicalBody {
 		return nil, syntaxError{cause: "JSON of over 1 GiB cannot be compared", pastLimit: true}
 	}
 	// Room for the worst case at once costs less than growing towards it.
-	c := &s.canonical
-	c.Decoder, c.out = &s.Decoder, slices.Grow(c.out[:0], len(s.body)+len(s.body)/12)
-	c.members = slices.Grow(c.members[:0], min(bytes.Count(s.body, []byte(`"`))/2, len(s.body)/len(`"":0,`)+1))
-	err := c.value()
-	return c.out, err
+	s.out = slices.Grow(s.out[:0], len(s.body)+len(s.body)/12)
+	s.members = slices.Grow(s.members[:0], min(bytes.Count(s.body, []byte(`"`))/2, len(s.body)/len(`"":0,`)+1))
+	err := s.value()
+	return s.out, err
 }
 
-func (c *canonical) value() error {
-	switch c.PeekKind() {
+func (s *scanner) value() error {
+	switch s.PeekKind() {
 	case '{':
-		return c.object()
+		return s.object()
 	case '[':
-		c.out = append(c.out, '[')
-		err := eachItem(c.Decoder, c.value)
-		c.out = append(c.out, ']')
+		s.out = append(s.out, '[')
+		err := s.eachItem(s.value)
+		s.out = append(s.out, ']')
 		return err
 	case '"':
-		return c.text()
+		return s.text()
 	}
-	raw, err := c.ReadValue()
-	c.out = append(append(c.out, raw...), ',')
+	raw, err := s.ReadValue()
+	s.out = append(append(s.out, raw...), ',')
 	return err
 }
 
-func (c *canonical) text() error {
-	raw, err := c.ReadValue()
+func (s *scanner) text() error {
+	raw, err := s.ReadValue()
 	if err != nil {
 		return err
 	}
-	if c.scratch, err = jsontext.AppendUnquote(c.scratch[:0], raw); err != nil {
-		c.out = digest.Append(append(c.out, '?'), []byte(raw)) // bad UTF-8, kept apart from other bad UTF-8
+	if s.scratch, err = jsontext.AppendUnquote(s.scratch[:0], raw); err != nil {
+		s.out = digest.Append(append(s.out, '?'), []byte(raw)) // bad UTF-8, kept apart from other bad UTF-8
 		return nil
 	}
-	c.out = digest.Append(append(c.out, '"'), c.scratch)
+	s.out = digest.Append(append(s.out, '"'), s.scratch)
 	return nil
 }
 
-func (c *canonical) object() error {
-	start, first := len(c.out), len(c.members)
-	if err := eachItem(c.Decoder, c.member); err != nil {
+func (s *scanner) object() error {
+	start, first := len(s.out), len(s.members)
+	if err := s.eachItem(s.member); err != nil {
 		return err
 	}
 	// Of names that differ only in case Gin binds the last, so those keep their order.
-	members := c.members[first:]
-	slices.SortFunc(members, func(a, b uint32) int {
-		x, _ := cutText(c.out[a:])
-		y, _ := cutText(c.out[b:])
-		return cmp.Or(compareFolded(x, y), cmp.Compare(a, b))
+	members := s.members[first:]
+	slices.SortFunc(members, func(a, b member) int {
+		return cmp.Or(compareFolded(s.nameOf(a), s.nameOf(b)), cmp.Compare(a.start, b.start))
 	})
-	large := len(c.out)-start+len("{}") > maxInlineObject
-	c.scratch = append(c.scratch[:0], '{')
-	for _, at := range members {
-		member := c.out[at : len(c.out)-len(skip(skip(c.out[at:])))]
-		if large && len(c.scratch)+len(member) > hashBuffer {
-			c.hash.Write(c.scratch)
-			c.hash.Write(member)
-			c.scratch, member = c.scratch[:0], nil
+	large := len(s.out)-start+len("{}") > maxInlineObject
+	s.scratch = append(s.scratch[:0], '{')
+	for _, m := range members {
+		text := s.out[m.start:m.end]
+		if large && len(s.scratch)+len(text) > hashBuffer {
+			s.hash.Write(s.scratch)
+			s.hash.Write(text)
+			s.scratch, text = s.scratch[:0], nil
 		}
-		c.scratch = append(c.scratch, member...)
+		s.scratch = append(s.scratch, text...)
 	}
-	c.scratch = append(c.scratch, '}')
+	s.scratch = append(s.scratch, '}')
 	if large {
-		c.hash.Write(c.scratch)
-		c.scratch = c.hash.Sum(append(c.scratch[:0], '#'))
-		c.hash.Reset()
+		s.hash.Write(s.scratch)
+		s.scratch = s.hash.Sum(append(s.scratch[:0], '#'))
+		s.hash.Reset()
 	}
-	c.out, c.members = append(c.out[:start], c.scratch...), c.members[:first]
+	s.out, s.members = append(s.out[:start], s.scratch...), s.members[:first]
 	return nil
 }
 
-func (c *canonical) member() error {
-	c.members = append(c.members, uint32(len(c.out)))
-	if err := c.text(); err != nil {
+func (s *scanner) member() error {
+	start := len(s.out)
+	if err := s.text(); err != nil {
 		return err
 	}
-	return c.value()
+	err := s.value()
+	s.members = append(s.members, member{uint32(start), uint32(len(s.out))})
+	return err
 }
 
-// cutText returns the content of the canonical string that form starts with, and what follows it.
-func cutText(form []byte) (content, rest []byte) {
-	size, at := 0, 1
-	for ; form[at] != ':'; at++ {
-		size = 10*size + int(form[at]-'0')
+// nameOf reads what text has written: a mark, a length, a colon and the name.
+func (s *scanner) nameOf(m member) []byte {
+	size, at := uint32(0), m.start+1
+	for ; s.out[at] != ':'; at++ {
+		size = 10*size + uint32(s.out[at]-'0')
 	}
-	return form[at+1 : at+1+size], form[at+1+size:]
-}
-
-// skip returns what follows the canonical value that form starts with.
-func skip(form []byte) []byte {
-	switch form[0] {
-	case '"', '?':
-		_, rest := cutText(form)
-		return rest
-	case '#':
-		return form[1+sha256.Size:]
-	case '[', '{':
-		rest := form[1:]
-		for rest[0] != ']' && rest[0] != '}' {
-			rest = skip(rest)
-		}
-		return rest[1:]
-	}
-	return form[bytes.IndexByte(form, ',')+1:]
+	return s.out[at+1:][:size]
 }
 
 func compareFolded(a, b []byte) int {

@@ -23,13 +23,12 @@ func JSON(path string) Key { return field("JSON", path, binding.JSON, findJSON) 
 type finder struct {
 	*scanner
 	collector
-	name []byte
 }
 
 func findJSON(body []byte, steps []string, subject string) ([]string, error) {
 	f := finder{collector: collector{subject: subject}}
-	err := scan(body, func(d *scanner) error {
-		f.scanner = d
+	err := scan(body, func(s *scanner) error {
+		f.scanner = s
 		return f.walk(steps)
 	})
 	return f.values, err
@@ -56,13 +55,13 @@ func (f *finder) walk(steps []string) error {
 
 func (f *finder) walkObject(steps []string) error {
 	found := false
-	err := eachItem(&f.Decoder, func() error {
+	err := f.eachItem(func() error {
 		quoted, err := f.ReadValue()
 		if err != nil {
 			return err
 		}
-		f.name, _ = jsontext.AppendUnquote(f.name[:0], quoted) // mangles bad UTF-8 as Gin does
-		if steps[0] == every || !bytes.EqualFold(f.name, []byte(steps[0])) {
+		f.scratch, _ = jsontext.AppendUnquote(f.scratch[:0], quoted) // mangles bad UTF-8 as Gin does
+		if steps[0] == every || !bytes.EqualFold(f.scratch, []byte(steps[0])) {
 			return f.SkipValue()
 		}
 		if found {
@@ -83,7 +82,7 @@ func (f *finder) walkArray(steps []string) error {
 		wanted = -1
 	}
 	index := -1
-	err = eachItem(&f.Decoder, func() error {
+	err = f.eachItem(func() error {
 		index++
 		if steps[0] == every || index == wanted {
 			return f.walk(steps[1:])
@@ -113,7 +112,7 @@ func (f *finder) leaf() (string, error) {
 	case raw.Kind() != '"':
 		return string(raw), nil
 	}
-	text, err := jsontext.AppendUnquote(f.name[:0], raw)
+	text, err := jsontext.AppendUnquote(f.scratch[:0], raw)
 	if err != nil {
 		return "", refusal.Invalid(f.subject, "it is not valid UTF-8, so different values would be taken for one")
 	}

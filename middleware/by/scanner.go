@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"sync"
 
@@ -25,37 +26,37 @@ func (e syntaxError) Error() string { return e.cause }
 // scanner is a decoder and the buffers that go with it.
 type scanner struct {
 	jsontext.Decoder
-	body      []byte
-	source    bytes.Buffer
-	canonical canonical
+	body    []byte
+	source  bytes.Buffer
+	scratch []byte
+
+	out     []byte   // the canonical form so far
+	members []member // of its open objects
+	hash    hash.Hash
 }
 
-var scanners = sync.Pool{New: func() any { return &scanner{canonical: canonical{hash: sha256.New()}} }}
+var scanners = sync.Pool{New: func() any { return &scanner{hash: sha256.New()} }}
 
 // maxPooledBody keeps one large request's buffers from staying for good.
 const maxPooledBody = 64 << 10
 
 // scan has read consume the one JSON value in body. It is as lenient as Gin's decoder.
 func scan(body []byte, read func(*scanner) error) error {
-	d, _ := scanners.Get().(*scanner)
+	s, _ := scanners.Get().(*scanner)
 	if len(body) <= maxPooledBody {
-		defer scanners.Put(d)
+		defer scanners.Put(s)
 	}
-	d.body = body
-	d.source = *bytes.NewBuffer(body)
-	d.Reset(&d.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	err := read(d)
-	if err == nil {
-		if len(bytes.Trim(body[d.InputOffset():], " \t\r\n")) > 0 {
-			return syntaxError{cause: fmt.Sprintf("the body goes on after its JSON value, at byte %d", d.InputOffset())}
-		}
-		return nil
-	}
+	s.body = body
+	s.source = *bytes.NewBuffer(body)
+	s.Reset(&s.source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	err := read(s)
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
 	switch {
+	case err == nil && len(bytes.Trim(body[s.InputOffset():], " \t\r\n")) > 0:
+		return syntaxError{cause: fmt.Sprintf("the body goes on after its JSON value, at byte %d", s.InputOffset())}
 	case !ok:
 		return err
-	case d.StackDepth() >= maxDepth:
+	case s.StackDepth() >= maxDepth:
 		return syntaxError{cause: fmt.Sprintf("the body is nested more than %d deep", maxDepth), pastLimit: true}
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return syntaxError{cause: "the body's JSON is cut short"}
@@ -63,16 +64,16 @@ func scan(body []byte, read func(*scanner) error) error {
 	return syntaxError{cause: fmt.Sprintf("the body is not JSON in UTF-8: %v at byte %d", syntax.Err, syntax.ByteOffset)}
 }
 
-// eachItem calls item until the object or array that starts at d has ended.
-func eachItem(d *jsontext.Decoder, item func() error) error {
-	if _, err := d.ReadToken(); err != nil {
+// eachItem calls item until the object or array that comes next has ended.
+func (s *scanner) eachItem(item func() error) error {
+	if _, err := s.ReadToken(); err != nil {
 		return err
 	}
-	for kind := d.PeekKind(); kind != '}' && kind != ']'; kind = d.PeekKind() {
+	for kind := s.PeekKind(); kind != '}' && kind != ']'; kind = s.PeekKind() {
 		if err := item(); err != nil {
 			return err
 		}
 	}
-	_, err := d.ReadToken()
+	_, err := s.ReadToken()
 	return err
 }

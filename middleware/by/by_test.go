@@ -321,6 +321,14 @@ func TestFuncMayReadTheBody(t *testing.T) {
 	assert.JSONEq(t, `{"id":1}`, string(rest))
 
 	refused(t, some, sample{body: strings.Repeat(" ", maxBody+1)}.context(), middleware.BodyTooLarge, "10485760")
+
+	// A note may fail like this, and the handler then runs.
+	c = sample{body: strings.Repeat(" ", maxBody+2)}.context()
+	c.Request.ContentLength = -1
+	refused(t, some, c, middleware.BodyTooLarge, "10485760")
+	rest, err = c.GetRawData()
+	require.NoError(t, err)
+	assert.Equal(t, maxBody+2, len(rest))
 }
 
 func TestEarlierMiddlewareMayHaveReadTheBody(t *testing.T) {

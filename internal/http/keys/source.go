@@ -60,14 +60,10 @@ func (r *Source) Body() ([]byte, error) {
 	if int64(len(data)) > r.MaxBody {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
-	r.setBody(data)
-	return data, nil
-}
-
-func (r *Source) setBody(data []byte) {
 	r.kept.data = data
 	r.kept.Reset(data)
 	r.HTTP.Body = &r.kept
+	return data, nil
 }
 
 // MayBeCutShort reports whether the body has not been read to its end for a key.
@@ -165,31 +161,26 @@ func (r *Source) readAll(body io.Reader, declared, limit int64) (data []byte, er
 // PreserveBody lets use read the body, and leaves all of it for the next reader. It loads
 // the body only if use does read it, and returns the error of that.
 func (r *Source) PreserveBody(use func()) error {
-	lazy := &lazyBody{source: r, original: r.HTTP.Body}
+	lazy := &lazyBody{source: r, whole: r.HTTP.Body}
 	r.HTTP.Body = lazy
 	use()
-	r.HTTP.Body = lazy.original
-	if lazy.reader != nil {
-		r.setBody(lazy.data)
-	}
+	r.HTTP.Body = lazy.whole
 	return lazy.err
 }
 
 type lazyBody struct {
-	source   *Source
-	original io.ReadCloser
-	data     []byte
-	reader   io.Reader
-	err      error
+	source *Source
+	whole  io.ReadCloser // for the next reader
+	reader io.Reader     // nil until the first Read
+	err    error
 }
 
 func (l *lazyBody) Read(p []byte) (int, error) {
-	if l.reader == nil && l.err == nil {
-		l.source.HTTP.Body = l.original
-		if l.data, l.err = l.source.Body(); l.err == nil {
-			l.reader = bytes.NewReader(l.data)
-		}
-		l.source.HTTP.Body = l
+	if request := l.source.HTTP; l.reader == nil {
+		request.Body = l.whole
+		data, err := l.source.Body()
+		l.reader, l.err = bytes.NewReader(data), err
+		l.whole, request.Body = request.Body, l
 	}
 	if l.err != nil {
 		return 0, l.err

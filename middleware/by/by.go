@@ -60,7 +60,7 @@ func Value(name string) Key {
 func render(v reflect.Value) (string, error) {
 	switch {
 	case !v.IsValid(), v.Kind() == reflect.Pointer && v.IsNil():
-		return "", errors.New("nothing was set with c.Set; mount the guard after authentication")
+		return "", errors.New("no earlier middleware has set it; mount the guard after authentication")
 	case v.Kind() == reflect.String:
 		return v.String(), nil
 	case v.CanInt():

@@ -14,11 +14,7 @@ func Context(key any) Key {
 		return Key{keys.Flawed("by.Context: the key is nil or not comparable")}
 	}
 	return Key{keys.New("a value of the request's context", func(r *keys.Source) (string, error) {
-		value := reflect.ValueOf(r.HTTP.Context().Value(key))
-		if !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil() {
-			return "", fmt.Errorf("by.Context(%T): the request's context has no such value; mount the guard after authentication", key)
-		}
-		text, err := render(value)
+		text, err := render(reflect.ValueOf(r.HTTP.Context().Value(key)))
 		if err != nil {
 			return "", fmt.Errorf("by.Context(%T): %w", key, err)
 		}

@@ -81,20 +81,13 @@ func Apply(header http.Header, lines []HeaderLine) {
 }
 
 // trailersOf lists the part of a header that is sent after the body.
-func trailersOf(header http.Header) []HeaderLine {
-	var trailers http.Header
+func trailersOf(header http.Header) (lines []HeaderLine) {
 	for name, values := range header {
 		if strings.HasPrefix(name, http.TrailerPrefix) || httpguts.HeaderValuesContainsToken(header["Trailer"], name) {
-			if trailers == nil {
-				trailers = http.Header{}
-			}
-			trailers[name] = values
+			lines = changes(lines, nil, http.Header{name: values})
 		}
 	}
-	if trailers == nil {
-		return nil
-	}
-	return Lines(trailers)
+	return lines
 }
 
 // changes adds to lines what after has that before did not, by name.

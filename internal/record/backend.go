@@ -33,6 +33,8 @@ type Backend interface {
 	// Queue returns where callers wait for a record. The back end may wake them when it
 	// changes elsewhere; otherwise they poll.
 	Queue(id string) (queues *wait.Queues, key string)
+	// Closed returns a channel that is closed with the back end, or nil if that never is.
+	Closed() <-chan struct{}
 }
 
 // Wake tells this process's waiters that a record has changed.

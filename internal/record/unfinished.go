@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
 )
@@ -95,29 +97,27 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 	slices.Sort(ids)
 	ids, ended = slices.Compact(ids), map[string]bool{}
 	var mu sync.Mutex
-	var reading sync.WaitGroup
+	var reading errgroup.Group
 	for share := range slices.Chunk(ids, len(ids)/readers+1) {
-		reading.Go(func() {
+		reading.Go(func() error {
 			for _, id := range share {
-				r, readErr := s.Read(ctx, id)
-				failed := r == nil && !errors.Is(readErr, ErrNotFound)
+				r, err := s.Read(ctx, id)
+				if r == nil && !errors.Is(err, ErrNotFound) {
+					return err
+				}
 				mu.Lock()
 				switch {
-				case failed:
-					err = readErr
 				case r != nil && r.needsAttention():
 					entries = append(entries, Entry{id, summary(r)})
 				case r == nil || !r.State.Listed():
 					ended[id] = true
 				}
 				mu.Unlock()
-				if failed {
-					return
-				}
 			}
+			return nil
 		})
 	}
-	reading.Wait()
+	err = reading.Wait()
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
 	return entries, ended, err
 }
@@ -156,8 +156,8 @@ func summary(r *Record) *Record {
 type scanner struct {
 	mu       sync.Mutex
 	found    map[string]bool
-	running  chan struct{} // closed when the scan under way ends; nil if there is none
-	complete bool          // one has succeeded
+	running  bool
+	complete bool // one has succeeded
 	next     time.Time
 	stale    map[string]bool // indexed, though finished, at the last listing
 }
@@ -165,16 +165,14 @@ type scanner struct {
 // ids starts a scan if one is due, and waits a little for it.
 func (c *scanner) ids(ctx context.Context, s *Store, always bool) (ids []string, partial bool) {
 	c.mu.Lock()
-	var started chan struct{}
-	if c.running == nil && (always || time.Until(c.next) <= 0) {
-		started = make(chan struct{})
-		c.running = started
-		go c.scan(context.WithoutCancel(ctx), s) // it ends with the store
-	}
+	due := !c.running && (always || time.Until(c.next) <= 0)
+	c.running = c.running || due
 	c.mu.Unlock()
-	if started != nil {
+	if due {
+		done := make(chan struct{})
+		go c.scan(context.WithoutCancel(ctx), s, done) // it ends with the store
 		select {
-		case <-started:
+		case <-done:
 		case <-time.After(scanPatience):
 		case <-ctx.Done():
 		}
@@ -184,7 +182,8 @@ func (c *scanner) ids(ctx context.Context, s *Store, always bool) (ids []string,
 	return slices.Collect(maps.Keys(c.found)), !c.complete
 }
 
-func (c *scanner) scan(ctx context.Context, s *Store) {
+func (c *scanner) scan(ctx context.Context, s *Store, done chan<- struct{}) {
+	defer close(done)
 	began := time.Now()
 	ids, err := s.listAll(ctx)
 	if err != nil && !errors.Is(err, outage.ErrClosed) {
@@ -201,8 +200,7 @@ func (c *scanner) scan(ctx context.Context, s *Store) {
 	if err == nil {
 		c.complete, c.next = true, time.Now().Add(scanRest*time.Since(began))
 	}
-	close(c.running)
-	c.running = nil
+	c.running = false
 }
 
 func (c *scanner) forget(ended map[string]bool) {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -24,12 +26,6 @@ const (
 	// worryingDelay is how late a name's jobs may be while no worker takes any.
 	worryingDelay = time.Minute
 )
-
-// Closable is a Backend that can be closed.
-type Closable interface {
-	// Closed returns a channel that is closed with it.
-	Closed() <-chan struct{}
-}
 
 // watcher finds unfinished records in rounds. A second goroutine hands them on, so that
 // a slow reconcile delays no alert.
@@ -55,13 +51,10 @@ func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(c
 	found := make(chan []Entry, 1)
 	var handing sync.WaitGroup
 	defer handing.Wait()
+	defer close(found)
 	defer cancel()
 	if reconcile != nil {
 		handing.Go(func() { w.handOn(ctx, found) })
-	}
-	var closed <-chan struct{}
-	if closable, ok := s.Backend.(Closable); ok {
-		closed = closable.Closed()
 	}
 	for rounds := time.Tick(every); ; {
 		entries := w.round(ctx)
@@ -72,7 +65,7 @@ func (s *Store) Watch(ctx context.Context, every time.Duration, reconcile func(c
 		found <- entries
 		select {
 		case <-rounds:
-		case <-closed:
+		case <-w.Closed():
 			return outage.ErrClosed
 		case <-ctx.Done():
 			return ctx.Err()
@@ -160,33 +153,22 @@ func (w *watcher) announce(ctx context.Context, id string) error {
 	return nil
 }
 
-// handOn returns once ctx has ended and every call has returned.
+// handOn returns once found is closed or ctx has ended, and every call has returned.
 func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
-	ids := make(chan string)
-	var callers sync.WaitGroup
-	defer callers.Wait()
-	defer close(ids)
-	for range maxReconciling {
-		callers.Go(func() {
-			for id := range ids {
-				w.exclusively(ctx, id)
-				w.busy.Delete(id)
-			}
-		})
-	}
-	for {
-		var entries []Entry
-		select {
-		case entries = <-found:
-		case <-ctx.Done():
-			return
-		}
+	var calls errgroup.Group
+	calls.SetLimit(maxReconciling)
+	defer func() { _ = calls.Wait() }() // none returns an error
+	for entries := range found {
 		for _, e := range entries {
 			if ctx.Err() != nil {
 				return
 			}
 			if _, busy := w.busy.LoadOrStore(e.ID, nil); !busy {
-				ids <- e.ID
+				calls.Go(func() error {
+					defer w.busy.Delete(e.ID)
+					w.exclusively(ctx, e.ID)
+					return nil
+				})
 			}
 		}
 	}

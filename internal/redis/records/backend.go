@@ -49,7 +49,7 @@ func (b *Backend) key(id string) string { return b.space + id }
 // Check implements record.Backend.
 func (b *Backend) Check() error { return b.Engine.CheckRecords() }
 
-// Closed implements record.Closable.
+// Closed implements record.Backend.
 func (b *Backend) Closed() <-chan struct{} { return b.Engine.Closed() }
 
 // Queue implements record.Backend.

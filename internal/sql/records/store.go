@@ -87,7 +87,7 @@ func isDriver(db *sql.DB, path string) bool {
 	return strings.Contains(reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath(), path)
 }
 
-// Closed implements record.Closable.
+// Closed implements record.Backend.
 func (s *Store) Closed() <-chan struct{} { return s.life.Done() }
 
 // Close gives pending writes one more timeout to land.

@@ -74,6 +74,9 @@ func (*Memory) Check() error { return nil }
 // Queue implements record.Backend.
 func (m *Memory) Queue(id string) (*wait.Queues, string) { return m.queues, id }
 
+// Closed implements record.Backend.
+func (*Memory) Closed() <-chan struct{} { return nil }
+
 // Read implements record.Backend.
 func (m *Memory) Read(_ context.Context, id string) (*record.Record, error) {
 	m.mu.Lock()

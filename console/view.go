@@ -5,25 +5,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
 // view is a record without its answer and results. In JSON it is a once.Record and a revision.
 type view struct {
-	Key         string            `json:"key"`
-	State       string            `json:"state"`
-	Revision    string            `json:"revision"`
-	HTTP        bool              `json:"http"`
-	Started     time.Time         `json:"started,omitzero"`
-	Age         time.Duration     `json:"age_ns"`
-	Attempts    int               `json:"attempts"`
-	Host        string            `json:"host"`
-	Failure     string            `json:"failure,omitempty"`
-	Expires     time.Time         `json:"expires,omitzero"`
-	Label       string            `json:"label"`
-	Notes       map[string]string `json:"notes,omitempty"`
-	ProviderKey string            `json:"provider_key"`
-	Steps       []stepView        `json:"steps,omitempty"`
+	once.Record
+	Revision string `json:"revision"`
+	// These stand in for the Record's, so that an unreadable one shows no times.
+	Started time.Time `json:"started,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
 
 	Unfinished bool `json:"-"`
 	InSteps    bool `json:"-"`
@@ -36,15 +28,8 @@ type view struct {
 	AbortCause string `json:"-"`
 }
 
-type stepView struct {
-	Name        string `json:"name"`
-	State       string `json:"state"`
-	ProviderKey string `json:"provider_key"`
-	Failure     string `json:"failure,omitempty"`
-}
-
 func viewOf(id string, r *record.Record) view {
-	v := view{Key: id, State: r.Status(), Revision: r.Revision()}
+	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision()}
 	if r.Unreadable() {
 		return v
 	}
@@ -61,7 +46,7 @@ func viewOf(id string, r *record.Record) view {
 		}
 	}
 	for _, step := range r.Steps {
-		v.Steps = append(v.Steps, stepView{Name: step.Name, State: r.StatusOf(step), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()})
+		v.Steps = append(v.Steps, once.StepRecord{Name: step.Name, State: once.State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()})
 	}
 	return v
 }
@@ -77,14 +62,14 @@ func (v view) Noun() string {
 // DoubtfulStep returns the name of the first step that needs the operator, if one does.
 func (v view) DoubtfulStep() string {
 	for _, step := range v.Steps {
-		if step.State == "in_doubt" {
+		if step.State == once.InDoubt {
 			return step.Name
 		}
 	}
 	return ""
 }
 
-func words(state string) string { return strings.ReplaceAll(state, "_", " ") }
+func words(state once.State) string { return strings.ReplaceAll(string(state), "_", " ") }
 
 // span words a duration in its largest unit.
 func span(d time.Duration) string {

@@ -15,7 +15,6 @@ import (
 // run is what only a request with a key needs, in one allocation.
 type run struct {
 	context handlerContext
-	marked  markedContext
 	request http.Request
 	writer  writer
 	bypass  hook // installed if the writer withholds
@@ -35,8 +34,7 @@ func (r *Request) Run(ctx context.Context) {
 		r.Note(middleware.Ran)
 	}
 	outerRequest, outerWriter, errorsBefore := c.Request, c.Writer, len(c.Errors)
-	run.marked = markedContext{ctx, shared}
-	run.request = *outerRequest.WithContext(&run.marked)
+	run.request = *outerRequest.WithContext(context.WithValue(ctx, shared, true))
 	w := run.writer.start(ctx, r, outerWriter, outerWriter.Header(), r.guard.Withhold)
 	c.Request, c.Writer, run.unsent = &run.request, w, true
 	if w.withhold {

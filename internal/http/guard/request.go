@@ -66,13 +66,18 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 }
 
 func (g *Guard) scopeOf(method, path string, anyMethod bool) (scope, label string) {
-	switch scope = method + " " + path; {
+	route := [2]string{method, path}
+	switch {
 	case g.scope != "":
 		return g.scope, g.scope
 	case path == "", anyMethod && !isStandard(method): // clients can make up any number of methods
-		return scope, cmp.Or(path, "no route")
+		return method + " " + path, cmp.Or(path, "no route")
 	}
-	return scope, scope
+	joined, known := g.routeScopes.Load(route)
+	if !known {
+		joined, _ = g.routeScopes.LoadOrStore(route, route[0]+" "+route[1])
+	}
+	return joined.(string), joined.(string)
 }
 
 // HasContext reports whether the Gin context is still this request's. If not, it must be left alone.

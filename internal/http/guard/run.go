@@ -15,6 +15,7 @@ import (
 // run is what only a request with a key needs, in one allocation.
 type run struct {
 	context handlerContext
+	marked  markedContext
 	request http.Request
 	writer  writer
 	bypass  hook // installed if the writer withholds
@@ -34,7 +35,8 @@ func (r *Request) Run(ctx context.Context) {
 		r.Note(middleware.Ran)
 	}
 	outerRequest, outerWriter, errorsBefore := c.Request, c.Writer, len(c.Errors)
-	run.request = *outerRequest.WithContext(context.WithValue(ctx, shared, true))
+	run.marked = markedContext{ctx, shared}
+	run.request = *outerRequest.WithContext(&run.marked)
 	w := run.writer.start(ctx, r, outerWriter, outerWriter.Header(), r.guard.Withhold)
 	c.Request, c.Writer, run.unsent = &run.request, w, true
 	if w.withhold {

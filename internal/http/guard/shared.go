@@ -72,5 +72,17 @@ func (s *Shared) endUse(c *gin.Context) {
 }
 
 // forwardedTo reports whether c, which Gin has reset, still serves the request of s, as after HandleContext.
-// Run has put s among the values of the handler's context.
 func (s *Shared) forwardedTo(c *gin.Context) bool { return c.Request.Context().Value(s) != nil }
+
+// markedContext is a handler's context, by which forwardedTo knows its request.
+type markedContext struct {
+	context.Context
+	shared *Shared
+}
+
+func (m *markedContext) Value(key any) any {
+	if key == m.shared {
+		return true
+	}
+	return m.Context.Value(key)
+}

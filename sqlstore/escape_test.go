@@ -34,7 +34,7 @@ func (l *ledger) outcomeOf(t *testing.T, statements ...string) string {
 				return runs, nil
 			}
 			for _, statement := range statements {
-				_, _ = sqlstore.Tx(ctx).ExecContext(ctx, strings.ReplaceAll(statement, "ADD", "INSERT INTO entries VALUES ('"+key+"')"))
+				_ = l.InTx(ctx, strings.ReplaceAll(statement, "ADD", "INSERT INTO entries VALUES ('"+key+"')"))
 			}
 			return runs, nil
 		}
@@ -216,7 +216,7 @@ func TestCopyInWithLibPQ(t *testing.T) {
 
 func TestWorkForATenantCommitsAndLeavesThePoolAsItWas(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, servers+"|PgBouncer", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, servers+"|PgBouncer|pgx", func(t *testing.T, d sqltest.Database) {
 		l, north := newLedger(t, d, 3), "n"+strings.ToLower(rand.Text())
 		d.Exec(t, l.db, "CREATE SCHEMA "+north)
 		d.Exec(t, l.db, "CREATE TABLE "+north+".entries (k VARCHAR(200))")
@@ -233,8 +233,7 @@ func TestWorkForATenantCommitsAndLeavesThePoolAsItWas(t *testing.T) {
 		do := func(way string) error {
 			_, err := once.Do(t.Context(), l.Records, way, func(ctx context.Context) (bool, error) {
 				for statement := range strings.SplitSeq(way, "|") {
-					_, err := sqlstore.Tx(ctx).ExecContext(ctx, statement)
-					require.NoError(t, err)
+					require.NoError(t, l.InTx(ctx, statement))
 				}
 				return true, l.enter(ctx, "k")
 			}, once.InTx())

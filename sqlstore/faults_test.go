@@ -3,7 +3,9 @@ package sqlstore_test
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"database/sql"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"log"
@@ -29,17 +31,33 @@ import (
 // commit is in the statement that commits, in each dialect, and in no other.
 const commit = "COMMIT"
 
+// finalCommit is only in what commits a request. With pgx that is also its ending, whose text a connection is sent once.
+func finalCommit(d sqltest.Database) string {
+	switch {
+	case !strings.HasPrefix(d.Driver, "pgx"):
+		return commit
+	case strings.Contains(d.DSN, "exec_mode=exec"):
+		return hex.EncodeToString([]byte(" dh "))
+	}
+	return " dh "
+}
+
+// jobsClaim is in what claims a record for once.Do.
+func jobsClaim(d sqltest.Database) string {
+	if d.Dialect == sqlstore.MySQL {
+		return hex.EncodeToString([]byte(" rj "))
+	}
+	return " rj "
+}
+
 const childDatabase = "GINONCE_TEST_CHILD_DATABASE"
 
 // serveAsChild is a server in a process of its own. It prints its address. After each
 // entry and after each answer it prints a word, and goes on once it has read a line.
 func serveAsChild(database string) {
 	words := strings.SplitN(database, " ", 3)
-	db, err := sql.Open(words[1], words[2])
-	if err != nil {
-		log.Fatal(err)
-	}
-	store, err := sqlstore.Open(context.Background(), db, patient)
+	d := sqltest.Database{Dialect: sqlstore.Dialect(words[0]), Driver: words[1], DSN: words[2]}
+	store, err := sqltest.OpenStore(context.Background(), d.Connect(&redistest.Program{}, 0), patient)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -48,7 +66,7 @@ func serveAsChild(database string) {
 		_, _ = fmt.Scanln()
 	}
 	gin.SetMode(gin.TestMode)
-	l := &ledger{Store: &testkit.Store{Records: store}, Database: sqltest.Database{Dialect: sqlstore.Dialect(words[0])}}
+	l := &ledger{Store: &testkit.Store{Records: store}, Database: d}
 	router := l.router(func(c *gin.Context) { c.Next(); stop("ended") }, func(c *gin.Context) { stop("entered"); paid(c) }, idempotency.WithLease(shortLease))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -90,13 +108,17 @@ func TestAServerIsKilledAroundItsCommit(t *testing.T) {
 		if d.Server != nil {
 			proxy := redistest.NewProxy(t, d.Server.Addr)
 			child, _ = enterInChild(t, d.Via(proxy.Addr), "during")
-			caught, deliver := proxy.Detain(commit)
+			caught, deliver := proxy.Detain(finalCommit(d))
 			child.Say("")
 			testkit.Receive(t, caught)
 			child.End()
-			retry(l.route(nil, paid, idempotency.WithWait(shortLease)), "during").Refused(t, http.StatusConflict, middleware.InProgress)
+			rival, winner := retry(l.route(nil, paid, idempotency.WithWait(2*shortLease)), "during"), "retried"
+			if finalCommit(d) == commit { // the ending has arrived, and locks the record
+				rival.Refused(t, http.StatusConflict, middleware.InProgress)
+				winner = "paid"
+			}
 			deliver()
-			check("during", "paid")
+			check("during", winner)
 		}
 		assert.NotContains(t, l.Log(), "doubt")
 	})
@@ -130,14 +152,14 @@ func TestACommitIsCut(t *testing.T) {
 		l := newLedger(t, d.Via(proxy.Addr), 4, sqlstore.WithTimeout(2*time.Second))
 		site := l.route(nil, paid, idempotency.WithWait(redistest.Patience))
 
-		proxy.LoseReply(commit, nil)
+		proxy.LoseReply(finalCommit(d), nil)
 		assert.Equal(t, "paid", pay(site, "its reply").Body)
 
-		proxy.LoseReply(commit, proxy.Down)
+		proxy.LoseReply(finalCommit(d), proxy.Down)
 		pay(site, "and the database is away").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 		proxy.Up()
 
-		_, deliver := proxy.Detain(commit)
+		_, deliver := proxy.Detain(finalCommit(d))
 		pay(site, "it arrives late").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 		deliver()
 
@@ -180,18 +202,14 @@ func TestACommitFails(t *testing.T) {
 		assert.Equal(t, 1, l.entries(key))
 		assert.Zero(t, l.entries("stray"))
 	}
-	exec := func(c *gin.Context, statement string) error {
-		_, err := sqlstore.Tx(c).ExecContext(c, statement)
-		return err
-	}
-	sqltest.Each(t, "^P", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^P|pgx", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4)
 		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER UNIQUE DEFERRABLE INITIALLY DEFERRED)")
-		failsOnce(t, l, func(c *gin.Context) { assert.NoError(t, exec(c, "INSERT INTO seats VALUES (1), (1)")) })
-		failsOnce(t, l, func(c *gin.Context) { assert.Error(t, exec(c, "SELECT 1 / 0")) })
+		failsOnce(t, l, func(c *gin.Context) { assert.NoError(t, d.InTx(c, "INSERT INTO seats VALUES (1), (1)")) })
+		failsOnce(t, l, func(c *gin.Context) { assert.Error(t, d.InTx(c, "SELECT 1 / 0")) })
 		failsOnce(t, l, func(c *gin.Context) { // each takes the seat after those it has seen
 			const take = "INSERT INTO seats SELECT count(*) + %d FROM seats"
-			assert.NoError(t, exec(c, fmt.Sprintf(take, 10)))
+			assert.NoError(t, d.InTx(c, fmt.Sprintf(take, 10)))
 			rival, err := l.db.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelSerializable})
 			require.NoError(t, err)
 			_, err = rival.Exec(fmt.Sprintf(take, 20))
@@ -203,7 +221,7 @@ func TestACommitFails(t *testing.T) {
 		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER PRIMARY KEY, taken INTEGER)")
 		d.Exec(t, l.db, "INSERT INTO seats VALUES (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0), (8, 0)")
 		failsOnce(t, l, func(c *gin.Context) { // a deadlock, of which the smaller transaction is the victim
-			assert.NoError(t, exec(c, "UPDATE seats SET taken = 1 WHERE n = 1"))
+			assert.NoError(t, d.InTx(c, "UPDATE seats SET taken = 1 WHERE n = 1"))
 			rival, err := l.db.Begin()
 			require.NoError(t, err)
 			_, err = rival.Exec("UPDATE seats SET taken = 2 WHERE n > 1")
@@ -212,11 +230,13 @@ func TestACommitFails(t *testing.T) {
 				_, err := rival.Exec("UPDATE seats SET taken = 2 WHERE n = 1")
 				return errors.Join(err, rival.Commit())
 			})
-			assert.ErrorContains(t, exec(c, "UPDATE seats SET taken = 1 WHERE n = 2"), "1213")
+			assert.ErrorContains(t, d.InTx(c, "UPDATE seats SET taken = 1 WHERE n = 2"), "1213")
 			assert.NoError(t, <-won)
 			assert.ErrorContains(t, l.enter(c, "stray"), "rolled the transaction back")
 		})
-		failsOnce(t, l, func(c *gin.Context) { assert.ErrorContains(t, exec(c, "TRUNCATE seats"), "would end the transaction") })
+		failsOnce(t, l, func(c *gin.Context) {
+			assert.ErrorContains(t, d.InTx(c, "TRUNCATE seats"), "would end the transaction")
+		})
 	})
 	sqltest.Each(t, "SQLite", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4)
@@ -224,7 +244,7 @@ func TestACommitFails(t *testing.T) {
 		failsOnce(t, l, func(c *gin.Context) {
 			prepared, err := sqlstore.Tx(c).PrepareContext(c, "INSERT INTO entries VALUES (?)")
 			require.NoError(t, err)
-			assert.Error(t, exec(c, "INSERT INTO seats VALUES (1), (1)"))
+			assert.Error(t, d.InTx(c, "INSERT INTO seats VALUES (1), (1)"))
 			_, err = prepared.Exec("stray")
 			assert.ErrorContains(t, err, "rolled the transaction back")
 		})
@@ -274,12 +294,18 @@ func TestAClaimsReplyIsLost(t *testing.T) {
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		store := sqltest.Open(t, d.Via(proxy.Addr).Connect(t, 4)).Records
-		proxy.LoseReply(" rj ", nil)
-		redistest.Await(t, "the job runs", func() bool {
-			_, err := once.Do(t.Context(), store, "k", returns("x"))
-			require.NotErrorIs(t, err, once.ErrOutcomeUnknown)
-			return err == nil
-		})
+		for key, opts := range map[string][]once.Option{"plain": nil, "in a transaction": {once.InTx()}} {
+			proxy.LoseReply(jobsClaim(d), nil)
+			_, err := once.Do(t.Context(), store, key, returns("x"), append(opts, once.WithLease(time.Hour))...)
+			if d.Driver != "postgres" { // lib/pq sends it again
+				require.ErrorIs(t, err, once.ErrUnavailable)
+			}
+			redistest.Await(t, "the job runs", func() bool {
+				_, err := once.Do(t.Context(), store, key, returns("x"), opts...)
+				require.NotErrorIs(t, err, once.ErrOutcomeUnknown)
+				return err == nil
+			})
+		}
 	})
 }
 
@@ -293,7 +319,7 @@ func (l *ledger) awaitLockWaiters(n int) {
 // Saves that come together share a statement on PostgreSQL.
 func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^(PostgreSQL|PgBouncer)", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^(PostgreSQL|PgBouncer|pgx)", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Patience))
 		locker, err := l.db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
@@ -320,7 +346,7 @@ func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 
 func TestAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^(PostgreSQL|PgBouncer)", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^(PostgreSQL|PgBouncer|pgx)", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Patience))
 		locker, err := l.db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
@@ -347,10 +373,42 @@ func TestACommitIsDroppedAndOnlyTheClientsSideCloses(t *testing.T) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		l := newLedger(t, d.Via(proxy.Addr), 4)
 		site := l.route(nil, paid, idempotency.WithLease(shortLease))
-		_, deliver := proxy.Detain(commit)
+		_, deliver := proxy.Detain(finalCommit(d))
 		defer deliver()
 		pay(site, "k").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 		redistest.Await(t, "a retry runs", func() bool { return retry(site, "k").Body == "retried" })
 		assert.Equal(t, 1, l.entries("k"))
+	})
+}
+
+func TestOnMySQLAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 12, patient)
+		locker, err := l.db.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		job := func(key string) error {
+			_, err := once.Do(t.Context(), l.Records, key, returns("a"), once.InTx())
+			return err
+		}
+		const inserts = "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'"
+		ended := make(chan error)
+		for i, key := range []string{"alone", "in a batch"} {
+			_, err := locker.ExecContext(t.Context(), "INSERT INTO ginonce_records VALUES (?, 0, 0, '', NULL, 0, 0, 0, '')", new(sha256.Sum256([]byte(key)))[:])
+			require.NoError(t, err)
+			go func() { ended <- job(key) }()
+			redistest.Await(t, "its write waits for a lock", func() bool { return len(d.Column(t, l.db, inserts)) == i+1 })
+		}
+		require.NoError(t, job("free"))
+		require.NoError(t, locker.Rollback())
+		require.NoError(t, errors.Join(testkit.Receive(t, ended), testkit.Receive(t, ended)))
+		for range 12 {
+			conn, err := l.db.Conn(t.Context())
+			require.NoError(t, err)
+			defer func() { _ = conn.Close() }()
+			var asBefore bool
+			require.NoError(t, conn.QueryRowContext(t.Context(), "SELECT @@innodb_lock_wait_timeout = @@global.innodb_lock_wait_timeout").Scan(&asBefore))
+			assert.True(t, asBefore)
+		}
 	})
 }

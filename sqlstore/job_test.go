@@ -43,7 +43,7 @@ func TestAJobCommitsWithTheWorkThatStartsIt(t *testing.T) {
 
 func TestOnlyJobsNeedTheSecondTable(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := newLedger(t, d, 4).db
 		d.Exec(t, db, "DROP TABLE ginonce_records_due")
 		store := sqltest.Open(t, db, sqlstore.WithoutMigration()).Records

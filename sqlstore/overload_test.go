@@ -19,7 +19,7 @@ import (
 
 func TestTheExcessIsRefusedBeforeItStartsAndWhatWasAdmittedEnds(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|pgx|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		l, begun, full := newLedger(t, d, 3), testkit.NewGate(t), testkit.NewGate(t)
 		inTx := func(key string, work func()) error {
 			_, err := once.Do(t.Context(), l.Records, key, func(ctx context.Context) (bool, error) { work(); return true, l.enter(ctx, key) }, once.InTx())
@@ -59,7 +59,7 @@ func TestTheExcessIsRefusedBeforeItStartsAndWhatWasAdmittedEnds(t *testing.T) {
 func TestCallersWhoHangUpLeaveNothingInDoubt(t *testing.T) {
 	t.Parallel()
 	const callers = 1200
-	sqltest.Each(t, "^(SQLite WAL|PostgreSQL)$", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|pgx)$", func(t *testing.T, d sqltest.Database) {
 		store := sqltest.Open(t, d.Connect(t, 20), patient)
 		testkit.Crowd(20, func(first int) any {
 			for i := first; i < callers; i += 20 {
@@ -106,7 +106,7 @@ func TestCloseReportsTheWritesThatItGivesUp(t *testing.T) {
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		store := sqltest.Open(t, d.Via(proxy.Addr).Connect(t, 4))
-		proxy.LoseReply(" rj ", proxy.Down)
+		proxy.LoseReply(jobsClaim(d), proxy.Down)
 		_, err := once.Do(t.Context(), store.Records, "k", returns("x"))
 		require.ErrorIs(t, err, once.ErrUnavailable)
 		require.ErrorContains(t, store.Records.(*sqlstore.Store).Close(), "1 pending write")

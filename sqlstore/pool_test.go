@@ -80,6 +80,8 @@ func TestBehindPgBouncerOpenNamesTheCure(t *testing.T) {
 	d.DSN = strings.TrimSuffix(d.DSN, "&default_query_exec_mode=exec")
 	refuses(t, d.Connect(t, 4), "default_query_exec_mode=exec")
 
+	refuses(t, d.OnPgxpool().Connect(t, 4), "default_query_exec_mode=exec")
+
 	d.Driver = "postgres"
 	refuses(t, d.Connect(t, 4), "binary_parameters=yes")
 
@@ -170,7 +172,7 @@ func TestAnIdleStoreIsSilent(t *testing.T) {
 
 func TestNewWorkDoesNotWaitLongForTheApplicationsQueries(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4)
 		for range 4 {
 			conn, err := l.db.Conn(t.Context())
@@ -219,7 +221,7 @@ func TestLeasesOutlastTheirConnections(t *testing.T) {
 
 func TestNoCallFailsWhereSerializableIsTheDefault(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^(PostgreSQL|pgx)$", func(t *testing.T, d sqltest.Database) {
 		d.DSN += "&default_transaction_isolation=serializable"
 		l := newLedger(t, d, 24, patient)
 		require.NoError(t, errors.Join(testkit.Crowd(24, func(i int) (err error) {

@@ -29,16 +29,16 @@ func TestMain(m *testing.M) {
 
 // The patterns of sqltest.Each.
 const (
-	all     = ""
-	four    = "^(SQLite|PostgreSQL|MySQL|MariaDB)$"
-	servers = "^(PostgreSQL|MySQL|MariaDB)"
+	all     = "."
+	direct  = "^(SQLite|PostgreSQL|pgx|MySQL|MariaDB)$"
+	servers = "^(PostgreSQL|pgx$|MySQL|MariaDB)"
 )
 
 func TestManyServersMigrateAtOnce(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
 		for _, err := range testkit.Crowd(10, func(int) error {
-			store, err := sqlstore.Open(t.Context(), d.Connect(t, 4))
+			store, err := sqltest.OpenStore(t.Context(), d.Connect(t, 4))
 			if err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ func TestManyServersMigrateAtOnce(t *testing.T) {
 
 func refuses(t *testing.T, db *sql.DB, why string, opts ...sqlstore.Option) {
 	t.Helper()
-	store, err := sqlstore.Open(t.Context(), db, opts...)
+	store, err := sqltest.OpenStore(t.Context(), db, opts...)
 	if !assert.ErrorContains(t, err, why) && store != nil {
 		assert.NoError(t, store.Close())
 	}
@@ -65,7 +65,7 @@ func migrate(t *testing.T, d sqltest.Database, db *sql.DB, script string) {
 
 func TestOpenRefusesWhatIsNotSafe(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 4)
 		refuses(t, d.Connect(t, 2), "the pool of 2 is too small")
 		refuses(t, db, "which sqlstore.Schema creates", sqlstore.WithoutMigration())
@@ -131,7 +131,7 @@ func returns(result string) func(context.Context) (string, error) {
 
 func TestExpiredRowsAreDeleted(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 8)
 		store, brief := sqltest.Open(t, db).Records, []once.Option{once.WithRetention(time.Millisecond), once.WithDoubtRetention(time.Millisecond)}
 		_, err := once.Do(t.Context(), store, "long", func(ctx context.Context) (string, error) {
@@ -173,7 +173,7 @@ func TestPlansForATinyTableDoNotOutlastItsGrowth(t *testing.T) {
 // The fixtures are frozen: a change that breaks one breaks users' data.
 func TestSchemaVersion1StillOpens(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		script, err := os.ReadFile("testdata/v1-" + string(d.Dialect) + ".sql")
 		require.NoError(t, err)
 		db := d.Connect(t, 4)
@@ -189,7 +189,7 @@ func TestSchemaVersion1StillOpens(t *testing.T) {
 
 func TestStoredJobsStillEnd(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 4)
 		for _, fixture := range []string{"v1-", "v1-jobs-"} {
 			script, err := os.ReadFile("testdata/" + fixture + string(d.Dialect) + ".sql")

@@ -18,6 +18,6 @@ type Querier interface {
 // Tx returns the transaction of the request, job or step that has the option InTx. Here and in
 // its calls, ctx may be the Gin context. The work's deadline and cancellation reach every query.
 //
-// Outside such work its calls fail; they never fall back to the pool. Work that tries to end the
+// Outside such work its calls fail, as they do on a store of package pgxstore; they never fall back to the pool. Work that tries to end the
 // transaction, with COMMIT, ROLLBACK or on MySQL a change of the schema, does not commit. Savepoints are fine.
-func Tx(ctx context.Context) Querier { return records.QuerierOf(ctx) }
+func Tx(ctx context.Context) Querier { return records.SQLQuerierOf(ctx) }

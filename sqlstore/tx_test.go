@@ -22,6 +22,7 @@ import (
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/sqlstore"
+	"github.com/ginonce/ginonce/sqlstore/pgxstore"
 )
 
 const shortLease = 2 * time.Second
@@ -41,8 +42,7 @@ func newLedger(t *testing.T, d sqltest.Database, poolSize int, opts ...sqlstore.
 }
 
 func (l *ledger) enter(ctx context.Context, key string) error {
-	_, err := sqlstore.Tx(ctx).ExecContext(ctx, l.SQL("INSERT INTO entries VALUES (?)"), key)
-	return err
+	return l.InTx(ctx, "INSERT INTO entries VALUES (?)", key)
 }
 
 func (l *ledger) entries(key string) int {
@@ -95,15 +95,12 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 			c.String(status, "from outside")
 		}
 	}
-	ignoring := func(statement string) gin.HandlerFunc {
-		return func(c *gin.Context) {
-			_, _ = sqlstore.Tx(c).ExecContext(c, statement)
-			paid(c)
-		}
-	}
 	const commits, replayed, runs = "commits", "replayed", "runs"
 	atEachLevel(t, func(t *testing.T, d sqltest.Database, level sql.IsolationLevel) {
-		l := newLedger(t, d, 4)
+		l, leaveRows := newLedger(t, d, 4), func(c *gin.Context) { _, _ = sqlstore.Tx(c).QueryContext(c, "SELECT 1") }
+		if d.Driver == sqltest.Pgxpool {
+			leaveRows = func(c *gin.Context) { _, _ = pgxstore.Tx(c).Query(c, "SELECT 1") }
+		}
 		for name, row := range map[string]struct {
 			handler gin.HandlerFunc
 			status  int
@@ -114,7 +111,7 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 			"a status":         {func(c *gin.Context) { c.Status(http.StatusNoContent) }, 204, "", commits},
 			"silence":          {func(*gin.Context) {}, 200, "", commits},
 			"a stream":         {func(c *gin.Context) { paid(c); c.Writer.Flush() }, 201, "", commits},
-			"rows left open":   {func(c *gin.Context) { _, _ = sqlstore.Tx(c).QueryContext(c, "SELECT 1"); paid(c) }, 201, "", commits},
+			"rows left open":   {func(c *gin.Context) { leaveRows(c); paid(c) }, 201, "", commits},
 			"rejected":         {func(c *gin.Context) { c.String(http.StatusPaymentRequired, "no") }, 402, "", replayed},
 			"rejected, empty":  {func(c *gin.Context) { c.AbortWithStatus(http.StatusNotFound) }, 404, "", replayed},
 			"not started":      {func(c *gin.Context) { c.Status(http.StatusTooManyRequests) }, 429, "", runs},
@@ -127,8 +124,8 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 			"an outer success": {func(c *gin.Context) { c.Set("outer status", 200) }, 500, middleware.Misconfigured, runs},
 			"AllowRetry":       {func(c *gin.Context) { idempotency.AllowRetry(c); paid(c) }, 500, middleware.Misconfigured, runs},
 			"too large":        {func(c *gin.Context) { c.String(200, strings.Repeat("x", 101)) }, 500, middleware.Misconfigured, runs},
-			"its own commit":   {ignoring(" /* mine */ commit"), 503, middleware.StoreUnavailable, runs},
-			"a commit, empty":  {func(c *gin.Context) { _, _ = sqlstore.Tx(c).ExecContext(c, "COMMIT") }, 503, middleware.StoreUnavailable, runs},
+			"its own commit":   {func(c *gin.Context) { _ = d.InTx(c, " /* mine */ commit"); paid(c) }, 503, middleware.StoreUnavailable, runs},
+			"a commit, empty":  {func(c *gin.Context) { _ = d.InTx(c, "COMMIT") }, 503, middleware.StoreUnavailable, runs},
 		} {
 			site, key := l.route(outer, row.handler, idempotency.WithIsolation(level), idempotency.WithMaxResponse(100)), rand.Text()
 			first := pay(site, key)
@@ -194,6 +191,9 @@ func TestAJobInATransaction(t *testing.T) {
 		require.ErrorContains(t, err, "could only commit apart")
 		assert.Zero(t, l.entries(key))
 
+		if d.Driver == sqltest.Pgxpool { // package pgxstore tests its own Tx
+			return
+		}
 		var kept sqlstore.Querier
 		for range 2 {
 			result, err := do(func(ctx context.Context) error {
@@ -228,7 +228,7 @@ func TestAJobInATransaction(t *testing.T) {
 
 func TestASkippedRequestAndAWebhookGetTheirTransaction(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		l, statuses := newLedger(t, d, 4), []int{502, 200, 200, 400, 502, 200}
 		next := func(c *gin.Context) {
 			c.Status(statuses[0])
@@ -253,7 +253,7 @@ func TestASkippedRequestAndAWebhookGetTheirTransaction(t *testing.T) {
 
 func TestKeysThatLookAlikeStayApart(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		l, long, r := newLedger(t, d, 4), strings.Repeat("x", 3000), gin.New()
 		r.POST("/", idempotency.Webhook(l.Records, by.Query("k"), idempotency.InTx()), paid)
 		site := testkit.Serve(t, r)
@@ -265,7 +265,7 @@ func TestKeysThatLookAlikeStayApart(t *testing.T) {
 
 func TestTheWorksDeadlineReachesQueriesThroughTheGinContext(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4)
 		endless := map[sqlstore.Dialect]string{
 			sqlstore.PostgreSQL: "SELECT pg_sleep(20)", sqlstore.MySQL: "SELECT sleep(20)",
@@ -277,8 +277,7 @@ func TestTheWorksDeadlineReachesQueriesThroughTheGinContext(t *testing.T) {
 			c.Request = c.Request.WithContext(ctx)
 			c.Next()
 		}, func(c *gin.Context) {
-			_, err := sqlstore.Tx(c).ExecContext(c, endless)
-			assert.Error(t, err)
+			assert.Error(t, d.InTx(c, endless))
 			paid(c)
 		})
 		pay(site, "k").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
@@ -302,7 +301,7 @@ func TestDoubtOutlastsADeployThatAddsInTxOrInSteps(t *testing.T) {
 
 func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "WAL|^PostgreSQL$|^MySQL", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "WAL|^PostgreSQL$|^pgx$|^MySQL", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4, sqlstore.WithTimeout(redistest.Patience))
 		site := l.route(nil, func(c *gin.Context) {
 			assert.NoError(t, l.db.QueryRowContext(t.Context(), "SELECT 1").Scan(new(int)))

@@ -65,6 +65,7 @@ func main() {
 		{"trips", b.tripsAndSize},
 		{"hand-off", b.handOff},
 		{"held", b.manyHeld},
+		{"tx-pgx", b.transactionsOnPgx},
 		{"tx-postgresql", b.transactionsOnPostgreSQL},
 		{"tx-mysql", func() { b.transactions(sqltest.StartMySQL(b).NewDatabase(b), nil) }},
 		{"tx-sqlite", func() {

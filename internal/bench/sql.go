@@ -10,6 +10,7 @@ import (
 
 	"github.com/dbos-inc/dbos-transact-golang/dbos"
 	"github.com/gin-gonic/gin"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/ginonce/ginonce/component/once"
@@ -18,12 +19,15 @@ import (
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/sqlstore"
+	"github.com/ginonce/ginonce/sqlstore/pgxstore"
 )
 
 const (
 	sqlCrowd = 32
 	poolSize = sqlCrowd + 2
 	insert   = "INSERT INTO entries VALUES (?)"
+
+	createEntries = "CREATE TABLE entries (k VARCHAR(100) PRIMARY KEY)"
 )
 
 func (b *bench) openSQL(d sqltest.Database) (*sql.DB, *sqlstore.Store) {
@@ -32,7 +36,7 @@ func (b *bench) openSQL(d sqltest.Database) (*sql.DB, *sqlstore.Store) {
 
 func (b *bench) openPool(d sqltest.Database, size int, opts ...sqlstore.Option) (*sql.DB, *sqlstore.Store) {
 	db := d.Connect(b, size)
-	_, err := db.Exec("CREATE TABLE entries (k VARCHAR(100) PRIMARY KEY)")
+	_, err := db.Exec(createEntries)
 	b.Check(err)
 	store, err := sqlstore.Open(context.Background(), db, opts...)
 	b.Check(err)
@@ -56,14 +60,32 @@ func serving(guard gin.HandlerFunc, work func(ctx context.Context, key string) e
 
 func inserting(d sqltest.Database) func(ctx context.Context, key string) error {
 	statement := d.SQL(insert)
-	return func(ctx context.Context, key string) error {
-		_, err := sqlstore.Tx(ctx).ExecContext(ctx, statement, key)
-		return err
-	}
+	return func(ctx context.Context, key string) error { return d.InTx(ctx, statement, key) }
 }
 
 func guardedInsert(name string, d sqltest.Database, store once.Store) contender {
 	return throughRouter(name, serving(idempotency.New(store, by.Header("X-User"), idempotency.InTx()), inserting(d)))
+}
+
+func (b *bench) transactionsOnPgx() {
+	d := sqltest.StartPostgreSQL(b).NewDatabase(b).OnPgxpool()
+	pool, statement := d.Pool(b, poolSize), d.SQL(insert)
+	_, err := pool.Exec(context.Background(), createEntries)
+	b.Check(err)
+	store, err := pgxstore.Open(context.Background(), pool)
+	b.Check(err)
+	b.Cleanup(func() { _ = store.Close() })
+	contenders := []contender{
+		guardedInsert("ginonce InTx", d, store),
+		throughRouter("bare transaction", serving(nil, func(ctx context.Context, key string) error {
+			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+				_, err := tx.Exec(ctx, statement, key)
+				return err
+			})
+		})),
+	}
+	b.race(1, func() {}, contenders...)
+	b.race(sqlCrowd, func() {}, contenders...)
 }
 
 func (b *bench) transactionsOnPostgreSQL() {

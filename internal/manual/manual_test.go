@@ -96,6 +96,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./middleware/idempotency":                 redis + "|" + extras,
 		"./examples/quickstart":                    extras + "|sqlstore|internal/sql/",
 		"./sqlstore":                               redis + "|" + http + "|" + extras,
+		"./sqlstore/pgxstore":                      redis + "|" + http + "|" + strings.TrimPrefix(extras, "pgx|"),
+		"./examples/quickstart/sql":                "pgx",
 		"./console":                                redis + "|" + drivers + "|prometheus|opentelemetry",
 		"./tracing":                                redis + "|gin-gonic|prometheus|internal/record",
 		"./internal/http/...":                      redis + "|internal/record",

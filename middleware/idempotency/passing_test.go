@@ -15,7 +15,6 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware/idempotency"
-	"github.com/ginonce/ginonce/sqlstore"
 )
 
 // inEachMode runs a test with InTx and with InSteps. use fails unless the request has its transaction or its steps.
@@ -23,7 +22,7 @@ func inEachMode(t *testing.T, test func(t *testing.T, store once.Store, mode ide
 	t.Run("InTx", func(t *testing.T) {
 		sqltest.Each(t, "", func(t *testing.T, d sqltest.Database) {
 			test(t, sqltest.OnSQL(t, d).Records, idempotency.InTx(), func(c *gin.Context) error {
-				return sqlstore.Tx(c).QueryRowContext(c, "SELECT 1").Scan(new(int))
+				return d.InTx(c, "SELECT 1")
 			})
 		})
 	})

@@ -19,7 +19,7 @@ var errOtherPool = errors.New("gormtx: db is not on the store's pool; open the s
 // does. They also fail unless the store was opened on db's pool. The session cannot begin, commit
 // or roll back. Its Transaction method works, with savepoints.
 func DB(ctx context.Context, db *gorm.DB) *gorm.DB {
-	tx := &transaction{records.QuerierOf(ctx)}
+	tx := &transaction{records.SQLQuerierOf(ctx)}
 	if run := record.RunOf(ctx); run != nil {
 		ctx = run.Within(ctx)
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/ginonce/ginonce/component/once/oncetest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/sqlstore"
 )
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
@@ -73,7 +72,7 @@ func TestAnOpenTransactionRollsBack(t *testing.T) {
 		job := once.Define("order", func(ctx context.Context, order string) (string, error) {
 			return once.Step(ctx, "insert", func(ctx context.Context) (string, error) {
 				runs[order]++
-				_, err := sqlstore.Tx(ctx).ExecContext(ctx, d.SQL("INSERT INTO orders VALUES (?)"), order)
+				err := d.InTx(ctx, "INSERT INTO orders VALUES (?)", order)
 				return order, errors.Join(err, email.Start(ctx, store, order, order))
 			}, once.InTx())
 		})

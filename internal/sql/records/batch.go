@@ -23,6 +23,7 @@ const maxBatch = 256
 // batcher gathers the writes of one statement. Without a statement it takes none.
 type batcher struct {
 	statement string
+	send      func(ctx context.Context, conn querier, q *statements, batch []*batched) (owners []string, err error) // in place of a statement
 	underWay  atomic.Int64
 
 	mu      sync.Mutex
@@ -40,7 +41,9 @@ type batched struct {
 }
 
 // enter counts a write until leave, and reports whether it should join a batch because others are under way.
-func (b *batcher) enter() (crowded bool) { return b.underWay.Add(1) > 1 && b.statement != "" }
+func (b *batcher) enter() (crowded bool) {
+	return b.underWay.Add(1) > 1 && (b.statement != "" || b.send != nil)
+}
 
 func (b *batcher) leave() { b.underWay.Add(-1) }
 
@@ -96,10 +99,12 @@ func (b *batcher) next() (batch []*batched) {
 func (s *Store) sendBatches(b *batcher) {
 	for batch := b.next(); len(batch) > 0; batch = b.next() {
 		slices.SortFunc(batch, func(x, y *batched) int { return bytes.Compare(x.claim.id, y.claim.id) }) // so that two cannot deadlock
-		args := arraysOf(batch)
 		owners, err := callQuietly(context.Background(), s, terms{access: writing}, func(ctx context.Context, conn querier) (owners []string, err error) {
+			if b.send != nil {
+				return b.send(ctx, conn, s.q, batch)
+			}
 			var owner string
-			err = each(ctx, conn, b.statement, args, func() { owners = append(owners, owner) }, &owner)
+			err = each(ctx, conn, b.statement, arraysOf(batch), func() { owners = append(owners, owner) }, &owner)
 			return owners, err
 		})
 		if sqlState(err) == lockNotAvailable { // nothing was written, and each caller goes on alone

@@ -35,6 +35,8 @@ type terms struct {
 	refuseAt time.Time
 	hasTurn  bool // it waits with the admitted work for the store's own calls, though not for the application's
 	atomic   bool // its statements need a transaction
+	// keep may take the connection over after a success. It needs a driver that heeds contexts, and may be nil.
+	keep func(connection) bool
 }
 
 // refusalTime is when new work that arrives now has waited long enough.
@@ -64,13 +66,16 @@ func callQuietly[T any](caller context.Context, s *Store, on terms, op operation
 			if err != nil {
 				return err
 			}
-			defer conn.giveBack()
+			defer func() { conn.giveBack() }()
 			if err := caller.Err(); err != nil {
 				return err
 			}
 			result, err = runOwn(ctx, s, conn.Conn, on.atomic, op)
 			if err != nil && on.access == renewing && !s.dialect.isConflict(err) { // it may lead to a primary that no longer is one
 				conn.drop()
+			}
+			if err == nil && on.keep != nil && on.keep(conn) {
+				conn = connection{}
 			}
 			return err
 		})
@@ -94,13 +99,13 @@ func (s *Store) callContext(caller context.Context) (context.Context, context.Ca
 // runOwn runs statements of the store's own.
 func runOwn[T any](ctx context.Context, s *Store, conn *sql.Conn, atomic bool, op operation[T]) (result T, err error) {
 	if !atomic && s.server.ownIsolation == sql.LevelDefault {
-		return op(ctx, conn)
+		return op(ctx, s.own(conn))
 	}
 	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: s.server.ownIsolation})
 	if err != nil {
 		return result, err
 	}
-	if result, err = op(ctx, tx); err != nil {
+	if result, err = op(ctx, s.own(tx)); err != nil {
 		_ = tx.Rollback() // if that fails, the connection has gone and taken the transaction with it
 		return result, err
 	}

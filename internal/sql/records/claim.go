@@ -3,6 +3,7 @@ package records
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"strconv"
 	"sync/atomic"
@@ -25,6 +26,7 @@ type claim struct {
 	room     int          // for saved steps in the record's own row
 	hasParts atomic.Bool
 	hasTurn  atomic.Bool // for a transaction that has yet to begin
+	begun    connection  // goes with the turn, if the claim has opened that transaction already
 	ended    atomic.Bool
 }
 
@@ -85,7 +87,7 @@ func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseA
 	if err != nil && !errors.Is(err, errStalled) {
 		return false, nil, s.failure(ctx, err)
 	}
-	for look := !isAdmitted || previous != nil || !s.server.insertsFirst; ; look = true {
+	for look := !isAdmitted || previous != nil; ; look = true {
 		var found stored
 		if look {
 			found, err = c.look(ctx, refuseAt)
@@ -145,6 +147,7 @@ func (c *claim) admit(ctx context.Context, refuseAt time.Time, stall time.Durati
 
 func (c *claim) leaveTurn() {
 	if c.hasTurn.Swap(false) {
+		c.abandonBegun()
 		c.store.turns.leave()
 	}
 }
@@ -164,9 +167,13 @@ func (c *claim) take(ctx context.Context, w row, looked bool, found stored, prev
 	var sent bool // then it may land, though its caller hears of no success
 	defer s.claims.leave()
 	// Work in steps gains nothing by a batch, and a batch would wait too long for a pool that is full.
-	if s.claims.enter() && !looked && c.record.Mode == record.InTx && !isFull(s.db.Stats()) {
+	switch newInTx := !looked && c.record.Mode == record.InTx; {
+	case s.claims.enter() && newInTx && !s.isFull():
 		won, sent, err = s.writeInBatch(ctx, &s.claims, c, args...)
-	} else {
+	case !looked && !s.server.insertsFirst: // its caller looks, and tries again
+	case newInTx && s.server.pipelines && s.server.ownIsolation == sql.LevelDefault: // the work inherits the claim's level
+		won, sent, err = c.insertAndBegin(ctx, c.terms(writing, refuseAt), args)
+	default:
 		won, sent, err = s.writeAlone(ctx, c.terms(writing, refuseAt), statement, args)
 	}
 	if err != nil && sent {

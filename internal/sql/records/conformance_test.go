@@ -13,14 +13,14 @@ func TestMain(m *testing.M) { sqltest.Main(m) }
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, ".", func(t *testing.T, d sqltest.Database) {
 		recordtest.Run(t, record.Of(sqltest.Open(t, d.Connect(t, 8), sqlstore.WithTable("order")).Records).Backend)
 	})
 }
 
 func TestConformanceWhereTheServersDefaultsAreStrictOrLazy(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^(PostgreSQL|pgx)$", func(t *testing.T, d sqltest.Database) {
 		d.DSN += "&default_transaction_isolation=serializable&synchronous_commit=off&default_query_exec_mode=simple_protocol"
 		recordtest.Run(t, record.Of(sqltest.Open(t, d.Connect(t, 8)).Records).Backend)
 	})

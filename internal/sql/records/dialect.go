@@ -42,7 +42,7 @@ type dialect interface {
 	// It goes by codes, because messages are translated, and knows no driver by name.
 	isConflict(err error) bool
 	// begin opens the work's transaction.
-	begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error)
+	begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel) (session, error)
 }
 
 // server is what the store must know of a database.
@@ -53,8 +53,12 @@ type server struct {
 	singleWriter bool
 	nestsQueries bool               // a connection takes a statement while the rows of another are open
 	insertsFirst bool               // a claim need not look first, because its insert waits for no lock
+	pipelines    bool               // see pipeline.go
+	inlines      bool               // see inline.go
 	ownIsolation sql.IsolationLevel // for the store's own statements, if the server's default is unfit
 	lockSchema   []string           // statements that keep other servers from creating the table at the same time
+	// claimMany makes a batch of claims, where statements.insertManyLazily cannot. It may be nil.
+	claimMany func(ctx context.Context, conn querier, q *statements, batch []*batched) (owners []string, err error)
 }
 
 // session is the work's transaction in one dialect. It sees to it that the work cannot commit by

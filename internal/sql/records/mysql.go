@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/report"
 )
@@ -30,6 +32,8 @@ type mySQL struct {
 	database string // the pool's, quoted; empty if it names none
 	// The session's settings while its transaction is about to commit, and afterwards.
 	untilTimeout, asBefore string
+	lockSeconds            int // how long a session waits for a row
+	timeout                time.Duration
 }
 
 func (*mySQL) isConflict(err error) bool {
@@ -43,9 +47,10 @@ func (d *mySQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (on 
 	var database sql.NullString
 	var idleSeconds int
 	err = conn.QueryRowContext(ctx, "SELECT @@read_only, @@autocommit, @@innodb_flush_log_at_trx_commit, @@max_allowed_packet, "+
-		"LEAST(@@max_connections, IF(@@max_user_connections > 0, @@max_user_connections, @@max_connections)), @@wait_timeout, DATABASE()").
-		Scan(&readOnly, &autocommit, &flush, &on.maxValue, &on.connections, &idleSeconds, &database)
-	on.quoteMark = "`"
+		"LEAST(@@max_connections, IF(@@max_user_connections > 0, @@max_user_connections, @@max_connections)), @@wait_timeout, "+
+		"@@innodb_lock_wait_timeout, DATABASE()").
+		Scan(&readOnly, &autocommit, &flush, &on.maxValue, &on.connections, &idleSeconds, &d.lockSeconds, &database)
+	on.quoteMark, on.inlines, on.claimMany, d.timeout = "`", true, d.claimMany, config.Timeout
 	on.maxValue = on.maxValue/2 - statementOverhead // a client that interpolates may escape every byte
 	switch {
 	case err != nil:
@@ -99,6 +104,60 @@ func (*mySQL) statements(table string) *statements {
 	}, table)
 }
 
+// claimMany looks first, as a lone claim does, so that it waits for no holder that is committing.
+// If a lock holds it up all the same, it gives up after a second, and each caller goes on alone.
+func (d *mySQL) claimMany(ctx context.Context, conn querier, q *statements, batch []*batched) (owners []string, err error) {
+	var ids, rows []any
+	for _, w := range batch {
+		ids = append(ids, w.claim.id)
+	}
+	var id, owner string
+	held := map[string]string{}
+	look := func() error {
+		return each(ctx, conn, q.render("SELECT id, COALESCE(owner, '') FROM {table} WHERE part = 0 AND id IN ("+repeat("?", len(ids))+")"), ids,
+			func() { held[id] = owner }, &id, &owner)
+	}
+	if err := look(); err != nil {
+		return nil, err
+	}
+	for _, w := range batch {
+		if _, taken := held[string(w.claim.id)]; !taken {
+			rows, owners = append(rows, w.args...), append(owners, w.claim.record.Owner)
+		}
+	}
+	if len(owners) > 0 {
+		inserted, err := d.unlessLocked(ctx, conn, q.render("INSERT IGNORE "+intoTable+"VALUES "+repeat("("+recordRow+")", len(owners))), rows)
+		if err != nil || int(inserted) == len(owners) {
+			return owners, err
+		}
+		if err := look(); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Collect(maps.Values(held)), nil
+}
+
+// unlessLocked returns how many rows a statement has changed: none, if it has met a lock that lasts.
+func (d *mySQL) unlessLocked(ctx context.Context, conn querier, statement string, args []any) (int64, error) {
+	const setWait = "SET innodb_lock_wait_timeout = "
+	if err := execAll(ctx, conn, setWait+"1"); err != nil {
+		return 0, err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), d.timeout)
+		defer cancel()
+		_ = execAll(ctx, conn, fmt.Sprint(setWait, d.lockSeconds)) // it fails only with the connection
+	}()
+	result, err := conn.ExecContext(ctx, statement, args...)
+	switch {
+	case d.isConflict(err):
+		return 0, nil
+	case err != nil:
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
 // mySQLSession is an XA transaction. In one, the server refuses all that would commit: COMMIT, in a procedure
 // too, and changes to the schema. After a deadlock it refuses every write, where it would else commit each.
 // The transaction commits in one phase, so nothing of it outlasts its connection.
@@ -115,8 +174,8 @@ type mySQLSession struct {
 	mayHaveUse, setsRole bool
 }
 
-func (d *mySQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error) {
-	s := &mySQLSession{mySQL: d, conn: conn, writes: &q.inTx, id: "'" + rand.Text() + "'"}
+func (d *mySQL) begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel) (session, error) {
+	s := &mySQLSession{mySQL: d, conn: conn.Conn, writes: &q.inTx, id: "'" + rand.Text() + "'"}
 	var statements []string
 	if level != sql.LevelDefault {
 		statements = append(statements, "SET TRANSACTION ISOLATION LEVEL "+level.String())

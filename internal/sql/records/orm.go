@@ -37,9 +37,3 @@ func (q Querier) Pool() *sql.DB {
 	}
 	return q.tx.store.db
 }
-
-// RefuseEnd answers a wish to commit or roll back. The transaction then rolls back.
-func (q Querier) RefuseEnd() error {
-	_, err := use(context.Background(), q, "", func(context.Context) (bool, error) { return false, errWouldEnd })
-	return err
-}

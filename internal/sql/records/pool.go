@@ -23,7 +23,13 @@ const minPool = 3
 // Their calls leave one connection free for renewing leases. Their transactions leave
 // one more, so that handlers which also query the pool cannot deadlock.
 type pool struct {
-	db       *sql.DB
+	db     *sql.DB
+	lender Lender // nil unless db borrows from a pgxpool
+	*shares
+}
+
+// shares is what the stores on one pool have in common.
+type shares struct {
 	stores   int // guarded by poolsMu
 	opening  sync.Mutex
 	resizing sync.Mutex
@@ -39,28 +45,55 @@ type pool struct {
 
 var (
 	poolsMu sync.Mutex
-	pools   = map[*sql.DB]*pool{}
+	pools   = map[any]*shares{}
 )
 
 func joinPool(db *sql.DB) (*pool, error) {
-	if size := db.Stats().MaxOpenConnections; size > 0 && size < minPool {
-		return nil, fmt.Errorf("the pool of %d is too small: call SetMaxOpenConns with at least %d, "+
-			"for a transaction, for other queries, and for renewing leases", size, minPool)
+	p, cure := &pool{db: db}, "call SetMaxOpenConns with"
+	if p.lender, _ = db.Driver().(Lender); p.lender != nil {
+		cure = "set pool_max_conns, or MaxConns, to"
+	}
+	if size := p.size(); size > 0 && size < minPool {
+		return nil, fmt.Errorf("the pool of %d is too small: %s at least %d, "+
+			"for a transaction, for other queries, and for renewing leases", size, cure, minPool)
 	}
 	poolsMu.Lock()
 	defer poolsMu.Unlock()
-	if pools[db] == nil {
-		pools[db] = &pool{db: db}
+	if pools[p.key()] == nil {
+		pools[p.key()] = &shares{}
 	}
-	pools[db].stores++
-	return pools[db], nil
+	p.shares = pools[p.key()]
+	p.stores++
+	return p, nil
+}
+
+func (p *pool) key() any {
+	if p.lender != nil {
+		return p.lender.Pool()
+	}
+	return p.db
+}
+
+// size is zero for a pool without a limit.
+func (p *pool) size() int {
+	if p.lender != nil {
+		return p.lender.Size()
+	}
+	return p.db.Stats().MaxOpenConnections
+}
+
+func (p *pool) isFull() bool {
+	if p.lender != nil {
+		return p.lender.IsFull()
+	}
+	return isFull(p.db.Stats())
 }
 
 func (p *pool) leave() {
 	poolsMu.Lock()
 	defer poolsMu.Unlock()
 	if p.stores--; p.stores == 0 {
-		delete(pools, p.db)
+		delete(pools, p.key())
 	}
 }
 
@@ -74,7 +107,7 @@ func (p *pool) divide(ctx context.Context, on server, timeout time.Duration) err
 	}
 	p.fallbackSize = on.connections / 2
 	allBut := func(n int) *gate {
-		return &gate{limit: func() int { return max(cmp.Or(p.db.Stats().MaxOpenConnections, p.fallbackSize)-n, 1) }}
+		return &gate{limit: func() int { return max(cmp.Or(p.size(), p.fallbackSize)-n, 1) }}
 	}
 	p.turns, p.reads = allBut(2), allBut(1)
 	p.writes = p.reads
@@ -87,6 +120,9 @@ func (p *pool) divide(ctx context.Context, on server, timeout time.Duration) err
 
 // checkSize is for a db that keeps no idle connections. It may borrow them from another pool, whose limit it does not know.
 func (p *pool) checkSize(ctx context.Context, timeout time.Duration) error {
+	if p.lender != nil {
+		return nil
+	}
 	for range 3 { // other goroutines may take the connection that this one leaves
 		before := p.db.Stats()
 		if err := p.db.PingContext(ctx); err != nil {
@@ -127,6 +163,7 @@ type connection struct {
 	*sql.Conn
 	gate   *gate               // may be nil
 	writer *semaphore.Weighted // may be nil
+	inTx   bool                // a claim has opened the work's transaction on it
 }
 
 // connect waits in line, and then takes a connection. New work's wait in line also ends with caller.
@@ -164,7 +201,7 @@ func isFull(pool sql.DBStats) bool {
 
 // connectBy gives up at refuseAt if the application has taken every connection. A new one may take longer to open.
 func (p *pool) connectBy(ctx context.Context, refuseAt time.Time) (*sql.Conn, error) {
-	if refuseAt.IsZero() || !isFull(p.db.Stats()) {
+	if refuseAt.IsZero() || !p.isFull() {
 		return p.db.Conn(ctx)
 	}
 	brief, cancel := context.WithDeadline(ctx, refuseAt)
@@ -178,6 +215,9 @@ func (p *pool) connectBy(ctx context.Context, refuseAt time.Time) (*sql.Conn, er
 
 // connectEvenIfFull opens one connection over the limit if the application has taken them all, since a lease cannot wait.
 func (p *pool) connectEvenIfFull(ctx context.Context) (*sql.Conn, error) {
+	if p.lender != nil {
+		return p.connectOrSpare(ctx)
+	}
 	p.resizing.Lock()
 	defer p.resizing.Unlock()
 	if stats := p.db.Stats(); isFull(stats) {
@@ -190,6 +230,20 @@ func (p *pool) connectEvenIfFull(ctx context.Context) (*sql.Conn, error) {
 		}()
 	}
 	return p.db.Conn(ctx)
+}
+
+// spareAfter is how long a renewal waits for a pgxpool that was not full a moment ago.
+const spareAfter = 100 * time.Millisecond
+
+func (p *pool) connectOrSpare(ctx context.Context) (*sql.Conn, error) {
+	if !p.isFull() {
+		brief, cancel := context.WithTimeout(ctx, spareAfter)
+		defer cancel()
+		if conn, err := p.db.Conn(brief); err == nil || brief.Err() == nil {
+			return conn, err
+		}
+	}
+	return p.lender.Spare().Conn(ctx)
 }
 
 func (c connection) giveBack() {
@@ -205,4 +259,13 @@ func (c connection) giveBack() {
 }
 
 // drop closes the connection for good, which also rolls back whatever is open on it.
-func (c connection) drop() { _ = c.Raw(func(any) error { return driver.ErrBadConn }) }
+func (c connection) drop() {
+	_ = c.Raw(func(driverConn any) error {
+		if native, ok := pgxConn(driverConn); ok { // a pgxpool would take it back
+			ctx, cancel := context.WithTimeout(context.Background(), hangUpGrace)
+			defer cancel()
+			_ = native.Interface().(interface{ Close(context.Context) error }).Close(ctx)
+		}
+		return driver.ErrBadConn
+	})
+}

@@ -15,6 +15,7 @@ const (
 	abortedTransaction = "25P02"
 	noSuchCursor       = "34000"
 	noPrivilege        = "42501"
+	undefinedObject    = "42704"
 	lockNotAvailable   = "55P03"
 )
 
@@ -54,6 +55,7 @@ func withPoolerCure(err error) error {
 
 func (d *postgreSQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (server, error) {
 	on := server{quoteMark: `"`, insertsFirst: true, lockSchema: []string{fmt.Sprint("SELECT pg_advisory_xact_lock(", migrationLock, ")")}}
+	on.pipelines = isPgx(conn)
 	var readOnly bool
 	err := conn.QueryRowContext(ctx, `SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off',
 		current_setting('transaction_isolation') = 'serializable',
@@ -140,6 +142,8 @@ func (d *postgreSQL) statements(table string) *statements {
 	// If the COMMIT that follows gets lost, the server must not keep the record locked for good.
 	untilTimeout := setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
 	q.alone, q.inTx = updates(""), updates(untilTimeout)
+	const orFail = ") SELECT CASE WHEN count(*) = 0 THEN current_setting('another attempt has taken the record over') END FROM counted WHERE version >= 0"
+	q.inTx.endOrFail = "WITH counted AS (" + q.alone.end + " RETURNING version" + orFail
 
 	// An UPDATE reads the index, and unrelated SERIALIZABLE work would then conflict. An upsert does not.
 	// It gives the version -1 if the record was gone, and the transaction then rolls back.
@@ -150,6 +154,7 @@ func (d *postgreSQL) statements(table string) *statements {
 	const andCount = ") SELECT 1 FROM counted WHERE version >= 0"
 	q.inSerializableTx = ownersWrites{
 		end:        q.render(upsert("$6", setRecord, "$7") + andCount),
+		endOrFail:  q.render(upsert("$6", setRecord, "$7") + orFail),
 		appendSave: q.render(upsert("$2", "SET version = r.version + 1, value = r.value || $1", "$3"+durably) + andCount),
 		countSave:  q.render(upsert("?", "SET version = r.version + 1, saves = r.saves + 1", "?"+durably) + andInsertStep),
 	}
@@ -194,21 +199,27 @@ type postgreSQLSession struct {
 	mayHaveRole bool
 }
 
-func (d *postgreSQL) begin(ctx context.Context, conn *sql.Conn, q *statements, level sql.IsolationLevel) (session, error) {
-	s, statement := &postgreSQLSession{postgreSQL: d, conn: conn, writes: &q.inTx}, "BEGIN"
-	if level != sql.LevelDefault {
-		statement += " ISOLATION LEVEL " + level.String()
-	}
+func (d *postgreSQL) begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel) (session, error) {
+	s, statement := &postgreSQLSession{postgreSQL: d, conn: conn.Conn, writes: &q.inTx}, "BEGIN"
 	if level == sql.LevelSerializable || level == sql.LevelDefault && d.serializable {
 		s.writes = &q.inSerializableTx
+	}
+	switch {
+	case conn.inTx && level == sql.LevelDefault:
+		return s, nil
+	case conn.inTx:
+		statement = "SET TRANSACTION"
+	}
+	if level != sql.LevelDefault {
+		statement += " ISOLATION LEVEL " + level.String()
 	}
 	return s, execAll(ctx, conn, statement)
 }
 
 func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
 	s.mayHaveRole = s.mayHaveRole || mayStartWith(text, "set", "reset") || strings.Contains(text, "set_config")
-	// A cursor that was declared after a savepoint would not outlast a rollback to that.
-	mayEnd := mayStartWith(text, "commit", "end", "rollback", "abort", "prepare", "close", "savepoint")
+	// A cursor that was declared after a savepoint would not outlast a rollback to that. A driver can prepare a COMMIT to EXECUTE.
+	mayEnd := mayStartWith(text, "commit", "end", "rollback", "abort", "prepare", "close", "savepoint", "execute")
 	var aborted bool
 	switch {
 	case mayEnd && !s.hasCursor:

@@ -1,6 +1,7 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -17,8 +18,9 @@ var (
 
 // Querier is the work's way into its transaction.
 type Querier struct {
-	run *record.Run // may be nil
-	tx  *Tx         // nil if run has none
+	run     *record.Run // may be nil
+	tx      *Tx         // nil if run has none
+	absence error       // why tx is nil, if that is not errNoTx
 }
 
 // QuerierOf returns the Querier of the work that ctx belongs to.
@@ -32,11 +34,32 @@ func QuerierOf(ctx context.Context) Querier {
 
 func (t *Tx) self() *Tx { return t }
 
+func (q Querier) check() error {
+	if q.tx == nil || q.run.Tx() == nil {
+		return cmp.Or(q.absence, errNoTx)
+	}
+	return nil
+}
+
+// RefuseEnd answers a wish to commit or roll back. The transaction then rolls back.
+func (q Querier) RefuseEnd() error { return q.Fail(errWouldEnd) }
+
+// Fail keeps the transaction from committing.
+func (q Querier) Fail(cause error) error {
+	if err := q.check(); err != nil {
+		return err
+	}
+	q.tx.mu.Lock()
+	defer q.tx.mu.Unlock()
+	q.tx.broken = cmp.Or(q.tx.broken, cause)
+	return fmt.Errorf("sqlstore: %w", q.tx.broken)
+}
+
 // use sends one text of the work's, unless the transaction is over.
 func use[T any](ctx context.Context, q Querier, text string, send func(context.Context) (T, error)) (result T, err error) {
 	t := q.tx
-	if t == nil || q.run.Tx() == nil {
-		return result, errNoTx
+	if err := q.check(); err != nil {
+		return result, err
 	}
 	ctx = q.run.Within(ctx)
 	t.mu.Lock()
@@ -61,6 +84,9 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 
 // hasOpenRows is asked because a driver would drop the connection, and database/sql then waits for those rows for ever.
 func (t *Tx) hasOpenRows() bool {
+	if t.reader != nil && t.reader.IsOpen() {
+		return true
+	}
 	if t.rows == nil || t.store.server.nestsQueries {
 		return false
 	}

@@ -59,8 +59,8 @@ type sqliteSession struct {
 }
 
 // begin takes the lock at once: a transaction that reads first could not go on to write after another has.
-func (sqlite) begin(ctx context.Context, conn *sql.Conn, q *statements, _ sql.IsolationLevel) (session, error) {
-	return sqliteSession{conn, &q.inTx}, execAll(ctx, conn, "BEGIN IMMEDIATE")
+func (sqlite) begin(ctx context.Context, conn connection, q *statements, _ sql.IsolationLevel) (session, error) {
+	return sqliteSession{conn.Conn, &q.inTx}, execAll(ctx, conn, "BEGIN IMMEDIATE")
 }
 
 func (s sqliteSession) allow(ctx context.Context, text string) error {

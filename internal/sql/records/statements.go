@@ -41,6 +41,7 @@ type statements struct {
 // ownersWrites change a record if it is still its owner's.
 type ownersWrites struct {
 	end, appendSave string
+	endOrFail       string // is end for a pipeline, and fails where that would change nothing
 	// countSave counts a step in the record's row, and insertSave gives it a row of its own.
 	// If insertSave is empty, countSave does both.
 	countSave, insertSave string

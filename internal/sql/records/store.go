@@ -67,14 +67,15 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Config: config, pool: shared, renewals: make(chan renewal)}
-	s.heedsContexts = isDriver(db, "jackc/pgx")
 	if err := s.prepare(ctx); err != nil {
 		shared.leave()
 		return nil, err
 	}
+	s.heedsContexts = s.server.pipelines || isDriver(db, "jackc/pgx")
 	s.queues = wait.NewQueues(func(string) func() { return func() {} })
 	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
 	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
+	s.claims.send = s.server.claimMany
 	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.background.Go(s.renewLeases)
@@ -98,5 +99,8 @@ func (s *Store) shutDown() error {
 	s.stop()
 	s.background.Wait()
 	s.leave()
+	if s.lender != nil {
+		_ = s.db.Close() // it has no connection of its own to fail on
+	}
 	return err
 }

@@ -33,7 +33,9 @@ type Tx struct {
 	session session
 	broken  error     // why it must not commit
 	rows    *sql.Rows // of the work's last query; may be nil
+	reader  Reader    // the same on pgx
 	closers []func()  // for what the work may have left open
+	names   sync.Map  // of the statements that the work has prepared on pgx
 }
 
 // Begin implements record.Transactor. Work that has a claim waits for its turn as long as its context lasts.
@@ -68,10 +70,12 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 
 func (t *Tx) begin(ctx context.Context, level sql.IsolationLevel) (err error) {
 	s := t.store
-	if t.conn, err = s.connect(ctx, ctx, terms{access: writing}); err != nil {
-		return err
+	if t.conn = t.claim.takeBegun(); t.conn.Conn == nil {
+		if t.conn, err = s.connect(ctx, ctx, terms{access: writing}); err != nil {
+			return err
+		}
 	}
-	if t.session, err = s.dialect.begin(ctx, t.conn.Conn, s.q, level); err != nil {
+	if t.session, err = s.dialect.begin(ctx, t.conn, s.q, level); err != nil {
 		if !s.dialect.isConflict(err) {
 			t.conn.drop()
 		}
@@ -93,7 +97,7 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	s, c := t.store, t.claim
 	var sent atomic.Bool
 	change := func(ctx context.Context, writes *ownersWrites) (bool, error) {
-		return changed(ctx, t.conn, writes.end, rowOf(ending).updating(c.id, c.owner)...)
+		return changed(ctx, s.own(t.conn), writes.end, rowOf(ending).updating(c.id, c.owner)...)
 	}
 	switch {
 	case c == nil: // this fails if the transaction has, which not every driver's commit would
@@ -103,12 +107,17 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	case step != nil:
 		value, appends := c.place(*step)
 		change = func(ctx context.Context, writes *ownersWrites) (bool, error) {
-			return c.save(ctx, t.conn, writes, value, appends)
+			return c.save(ctx, s.own(t.conn), writes, value, appends)
 		}
 	}
 	err := t.finish(func(ctx context.Context) error {
 		writes, err := t.session.reclaim(ctx)
 		if err != nil {
+			return err
+		}
+		if s.server.pipelines && c != nil && step == nil {
+			err := t.endAndCommit(ctx, writes, ending)
+			sent.Store(!errors.Is(err, lease.ErrTaken))
 			return err
 		}
 		if owned, err := change(ctx, writes); !owned || err != nil {
@@ -171,9 +180,12 @@ func (t *Tx) finish(commit func(context.Context) error) error {
 // seal ends the work's part, and returns why it must not commit.
 func (t *Tx) seal() error {
 	t.mu.Lock()
-	broken, closers := t.broken, t.closers
+	broken, reader, closers := t.broken, t.reader, t.closers
 	t.broken = sql.ErrTxDone
 	t.mu.Unlock()
+	if reader != nil {
+		reader.End()
+	}
 	for _, closer := range slices.Backward(closers) {
 		closer()
 	}

@@ -55,6 +55,9 @@ func (d Database) Via(addr string) Database {
 
 // Connect returns a pool of the given size, or with 0 an unlimited one, which is closed at the end.
 func (d Database) Connect(t redistest.T, size int) *sql.DB {
+	if d.Driver == Pgxpool {
+		return d.borrow(t, size)
+	}
 	db, err := sql.Open(d.Driver, d.DSN)
 	if err != nil {
 		t.Fatalf("%v", err)

@@ -57,6 +57,11 @@ func postgreSQL(t *testing.T) *Server {
 	return sharedServer(t, "PostgreSQL", func(t redistest.T) *Server { return StartPostgreSQL(t, "max_connections=300") })
 }
 
+func pgBouncer(t *testing.T) *Server {
+	behind := postgreSQL(t)
+	return sharedServer(t, "PgBouncer", func(t redistest.T) *Server { return StartPgBouncer(t, behind) })
+}
+
 var databases = map[string]func(*testing.T) Database{
 	"SQLite": func(t *testing.T) Database { return NewSQLite(t, "") },
 	"SQLite WAL": func(t *testing.T) Database {
@@ -68,10 +73,9 @@ var databases = map[string]func(*testing.T) Database{
 		d.Driver = "postgres"
 		return d
 	},
-	"PgBouncer": func(t *testing.T) Database {
-		behind := postgreSQL(t)
-		return sharedServer(t, "PgBouncer", func(t redistest.T) *Server { return StartPgBouncer(t, behind) }).NewDatabase(t)
-	},
+	"PgBouncer":  func(t *testing.T) Database { return pgBouncer(t).NewDatabase(t) },
+	"pgx":        func(t *testing.T) Database { return postgreSQL(t).NewDatabase(t).OnPgxpool() },
+	"pgx pooled": func(t *testing.T) Database { return pgBouncer(t).NewDatabase(t).OnPgxpool() },
 	"MySQL": func(t *testing.T) Database {
 		return sharedServer(t, "MySQL", func(t redistest.T) *Server { return StartMySQL(t) }).NewDatabase(t)
 	},
@@ -87,8 +91,12 @@ func Wanted(t *testing.T, name string) {
 	}
 }
 
-// Each runs a test on every database whose name matches a pattern.
+// Each runs a test on every database whose name matches a pattern. The empty one leaves out those of pgxstore, unless
+// DATABASES names them: above the back end they differ from PostgreSQL and PgBouncer only in who lends the connections.
 func Each(t *testing.T, pattern string, test func(t *testing.T, d Database)) {
+	if pattern == "" && !strings.Contains(os.Getenv("DATABASES"), "pgx") {
+		pattern = "^[^p]"
+	}
 	for name, create := range databases {
 		if regexp.MustCompile(pattern).MatchString(name) {
 			t.Run(name, func(t *testing.T) {
@@ -104,7 +112,7 @@ func Each(t *testing.T, pattern string, test func(t *testing.T, d Database)) {
 func Open(t testing.TB, db *sql.DB, opts ...sqlstore.Option) *testkit.Store {
 	t.Helper()
 	s := &testkit.Store{}
-	store, err := sqlstore.Open(context.Background(), db, append(opts, sqlstore.WithLogger(s.Logger()), sqlstore.WithObserver(s.Observe))...)
+	store, err := OpenStore(context.Background(), db, append(opts, sqlstore.WithLogger(s.Logger()), sqlstore.WithObserver(s.Observe))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = store.Close() }) // tests that break the database leave writes pending
 	s.Records = store

@@ -1,0 +1,83 @@
+package records
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+)
+
+// A store on a pgxpool runs its own statements through pgx's adapter for database/sql, as any other store does.
+// This file has what package pgxstore needs besides: its pool's state, and the connection for the work.
+
+// Lender is the driver of a database that borrows each connection from a pgxpool. The store closes that database.
+type Lender interface {
+	// Pool is the same for all stores that share the connections.
+	Pool() any
+	Size() int
+	IsFull() bool
+	// Spare has one connection beside the pool's.
+	Spare() *sql.DB
+}
+
+var (
+	errNotSQL = errors.New("sqlstore: the store was opened with pgxstore.Open, so its transaction is pgxstore.Tx")
+	errNotPgx = errors.New("pgxstore: the store was opened with sqlstore.Open, so its transaction is sqlstore.Tx")
+)
+
+// SQLQuerierOf is QuerierOf for work that speaks database/sql.
+func SQLQuerierOf(ctx context.Context) Querier {
+	q := QuerierOf(ctx)
+	if q.tx != nil && q.tx.store.lender != nil {
+		return Querier{absence: errNotSQL}
+	}
+	return q
+}
+
+// PgxQuerierOf is QuerierOf for work that speaks pgx.
+func PgxQuerierOf(ctx context.Context) Querier {
+	q := QuerierOf(ctx)
+	if q.tx != nil && q.tx.store.lender == nil {
+		return Querier{absence: errNotPgx}
+	}
+	return q
+}
+
+// Reader is a call of the work's that still has the connection, such as rows that are not yet read.
+type Reader interface {
+	IsOpen() bool
+	// End takes the connection from it, at the end of the transaction.
+	End()
+}
+
+// Lend gives send the driver's connection, on which to send statements in one round trip. Each of them is SQL or
+// the name of a prepared one. If it needs the connection after it has returned, send returns a Reader.
+func (q Querier) Lend(ctx context.Context, statements []string, send func(ctx context.Context, driverConn any) (Reader, error)) error {
+	texts := make([]string, len(statements))
+	for i, statement := range statements {
+		texts[i] = q.textOf(statement)
+	}
+	_, err := use(ctx, q, strings.Join(texts, "\n;"), func(ctx context.Context) (_ bool, err error) {
+		err = q.tx.conn.Raw(func(driverConn any) (err error) {
+			q.tx.reader, err = send(ctx, driverConn)
+			return err
+		})
+		return true, err
+	})
+	return err
+}
+
+// Name notes what the name of a prepared statement stands for.
+func (q Querier) Name(name, text string) { q.tx.names.Store(name, text) }
+
+func (q Querier) textOf(statement string) string {
+	if q.tx != nil {
+		if text, named := q.tx.names.Load(statement); named {
+			return text.(string)
+		}
+	}
+	if !strings.ContainsAny(statement, " \t\r\n;") && !isOneOf(statement, "commit", "end") {
+		return "ROLLBACK" // it is a name from before the transaction, and may stand for the worst
+	}
+	return statement
+}

@@ -9,6 +9,7 @@
 //   - [github.com/ginonce/ginonce/component/once] runs a job or a step once.
 //   - [github.com/ginonce/ginonce/component/lock] locks a resource.
 //   - [github.com/ginonce/ginonce/redis] and [github.com/ginonce/ginonce/sqlstore] open a store.
+//   - [github.com/ginonce/ginonce/sqlstore/pgxstore] opens one on a pgxpool.
 //   - [github.com/ginonce/ginonce/console] lets an operator settle what a crash has left.
 //
 // # Glossary

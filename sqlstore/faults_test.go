@@ -254,13 +254,17 @@ func TestACommitFails(t *testing.T) {
 func TestTheDatabaseRestarts(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(redistest.T, ...string) *sqltest.Server{
-		"PostgreSQL": sqltest.StartPostgreSQL, "MariaDB": sqltest.StartMariaDB,
+		"PostgreSQL": sqltest.StartPostgreSQL, "pgx": sqltest.StartPostgreSQL, "MariaDB": sqltest.StartMariaDB,
 	} {
 		t.Run(name, func(t *testing.T) {
 			sqltest.Wanted(t, name)
 			t.Parallel()
 			server := start(t)
-			l := newLedger(t, server.NewDatabase(t), 4)
+			d := server.NewDatabase(t)
+			if name == "pgx" {
+				d = d.OnPgxpool()
+			}
+			l := newLedger(t, d, 4)
 			site := l.route(nil, func(c *gin.Context) { server.Kill(); paid(c) }, idempotency.WithLease(shortLease))
 			assert.Equal(t, "retried", retry(site, "before").Body)
 			result, err := once.Do(t.Context(), l.Records, "plain", func(context.Context) (string, error) {
@@ -278,8 +282,10 @@ func TestTheDatabaseRestarts(t *testing.T) {
 			result, err = once.Do(t.Context(), l.Records, "plain", returns("again"), once.WithWait(redistest.Patience))
 			assert.Equal(t, []any{"kept", nil}, []any{result, err})
 
-			l.Exec(t, l.db, map[string]string{"PostgreSQL": "ALTER SYSTEM SET default_transaction_read_only = on", "MariaDB": "SET GLOBAL read_only = 1"}[name])
-			if name == "PostgreSQL" {
+			l.Exec(t, l.db, map[sqlstore.Dialect]string{
+				sqlstore.PostgreSQL: "ALTER SYSTEM SET default_transaction_read_only = on", sqlstore.MySQL: "SET GLOBAL read_only = 1",
+			}[d.Dialect])
+			if d.Dialect == sqlstore.PostgreSQL {
 				server.Kill()
 				server.Restart()
 			}

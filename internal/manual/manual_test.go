@@ -97,6 +97,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./examples/quickstart":                    extras + "|sqlstore|internal/sql/",
 		"./sqlstore":                               redis + "|" + http + "|" + extras,
 		"./sqlstore/pgxstore":                      redis + "|" + http + "|" + strings.TrimPrefix(extras, "pgx|"),
+		"./examples/quickstart/pgx":                redis + "|" + strings.TrimPrefix(extras, "pgx|"),
 		"./examples/quickstart/sql":                "pgx",
 		"./console":                                redis + "|" + drivers + "|prometheus|opentelemetry",
 		"./tracing":                                redis + "|gin-gonic|prometheus|internal/record",

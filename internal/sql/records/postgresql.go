@@ -142,7 +142,7 @@ func (d *postgreSQL) statements(table string) *statements {
 	// If the COMMIT that follows gets lost, the server must not keep the record locked for good.
 	untilTimeout := setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
 	q.alone, q.inTx = updates(""), updates(untilTimeout)
-	const orFail = ") SELECT CASE WHEN count(*) = 0 THEN current_setting('another attempt has taken the record over') END FROM counted WHERE version >= 0"
+	const orFail = ") SELECT current_setting('another attempt has taken the record over') WHERE NOT EXISTS (SELECT FROM counted WHERE version >= 0)"
 	q.inTx.endOrFail = "WITH counted AS (" + q.alone.end + " RETURNING version" + orFail
 
 	// An UPDATE reads the index, and unrelated SERIALIZABLE work would then conflict. An upsert does not.

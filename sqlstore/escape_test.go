@@ -29,7 +29,7 @@ func (l *ledger) outcomeOf(t *testing.T, statements ...string) string {
 	var outcomes []string
 	for _, inSteps := range []bool{false, true} {
 		key, runs := rand.Text(), 0
-		work := func(ctx context.Context) (int, error) {
+		work := func(ctx context.Context) (int, error) { //nolint:unparam // once.Do wants this shape
 			if runs++; runs > 1 {
 				return runs, nil
 			}

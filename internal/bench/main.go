@@ -66,6 +66,7 @@ func main() {
 		{"hand-off", b.handOff},
 		{"held", b.manyHeld},
 		{"lock-postgresql", b.locksOnPostgreSQL},
+		{"tx-pgx", b.transactionsOnPgx},
 		{"tx-postgresql", b.transactionsOnPostgreSQL},
 		{"tx-mysql", func() { b.transactions(sqltest.StartMySQL(b).NewDatabase(b), nil) }},
 		{"tx-sqlite", func() {

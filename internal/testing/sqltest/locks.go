@@ -85,8 +85,8 @@ func locksOn(t *testing.T, d Database, store *testkit.Store) *Locks {
 	return l
 }
 
-// servers has each once. Tests that a driver could change run on the others too.
-const servers = "PostgreSQL|PgBouncer|MySQL|MariaDB"
+// servers has each once, and PgBouncer through pgxstore. Tests that a driver could change run on the others too.
+const servers = "PostgreSQL|pgx pooled|MySQL|MariaDB"
 
 // WithLocks runs a test of locks on every kind of store.
 func WithLocks(t *testing.T, test func(t *testing.T, l *Locks)) {

@@ -36,7 +36,7 @@ const (
 	// KindLock is a try for a lock (acquired, held, cooling_down, canceled,
 	// store_unavailable) or its end (released, lost).
 	KindLock Kind = "lock"
-	// KindJob is a call of once.Do or of a job's Do, or a worker's attempt: ran, failed, aborted,
+	// KindJob is a call of once.Do, DoBatch or a job's Do, or a worker's attempt: ran, failed, aborted,
 	// replayed, recovered, in_progress, key_reused, outcome_unknown, canceled, store_unavailable or error.
 	KindJob Kind = "job"
 	// KindDedup is a request through a dedup guard: ran, skipped, unguarded, a

@@ -96,8 +96,8 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 }
 
 func replay[T any](found *record.Record) (result T, err error) {
-	if found.Unfinished() {
-		return result, fmt.Errorf("%w: %s", ErrOutcomeUnknown, found.Cause())
+	if err := found.Doubt(); err != nil {
+		return result, err
 	}
 	return decode[T](found.Payload)
 }

@@ -70,6 +70,7 @@ func main() {
 		{"tx-sqlite", func() {
 			b.transactions(sqltest.NewSQLite(b, "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"), nil)
 		}},
+		{"batch-postgresql", b.batchesOnPostgreSQL},
 		{"steps", b.steps},
 		{"jobs", b.jobs},
 		{"overload-postgresql", b.overloadOnPostgreSQL},

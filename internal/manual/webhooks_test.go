@@ -78,36 +78,46 @@ func TestTheRecipeForAWebhookWithoutAnEventID(t *testing.T) {
 
 type trackedEvent struct{ ID string }
 
-func batchWebhook(r *gin.Engine, store once.Store, consumer string, handle func(context.Context, trackedEvent) (bool, error)) {
+func batchWebhook(r *gin.Engine, store once.Store, consumer string, handle func(context.Context, trackedEvent) error) {
 	r.POST("/hooks/batch", func(c *gin.Context) {
 		var events []trackedEvent
 		if c.BindJSON(&events) != nil {
 			return
 		}
-		for _, event := range events {
-			_, err := once.Do(c.Request.Context(), store, consumer+":"+event.ID, func(ctx context.Context) (bool, error) {
-				return handle(ctx, event)
-			}, once.RerunOnFailure(), once.WithRetention(30*24*time.Hour))
-			if err != nil {
-				c.Status(http.StatusServiceUnavailable) // the batch comes again, and what is done is skipped
+		keys, byKey := make([]string, len(events)), map[string]trackedEvent{}
+		for i, event := range events {
+			keys[i] = consumer + ":" + event.ID
+			byKey[keys[i]] = event
+		}
+		err := once.DoBatch(c.Request.Context(), store, keys, func(ctx context.Context, fresh []string) error {
+			for _, key := range fresh {
+				if err := handle(ctx, byKey[key]); err != nil {
+					return err
+				}
 			}
+			return nil
+		}, once.RerunOnFailure(), once.WithRetention(30*24*time.Hour))
+		if err != nil {
+			c.Status(http.StatusServiceUnavailable) // the batch comes again, and what is done is skipped
 		}
 	})
 }
 
 func TestTheBatchRecipe(t *testing.T) {
-	r, handled, failing := gin.New(), "", "b"
-	batchWebhook(r, testkit.Embedded(t).Store.Store, "mailer", func(_ context.Context, e trackedEvent) (bool, error) {
+	r, handled, failing := gin.New(), "", "d"
+	batchWebhook(r, testkit.Embedded(t).Store.Store, "mailer", func(_ context.Context, e trackedEvent) error {
 		if e.ID == failing {
-			return false, assert.AnError
+			return assert.AnError
 		}
 		handled += e.ID
-		return true, nil
+		return nil
 	})
-	assert.Equal(t, 503, post(r, "/hooks/batch", `[{"id":"a"},{"id":"b"},{"id":"a"},{"id":"c"}]`))
+	assert.Equal(t, 200, post(r, "/hooks/batch", `[{"id":"a"},{"id":"b"},{"id":"a"}]`))
+	const overlapping = `[{"id":"c"},{"id":"b"},{"id":"d"}]`
+	assert.Equal(t, 503, post(r, "/hooks/batch", overlapping))
 	failing = ""
-	assert.Equal(t, 200, post(r, "/hooks/batch", `[{"id":"c"},{"id":"b"},{"id":"d"}]`))
-	assert.Equal(t, "acbd", handled)
+	assert.Equal(t, 200, post(r, "/hooks/batch", overlapping))
+	assert.Equal(t, "abccd", handled, "only what a failed batch has handled is repeated")
 }
 
 func TestTwoConsumersOfOneEventBothRun(t *testing.T) {
@@ -115,9 +125,9 @@ func TestTwoConsumersOfOneEventBothRun(t *testing.T) {
 	var ran []string
 	for _, consumer := range []string{"mailer", "ledger", "mailer"} {
 		r := gin.New()
-		batchWebhook(r, store, consumer, func(context.Context, trackedEvent) (bool, error) {
+		batchWebhook(r, store, consumer, func(context.Context, trackedEvent) error {
 			ran = append(ran, consumer)
-			return true, nil
+			return nil
 		})
 		assert.Equal(t, 200, post(r, "/hooks/batch", `[{"id":"a"}]`))
 	}

@@ -29,6 +29,8 @@ type Attempt struct {
 	due      Due      // its job's entry, if it has written or taken that
 	inDoubt  bool     // it has left the record in doubt
 
+	released atomic.Bool // its ending waits no longer
+
 	mu     sync.Mutex
 	cancel context.CancelCauseFunc // ends the work when the claim is lost for good; may be nil
 	// replacements is odd while the claim is being replaced.
@@ -55,16 +57,22 @@ func (a *Attempt) take(ctx context.Context) (found *Record, err error) {
 	if claim == nil {
 		return found, err
 	}
+	return nil, a.hold(claim, sent)
+}
+
+// hold makes a claim that was sent at the given time the attempt's, or else gives it back.
+func (a *Attempt) hold(claim Claim, sent time.Time) error {
+	s, w := a.store, a.work
 	if a.previous != nil && isNewLapse(a.previous) {
 		s.reportDoubt(w, a.previous)
 	}
 	if time.Since(sent) >= lease.Trusted(w.Lease) { // the record may be another's already
 		claim.End(asReported(a.previous), func(error) {})
-		return nil, lease.ErrSlow
+		return lease.ErrSlow
 	}
 	a.claim = claim
 	a.lease.Start(&s.renewals, lease.Terms{Keys: 1, Length: w.Lease, Regainable: true}, sent, a)
-	return nil, nil
+	return nil
 }
 
 // Bind gives the attempt the work's context, and a way to end that.
@@ -168,6 +176,13 @@ func (a *Attempt) LeaseLost(cause error) {
 	}
 }
 
+// silence comes before the last write, with which a renewal may cross.
+func (a *Attempt) silence() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.silent = true
+}
+
 // Abandon leaves the record as it was, unless the work has started or the attempt is finished.
 func (a *Attempt) Abandon() {
 	if !a.begun {
@@ -179,9 +194,7 @@ func (a *Attempt) Abandon() {
 // failed to commit, and ErrOutcomeUnknown if its steps do not bear it out or its writes committed apart.
 func (a *Attempt) Finish(ending Ending) (err error) {
 	a.begun = true
-	a.mu.Lock()
-	a.silent = true // a renewal may cross with the last write
-	a.mu.Unlock()
+	a.silence()
 	a.run.end()
 	if a.steps != nil && a.steps.hasJob() {
 		return a.finishJob(ending)
@@ -260,6 +273,7 @@ func (a *Attempt) end(left *Record, effect Effect) bool {
 
 // release is for when the ending is stored.
 func (a *Attempt) release() {
+	a.released.Store(true)
 	if a.claim != nil {
 		_ = a.lease.Stop()
 		a.store.Wake(a.work.ID)

@@ -93,7 +93,7 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 		}
 		switch {
 		case errors.Is(err, ErrCorrupt):
-			s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", w.ID, "label", w.Label, "error", err)
+			s.reportCorrupt(w, err)
 			return nil, nil, err
 		case attempt != nil, err != nil:
 			return attempt, found, err
@@ -118,6 +118,10 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (
 		return nil, found, err
 	}
 	return a, nil, nil
+}
+
+func (s *Store) reportCorrupt(w *Work, err error) {
+	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", w.ID, "label", w.Label, "error", err)
 }
 
 // reportLapse reports a dead owner once, however many callers come across its record.

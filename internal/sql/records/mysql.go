@@ -91,12 +91,14 @@ func (*mySQL) locate(ctx context.Context, _ *sql.DB, conn *sql.Conn, table strin
 }
 
 func (*mySQL) statements(table string) *statements {
-	return newStatements(grammar{
+	q := newStatements(grammar{
 		now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", appended: "CONCAT(value, ?)",
 		ignore: "IGNORE ", orExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
 		orReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = VALUES(due), version = VALUES(version), stray = 0",
 		latest:       " FOR UPDATE",
 	}, table)
+	q.bulk = mySQLBulk(q)
+	return q
 }
 
 // mySQLSession is an XA transaction. In one, the server refuses all that would commit: COMMIT, in a procedure

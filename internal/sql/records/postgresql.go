@@ -173,6 +173,8 @@ func (d *postgreSQL) statements(table string) *statements {
 		"won AS (SELECT * FROM b WHERE version IN (SELECT version FROM stored)), " +
 		"entered AS (INSERT INTO {due} SELECT id, job, name, {now} + wait, stamp, 0 FROM won" + orReschedule + ") SELECT caller FROM won")
 
+	q.bulk = postgreSQLBulk(q, lazily, durably, untilTimeout)
+
 	// From 100,000 rows on, every plan uses an index. Only the table's owner may analyze it.
 	q.outgrown = "SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +
 		"AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass($1)"

@@ -44,11 +44,13 @@ func (sqlite) locate(ctx context.Context, db *sql.DB, _ *sql.Conn, table string)
 }
 
 func (sqlite) statements(table string) *statements {
-	return newStatements(grammar{
+	q := newStatements(grammar{
 		now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)", appended: "unhex(hex(value) || hex(?))", // SQLite joins only text
 		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
 		orReschedule: orReschedule,
 	}, table)
+	q.bulk = sqliteBulk(q)
+	return q
 }
 
 // sqliteSession reads the work's text, because SQLite cannot be told to refuse a commit. It has no procedures,

@@ -32,6 +32,7 @@ type statements struct {
 	lock, markSchema          string
 
 	alone, inTx, inSerializableTx ownersWrites
+	bulk                          bulkStatements
 
 	// These are empty where a dialect has no use for them. See batcher and renewPlans.
 	insertManyLazily, appendMany, startMany, swapMany string

@@ -1,0 +1,232 @@
+package sqlstore_test
+
+import (
+	"context"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/sqlstore"
+)
+
+var abc = []string{"a", "b", "c"}
+
+// batch enters each fresh key, and then runs then, unless that is nil.
+func (l *ledger) batch(keys []string, then func(context.Context) error, opts ...once.Option) error {
+	return once.DoBatch(context.Background(), l.Records, keys, func(ctx context.Context, fresh []string) error {
+		for some := range slices.Chunk(fresh, 500) {
+			if _, err := sqlstore.Tx(ctx).ExecContext(ctx, "INSERT INTO entries VALUES ('"+strings.Join(some, "'), ('")+"')"); err != nil {
+				return err
+			}
+		}
+		if then == nil {
+			return nil
+		}
+		return then(ctx)
+	}, append(opts, once.InTx())...)
+}
+
+func (l *ledger) allEntries() []string {
+	return slices.Sorted(slices.Values(l.Column(l.t, l.db, "SELECT k FROM entries")))
+}
+
+// completes calls again, as a consumer would, until every key is done.
+func (l *ledger) completes(keys []string) {
+	l.t.Helper()
+	redistest.Await(l.t, "the batch is done", func() bool { return l.batch(keys, nil) == nil })
+}
+
+func failuresOf(t *testing.T, err error) map[string]error {
+	t.Helper()
+	failed, ok := errors.AsType[*once.BatchError](err)
+	require.True(t, ok, "%v", err)
+	return failed.Keys
+}
+
+func TestABatchCommitsWithItsWritesAndJobs(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 3)
+		var want []string
+		for i, level := range d.Levels() {
+			keys := []string{fmt.Sprint(i, "a"), fmt.Sprint(i, "b"), fmt.Sprint(i, "c")}
+			for _, failure := range []error{assert.AnError, nil} {
+				require.ErrorIs(t, l.batch(keys, func(ctx context.Context) error {
+					require.NoError(t, email.Start(ctx, l.Records, keys[0], "ann"))
+					require.ErrorContains(t, once.DoBatch(ctx, l.Records, abc, func(context.Context, []string) error { return nil }, once.InTx()), "inside a transaction")
+					return failure
+				}, once.WithIsolation(level)), failure)
+				_, err := once.Inspect(t.Context(), l.Records, email.RecordID(keys[0]))
+				assert.Equal(t, failure == nil, err == nil)
+			}
+			require.NoError(t, l.batch(keys, nil))
+			want = append(want, keys...)
+		}
+		err := l.batch(abc, func(ctx context.Context) error { _, _ = sqlstore.Tx(ctx).ExecContext(ctx, "ROLLBACK"); return nil })
+		assert.Len(t, failuresOf(t, err), 3)
+		assert.Equal(t, want, l.allEntries())
+		assert.Empty(t, d.Column(t, l.db, "SELECT name FROM ginonce_records WHERE kind = 0"))
+	})
+}
+
+func TestABatchInATransactionKeepsEarlierDoubt(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 3)
+		_, _ = once.Do(t.Context(), l.Records, "b", func(context.Context) (bool, error) { return false, errors.New("the first failure") })
+		require.ErrorIs(t, l.batch(abc, func(context.Context) error { return assert.AnError }, once.RerunOnFailure()), assert.AnError)
+
+		failures := failuresOf(t, l.batch(abc, nil))
+		assert.Len(t, failures, 1)
+		assert.ErrorIs(t, failures["b"], once.ErrOutcomeUnknown)
+		assert.ErrorContains(t, failures["b"], "the first failure")
+		assert.Equal(t, []string{"a", "c"}, l.allEntries())
+		require.NoError(t, l.batch(abc, nil, once.RerunOnFailure()))
+		assert.Equal(t, abc, l.allEntries())
+	})
+}
+
+func TestABatchThatLosesAnyKeyCommitsNothing(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		for _, level := range d.Levels() {
+			for _, lost := range abc {
+				for _, rival := range []error{nil, once.Retryable(assert.AnError)} { // the second leaves no row
+					err := l.batch(abc, func(context.Context) error {
+						d.Exec(t, l.db, "UPDATE ginonce_records SET expires = 1 WHERE name = ?", []byte(lost))
+						_, err := once.Do(t.Context(), l.Records, lost, func(context.Context) (bool, error) { return true, rival })
+						require.ErrorIs(t, err, rival)
+						return nil
+					}, once.WithIsolation(level), once.WithLease(time.Hour))
+					require.ErrorIs(t, err, once.ErrUnavailable)
+					require.Len(t, failuresOf(t, err), 3)
+					require.NoError(t, once.Forget(t.Context(), l.Records, lost))
+					require.Empty(t, d.Column(t, l.db, "SELECT name FROM ginonce_records WHERE kind = 0"))
+				}
+			}
+		}
+		assert.Empty(t, l.allEntries())
+	})
+}
+
+const childBatch = "GINONCE_TEST_CHILD_BATCH"
+
+// As a child, the program enters a batch, says so, and commits once it has read a line.
+func init() {
+	words := strings.SplitN(os.Getenv(childBatch), " ", 2)
+	if len(words) < 2 {
+		return
+	}
+	db, err := sql.Open(words[0], words[1])
+	if err != nil {
+		log.Fatal(err)
+	}
+	store, err := sqlstore.Open(context.Background(), db, patient)
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Fatal((&ledger{Store: &testkit.Store{Records: store}}).batch(abc, func(context.Context) error {
+		fmt.Println("entered")
+		_, _ = fmt.Scanln()
+		return nil
+	}, once.WithLease(shortLease)))
+}
+
+func batchInChild(t *testing.T, d sqltest.Database) *redistest.Child {
+	child := redistest.StartChild(t, fmt.Sprint(childBatch, "=", d.Driver, " ", d.DSN))
+	require.Equal(t, "entered", child.Hear())
+	return child
+}
+
+func TestABatchIsKilledBeforeItsCommit(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 3)
+		batchInChild(t, d).End()
+		l.completes(abc)
+		assert.Equal(t, abc, l.allEntries())
+		assert.NotContains(t, l.Log(), "doubt")
+	})
+}
+
+func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		l, proxy := newLedger(t, d, 3), redistest.NewProxy(t, d.Server.Addr)
+		child := batchInChild(t, d.Via(proxy.Addr))
+		caught, deliver := proxy.Detain(commit)
+		child.Say("")
+		testkit.Receive(t, caught)
+		child.End()
+		redistest.Await(t, "its lease has lapsed", func() bool {
+			r, _ := once.Inspect(t.Context(), l.Records, "a")
+			return r.State != once.Running
+		})
+		failures := failuresOf(t, l.batch([]string{"a", "b", "c", "d"}, nil))
+		assert.Equal(t, map[string]error{"a": once.ErrInProgress, "b": once.ErrInProgress, "c": once.ErrInProgress}, failures)
+		deliver()
+		l.completes(abc)
+		assert.Equal(t, []string{"a", "b", "c", "d"}, l.allEntries())
+	})
+}
+
+func TestABatchOutlastsLostReplies(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		proxy := redistest.NewProxy(t, d.Server.Addr)
+		l, direct := newLedger(t, d.Via(proxy.Addr), 3), newLedger(t, d, 3)
+		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(commit, nil); return nil }))
+
+		// The claim lands unseen, and is undone long before its lease would lapse.
+		keys := []string{"claimed1", "claimed2"}
+		proxy.LoseReply(hex.EncodeToString([]byte(keys[0])), proxy.Down)
+		require.ErrorIs(t, l.batch(keys, nil, once.WithLease(time.Hour)), once.ErrUnavailable)
+		require.ErrorIs(t, direct.batch(keys, nil), once.ErrInProgress)
+		proxy.Up()
+		direct.completes(keys)
+
+		// The endings wait for the database.
+		require.NoError(t, once.DoBatch(t.Context(), l.Records, []string{"x", "y"}, func(context.Context, []string) error { proxy.Down(); return nil }, once.RerunOnFailure()))
+		proxy.Up()
+		direct.completes([]string{"x", "y"})
+		assert.Equal(t, append(abc, keys...), direct.allEntries())
+	})
+}
+
+func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
+	t.Parallel()
+	var keys []string
+	for i := range 10_000 {
+		keys = append(keys, fmt.Sprintf("%05d", i))
+	}
+	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+		const lease = 2 * shortLease
+		l, other := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient)
+		if d.Dialect == sqlstore.SQLite {
+			other = l // its one writer renews nothing, and only its own store knows that it lives
+		}
+		require.NoError(t, l.batch(keys, func(context.Context) error {
+			for _, wait := range []time.Duration{lease, 0} {
+				assert.Len(t, failuresOf(t, other.batch([]string{keys[0], keys[5000], keys[9999]}, nil, once.WithWait(wait))), 3)
+			}
+			return nil
+		}, once.WithLease(lease)))
+		require.NoError(t, other.batch(keys, nil))
+		assert.True(t, slices.Equal(keys, l.allEntries()))
+	})
+}

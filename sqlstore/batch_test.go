@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -208,12 +209,48 @@ func TestABatchOutlastsLostReplies(t *testing.T) {
 	})
 }
 
-func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
-	t.Parallel()
-	var keys []string
-	for i := range 10_000 {
+func numbered(n int) (keys []string) {
+	for i := range n {
 		keys = append(keys, fmt.Sprintf("%05d", i))
 	}
+	return keys
+}
+
+func TestABatchOfLargeRecordsTakesFewStatementsWhateverTheDefaults(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		if d.Dialect == sqlstore.PostgreSQL {
+			d.DSN += "&default_transaction_isolation=serializable&synchronous_commit=off&default_query_exec_mode=simple_protocol"
+		} else {
+			d.DSN += "?interpolateParams=true&clientFoundRows=true&sql_mode='ANSI'"
+		}
+		proxy := redistest.NewProxy(t, d.Server.Addr)
+		l, keys := newLedger(t, d.Via(proxy.Addr), 3, patient), numbered(400)
+		notes := slices.Repeat([]once.Option{once.WithNote(strings.Repeat("n", 200), strings.Repeat("v", 200))}, 8)
+		statements := proxy.Count("ginonce_records")
+		require.ErrorIs(t, l.batch(keys, func(context.Context) error { return assert.AnError }, notes...), assert.AnError)
+		require.NoError(t, l.batch(keys[:350], nil, notes...))
+		require.NoError(t, l.batch(keys, nil, notes...))
+		assert.Less(t, statements(), 50)
+		assert.Equal(t, keys, l.allEntries())
+	})
+}
+
+func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^PostgreSQL", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 3)
+		require.NoError(t, l.batch(abc, func(ctx context.Context) error {
+			_, err := sqlstore.Tx(ctx).ExecContext(ctx, "SET LOCAL ROLE pg_monitor")
+			return err
+		}))
+		assert.Equal(t, abc, l.allEntries())
+	})
+}
+
+func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
+	t.Parallel()
+	keys := numbered(10_000)
 	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
 		const lease = 2 * shortLease
 		l, other := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient)
@@ -222,7 +259,8 @@ func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 		}
 		require.NoError(t, l.batch(keys, func(context.Context) error {
 			for _, wait := range []time.Duration{lease, 0} {
-				assert.Len(t, failuresOf(t, other.batch([]string{keys[0], keys[5000], keys[9999]}, nil, once.WithWait(wait))), 3)
+				held := map[string]error{keys[0]: once.ErrInProgress, keys[5000]: once.ErrInProgress, keys[9999]: once.ErrInProgress}
+				assert.Equal(t, held, failuresOf(t, other.batch(slices.Collect(maps.Keys(held)), nil, once.WithWait(wait))))
 			}
 			return nil
 		}, once.WithLease(lease)))

@@ -48,7 +48,11 @@ func (b *bulk) renew(length time.Duration, round []bulkRenewal) {
 		for i, one := range round {
 			claims[i] = one.claim
 		}
-		owned, err = s.selectIDs(context.Background(), terms{access: renewing}, s.q.bulk.owned, claims, b.whole.owner)
+		on := terms{access: renewing}
+		if s.server.singleWriter { // it would wait for the work's own transaction
+			on.access = reading
+		}
+		owned, err = s.selectIDs(context.Background(), on, s.q.bulk.owned, claims, b.whole.owner)
 	}
 	for _, one := range round {
 		if err == nil && !owned[string(one.claim.id)] {

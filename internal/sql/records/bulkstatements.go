@@ -37,13 +37,12 @@ const noVersion = int64(-1)
 
 func isNumber(column string) bool { return isOneOf(column, "kind", "version", "ttl", "previous") }
 
-// selectAll names what value returns for each column.
-func selectAll(columns []string, value func(i int, column string) string) string {
-	values := make([]string, len(columns))
+func listOf(columns []string, item func(i int, column string) string) string {
+	items := make([]string, len(columns))
 	for i, column := range columns {
-		values[i] = value(i, column) + " AS " + column
+		items[i] = item(i, column)
 	}
-	return "SELECT " + strings.Join(values, ", ")
+	return strings.Join(items, ", ")
 }
 
 // Pieces of statements, in which r is a record's row.
@@ -74,11 +73,11 @@ func bulkReads(q *statements, rows string, encode func([][]any) []any) bulkState
 // Each row is found by a subquery of its own, so that no plan reads a table that was small when the plan was made.
 func postgreSQLBulk(q *statements, lazily, durably, untilTimeout string) bulkStatements {
 	table := func(columns []string, condition string) string {
-		return "(" + selectAll(columns, func(_ int, column string) string {
+		return "(SELECT " + listOf(columns, func(_ int, column string) string {
 			if isNumber(column) { // the inner SELECT hides the size, or each statement would be planned anew
-				return "unnest((SELECT ?::text::bigint[]))"
+				return "unnest((SELECT ?::text::bigint[])) AS " + column
 			}
-			return "unnest((SELECT ?::text::bytea[]))"
+			return "unnest((SELECT ?::text::bytea[])) AS " + column
 		}) + " WHERE true" + condition + ") b"
 	}
 	const ofB = " FROM {table} r WHERE " + isRowOfB
@@ -102,37 +101,37 @@ func postgreSQLBulk(q *statements, lazily, durably, untilTimeout string) bulkSta
 }
 
 // mySQLBulk names the order of each join and its index, because a scan would lock the whole table.
+//
+// Its b has bytes in hex. A subquery cannot decode them, since MariaDB would give such a column no room.
 func mySQLBulk(q *statements) bulkStatements {
 	table := func(columns []string) string {
-		var paths []string
-		values := selectAll(columns, func(i int, column string) string {
-			kind, value := "LONGTEXT", "UNHEX(j."+column+")"
+		return "JSON_TABLE(CONVERT(? USING utf8mb4), '$[*]' COLUMNS (" + listOf(columns, func(i int, column string) string {
 			if isNumber(column) {
-				kind, value = "BIGINT", "j."+column
+				return fmt.Sprintf("%s BIGINT PATH '$[%d]'", column, i)
 			}
-			paths = append(paths, fmt.Sprintf("%s %s PATH '$[%d]'", column, kind, i))
-			return value
-		})
-		return "(" + values + " FROM JSON_TABLE(CONVERT(? USING utf8mb4), '$[*]' COLUMNS (" + strings.Join(paths, ", ") + ")) j) b"
+			return fmt.Sprintf("%s LONGTEXT PATH '$[%d]'", column, i)
+		}) + ")) b"
 	}
-	const join = " STRAIGHT_JOIN {table} r FORCE INDEX (PRIMARY) ON " + isRowOfB
+	decoding := strings.NewReplacer("b.id", "UNHEX(b.id)", "b.name", "UNHEX(b.name)", "b.owner", "UNHEX(b.owner)", "b.value", "UNHEX(b.value)").Replace
+	join := decoding(" STRAIGHT_JOIN {table} r FORCE INDEX (PRIMARY) ON " + isRowOfB)
 	rows := table(idColumns) + join
 	m := bulkReads(q, rows, asJSON)
-	m.unlocked = q.render("SELECT r.id FROM " + rows + " FOR UPDATE SKIP LOCKED")
+	m.unlocked = q.render(decoding("SELECT b.id FROM " + table(idColumns) + // MySQL takes no locking clause beside JSON_TABLE
+		" WHERE (SELECT r.part FROM {table} r FORCE INDEX (PRIMARY) WHERE " + isRowOfB + " FOR UPDATE SKIP LOCKED) IS NOT NULL"))
 	m.remove = q.render("DELETE r FROM " + rows + " WHERE r.owner = ?")
-	m.insert = q.render("INSERT IGNORE " + insertFromB + table(insertColumns))
-	m.replace = q.render("UPDATE " + table(replaceColumns) + join + setWith("r.") + " WHERE " + isReplaced)
+	m.insert = q.render("INSERT IGNORE " + decoding(insertFromB) + table(insertColumns))
+	m.replace = q.render("UPDATE " + table(replaceColumns) + join + decoding(setWith("r.")) + " WHERE " + isReplaced)
 	m.insertLazily, m.replaceInTx = m.insert, m.replace
 	return m
 }
 
 func sqliteBulk(q *statements) bulkStatements {
 	table := func(columns []string) string {
-		return "(" + selectAll(columns, func(i int, column string) string {
+		return "(SELECT " + listOf(columns, func(i int, column string) string {
 			if isNumber(column) {
-				return fmt.Sprint("j.value ->> ", i)
+				return fmt.Sprint("j.value ->> ", i, " AS ", column)
 			}
-			return fmt.Sprint("unhex(j.value ->> ", i, ")")
+			return fmt.Sprint("unhex(j.value ->> ", i, ") AS ", column)
 		}) + " FROM json_each(?) j) b"
 	}
 	m := bulkReads(q, table(idColumns)+" CROSS JOIN {table} r ON "+isRowOfB, asJSON)

@@ -73,6 +73,8 @@ func main() {
 		{"batch-postgresql", b.batchesOnPostgreSQL},
 		{"steps", b.steps},
 		{"jobs", b.jobs},
+		{"job-steps", b.jobSteps},
+		{"backlog", b.backlogs},
 		{"overload-postgresql", b.overloadOnPostgreSQL},
 		{"overload-redis", b.overloadOnRedis},
 		{"growth", b.stepGrowth},

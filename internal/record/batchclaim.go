@@ -106,7 +106,7 @@ func (c *bulkClaimer) triesAgain(ctx context.Context, m *member, found *Record, 
 	case again:
 		return true
 	case errors.Is(err, ErrCorrupt):
-		c.store.reportCorrupt(&m.work, err)
+		c.store.reportUnreadable(m.work.ID, m.work.Label, err)
 	case err == nil && c.reporting < lapsePatience:
 		began := time.Now()
 		c.store.reportLapse(ctx, &m.work, found)

@@ -93,7 +93,7 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 		}
 		switch {
 		case errors.Is(err, ErrCorrupt):
-			s.reportCorrupt(w, err)
+			s.reportUnreadable(w.ID, w.Label, err)
 			return nil, nil, err
 		case attempt != nil, err != nil:
 			return attempt, found, err
@@ -120,8 +120,8 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (
 	return a, nil, nil
 }
 
-func (s *Store) reportCorrupt(w *Work, err error) {
-	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", w.ID, "label", w.Label, "error", err)
+func (s *Store) reportUnreadable(id, label string, flaw error) {
+	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", id, "label", label, "error", flaw)
 }
 
 // reportLapse reports a dead owner once, however many callers come across its record.

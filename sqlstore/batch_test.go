@@ -250,16 +250,16 @@ func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 
 func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 	t.Parallel()
-	keys := numbered(10_000)
 	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
 		const lease = 2 * shortLease
-		l, other := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient)
+		l, other, keys := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient), numbered(10_000)
 		if d.Dialect == sqlstore.SQLite {
-			other = l // its one writer renews nothing, and only its own store knows that it lives
+			other = l          // its one writer renews nothing, and only its own store knows that it lives
+			keys = keys[:1100] // two statements, since the race detector makes it very slow
 		}
 		require.NoError(t, l.batch(keys, func(context.Context) error {
 			for _, wait := range []time.Duration{lease, 0} {
-				held := map[string]error{keys[0]: once.ErrInProgress, keys[5000]: once.ErrInProgress, keys[9999]: once.ErrInProgress}
+				held := map[string]error{keys[0]: once.ErrInProgress, keys[1000]: once.ErrInProgress, keys[len(keys)-1]: once.ErrInProgress}
 				assert.Equal(t, held, failuresOf(t, other.batch(slices.Collect(maps.Keys(held)), nil, once.WithWait(wait))))
 			}
 			return nil

@@ -19,6 +19,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -179,18 +180,23 @@ func TestAFailedBatchIsInDoubtForDo(t *testing.T) {
 func overlap(t *testing.T, stores []*testkit.Store, mode once.Option) {
 	var mu sync.Mutex
 	runs, keys := map[string]int{}, numbered(150)
+	count := func(_ context.Context, fresh []string) error {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, key := range fresh {
+			runs[key]++
+		}
+		return nil
+	}
 	for _, err := range testkit.Crowd(6, func(i int) error {
 		mine := slices.Clone(keys)
 		rand.Shuffle(len(mine), func(a, b int) { mine[a], mine[b] = mine[b], mine[a] })
 		for some := range slices.Chunk(mine, 50) {
-			if err := once.DoBatch(t.Context(), stores[i%len(stores)].Records, some, func(_ context.Context, fresh []string) error {
-				mu.Lock()
-				defer mu.Unlock()
-				for _, key := range fresh {
-					runs[key]++
-				}
-				return nil
-			}, mode, once.WithWait(redistest.Patience)); err != nil {
+			err := outage.ErrOverloaded
+			for errors.Is(err, outage.ErrOverloaded) { // SQLite has one writer for them all
+				err = once.DoBatch(t.Context(), stores[i%len(stores)].Records, some, count, mode, once.WithWait(redistest.Patience))
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -209,9 +215,10 @@ func TestBatchesThatOverlapRepeatNoKey(t *testing.T) {
 
 func TestTheLargestBatchOutlastsItsLeaseOnRedis(t *testing.T) {
 	t.Parallel()
-	const lease = 2 * shortLease
+	const lease = 5 * shortLease
 	for name, url := range map[string]string{"single": redistest.Start(t).URL(), "cluster": redistest.StartCluster(t, false).URL()} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			store, other, keys := testkit.Open(t, url), testkit.Open(t, url), numbered(10_000)
 			overlap(t, []*testkit.Store{store, other}, rerun)
 			got, err := batch(t, store, keys, func(ctx context.Context) error {

@@ -155,6 +155,7 @@ func TestABatchThatFailsLosesNoKey(t *testing.T) {
 		exits.Wait()
 
 		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
 		runs := 0
 		for range 2 {
 			err := once.DoBatch(ctx, p.Records, keys, func(ctx context.Context, _ []string) error { runs++; cancel(); return ctx.Err() }, mode)

@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"context"
-	"database/sql"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -30,7 +29,7 @@ var abc = []string{"a", "b", "c"}
 func (l *ledger) batch(keys []string, then func(context.Context) error, opts ...once.Option) error {
 	return once.DoBatch(context.Background(), l.Records, keys, func(ctx context.Context, fresh []string) error {
 		for some := range slices.Chunk(fresh, 500) {
-			if _, err := sqlstore.Tx(ctx).ExecContext(ctx, "INSERT INTO entries VALUES ('"+strings.Join(some, "'), ('")+"')"); err != nil {
+			if err := l.InTx(ctx, "INSERT INTO entries VALUES ('"+strings.Join(some, "'), ('")+"')"); err != nil {
 				return err
 			}
 		}
@@ -77,7 +76,7 @@ func TestABatchCommitsWithItsWritesAndJobs(t *testing.T) {
 			require.NoError(t, l.batch(keys, nil))
 			want = append(want, keys...)
 		}
-		err := l.batch(abc, func(ctx context.Context) error { _, _ = sqlstore.Tx(ctx).ExecContext(ctx, "ROLLBACK"); return nil })
+		err := l.batch(abc, func(ctx context.Context) error { _ = l.InTx(ctx, "ROLLBACK"); return nil })
 		assert.Len(t, failuresOf(t, err), 3)
 		assert.Equal(t, want, l.allEntries())
 		assert.Empty(t, d.Column(t, l.db, "SELECT name FROM ginonce_records WHERE kind = 0"))
@@ -133,19 +132,21 @@ func init() {
 	if len(words) < 2 {
 		return
 	}
-	db, err := sql.Open(words[0], words[1])
+	d := sqltest.Database{Driver: words[0], DSN: words[1]}
+	store, err := sqltest.OpenStore(context.Background(), d.Connect(&redistest.Program{}, 0), patient)
 	if err != nil {
 		log.Fatal(err)
 	}
-	store, err := sqlstore.Open(context.Background(), db, patient)
-	if err != nil {
-		log.Fatal(err)
-	}
-	log.Fatal((&ledger{Store: &testkit.Store{Records: store}}).batch(abc, func(context.Context) error {
+	log.Fatal((&ledger{Store: &testkit.Store{Records: store}, Database: d}).batch(abc, func(context.Context) error {
 		fmt.Println("entered")
 		_, _ = fmt.Scanln()
 		return nil
 	}, once.WithLease(shortLease)))
+}
+
+// batchCommit is finalCommit for a batch.
+func batchCommit(d sqltest.Database) string {
+	return strings.Replace(finalCommit(d), " dh ", " dj ", 1)
 }
 
 func batchInChild(t *testing.T, d sqltest.Database) *redistest.Child {
@@ -156,7 +157,7 @@ func batchInChild(t *testing.T, d sqltest.Database) *redistest.Child {
 
 func TestABatchIsKilledBeforeItsCommit(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 3)
 		batchInChild(t, d).End()
 		l.completes(abc)
@@ -170,7 +171,7 @@ func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
 		l, proxy := newLedger(t, d, 3), redistest.NewProxy(t, d.Server.Addr)
 		child := batchInChild(t, d.Via(proxy.Addr))
-		caught, deliver := proxy.Detain(commit)
+		caught, deliver := proxy.Detain(batchCommit(d))
 		child.Say("")
 		testkit.Receive(t, caught)
 		child.End()
@@ -179,7 +180,11 @@ func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
 			return r.State != once.Running
 		})
 		failures := failuresOf(t, l.batch([]string{"a", "b", "c", "d"}, nil))
-		assert.Equal(t, map[string]error{"a": once.ErrInProgress, "b": once.ErrInProgress, "c": once.ErrInProgress}, failures)
+		locked := 3
+		if batchCommit(d) != commit { // one ending travels with the commit, which must fail once that key is taken over
+			locked = 2
+		}
+		assert.Equal(t, slices.Repeat([]error{once.ErrInProgress}, locked), slices.Collect(maps.Values(failures)))
 		deliver()
 		l.completes(abc)
 		assert.Equal(t, []string{"a", "b", "c", "d"}, l.allEntries())
@@ -190,22 +195,22 @@ func TestABatchOutlastsLostReplies(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
-		l, direct := newLedger(t, d.Via(proxy.Addr), 3), newLedger(t, d, 3)
-		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(commit, nil); return nil }))
+		l, other := newLedger(t, d.Via(proxy.Addr), 3), newLedger(t, d, 3)
+		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(batchCommit(d), nil); return nil }))
 
 		// The claim lands unseen, and is undone long before its lease would lapse.
 		keys := []string{"claimed1", "claimed2"}
 		proxy.LoseReply(hex.EncodeToString([]byte(keys[0])), proxy.Down)
 		require.ErrorIs(t, l.batch(keys, nil, once.WithLease(time.Hour)), once.ErrUnavailable)
-		require.ErrorIs(t, direct.batch(keys, nil), once.ErrInProgress)
+		require.ErrorIs(t, other.batch(keys, nil), once.ErrInProgress)
 		proxy.Up()
-		direct.completes(keys)
+		other.completes(keys)
 
 		// The endings wait for the database.
 		require.NoError(t, once.DoBatch(t.Context(), l.Records, []string{"x", "y"}, func(context.Context, []string) error { proxy.Down(); return nil }, once.RerunOnFailure()))
 		proxy.Up()
-		direct.completes([]string{"x", "y"})
-		assert.Equal(t, append(abc, keys...), direct.allEntries())
+		other.completes([]string{"x", "y"})
+		assert.Equal(t, append(abc, keys...), other.allEntries())
 	})
 }
 
@@ -238,19 +243,16 @@ func TestABatchOfLargeRecordsTakesFewStatementsWhateverTheDefaults(t *testing.T)
 
 func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^PostgreSQL", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^PostgreSQL|pgx", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 3)
-		require.NoError(t, l.batch(abc, func(ctx context.Context) error {
-			_, err := sqlstore.Tx(ctx).ExecContext(ctx, "SET LOCAL ROLE pg_monitor")
-			return err
-		}))
+		require.NoError(t, l.batch(abc, func(ctx context.Context) error { return l.InTx(ctx, "SET LOCAL ROLE pg_monitor") }))
 		assert.Equal(t, abc, l.allEntries())
 	})
 }
 
 func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		const lease = 2 * shortLease
 		l, other, keys := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient), numbered(10_000)
 		if d.Dialect == sqlstore.SQLite {

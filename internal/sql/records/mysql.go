@@ -96,13 +96,15 @@ func (*mySQL) locate(ctx context.Context, _ *sql.DB, conn *sql.Conn, table strin
 }
 
 func (*mySQL) statements(table string) *statements {
-	return newStatements(grammar{
+	q := newStatements(grammar{
 		now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", appended: "CONCAT(value, ?)",
 		ignore: "IGNORE ", orExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
 		orReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = LEAST(due, VALUES(due)), version = VALUES(version), stray = 0",
 		byKey:        " FORCE INDEX (PRIMARY)",
 		latest:       " FOR UPDATE",
 	}, table)
+	q.bulk = mySQLBulk(q)
+	return q
 }
 
 // claimMany looks first, as a lone claim does, so that it waits for no holder that is committing.

@@ -20,7 +20,7 @@ import (
 
 func TestOnlyLocksNeedTheirTable(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := newLedger(t, d, 4).db
 		script, err := sqlstore.Schema(d.Dialect)
 		require.NoError(t, err)
@@ -44,7 +44,7 @@ func TestOnlyLocksNeedTheirTable(t *testing.T) {
 
 func TestEachTableHasItsOwnLocks(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 4)
 		for _, table := range []string{"other", strings.Repeat("a", 50)} {
 			_, err := lock.TryAcquire(t.Context(), sqltest.Open(t, db, sqlstore.WithTable(table)).Locks(), "k")
@@ -56,7 +56,7 @@ func TestEachTableHasItsOwnLocks(t *testing.T) {
 
 func TestStoredLocksStillHold(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 4)
 		for _, fixture := range []string{"v1-", "v1-locks-"} {
 			script, err := os.ReadFile("testdata/" + fixture + string(d.Dialect) + ".sql")

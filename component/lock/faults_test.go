@@ -2,6 +2,7 @@ package lock_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"testing"
 	"time"
@@ -117,7 +118,12 @@ func TestAFailedReleaseLandsLater(t *testing.T) {
 		r.Proxy.Down()
 		require.ErrorIs(t, lease.Release(), redis.ErrUnavailable)
 		r.Proxy.Up()
-		assert.NoError(t, try(t, r.Store, "k"), "this process's own debt goes first")
+		var err error
+		redistest.Await(t, "the pool has dropped its broken connections", func() bool {
+			err = try(t, r.Store, "k")
+			return !errors.Is(err, redis.ErrUnavailable)
+		})
+		assert.NoError(t, err, "this process's own debt goes first")
 	})
 }
 

@@ -36,12 +36,12 @@ func TestAThousandLocksAreRenewedOnAPoolOfFour(t *testing.T) {
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
 		r, keys := sqltest.LocksOn(t, d, patient), numbered(1000)
 		leases := testkit.Crowd(len(keys), func(i int) *lock.Lease {
-			lease, err := lock.TryAcquire(t.Context(), r.Locks(), keys[i], lock.WithLease(4*time.Second))
+			lease, err := lock.TryAcquire(t.Context(), r.Locks(), keys[i])
 			assert.NoError(t, err)
 			return lease
 		})
 		require.NotContains(t, leases, (*lock.Lease)(nil))
-		firstLeases := time.Now().Add(5 * time.Second).UnixMilli()
+		firstLeases := time.Now().Add(10*time.Second + 10*time.Millisecond).UnixMilli()
 		redistest.Await(t, "all are renewed", func() bool {
 			return d.Column(t, r.DB, "SELECT count(*) FROM ginonce_records_locks WHERE length(name) > 0 AND expires > ?", firstLeases)[0] == "1000"
 		})

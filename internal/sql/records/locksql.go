@@ -54,7 +54,7 @@ type lockStatements struct {
 // Pieces of statements.
 const (
 	lockRowColumns = "id, owner, expires - {now}, store, wanted"
-	fenceRow       = "(?, '', '', {now} * 1000, 0, 0)"
+	fenceRow       = "?, '', '', {now} * 1000, 0, 0"
 )
 
 func createLocksTable(quoted, id, owner, name string) string {
@@ -90,15 +90,13 @@ func (s *Store) checkLocksTable(ctx context.Context, conn *sql.Conn) error {
 	return nil
 }
 
-// sharedLockStatements lists its keys as parameters, which suits MySQL and SQLite.
+// sharedLockStatements are those that need no dialect. They list their keys as parameters.
 func sharedLockStatements(q *statements, orRaiseFence string) lockStatements {
 	return lockStatements{
 		look:       q.listing("SELECT " + lockRowColumns + " FROM {locks} WHERE id IN ({0})"),
-		swap:       q.listing("UPDATE {locks} SET owner = {2}, expires = {now} + {3} WHERE id IN ({0}) AND owner = {1} AND expires + 0 > {now}"),
-		release:    q.listing("DELETE FROM {locks} WHERE id IN ({0}) AND owner = {1}"),
 		purge:      q.listing("DELETE FROM {locks} WHERE id IN ({0}) AND expires + 0 <= {now}"),
 		want:       q.listing("UPDATE {locks} SET wanted = 1 WHERE id IN ({0})"),
-		raiseFence: q.render("INSERT INTO {locks} AS f VALUES " + fenceRow + orRaiseFence),
+		raiseFence: q.render("INSERT INTO {locks} AS f VALUES (" + fenceRow + ")" + orRaiseFence),
 		readFence:  q.render("SELECT expires FROM {locks} WHERE id = ?"),
 		expired:    q.render("SELECT id FROM {locks} WHERE expires <= {now} ORDER BY expires LIMIT " + strconv.Itoa(lockBatch)),
 	}
@@ -126,9 +124,9 @@ func (q *statements) listing(template string) lockStatement {
 	}}
 }
 
-// inserting makes an INSERT of a list of rows, between two texts. Further arguments are the second text's.
-func (q *statements) inserting(before, after string, further ...any) lockStatement {
-	before, values, after := q.render(before), q.render("(?, ?, ?, {now} + ?, ?, 0)"), q.render(after)
+// withRows makes a statement that has values for each row, between two texts. Further arguments are the second text's.
+func (q *statements) withRows(before, values, after string, further ...any) lockStatement {
+	before, values, after = q.render(before), q.render(values), q.render(after)
 	return lockStatement{of: func(rows [][]any) (text string, args []any) {
 		for _, row := range rows {
 			args = append(args, row...)
@@ -143,8 +141,10 @@ func (*mySQL) locksSchema(table string) []string {
 
 func (*mySQL) lockStatements(q *statements) lockStatements {
 	l := sharedLockStatements(q, "")
-	l.insert = q.inserting("INSERT IGNORE INTO {locks} VALUES ", "")
-	l.raiseFence = q.render("INSERT INTO {locks} VALUES " + fenceRow + " ON DUPLICATE KEY UPDATE expires = GREATEST(expires + 1, VALUES(expires))")
+	l.insert = q.withRows("INSERT IGNORE INTO {locks} VALUES ", "(?, ?, ?, {now} + ?, ?, 0)", "")
+	l.swap = q.listing("UPDATE {locks} SET owner = {2}, expires = {now} + {3} WHERE id IN ({0}) AND owner = {1} AND expires + 0 > {now}")
+	l.release = q.listing("DELETE FROM {locks} WHERE id IN ({0}) AND owner = {1}")
+	l.raiseFence = q.render("INSERT INTO {locks} VALUES (" + fenceRow + ") ON DUPLICATE KEY UPDATE expires = GREATEST(expires + 1, VALUES(expires))")
 	return l
 }
 
@@ -155,7 +155,11 @@ func (sqlite) locksSchema(table string) []string {
 func (sqlite) lockStatements(q *statements) lockStatements {
 	const orRaise = " ON CONFLICT (id) DO UPDATE SET expires = max(f.expires + 1, excluded.expires)"
 	l, id := sharedLockStatements(q, orRaise), []byte(fenceRowID)
-	l.insert = q.inserting("INSERT INTO {locks} AS f VALUES ", ", "+fenceRow+orRaise+" WHERE f.id = ?", id, id)
+	l.insert = q.withRows("INSERT INTO {locks} AS f SELECT column1, column2, column3, {now} + column4, column5, 0 FROM (VALUES ", "(?, ?, ?, ?, ?)",
+		") UNION ALL SELECT "+fenceRow+" WHERE true"+orRaise+" WHERE f.id = ?", id, id)
+	l.swap = q.withRows("UPDATE {locks} SET owner = column3, expires = {now} + column4 FROM (VALUES ", "(?, ?, ?, ?)",
+		") WHERE id = column1 AND owner = column2 AND expires + 0 > {now}")
+	l.release = q.withRows("DELETE FROM {locks} WHERE (id, owner) IN (SELECT * FROM (VALUES ", "(?, ?)", "))")
 	l.insert.otherRows, l.insertRaisesFence = 1, true
 	return l
 }

@@ -179,3 +179,31 @@ func TestWorkersLeaveJobsAloneWhileRedisIsFull(t *testing.T) {
 	store.AwaitEvent(t, event.KindJob, "ran")
 	assert.Equal(t, []string{"ran"}, store.Outcomes(event.KindJob))
 }
+
+func TestACorrectedRequestIsNoSuccessUnlessItsJobsEndIsStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := inMemory()
+		server := newFlaky(store)
+		server.paused.Store(true)
+		job := once.Define("pay", func(ctx context.Context, card string) (bool, error) {
+			if card == "bad" {
+				return false, once.Abort(errCardDeclined)
+			}
+			time.Sleep(time.Minute) // past the lease
+			return true, once.Cancel(ctx, store.Records, "request")
+		})
+		serve := func(card string, answer record.Effect) error {
+			work := record.NewWork(record.KindHTTP)
+			work.ID, work.InSteps, work.Fingerprint = "request", true, card
+			attempt, _, err := record.Of(server.Records).Begin(t.Context(), &work)
+			require.NoError(t, err)
+			attempt.Bind(context.WithCancelCause(t.Context()))
+			ctx, err := attempt.Start()
+			require.NoError(t, err)
+			_, _ = job.Run(ctx, card)
+			return attempt.Finish(record.Ending{Effect: answer})
+		}
+		require.NoError(t, serve("bad", record.Unknown))
+		require.ErrorIs(t, serve("good", record.Happened), once.ErrOutcomeUnknown)
+	})
+}

@@ -95,7 +95,7 @@ func (a *Attempt) finishJob(ending Ending) error {
 	case stored:
 	case withdrawn:
 		return fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", ErrOutcomeUnknown, name)
-	case a.running.Job.Ended && (a.previous == nil || a.previous.Job == nil || !a.previous.Job.Ended): // it may yet be cancelled, or meet an added step
+	case a.steps.endedJob: // it may yet be cancelled, or meet an added step
 		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, errEndNotStored)
 	}
 	return err

@@ -52,10 +52,11 @@ func (e unmarked) As(target any) bool {
 
 // jobRun is what a stepper knows of the job that it runs.
 type jobRun struct {
-	ranJob  bool // Run has been called
-	inJob   bool // the job's function or its undos are running
-	undoing bool
-	failure error // of the job in this attempt
+	ranJob   bool // Run has been called
+	inJob    bool // the job's function or its undos are running
+	undoing  bool
+	endedJob bool  // this attempt has brought it to its end
+	failure  error // of the job in this attempt
 
 	undos       []func(context.Context) error // of the finished steps that this run has met, in that order
 	leavesSome  bool                          // one of those steps has neither Undo nor NoUndo
@@ -79,7 +80,7 @@ func (s *stepper) runJob(caller context.Context, job *JobType) (result string, e
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.inJob, s.failure = false, failure
+		s.inJob, s.failure, s.endedJob = false, failure, s.running.Job.Ended
 	}()
 
 	switch {

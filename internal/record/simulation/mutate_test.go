@@ -53,7 +53,7 @@ var jobRules = map[string]mutation{
 	"an entry stays until the job's end is stored": {"jobend.go", "!open && stored && ", "!open && ", "do not finish"},
 	"a worker keeps an open job's entry":           {"worker.go", "_ = w.PutOff(w.jobs, due, wait)", "_ = wait\nw.Remove(due)", "do not finish"},
 	"a late owner brings no job back":              {"jobend.go", "r.Owner = newOwner()", "", "happens twice|starts twice|was refused"},
-	"an end is told once it is stored":             {"jobend.go", "case a.running.Job.Ended && ", "case false && ", "both done and undone|follows the end"},
+	"an end is told once it is stored":             {"jobend.go", "case a.steps.endedJob:", "case false:", "both done and undone|follows the end"},
 
 	"the decision is stored first":        {"jobrun.go", "failure = s.storeDecision(ctx, decision)", "", "done without an effect|both done and undone"},
 	"the decision is final":               {"jobrun.go", "case decision == nil && err == nil:", "case err == nil:", "both done and undone|done without an effect|left standing"},

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -29,6 +30,8 @@ type view struct {
 	InSteps    bool `json:"-"`
 	Rejected   bool `json:"-"`
 	NotKept    bool `json:"-"` // it has ended, and has no answer for a retry
+	Sealed     bool `json:"-"` // it has an answer that only a retry can open
+	Unopened   bool `json:"-"` // it is unreadable because its seal does not open
 	HasJob     bool `json:"-"` // of once.Define
 	OpenJob    bool `json:"-"` // that has not ended
 	Undoing    bool `json:"-"` // and is to be undone
@@ -46,13 +49,14 @@ type stepView struct {
 func viewOf(id string, r *record.Record) view {
 	v := view{Key: id, State: r.Status(), Revision: r.Revision()}
 	if r.Unreadable() {
+		v.Failure, v.Unopened = r.Cause(), errors.Is(r.Flaw, record.ErrSealed)
 		return v
 	}
 	v.HTTP, v.Label, v.Host, v.Attempts, v.Failure = r.Kind == record.KindHTTP, r.Label, r.Host, r.Attempts, r.Cause()
 	v.Started, v.Age, v.Expires = r.Started.UTC(), time.Since(r.Started), time.Now().Add(r.TTL).UTC()
 	v.ProviderKey, v.Notes = r.Provider.Key(id), r.NotesByName()
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
-	v.NotKept = r.State.Ended() && r.Payload == r.Kind.NotKept()
+	v.NotKept, v.Sealed = r.State.Ended() && r.Payload == r.Kind.NotKept(), r.HasSealedAnswer()
 	if job := r.Job; job != nil {
 		v.HasJob, v.OpenJob, v.Undoing = true, !job.Ended, !job.Ended && job.Abort != nil
 		v.Unfinished, v.NotKept = v.Unfinished && v.OpenJob, job.Ended && job.Abort == nil && job.Result == "" && !r.InProgress()

@@ -10,16 +10,23 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/records"
+	"github.com/ginonce/ginonce/internal/seal"
 )
 
 // Option configures a [Store].
-type Option struct{ apply func(*engine.Config) error }
+type Option struct{ apply func(*config) error }
+
+type config struct {
+	engine.Config
+	codec format.Codec
+}
 
 // WithTimeout bounds every call to Redis. The default is 3 seconds.
 func WithTimeout(d time.Duration) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		if d < time.Millisecond {
 			return fmt.Errorf("WithTimeout: %v is under a millisecond", d)
 		}
@@ -30,9 +37,22 @@ func WithTimeout(d time.Duration) Option {
 
 // WithPrefix puts prefix before every key, to separate applications on one Redis. Their provider keys differ too.
 func WithPrefix(prefix string) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		c.Prefix = prefix
 		return nil
+	}}
+}
+
+// WithSecret encrypts records under current: answers, inputs, results and the texts of failures. Keys, labels and
+// notes stay readable. The older secrets only open. Each must be random, and have 32 bytes or more.
+//
+// A server that lacks a record's secret refuses its work, and leaves it as it is. So to rotate, first give
+// every server the new secret as an older one, and then make it the current one.
+func WithSecret(current []byte, older ...[]byte) Option {
+	secrets, err := seal.NewSecrets(current, older)
+	return Option{func(c *config) error {
+		c.codec.Secrets = secrets
+		return err
 	}}
 }
 
@@ -42,7 +62,7 @@ func WithPrefix(prefix string) Option {
 //
 // By default the replicas that are alive must confirm, and a primary may go on alone.
 func WithReplicas(n int) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		if n < 0 {
 			return fmt.Errorf("WithReplicas: %d is negative", n)
 		}
@@ -55,7 +75,7 @@ func WithReplicas(n int) Option {
 // that the store can ask a majority of the Sentinels who the primary is. The store then
 // connects to that primary by itself, with the client's settings but not its hooks.
 func WithSentinels(options *goredis.FailoverOptions) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		if err := engine.CheckSentinels(options); err != nil {
 			return fmt.Errorf("WithSentinels: %w", err)
 		}
@@ -67,7 +87,7 @@ func WithSentinels(options *goredis.FailoverOptions) Option {
 // AllowDataLoss accepts records on a server without an append-only file. When it
 // restarts it forgets them, and a retry runs the work again.
 func AllowDataLoss() Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		c.AllowDataLoss = true
 		return nil
 	}}
@@ -76,7 +96,7 @@ func AllowDataLoss() Option {
 // AllowEviction accepts a server that may evict keys when it is full. An evicted
 // lock or record lets work run twice. It implies [AllowDataLoss].
 func AllowEviction() Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		c.AllowEviction, c.AllowDataLoss = true, true
 		return nil
 	}}
@@ -85,7 +105,7 @@ func AllowEviction() Option {
 // WithLogger sets where the store and its users log what needs a person. The
 // default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		if logger == nil {
 			return errors.New("WithLogger: the logger is nil")
 		}
@@ -97,7 +117,7 @@ func WithLogger(logger *slog.Logger) Option {
 // WithObserver adds a function that hears every [event.Event]. It is called from many
 // goroutines, on the path of requests, and must not block.
 func WithObserver(observe func(event.Event)) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		if observe == nil {
 			return errors.New("WithObserver: the function is nil")
 		}
@@ -108,7 +128,7 @@ func WithObserver(observe func(event.Event)) Option {
 
 // WithTracer has a tracer follow the store's requests, jobs, steps and locks. See package tracing.
 func WithTracer(tracer event.Tracer) Option {
-	return Option{func(c *engine.Config) error {
+	return Option{func(c *config) error {
 		if tracer == nil {
 			return errors.New("WithTracer: the tracer is nil")
 		}
@@ -119,15 +139,15 @@ func WithTracer(tracer event.Tracer) Option {
 
 // open starts an engine with the given options, and makes it a Store.
 func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Store, error) {
-	config := engine.DefaultConfig()
+	c := config{Config: engine.DefaultConfig()}
 	for _, opt := range opts {
-		if err := opt.apply(&config); err != nil {
+		if err := opt.apply(&c); err != nil {
 			return nil, fmt.Errorf("redis: %w", err)
 		}
 	}
-	e, err := start(config)
+	e, err := start(c.Config)
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e.Handle(), record.NewHandle(records.New(e), e.Reporter, config.Prefix)}, nil
+	return &Store{e.Handle(), record.NewHandle(records.New(e, c.codec), e.Reporter, c.Prefix)}, nil
 }

@@ -23,7 +23,7 @@ const (
 	Failed State = "failed"
 	// Aborted is a job that was given up, and is undone.
 	Aborted State = "aborted"
-	// Unreadable is a damaged record, or one of a later release, in [ListInDoubt].
+	// Unreadable is a record in [ListInDoubt] that is damaged, does not open, or is of a later release.
 	Unreadable State = "unreadable"
 )
 
@@ -41,7 +41,7 @@ type Record struct {
 	Attempts int           `json:"attempts"`
 	// Host made the latest attempt.
 	Host string `json:"host"`
-	// Failure is the first reason for doubt.
+	// Failure is the first reason for doubt, or why the record is [Unreadable].
 	Failure string `json:"failure,omitempty"`
 	// Expires is when the store will drop the record, after which the work can run again.
 	Expires time.Time `json:"expires"`
@@ -133,7 +133,7 @@ func ForgetStep(ctx context.Context, store Store, key, step string) error {
 
 // Forget deletes the record under key, if there is one, so that the work can run
 // again, under the same provider keys. It leaves a running record alone, with [ErrInProgress].
-// It fails for a [Job] that has not ended.
+// It fails for a [Job] that has not ended, and for a record under a secret that it cannot open.
 func Forget(ctx context.Context, store Store, key string) error {
 	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
@@ -144,7 +144,7 @@ func Forget(ctx context.Context, store Store, key string) error {
 
 func describe(key string, r *record.Record) Record {
 	if r.Unreadable() {
-		return Record{Key: key, State: Unreadable}
+		return Record{Key: key, State: Unreadable, Failure: r.Cause()}
 	}
 	described := Record{
 		Key: key, State: State(r.Status()), HTTP: r.Kind == record.KindHTTP, Started: r.Started, Age: time.Since(r.Started),

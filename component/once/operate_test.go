@@ -86,15 +86,17 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 		ctx, store := t.Context(), r.Store.Store
 		_, _ = do(t, r.Store, returns("first"))
 		sound := r.Get(recordKey)
-		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "4" + sound[1:]} {
+		for _, damaged := range []string{"", "garbage", sound[:len(sound)-1], sound[:30], sound[:25] + "u" + sound[26:], "9" + sound[1:]} {
 			r.Client.Set(ctx, recordKey, damaged, time.Hour)
 			assert.Contains(t, outcome(do(t, r.Store, never(t), once.RerunOnFailure())), "unreadable")
 			doubts, err := once.ListInDoubt(ctx, store)
 			require.NoError(t, err)
 			if !strings.HasPrefix(damaged, sound[:27]) { // the list reads no further than "done"
-				assert.Equal(t, []once.Record{{Key: "k", State: once.Unreadable}}, doubts, damaged)
+				require.Len(t, doubts, 1, damaged)
+				assert.Equal(t, once.Record{Key: "k", State: once.Unreadable, Failure: doubts[0].Failure}, doubts[0], damaged)
+				assert.Contains(t, doubts[0].Failure, "unreadable")
 			}
-			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '4' {
+			if err := once.Forget(ctx, store, "k"); damaged != "" && damaged[0] == '9' {
 				require.ErrorContains(t, err, "unknown format version")
 			} else {
 				require.NoError(t, err)

@@ -56,6 +56,7 @@ func main() {
 		{"router", func() { b.firstRequests(redistest.Start(b)) }},
 		{"router-always", func() { b.firstRequests(redistest.Start(b, "appendfsync always")) }},
 		{"replay", b.replays},
+		{"sealing", b.sealing},
 		{"allocations", b.allocations},
 		{"clients", b.loneCallerByClient},
 		{"http", b.overHTTP},
@@ -87,8 +88,8 @@ func main() {
 }
 
 // open returns a store at its default settings.
-func (b *bench) open(url string) *redis.Store {
-	store, err := redis.Open(context.Background(), url)
+func (b *bench) open(url string, opts ...redis.Option) *redis.Store {
+	store, err := redis.Open(context.Background(), url, opts...)
 	b.Check(err)
 	b.Cleanup(func() { _ = store.Close() })
 	return store

@@ -20,7 +20,7 @@ type Backend interface {
 	Scheduler
 	// Check returns why new records would not be safe, if that is known without asking.
 	Check() error
-	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version.
+	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version and a Flaw.
 	Read(ctx context.Context, id string) (*Record, error)
 	// Claim stores next, a Running record, in place of previous, or of no record if that is nil.
 	// If it cannot, it returns the record that is there now, or nil. After an error, whatever
@@ -94,6 +94,9 @@ var ErrCommittedApart = errors.New("some of its writes may have committed apart 
 type Store struct {
 	Backend
 	*report.Reporter
+	// ClearAnswers is set only by the benchmark, to learn what the sealing of answers costs.
+	ClearAnswers bool
+
 	namespace string
 	renewals  alarm.Clock
 	scanner   scanner

@@ -87,13 +87,16 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 		} else {
 			attempt, found, err = s.claimInPlaceOf(ctx, w, found)
 		}
+		if err == nil && found != nil && w.Reader != nil {
+			err = w.Reader.ReadPayload(found)
+		}
 		takeOver := false
 		if err == nil && found != nil {
 			takeOver, err = w.onFound(found)
 		}
 		switch {
 		case errors.Is(err, ErrCorrupt):
-			s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", w.ID, "label", w.Label, "error", err)
+			s.reportUnreadable(w.ID, w.Label, err)
 			return nil, nil, err
 		case attempt != nil, err != nil:
 			return attempt, found, err
@@ -118,6 +121,10 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (
 		return nil, found, err
 	}
 	return a, nil, nil
+}
+
+func (s *Store) reportUnreadable(id, label string, flaw error) {
+	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", id, "label", label, "error", flaw)
 }
 
 // reportLapse reports a dead owner once, however many callers come across its record.

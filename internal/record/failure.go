@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 // maxChain bounds how many of the errors in a failure's tree are remembered.
@@ -15,14 +16,18 @@ const maxChain = 256
 // KeptFailure is an error with which a step failed, or a job was aborted, in an earlier attempt.
 type KeptFailure struct{ Text, Chain string }
 
-func keep(err error) KeptFailure { return KeptFailure{clip(err.Error(), maxFailure), chainOf(err)} }
+func keep(err error) KeptFailure { return KeptFailure{failureText(err.Error()), chainOf(err)} }
+
+// failureText returns what a record may hold of a failure's text.
+func failureText(text string) string { return clip(report.Redact(text), maxFailure) }
 
 func (f KeptFailure) Error() string { return f.Text }
 
 // Is matches the errors whose text the first failure had in its chain, so that the work takes the same branch again.
 func (f KeptFailure) Is(target error) bool {
 	if f.Chain == "" { // an earlier release kept only the text, in which wrapping has left colons
-		return strings.Contains(": "+f.Text+": ", fmt.Sprint(": ", target, ": "))
+		text, part := ": "+f.Text+": ", fmt.Sprint(": ", target, ": ")
+		return strings.Contains(text, part) || strings.Contains(text, report.Redact(part))
 	}
 	return slices.Contains(strings.Fields(f.Chain), digestOfText(target))
 }

@@ -34,6 +34,7 @@ type entry struct {
 	About string `json:"about"`
 	Key   string `json:"key"`
 	Value string `json:"value"`
+	Bytes []byte `json:"value_base64,omitempty"` // in place of Value
 	TTL   int64  `json:"ttl_ms"`
 
 	Job         string `json:"job,omitempty"`
@@ -121,17 +122,25 @@ func TestVersion2StillOpens(t *testing.T) { opens(t, "testdata/v2.json") }
 
 func TestTheLaterFieldsOfVersion2StillOpen(t *testing.T) { opens(t, "testdata/v2-deploys.json") }
 
-func opens(t *testing.T, fixture string) {
+func TestSealedAnswersStillOpen(t *testing.T) { opens(t, "testdata/v2-sealed.json") }
+
+// fixtureSecrets are those of the fixtures of formats 4 and 5.
+var fixtureSecrets = redis.WithSecret([]byte("the current secret of the fixtures"), []byte("an older secret of the same fixtures"))
+
+func TestVersion4StillOpens(t *testing.T) { opens(t, "testdata/v4.json", fixtureSecrets) }
+
+func opens(t *testing.T, fixture string, opts ...redis.Option) {
 	data, err := os.ReadFile(fixture)
 	require.NoError(t, err)
 	var entries []entry
 	require.NoError(t, json.Unmarshal(data, &entries))
 	require.NotEmpty(t, entries)
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		r.Store = testkit.Open(t, r.URL, opts...)
 		site := testkit.Serve(t, application(r.Store.Store, func(c *gin.Context) { c.String(http.StatusTeapot, "it ran") }))
 		for _, e := range entries {
 			r.Client.FlushAll(t.Context())
-			r.Client.Set(t.Context(), e.Key, e.Value, time.Duration(e.TTL)*time.Millisecond)
+			r.Client.Set(t.Context(), e.Key, e.Value+string(e.Bytes), time.Duration(e.TTL)*time.Millisecond)
 			got := e.call(t, r.Store.Store, site, func(context.Context) (map[string]int64, error) { return nil, once.Retryable(errors.New("it ran")) })
 			assert.Equal(t, e.Want, got, e.About)
 		}
@@ -143,6 +152,7 @@ type storedJob struct {
 	About string   `json:"about"`
 	ID    string   `json:"id"`
 	Value string   `json:"value"`
+	Bytes []byte   `json:"value_base64,omitempty"` // in place of Value
 	TTL   int64    `json:"ttl_ms"`
 	Due   []string `json:"due"`
 
@@ -185,19 +195,24 @@ func storedCheckout(t *testing.T, store *redis.Store, effect func(context.Contex
 
 func (e storedJob) load(t *testing.T, r *testkit.Redis) {
 	require.NoError(t, r.Client.FlushAll(t.Context()).Err())
-	require.NoError(t, r.Client.Set(t.Context(), "ginonce:record:"+e.ID, e.Value, time.Duration(e.TTL)*time.Millisecond).Err())
+	require.NoError(t, r.Client.Set(t.Context(), "ginonce:record:"+e.ID, e.Value+string(e.Bytes), time.Duration(e.TTL)*time.Millisecond).Err())
 	for _, member := range e.Due {
 		require.NoError(t, r.Client.ZAdd(t.Context(), "ginonce:due", goredis.Z{Member: member}).Err())
 	}
 }
 
-func TestVersion3StillOpens(t *testing.T) {
-	data, err := os.ReadFile("testdata/v3.json")
+func TestVersion3StillOpens(t *testing.T) { jobsOpen(t, "testdata/v3.json") }
+
+func TestVersion5StillOpens(t *testing.T) { jobsOpen(t, "testdata/v5.json", fixtureSecrets) }
+
+func jobsOpen(t *testing.T, fixture string, opts ...redis.Option) {
+	data, err := os.ReadFile(fixture)
 	require.NoError(t, err)
 	var entries []storedJob
 	require.NoError(t, json.Unmarshal(data, &entries))
 	require.NotEmpty(t, entries)
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
+		r.Store = testkit.Open(t, r.URL, opts...)
 		for _, e := range entries {
 			var effects []string
 			job, call := storedCheckout(t, r.Store.Store, func(ctx context.Context, name string) error {

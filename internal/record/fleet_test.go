@@ -13,6 +13,7 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/middleware"
 )
 
 // secondRelease was the first with steps and SQL. Its provider keys lack the prefix or table.
@@ -20,7 +21,11 @@ const secondRelease = "711f1d9"
 
 func TestOldAndNewServersShareAStore(t *testing.T) {
 	old, current := build(t, secondRelease, "shop"), build(t, "", "shop")
-	share := func(t *testing.T, driver, address string) {
+	share := func(t *testing.T, driver, address string, v vault) {
+		t.Run("a secret", func(t *testing.T) {
+			child := redistest.StartCommand(t, exec.Command(old, driver, address, ""))
+			giveASecret(t, server{child, "http://" + child.Hear()}, v)
+		})
 		for _, namespace := range []string{"", "north"} {
 			for name, binaries := range map[string][2]string{"old first": {old, current}, "new first": {current, old}} {
 				t.Run(name+" "+namespace, func(t *testing.T) {
@@ -29,7 +34,7 @@ func TestOldAndNewServersShareAStore(t *testing.T) {
 						return server{child, "http://" + child.Hear()}
 					}
 					first, second := start(binaries[0]), start(binaries[1])
-					takeTurns(t, first, second)
+					takeTurns(t, first, second, binaries[1] == old)
 					race(t, first, second)
 					resumeAfterACrash(t, first, second)
 				})
@@ -38,9 +43,10 @@ func TestOldAndNewServersShareAStore(t *testing.T) {
 	}
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
-		share(t, "redis", redistest.Start(t).URL())
+		r := testkit.Real(t)
+		share(t, "redis", r.URL, onRedis(t, r))
 	})
-	sqltest.Each(t, "WAL|^PostgreSQL$|^MySQL|MariaDB", func(t *testing.T, d sqltest.Database) { share(t, d.Driver, d.DSN) })
+	sqltest.Each(t, "WAL|^PostgreSQL$|^MySQL|MariaDB", func(t *testing.T, d sqltest.Database) { share(t, d.Driver, d.DSN, onSQL(t, d)) })
 }
 
 // ran returns what the server ran for a request: each effect's name and provider key.
@@ -58,7 +64,16 @@ func names(effects []string) (names []string) {
 	return names
 }
 
-func takeTurns(t *testing.T, first, second server) {
+func takeTurns(t *testing.T, first, second server, secondIsOld bool) {
+	findsDone := func(c order) {
+		if retry := second.send(c, ""); secondIsOld {
+			retry.Refused(t, http.StatusInternalServerError, middleware.ResponseNotKept)
+			assert.Empty(t, ran(retry))
+		} else {
+			assert.True(t, retry.Replayed())
+		}
+		assert.True(t, first.send(c, "").Replayed())
+	}
 	c := newOrder("/steps", "")
 	one := ran(first.send(c, "charge fails"))
 	require.Equal(t, []string{"order", "charge"}, names(one))
@@ -67,7 +82,7 @@ func takeTurns(t *testing.T, first, second server) {
 	assert.Equal(t, one[1], two[0])
 	last := first.send(c, "")
 	assert.Equal(t, []any{http.StatusCreated, two[2:]}, []any{last.Status, ran(last)})
-	assert.True(t, second.send(c, "").Replayed())
+	findsDone(c)
 
 	inDoubt := newOrder("/steps", "")
 	assert.Len(t, ran(first.send(inDoubt, "ship fails")), 3)
@@ -82,7 +97,24 @@ func takeTurns(t *testing.T, first, second server) {
 	require.Len(t, charge, 1)
 	assert.Equal(t, charge, ran(second.send(plain, "charge fails")))
 	assert.Equal(t, charge, ran(first.send(plain, "")))
-	assert.True(t, second.send(plain, "").Replayed())
+	findsDone(plain)
+}
+
+// giveASecret rolls out this release and a secret at once.
+func giveASecret(t *testing.T, old server, v vault) {
+	site := newShop(t, v.open(t, secretA))
+	current := server{url: site.URL}
+	before := newOrder("/plain", "")
+	assert.Equal(t, old.send(before, "").Body, current.send(before, "").Body)
+	for do, status := range map[string]int{"": http.StatusCreated, "502": http.StatusBadGateway} { // the old server would run the second again
+		c := newOrder("/plain", "")
+		require.Equal(t, status, current.send(c, do).Status)
+		retry := old.send(c, "")
+		retry.Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+		assert.Empty(t, ran(retry))
+		assert.True(t, current.send(c, "").Replayed())
+	}
+	assert.EqualValues(t, 2, site.runs.Load())
 }
 
 func race(t *testing.T, first, second server) {

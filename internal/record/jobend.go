@@ -53,7 +53,7 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 func (s *stepper) leaveJobOpen(r Record) *Record {
 	if s.failure != nil && !s.stopping() {
 		job := r.changeJob()
-		job.Failures, job.LastFailure = job.Failures+1, clip(s.failure.Error(), maxFailure)
+		job.Failures, job.LastFailure = job.Failures+1, failureText(s.failure.Error())
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
 		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
 	}

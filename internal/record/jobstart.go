@@ -70,6 +70,9 @@ func (s *Store) storeJob(ctx context.Context, in JobKeeper, w *Work, input strin
 			return due, nil, err
 		}
 		if found, err = in.Read(ctx, w.ID); err != nil && !errors.Is(err, ErrNotFound) {
+			if errors.Is(err, ErrCorrupt) {
+				s.reportUnreadable(w.ID, w.Label, err)
+			}
 			return due, nil, err
 		}
 	}

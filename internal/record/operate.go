@@ -95,7 +95,7 @@ func (s *Store) SettleStep(ctx context.Context, id, step, result string) error {
 	return s.change(ctx, id, false, func(found *Record) (*Record, error) { return onSettleStep(found, step, result) })
 }
 
-// Forget frees a record, even a damaged one, unless it is in progress or a later release wrote it.
+// Forget frees a record, even a damaged one, unless it is in progress, does not open, or is of a later release.
 func (s *Store) Forget(ctx context.Context, id string) error {
 	err := s.change(ctx, id, true, func(found *Record) (*Record, error) {
 		if found.Unreadable() {
@@ -138,7 +138,7 @@ func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide 
 		switch {
 		case expected != nil && (errors.Is(err, ErrNotFound) || found != nil && found.Revision() != expected.revision.Load()):
 			return ErrChanged
-		case found == nil, errors.Is(err, ErrNewer), err != nil && !evenDamaged:
+		case found == nil, errors.Is(err, ErrNewer), errors.Is(err, ErrSealed), err != nil && !evenDamaged:
 			return err
 		case found.InProgress():
 			return ErrInProgress

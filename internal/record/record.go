@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/report"
@@ -41,6 +42,12 @@ var (
 	ErrCorrupt = errors.New("the record is unreadable")
 	// ErrNewer is the ErrCorrupt of a record that a later release wrote.
 	ErrNewer = fmt.Errorf("%w: it has an unknown format version", ErrCorrupt)
+	// ErrSealed is the ErrCorrupt of a record that does not open. It may be sound, so it is never changed.
+	ErrSealed = fmt.Errorf("%w: it is sealed", ErrCorrupt)
+	// ErrSecretMissing is the ErrSealed of a record that another server may be able to open.
+	ErrSecretMissing = fmt.Errorf("%w under a secret that this server lacks", ErrSealed)
+	// ErrAltered is the ErrSealed of a record that no server can open where it is.
+	ErrAltered = fmt.Errorf("%w, and was changed, cut short or moved from another record", ErrSealed)
 )
 
 // OutcomeOf names a call's end for its event.
@@ -73,6 +80,14 @@ func (k Kind) NotKept() string {
 		return "-" // an empty one is a request without an answer
 	}
 	return ""
+}
+
+// SealedAnswer starts a request's payload that only that request can open.
+const SealedAnswer = "*"
+
+// HasSealedAnswer reports whether the payload is such a one.
+func (r *Record) HasSealedAnswer() bool {
+	return r.Kind == KindHTTP && r.State != Running && len(r.Payload) > len(SealedAnswer) && strings.HasPrefix(r.Payload, SealedAnswer)
 }
 
 // State is how far the work has come.
@@ -129,6 +144,10 @@ type Record struct {
 	Legacy bool
 	// UnknownFields has the fields that only a later release knows, as they were stored.
 	UnknownFields string
+	// Unsealed means that a store which has a secret found the record stored without one.
+	Unsealed bool
+	// Flaw is why the record is Unreadable, if it is.
+	Flaw error
 
 	// TTL is how long the record is kept from now, by the back end's clock.
 	TTL time.Duration
@@ -173,8 +192,11 @@ func (r *Record) awaitsOperator() bool {
 
 const lapseCause = "its process died or stalled, and its lease ran out"
 
-// Cause says why the record is, or was, unfinished.
+// Cause says why the record is, or was, unfinished; or why it is Unreadable.
 func (r *Record) Cause() string {
+	if r.Flaw != nil {
+		return r.Flaw.Error()
+	}
 	if r.Failure == "" && r.Lapsed() {
 		return lapseCause
 	}

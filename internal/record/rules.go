@@ -87,7 +87,7 @@ func (w *Work) onEnd(running Record, previous *Record, ending Ending, state Stat
 	case Free:
 		return w.asFree(r)
 	default:
-		r.TTL, r.Failure = w.DoubtRetention, cmp.Or(running.Failure, clip(ending.Failure, maxFailure))
+		r.TTL, r.Failure = w.DoubtRetention, cmp.Or(running.Failure, failureText(ending.Failure))
 		if !w.InSteps {
 			r.Payload = ending.Payload
 		}

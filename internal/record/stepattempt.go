@@ -199,7 +199,7 @@ func (a *StepAttempt) fail(ending Ending) (harmless bool, err error) {
 	if err := s.rollBack(ending.Failure); err != nil {
 		return false, err
 	}
-	step.Result = cmp.Or(clip(ending.Failure, maxFailure), "it failed") // without a text it would look forgotten
+	step.Result = cmp.Or(failureText(ending.Failure), "it failed") // without a text it would look forgotten
 	if ending.Effect == Unknown {
 		if !a.work.InTx {
 			s.note(step)

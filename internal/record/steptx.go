@@ -71,7 +71,7 @@ func (s *stepper) rollBackLocked(failure string) error {
 }
 
 func (s *stepper) leaveInDoubt(begun Step, failure error) error {
-	begun.Result = clip(failure.Error(), maxFailure)
+	begun.Result = failureText(failure.Error())
 	_ = s.saveLocked(&begun) // if this fails, the attempt's ending stores it
 	return fmt.Errorf("%w: %w", ErrOutcomeUnknown, failure)
 }

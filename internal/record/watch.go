@@ -92,7 +92,7 @@ func (w *watcher) round(ctx context.Context) []Entry {
 		case e.Unreadable():
 			logged[e.ID] = true
 			if !w.logged[e.ID] {
-				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID)
+				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID, "error", e.Flaw)
 			}
 			continue
 		case e.Reported:

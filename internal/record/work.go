@@ -31,6 +31,8 @@ type Work struct {
 	Label string
 	Notes []Note
 	Kind  Kind
+	// Reader may be nil.
+	Reader PayloadReader
 
 	Lease, Wait               time.Duration
 	Retention, DoubtRetention time.Duration
@@ -50,6 +52,9 @@ type Work struct {
 	Workers int             // of such a job
 	stop    context.Context // a worker's; no step starts once it has ended
 }
+
+// PayloadReader is shown each record that Begin finds, before anything is decided. Its error refuses the work.
+type PayloadReader interface{ ReadPayload(found *Record) error }
 
 // StepOptions are the terms that only a step has.
 type StepOptions struct {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -98,6 +99,7 @@ func (w *worker) dispatch() error {
 			return nil
 		case <-poll.C:
 			all = true
+			poll.Reset(pollInterval - rand.N(pollInterval/5)) // or a worker that cannot open a job might always come first
 		case <-w.changed:
 			all = false
 		}
@@ -181,8 +183,10 @@ func (w *worker) serve(due Due) {
 		return
 	case due.Stray:
 		wait = strayPatience
+	case errors.Is(err, ErrSecretMissing):
+		w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", due.ID, "job", due.Name, "error", err)
 	case errors.Is(err, ErrCorrupt):
-		w.Log(report.Each, slog.LevelError, "a record is unreadable", "id", due.ID, "label", due.Name, "error", err)
+		w.reportUnreadable(due.ID, due.Name, err)
 		wait = lastBackOff
 	case err != nil:
 	case w.stop.Err() != nil:

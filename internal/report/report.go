@@ -122,7 +122,7 @@ func (r *Reporter) Log(limit Limit, level slog.Level, message string, attrs ...a
 	if suppressed > 0 {
 		attrs = append(attrs, "suppressed", suppressed)
 	}
-	r.Logger.Log(context.Background(), level, "ginonce: "+message, attrs...)
+	r.Logger.Log(context.Background(), level, "ginonce: "+message, redactFailures(attrs)...)
 }
 
 func (r *Reporter) count(message string, limit Limit) (suppressed int, allowed bool) {

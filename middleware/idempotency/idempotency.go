@@ -17,6 +17,9 @@ import (
 // caller keeps one user's answers from another, so it must come from authentication.
 // The key is the Idempotency-Key header, unless [WithKey] says otherwise.
 //
+// Answers are stored encrypted under those three, which is as strong as the key is hard to
+// guess. A store's WithSecret adds a secret.
+//
 // HEAD and OPTIONS pass through, and so does GET except with WithKey. New panics if
 // an argument is nonsense, or the store would lose records: see redis.AllowDataLoss.
 func New(store once.Store, caller by.Key, opts ...Option) gin.HandlerFunc {

@@ -496,7 +496,7 @@ func TestRoundTripsAndSize(t *testing.T) {
 	host, _ := os.Hostname()
 	key := r.Keys()[0]
 	overhead := len(key) + len(r.Get(key)) - len(first.Body) - len("Content-Type: "+first.Header.Get("Content-Type"))
-	assert.LessOrEqual(t, overhead-len(host)+48, 200, "with the longest host name that is kept")
+	assert.LessOrEqual(t, overhead-len(host)+48, 235, "with the longest host name that is kept")
 }
 
 func TestNonsensePanicsAtStartUp(t *testing.T) {

@@ -36,7 +36,7 @@ func (r *request) identify(key string) error {
 		return err
 	}
 	w.ID, w.Label, w.Seed = RecordID(r.http.Scope, caller, key), r.http.Label, fingerprint(payload)
-	w.Fingerprint = w.Seed
+	w.Fingerprint, w.Reader, r.caller, r.key = w.Seed, r, caller, key
 
 	// Path parameters always count. Format 1 left them out, but for the default fingerprint.
 	switch {

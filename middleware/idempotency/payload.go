@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"bytes"
 	"net/http"
 	"slices"
 	"strconv"
@@ -13,7 +14,7 @@ import (
 )
 
 // A record's payload is one of these two, or a status, header lines, an empty line
-// and a body. docs/format.md is the reference.
+// and a body, which seal.go then seals. docs/format.md is the reference.
 var noAnswer, notKept = "", record.KindHTTP.NotKept()
 
 const replayedHeader = "Idempotent-Replayed"
@@ -27,14 +28,14 @@ var unstored = []string{
 // lineBreaks are sent as spaces by net/http too.
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
-func encode(answer *guard.Answer) string {
+func encode(answer *guard.Answer) []byte {
 	var hopByHop []string
 	for _, line := range answer.Header {
 		if strings.EqualFold(line.Name, "Connection") {
 			hopByHop = append(hopByHop, line.Value)
 		}
 	}
-	var b strings.Builder
+	var b bytes.Buffer
 	b.Grow(len(answer.Body) + 64*len(answer.Header) + 8)
 	b.Write(strconv.AppendInt(make([]byte, 0, 3), int64(answer.Status), 10))
 	for i, line := range append(slices.Clip(answer.Header), answer.Trailer...) {
@@ -59,17 +60,17 @@ func encode(answer *guard.Answer) string {
 	}
 	b.WriteString("\n\n")
 	b.Write(answer.Body)
-	return b.String()
+	return b.Bytes()
 }
 
-func decode(payload string) (answer guard.Answer, ok bool) {
-	head, body, ok := strings.Cut(payload, "\n\n")
-	first, lines, _ := strings.Cut(head, "\n")
+func decode(payload []byte) (answer guard.Answer, ok bool) {
+	head, body, ok := bytes.Cut(payload, []byte("\n\n"))
+	first, lines, _ := strings.Cut(string(head), "\n")
 	status, err := strconv.Atoi(first)
 	if !ok || err != nil || status < 100 || status > 999 {
 		return answer, false
 	}
-	answer = guard.Answer{Status: status, Body: []byte(body), Header: make([]guard.HeaderLine, 0, strings.Count(lines, "\n")+2)}
+	answer = guard.Answer{Status: status, Body: body, Header: make([]guard.HeaderLine, 0, strings.Count(lines, "\n")+2)}
 	for line := range strings.Lines(lines) {
 		line = strings.TrimSuffix(line, "\n")
 		line, isTrailer := strings.CutPrefix(line, "\t")

@@ -12,18 +12,17 @@ import (
 
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/refusal"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware"
 )
 
 // replay answers a retry from the record that an earlier attempt left. No handler runs. A record in
 // doubt has the failure that the first client got, or no answer if its server died or panicked.
-func (r *request) replay(found *record.Record) {
-	if found.Payload == notKept {
+func (r *request) replay() {
+	if string(r.stored) == notKept {
 		r.http.Refuse(refusal.NotKept(r.http.ID))
 		return
 	}
-	answer, ok := decode(found.Payload)
+	answer, ok := decode(r.stored)
 	if !ok {
 		r.http.Refuse(refusal.Unknown(r.http.ID))
 		return

@@ -22,6 +22,9 @@ type request struct {
 	http     guard.Request
 	work     record.Work
 	attempt  *record.Attempt // once the record is claimed
+
+	caller, key string // with the scope, they open the answer
+	stored      []byte // the payload of the record that was found, opened
 }
 
 // handle is the path of a request: identify, begin, run, and then in finish: judge, finish, send.
@@ -47,14 +50,14 @@ func (s *settings) handle(c *gin.Context) {
 	}
 
 	// Begin. Without an attempt there is nothing to run: this is a replay or a refusal.
-	attempt, found, err := s.records.Begin(r.http.Context, &r.work)
+	attempt, _, err := s.records.Begin(r.http.Context, &r.work)
 	r.http.ID = r.work.ID
 	if err != nil {
 		r.refuse(err)
 		return
 	}
 	if attempt == nil {
-		r.replay(found)
+		r.replay()
 		return
 	}
 	r.attempt = attempt
@@ -190,5 +193,5 @@ func (r *request) payloadOf(e guard.Ending) string {
 		r.settings.guard.Reporter.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", r.work.ID, "label", r.work.Label, "cause", e.NotKept)
 		return notKept
 	}
-	return encode(e.Answer)
+	return r.sealed(encode(e.Answer))
 }

@@ -21,7 +21,7 @@ type Answer struct {
 // Settle gives its answer to a request that is in doubt, or whose answer was not
 // kept. Retries then get it as a replay. The id is the one in a refusal or log line.
 // For any other record the error is once.ErrInProgress, once.ErrSettled or
-// once.ErrNotFound.
+// once.ErrNotFound. Such an answer is sealed only if the store has a secret.
 func Settle(ctx context.Context, store once.Store, id string, answer Answer) error {
 	records := record.Of(store)
 	if records == nil {
@@ -31,5 +31,5 @@ func Settle(ctx context.Context, store once.Store, id string, answer Answer) err
 		return fmt.Errorf("idempotency: the status %d is not between 200 and 599", answer.Status)
 	}
 	payload := encode(&guard.Answer{Status: answer.Status, Header: guard.Lines(answer.Header), Body: answer.Body})
-	return records.Settle(ctx, id, record.KindHTTP, payload)
+	return records.Settle(ctx, id, record.KindHTTP, string(payload))
 }

@@ -22,6 +22,7 @@ const (
 	tagDoubted = 'u'
 	tagRound   = 'r'
 	tagJob     = 'j' // fields: see job.go
+	tagAnswer  = 'a'
 
 	tagName      = 'a'
 	tagText      = 't'
@@ -69,6 +70,13 @@ func (b fields) step(s record.Step) fields {
 	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed))
 }
 
+func (b fields) notes(notes []record.Note) fields {
+	for _, note := range notes {
+		b = b.nested(tagNote, fields(nil).text(tagName, note.Name).text(tagText, note.Value))
+	}
+	return b
+}
+
 func appendFields(b fields, r *record.Record) fields {
 	p := r.Provider
 	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagLegacy, r.Legacy)
@@ -82,17 +90,14 @@ func appendFields(b fields, r *record.Record) fields {
 	if r.Job != nil {
 		b = b.nested(tagJob, jobFields(r.Job))
 	}
-	for _, note := range r.Notes {
-		b = b.nested(tagNote, fields(nil).text(tagName, note.Name).text(tagText, note.Value))
-	}
+	b = b.notes(r.Notes)
 	for _, step := range r.Steps {
 		b = b.step(step)
 	}
 	return append(b, r.UnknownFields...)
 }
 
-// EncodeStep returns what is appended to a running record's value to save a step.
-func EncodeStep(step record.Step) string { return string(appendChecksum(fields(nil).step(step), nil)) }
+func encodeStep(step record.Step) string { return string(appendChecksum(fields(nil).step(step), nil)) }
 
 // decoder remembers that something was malformed, so that its callers need not.
 type decoder struct {
@@ -145,6 +150,10 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			d.addStep(r, content)
 		case tagJob:
 			r.Job = d.job(content)
+		case tagAnswer:
+			if r.Kind == record.KindHTTP && r.Payload == r.Kind.NotKept() { // or an earlier release has settled or forgotten it since
+				r.Payload = record.SealedAnswer + content
+			}
 		case tagLegacy:
 			r.Legacy = true
 		case tagSeed:

@@ -2,7 +2,7 @@
 //
 // A value is one line, then tagged fields, then the payload. A running record has no payload,
 // and its steps are appended to it as they are saved. docs/format.md is the reference; every
-// later release must read what this one wrote.
+// later release must read what this one wrote. codec.go seals a value under the store's secret.
 package format
 
 import (
@@ -37,11 +37,14 @@ var checksums = crc32.MakeTable(crc32.Castagnoli)
 // buffers hold all but large records, which outgrow them and leave them as they were.
 var buffers = sync.Pool{New: func() any { return new([2][4 << 10]byte) }}
 
-// Encode returns a record's value. One of format 1 stays so until it needs more, for the sake of the server that owns it.
-func Encode(r *record.Record) string {
+// encode returns a record's value. One of format 1 stays so until it needs more, for the sake of the server that owns it.
+func encode(r *record.Record) string {
 	buffer, _ := buffers.Get().(*[2][4 << 10]byte)
 	defer buffers.Put(buffer)
-	version, fields := version2, appendFields(buffer[0][:0], r)
+	version, fields, payload := version2, appendFields(buffer[0][:0], r), r.Payload
+	if r.HasSealedAnswer() { // a release that cannot open it skips the field, and finds an answer that was not kept
+		fields, payload = fields.text(tagAnswer, payload[len(record.SealedAnswer):]), r.Kind.NotKept()
+	}
 	if r.Job != nil {
 		version = version3
 	} else if fitsVersion1(r) {
@@ -58,14 +61,14 @@ func Encode(r *record.Record) string {
 	}
 	b = append(append(append(b, ' '), cmp.Or(r.Host, none)...), ' ')
 	at := len(b)
-	b = append(append(append(b, "00000000\n"...), fields...), r.Payload...)
+	b = append(append(append(b, "00000000\n"...), fields...), payload...)
 	appendChecksum(b[:at], b[at+checksumSize:])
 	return string(b)
 }
 
 func fitsVersion1(r *record.Record) bool {
 	return r.Legacy && r.State != record.Free && r.State != record.Interrupted &&
-		r.Mode == record.Plain && r.Label+r.UnknownFields == "" &&
+		r.Mode == record.Plain && r.Label+r.UnknownFields == "" && !r.HasSealedAnswer() &&
 		len(r.Notes)+len(r.Steps) == 0 && r.Provider == record.Provider{Seed: r.Fingerprint}
 }
 
@@ -75,8 +78,7 @@ func appendChecksum(before, after []byte) []byte {
 	return hex.AppendEncode(before, []byte{byte(sum >> 24), byte(sum >> 16), byte(sum >> 8), byte(sum)})
 }
 
-// Decode returns a record without its TTL and Version, or a record.ErrCorrupt.
-func Decode(value string) (*record.Record, error) {
+func decode(value string) (*record.Record, error) {
 	head, rest, complete := strings.Cut(value, "\n")
 	var words [headFields]string
 	count := 0
@@ -161,7 +163,7 @@ func decodeHead(words [headFields]string) (r *record.Record, fieldsSize int64, e
 // Unlisted tells from a value's start alone that it needs no operator.
 func Unlisted(start string) bool {
 	words := strings.SplitN(start, " ", 3)
-	return len(words) == 3 && statesOf(words[0]) != "" && words[2] != "" && !record.State(words[2][0]).Listed()
+	return len(words) == 3 && (statesOf(words[0]) != "" || isSealed(start)) && words[2] != "" && !record.State(words[2][0]).Listed()
 }
 
 // OwnerOf returns the owner from a value's start, and the start up to and including its state.

@@ -52,8 +52,8 @@ func TestARecordSurvivesEncodingAndNoDamageDoes(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 300 {
 		want := randomRecord(random)
-		value := Encode(want)
-		got, err := Decode(value)
+		value := encode(want)
+		got, err := decode(value)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 
@@ -61,7 +61,7 @@ func TestARecordSurvivesEncodingAndNoDamageDoes(t *testing.T) {
 			changed := []byte(value)
 			changed[at] ^= 1 << random.IntN(8)
 			for _, damaged := range []string{value[:at], string(changed), value + value[at:]} {
-				_, err := Decode(damaged)
+				_, err := decode(damaged)
 				require.ErrorIs(t, err, record.ErrCorrupt, "%q", damaged)
 			}
 		}
@@ -69,16 +69,16 @@ func TestARecordSurvivesEncodingAndNoDamageDoes(t *testing.T) {
 }
 
 func TestTheLatestSaveOfAStepCounts(t *testing.T) {
-	value := Encode(&record.Record{Owner: "o", State: record.Running, Kind: record.KindJob, Started: time.Now()})
+	value := encode(&record.Record{Owner: "o", State: record.Running, Kind: record.KindJob, Started: time.Now()})
 	begun, done := record.Step{Name: "a", Serial: 1, State: record.StepBegun}, record.Step{Name: "a", Serial: 2, State: record.StepDone, Result: "7"}
-	got, err := Decode(value + EncodeStep(begun) + EncodeStep(done) + EncodeStep(begun))
+	got, err := decode(value + encodeStep(begun) + encodeStep(done) + encodeStep(begun))
 	require.NoError(t, err)
 	assert.Equal(t, []record.Step{done}, got.Steps)
 
-	saved := EncodeStep(done)
+	saved := encodeStep(done)
 	for at := 1; at < len(saved); at++ {
 		for _, damaged := range []string{saved[:at], saved[:at] + "?" + saved[at+1:]} {
-			_, err := Decode(value + damaged)
+			_, err := decode(value + damaged)
 			require.ErrorIs(t, err, record.ErrCorrupt, damaged)
 		}
 	}
@@ -90,14 +90,14 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, after string) {
 		// With the right checksum, the fuzzer gets past it.
 		for _, value := range []string{before + after, string(appendChecksum([]byte(before), []byte(after))) + after} {
-			first, err := Decode(value)
+			first, err := decode(value)
 			if err != nil {
 				require.ErrorIs(t, err, record.ErrCorrupt)
 				continue
 			}
 			require.Equal(t, !first.State.Listed(), Unlisted(value))
 			require.GreaterOrEqual(t, first.DoubtRetention, time.Duration(0))
-			second, err := Decode(Encode(first))
+			second, err := decode(encode(first))
 			require.NoError(t, err)
 			require.Equal(t, first, second)
 		}

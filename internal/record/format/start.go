@@ -13,9 +13,7 @@ const (
 	StartSize = 4 << 10
 )
 
-// DecodeStart returns what the start of a value tells: its first line, and whether it is Legacy or has a job.
-// It returns nil if the start is not enough for that.
-func DecodeStart(start string) *record.Record {
+func decodeStart(start string) *record.Record {
 	head, rest, _ := strings.Cut(start, "\n")
 	words := strings.Split(head, " ")
 	if len(words) != headFields || words[0] != version2 && words[0] != version3 {

@@ -15,12 +15,12 @@ func TestAStartTellsTheTruthOrNothing(t *testing.T) {
 	for _, former := range []bool{false, true} {
 		r := &record.Record{Owner: "owner", State: record.InDoubt, Kind: record.KindJob, Fingerprint: "print", Started: time.Now(), Failure: "it failed",
 			Label: "pay", Legacy: former, Provider: record.Provider{Seed: "print"}, Payload: "o0:" + strings.Repeat("x", 100)}
-		value := Encode(r)
+		value := encode(r)
 		for size := range len(value) {
-			if start := DecodeStart(value[:size]); start != nil {
+			if start := decodeStart(value[:size]); start != nil {
 				assert.Equal(t, []any{r.State, r.Fingerprint, former}, []any{start.State, start.Fingerprint, start.Legacy}, size)
 			}
 		}
-		require.NotNil(t, DecodeStart(value[:len(value)-50]))
+		require.NotNil(t, decodeStart(value[:len(value)-50]))
 	}
 }

@@ -35,13 +35,14 @@ const (
 // Backend is a record.Backend and a record.Indexer.
 type Backend struct {
 	Engine  *engine.Store
+	codec   format.Codec
 	space   string // how its keys start
 	indexes []string
 }
 
 // New returns the records of an engine.
-func New(e *engine.Store) *Backend {
-	return &Backend{Engine: e, space: e.Key(engine.RecordSpace), indexes: indexKeys(e)}
+func New(e *engine.Store, codec format.Codec) *Backend {
+	return &Backend{Engine: e, codec: codec, space: e.Key(engine.RecordSpace), indexes: indexKeys(e)}
 }
 
 func (b *Backend) key(id string) string { return b.space + id }
@@ -57,10 +58,10 @@ func (b *Backend) Queue(id string) (*wait.Queues, string) { return b.Engine.Wait
 
 // Read implements record.Backend.
 func (b *Backend) Read(ctx context.Context, id string) (*record.Record, error) {
-	return b.read(ctx, ops.Read(b.key(id), ops.Whole))
+	return b.read(ctx, id, ops.Read(b.key(id), ops.Whole))
 }
 
-func (b *Backend) read(ctx context.Context, call engine.Call) (*record.Record, error) {
+func (b *Backend) read(ctx context.Context, id string, call engine.Call) (*record.Record, error) {
 	reply, err := b.Engine.Do(ctx, call)
 	if err != nil {
 		return nil, err
@@ -68,12 +69,12 @@ func (b *Backend) read(ctx context.Context, call engine.Call) (*record.Record, e
 	if !ops.Found(reply) {
 		return nil, record.ErrNotFound
 	}
-	return decode(reply.Text, reply.TTL())
+	return b.decode(id, reply.Text, reply.TTL())
 }
 
 // Swap implements record.Backend.
 func (b *Backend) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
-	reply, err := b.Engine.Do(ctx, b.swap(b.key(id), previous, next))
+	reply, err := b.Engine.Do(ctx, b.swap(id, previous, next))
 	if reply.Resent {
 		// The first copy may have done it. Once it has freed the record, what is there now may be the next run's.
 		return reply.Wrote() || next == nil || next.State == record.Free, err
@@ -107,11 +108,11 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 	c := &claim{backend: b, id: id, key: b.key(id), record: next, previous: previous}
 	var call engine.Call
 	if previous == nil {
-		call = ops.Claim(c.key, format.Encode(next), next.TTL)
+		call = ops.Claim(c.key, b.codec.Encode(id, next), next.TTL)
 		call.Script = b.scriptsFor(c.key).claim
 		c.identify(call.Args[0])
 	} else {
-		call = b.swap(c.key, previous, next)
+		call = b.swap(id, previous, next)
 		c.identify(call.Args[1])
 	}
 	call.Purpose = engine.RecordClaim
@@ -123,9 +124,9 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 	case reply.Wrote():
 		return c, nil, nil
 	case err == nil && previous == nil && ops.Cut(reply):
-		found, err = b.readLarge(ctx, c.key, reply, next)
+		found, err = b.readLarge(ctx, id, reply, next)
 	case err == nil && previous == nil: // the refusal has the record
-		found, err = decode(reply.Text, reply.TTL())
+		found, err = b.decode(id, reply.Text, reply.TTL())
 	case err == nil, previous == nil && errors.Is(err, engine.ErrUnsafe): // replays go on while Redis takes no claims
 		var readErr error
 		found, readErr = b.Read(ctx, id)
@@ -137,15 +138,15 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 }
 
 // readLarge fetches the rest of a record only if its start does not refuse next.
-func (b *Backend) readLarge(ctx context.Context, key string, start engine.Reply, next *record.Record) (*record.Record, error) {
-	if r := format.DecodeStart(start.Text); r != nil {
+func (b *Backend) readLarge(ctx context.Context, id string, start engine.Reply, next *record.Record) (*record.Record, error) {
+	if r := b.codec.DecodeStart(id, start.Text); r != nil {
 		if r.TTL = start.TTL(); r.Refuses(next) {
 			return r, nil
 		}
 	}
-	call := ops.Read(key, ops.Whole)
+	call := ops.Read(b.key(id), ops.Whole)
 	call.Bulky = true
-	r, err := b.read(ctx, call)
+	r, err := b.read(ctx, id, call)
 	if errors.Is(err, record.ErrNotFound) {
 		return nil, nil
 	}
@@ -153,29 +154,30 @@ func (b *Backend) readLarge(ctx context.Context, key string, start engine.Reply,
 }
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.
-func (b *Backend) swap(key string, previous, next *record.Record) engine.Call {
+func (b *Backend) swap(id string, previous, next *record.Record) engine.Call {
 	length, head, _ := strings.Cut(previous.Version, " ")
 	if previous.State != record.Running {
-		return b.replace(key, head, next, "")
+		return b.replace(id, head, next, "")
 	}
-	return b.replace(key, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
+	return b.replace(id, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
 }
 
 // replace returns the call that puts next, or nothing, in place of a value that starts with expected.
-func (b *Backend) replace(key, expected string, next *record.Record, condition string) engine.Call {
+func (b *Backend) replace(id, expected string, next *record.Record, condition string) engine.Call {
+	key := b.key(id)
 	call := engine.Call{Script: b.scriptsFor(key).replace, Key: key, Args: [4]string{expected, "", "", condition}}
 	if next != nil {
-		call.Args[1], call.Args[2] = format.Encode(next), engine.Millis(next.TTL)
+		call.Args[1], call.Args[2] = b.codec.Encode(id, next), engine.Millis(next.TTL)
 	}
 	return call
 }
 
-// decode returns, with an error, a record that has only its Version. That is the value's length,
-// which a saved step changes, and its first line, which has the checksum of the rest.
-func decode(value string, ttl time.Duration) (*record.Record, error) {
-	r, err := format.Decode(value)
+// decode returns, with an error, a record that has only its Flaw and its Version. That is the value's
+// length, which a saved step changes, and its first line, which changes with the rest.
+func (b *Backend) decode(id, value string, ttl time.Duration) (*record.Record, error) {
+	r, err := b.codec.Decode(id, value)
 	if err != nil {
-		return &record.Record{Version: " " + value[:min(len(value), format.MaxHead)]}, err
+		return &record.Record{Version: " " + value[:min(len(value), format.MaxHead)], Flaw: err}, err
 	}
 	r.TTL, r.Version = ttl, strconv.Itoa(len(value))+" "+value[:strings.IndexByte(value, '\n')+1]
 	if ttl < 0 { // somebody took its expiry away

@@ -25,3 +25,8 @@ func TestConformance(t *testing.T) {
 		})
 	}
 }
+
+func TestConformanceUnderASecret(t *testing.T) {
+	t.Parallel()
+	recordtest.Run(t, record.Of(testkit.Real(t, redis.WithSecret(make([]byte, 32))).Records).Backend)
+}

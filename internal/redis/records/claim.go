@@ -38,7 +38,7 @@ func (c *claim) undo() engine.Call {
 	if c.first != nil {
 		return c.first.undo()
 	}
-	return c.backend.replace(c.key, c.running, c.previous, "")
+	return c.backend.replace(c.id, c.running, c.previous, "")
 }
 
 func (c *claim) Renew(length time.Duration, done func(error)) {
@@ -46,7 +46,7 @@ func (c *claim) Renew(length time.Duration, done func(error)) {
 }
 
 func (c *claim) Save(step record.Step) error {
-	call := engine.Call{Script: appendScript, Purpose: engine.Ending, Key: c.key, Args: [4]string{c.running, format.EncodeStep(step)}}
+	call := engine.Call{Script: appendScript, Purpose: engine.Ending, Key: c.key, Args: [4]string{c.running, c.backend.codec.EncodeStep(c.id, step)}}
 	reply, err := c.backend.Engine.Do(context.Background(), call)
 	if err == nil && !reply.Wrote() {
 		return lease.ErrTaken
@@ -54,9 +54,9 @@ func (c *claim) Save(step record.Step) error {
 	return err
 }
 
-// Replace goes by the first line, which has a checksum, so that a late copy cannot drop the steps that follow.
+// Replace goes by the first line, which changes with the rest, so that a late copy cannot drop the steps that follow.
 func (c *claim) Replace(next *record.Record) (record.Claim, error) {
-	call := c.backend.replace(c.key, c.head, next, "")
+	call := c.backend.replace(c.id, c.head, next, "")
 	call.Purpose = engine.Ending
 	reply, err := c.backend.Engine.Do(context.Background(), call)
 	if err == nil && !reply.Wrote() {
@@ -80,9 +80,9 @@ func (c *claim) endsWithResult() bool { return c.next != nil && c.next.Owner == 
 
 func (c *claim) ending(next *record.Record) engine.Call {
 	if c.endsWithResult() {
-		return c.backend.replace(c.key, c.running, next, orMissing)
+		return c.backend.replace(c.id, c.running, next, orMissing)
 	}
-	return c.backend.replace(c.key, c.running, next, "")
+	return c.backend.replace(c.id, c.running, next, "")
 }
 
 // Smaller implements engine.Writer.

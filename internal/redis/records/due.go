@@ -12,7 +12,6 @@ import (
 
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
 )
@@ -93,7 +92,7 @@ func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *r
 	if previous != nil {
 		return b.Swap(ctx, id, previous, next)
 	}
-	call := ops.Claim(b.key(id), format.Encode(next), next.TTL)
+	call := ops.Claim(b.key(id), b.codec.Encode(id, next), next.TTL)
 	call.Purpose = engine.Ending
 	reply, err := b.Engine.Do(ctx, call)
 	return reply.Wrote(), err

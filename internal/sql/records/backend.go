@@ -70,5 +70,5 @@ func (s *Store) replace(ctx context.Context, conn querier, name string, version 
 	if next == nil {
 		return changed(ctx, conn, s.q.swapAway, rowID(name), version)
 	}
-	return changed(ctx, conn, s.q.swap, rowOf(next).updating(rowID(name), version)...)
+	return changed(ctx, conn, s.q.swap, s.rowOf(name, next).updating(rowID(name), version)...)
 }

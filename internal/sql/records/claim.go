@@ -38,7 +38,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 		return nil, nil, err
 	}
 	s.used.Store(true)
-	w, mark, refuseAt := rowOf(next), s.pending.Mark(), s.refusalTime()
+	w, mark, refuseAt := s.rowOf(id, next), s.pending.Mark(), s.refusalTime()
 	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version, room: maxAppended - len(w.value)}
 	switch won, err := c.takeWaiting(ctx, w, previous); {
 	case err != nil:

@@ -18,6 +18,13 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+func TestConformanceUnderASecret(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "WAL|^PostgreSQL$|MariaDB", func(t *testing.T, d sqltest.Database) {
+		recordtest.Run(t, record.Of(sqltest.Open(t, d.Connect(t, 8), sqlstore.WithSecret(make([]byte, 32))).Records).Backend)
+	})
+}
+
 func TestConformanceWhereTheServersDefaultsAreStrictOrLazy(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {

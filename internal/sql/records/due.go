@@ -39,7 +39,7 @@ func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.R
 	s.used.Store(true)
 	due := newDue(next.Job.Name, id)
 	if previous == nil && s.starts.statement != "" && len(next.Job.Input) <= format.Large {
-		w, c := rowOf(next), &claim{id: rowID(id), record: next}
+		w, c := s.rowOf(id, next), &claim{id: rowID(id), record: next}
 		swapped, _, err = s.writeInBatch(ctx, &s.starts, c,
 			c.id, w.kind, []byte(id), w.version, w.ttl, w.value, []byte(due.Name), wait.Milliseconds(), due.Version, []byte(next.Owner))
 	}
@@ -53,7 +53,7 @@ func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.R
 
 func (s *Store) swapDue(ctx context.Context, conn querier, due record.Due, previous, next *record.Record, wait time.Duration) (swapped bool, err error) {
 	if previous == nil {
-		swapped, err = changed(ctx, conn, s.q.insert, rowOf(next).inserting(due.ID)...)
+		swapped, err = changed(ctx, conn, s.q.insert, s.rowOf(due.ID, next).inserting(due.ID)...)
 	}
 	if !swapped && err == nil { // a row may also be there because it has expired
 		var found stored
@@ -140,7 +140,7 @@ func (s *Store) withRecords(ctx context.Context, dues []record.Due) []record.Due
 		row, records := snapshot{whole: true}, map[string]*record.Record{}
 		return records, each(ctx, conn, statement, ids, func() {
 			row.ttl = time.Duration(ttl) * time.Millisecond
-			if found := s.decode(&row); found.damage == nil {
+			if found := s.decode(name, &row); found.damage == nil {
 				records[name] = found.record
 			}
 		}, &name, &row.version, &ttl, &row.value)

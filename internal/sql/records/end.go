@@ -25,7 +25,7 @@ func (c *claim) End(next *record.Record, over func(error)) {
 	var stored bool
 	try := func() (err error) {
 		if s.batchesSwap(next) {
-			if stored, _, err = c.swapInBatch(context.Background(), rowOf(next), c.version); stored || err != nil {
+			if stored, _, err = c.swapInBatch(context.Background(), s.rowOf(c.name, next), c.version); stored || err != nil {
 				return err
 			}
 		}
@@ -52,7 +52,7 @@ func (c *claim) End(next *record.Record, over func(error)) {
 		if next != nil && next.Owner == c.record.Owner {
 			w.Shrink = func() int {
 				shrink("too many answers wait for the database")
-				return len(rowOf(next).value)
+				return len(s.rowOf(c.name, next).value)
 			}
 		}
 		return w
@@ -72,7 +72,7 @@ func (c *claim) pendingWrite(next *record.Record, patience time.Duration, try fu
 	w := pending.Write{Key: c.name, Record: c.name, Replaces: c.record.Owner, Patience: patience}
 	w.Send = func(_ bool, done func(error)) { go func() { done(try()) }() }
 	if next != nil {
-		w.Size = len(rowOf(next).value)
+		w.Size = len(c.store.rowOf(c.name, next).value)
 	}
 	return w
 }
@@ -94,7 +94,7 @@ func (c *claim) end(ctx context.Context, conn querier, next *record.Record) (sto
 		case found.exists:
 			stored, err = s.replace(ctx, conn, c.name, found.version, next)
 		default:
-			stored, err = changed(ctx, conn, s.q.insert, rowOf(next).inserting(c.name)...)
+			stored, err = changed(ctx, conn, s.q.insert, s.rowOf(c.name, next).inserting(c.name)...)
 		}
 		if stored || err != nil {
 			return stored, err
@@ -110,7 +110,7 @@ func (c *claim) replace(ctx context.Context, q querier, next *record.Record) (bo
 	case next == nil:
 		return changed(ctx, q, s.q.endAway, c.id, c.owner)
 	default:
-		return changed(ctx, q, s.q.alone.end, rowOf(next).updating(c.id, c.owner)...)
+		return changed(ctx, q, s.q.alone.end, s.rowOf(c.name, next).updating(c.id, c.owner)...)
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/format"
 )
 
 func rowID(name string) []byte { return new(sha256.Sum256([]byte(name)))[:] }
@@ -26,8 +25,8 @@ type row struct {
 	value   []byte
 }
 
-func rowOf(r *record.Record) row {
-	w := row{kind: kindNotEnded, version: rand.Int64N(1 << 62), ttl: millis(r.TTL), value: []byte(format.Encode(r))}
+func (s *Store) rowOf(name string, r *record.Record) row {
+	w := row{kind: kindNotEnded, version: rand.Int64N(1 << 62), ttl: millis(r.TTL), value: []byte(s.Codec.Encode(name, r))}
 	if r.State.Ended() {
 		w.kind = kindEnded
 	} else if !r.State.Listed() {
@@ -100,16 +99,16 @@ func fetch(ctx context.Context, conn querier, statement, name string) (*snapshot
 // read takes a whole record.
 func (s *Store) read(ctx context.Context, conn querier, name string) (stored, error) {
 	row, err := fetch(ctx, conn, s.q.read, name)
-	return s.decode(row), err
+	return s.decode(name, row), err
 }
 
 // look is read for a claim. Of a large record that refuses next, it takes only the start.
 func (s *Store) look(ctx context.Context, conn querier, name string, next *record.Record) (stored, error) {
 	row, err := fetch(ctx, conn, s.q.look, name)
 	if row == nil || row.whole || row.ttl <= 0 {
-		return s.decode(row), err
+		return s.decode(name, row), err
 	}
-	if r := format.DecodeStart(row.value); r != nil {
+	if r := s.Codec.DecodeStart(name, row.value); r != nil {
 		if found := s.found(row, r); r.Refuses(next) {
 			return found, nil
 		}
@@ -117,19 +116,19 @@ func (s *Store) look(ctx context.Context, conn querier, name string, next *recor
 	return s.read(ctx, conn, name)
 }
 
-func (s *Store) decode(row *snapshot) stored {
+func (s *Store) decode(name string, row *snapshot) stored {
 	if row == nil {
 		return stored{}
 	}
 	if row.ttl <= 0 {
 		return stored{exists: true, version: row.version}
 	}
-	r, err := format.Decode(row.value)
+	r, err := s.Codec.Decode(name, row.value)
 	if err == nil && !row.whole {
 		err = fmt.Errorf("%w: some of its steps are missing", record.ErrCorrupt)
 	}
 	if err != nil {
-		return stored{exists: true, version: row.version, record: &record.Record{Version: strconv.FormatInt(row.version, 10)}, damage: err}
+		return stored{exists: true, version: row.version, record: &record.Record{Version: strconv.FormatInt(row.version, 10), Flaw: err}, damage: err}
 	}
 	return s.found(row, r)
 }

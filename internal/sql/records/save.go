@@ -6,7 +6,6 @@ import (
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/format"
 )
 
 // maxAppended is the size up to which steps are appended to a record's value, in one cheap statement.
@@ -36,7 +35,7 @@ func (c *claim) Save(step record.Step) (err error) {
 
 // Replace implements record.Claim. It goes by the row's version, which a late copy no longer finds.
 func (c *claim) Replace(next *record.Record) (record.Claim, error) {
-	s, w := c.store, rowOf(next)
+	s, w := c.store, c.store.rowOf(c.name, next)
 	replaced, err := s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) {
 		return changed(ctx, conn, s.q.swap, w.updating(c.id, c.version)...)
 	})
@@ -60,7 +59,7 @@ func (c *claim) saveAlone(value []byte, appends bool) (saved bool, err error) {
 
 // place encodes a step, and decides if it is appended. Once one is not, no later one is, so they stay in order.
 func (c *claim) place(step record.Step) (value []byte, appends bool) {
-	value = []byte(format.EncodeStep(step))
+	value = []byte(c.store.Codec.EncodeStep(c.name, step))
 	c.room -= len(value)
 	return value, c.room >= 0
 }

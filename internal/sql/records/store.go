@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/pending"
+	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/wait"
 )
@@ -30,6 +31,7 @@ type Config struct {
 	Timeout   time.Duration
 	Isolation sql.IsolationLevel
 	Migrate   bool
+	Codec     format.Codec
 }
 
 // Store is a record.Backend and a record.Transactor.

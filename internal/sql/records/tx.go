@@ -93,7 +93,7 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	s, c := t.store, t.claim
 	var sent atomic.Bool
 	change := func(ctx context.Context, writes *ownersWrites) (bool, error) {
-		return changed(ctx, t.conn, writes.end, rowOf(ending).updating(c.id, c.owner)...)
+		return changed(ctx, t.conn, writes.end, s.rowOf(c.name, ending).updating(c.id, c.owner)...)
 	}
 	switch {
 	case c == nil: // this fails if the transaction has, which not every driver's commit would

@@ -19,7 +19,7 @@ func (t *Tx) Read(ctx context.Context, id string) (*record.Record, error) {
 	if err == nil && !found.exists && s.q.latest != "" { // the snapshot may lack the row that has just kept this transaction from inserting
 		row := snapshot{ttl: time.Hour, whole: true}
 		err = each(ctx, q, s.q.render("SELECT version, value FROM {table}"+byID+s.q.latest), []any{rowID(id)},
-			func() { found = s.decode(&row) }, &row.version, &row.value)
+			func() { found = s.decode(id, &row) }, &row.version, &row.value)
 	}
 	if err == nil && found.record == nil {
 		return nil, record.ErrNotFound

@@ -32,6 +32,7 @@
 //   - A look-up, or for a request a recovery handler, finds out how work in doubt has ended.
 //   - An operator settles unfinished work by giving its result, or forgets it so that it may run again.
 //   - A provider key is what the work sends to a bank or a mailer, so that this can catch a repeat too.
+//   - What is sealed is stored encrypted: an answer under its request's key, and a whole record under the store's secret.
 //   - A fence is a number that rises with each holder of a lock.
 //
 // docs/architecture.md follows one request through the code.

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/event"
@@ -30,6 +31,7 @@ type worker struct {
 	stop    context.Context // no step starts once it has ended
 	jobs    context.Context // ends stopGrace later
 	running sync.WaitGroup
+	leftJob atomic.Bool // for lack of its secret, since the last poll
 
 	mu      sync.Mutex
 	more    map[string]bool // the names that may have due jobs, so that a free place is worth a look
@@ -99,11 +101,19 @@ func (w *worker) dispatch() error {
 			return nil
 		case <-poll.C:
 			all = true
-			poll.Reset(pollInterval - rand.N(pollInterval/5)) // or a worker that cannot open a job might always come first
+			poll.Reset(w.nextPoll())
 		case <-w.changed:
 			all = false
 		}
 	}
+}
+
+// nextPoll gets a worker that has left a job out of step with the others, or it might always come first.
+func (w *worker) nextPoll() time.Duration {
+	if w.leftJob.Swap(false) {
+		return pollInterval - rand.N(pollInterval/2)
+	}
+	return pollInterval
 }
 
 func (w *worker) take(all bool) error {
@@ -185,6 +195,7 @@ func (w *worker) serve(due Due) {
 		wait = strayPatience
 	case errors.Is(err, ErrSecretMissing):
 		w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", due.ID, "job", due.Name, "error", err)
+		w.leftJob.Store(true)
 	case errors.Is(err, ErrCorrupt):
 		w.reportUnreadable(due.ID, due.Name, err)
 		wait = lastBackOff

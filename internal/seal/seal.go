@@ -25,11 +25,12 @@ const (
 // AnswerKey returns the key of the answer in a request's record. The id is a digest
 // of the other three, from which they can be had only by guessing.
 func AnswerKey(id, scope, caller, key string) cipher.AEAD {
-	material := make([]byte, 0, len(scope)+len(caller)+len(key)+24)
-	for _, part := range [...]string{"answer", scope, caller, key} {
+	material := append(make([]byte, 0, 256), "answer "...) // what any stored digest is made of starts with a digit
+	for _, part := range [...]string{scope, caller, key} {
 		material = digest.Append(material, part)
 	}
-	return newCipher(must(hkdf.Key(sha256.New, material, nil, id, keySize)))
+	extracted := sha256.Sum256(material) // hkdf.Extract would double the cost
+	return newCipher(must(hkdf.Expand(sha256.New, extracted[:], id, keySize)))
 }
 
 // Secret is one that an application has given to its store.

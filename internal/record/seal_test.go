@@ -138,8 +138,9 @@ func TestAnAnswerThatWasMovedCutOrChangedIsNeverSent(t *testing.T) {
 			store := v.open(t, secrets...)
 			shop, neighbour := newShop(t, store), newOrder("/reruns", "")
 			shop.send(neighbour, "402")
+			neighbours := v.get(neighbour.id())
 			damages := map[string]func(string) string{
-				"moved": func(string) string { return v.get(neighbour.id()) }, "changed": flipped,
+				"moved": func(string) string { return neighbours }, "changed": flipped,
 				"cut": func(value string) string { return value[:len(value)-20] },
 			}
 			if secrets == nil {

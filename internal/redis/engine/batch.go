@@ -28,8 +28,7 @@ type entry struct {
 type answer struct {
 	reply    Reply
 	err      error
-	definite bool // the batch's last copy cannot run it later: Redis answered it, or it was left out
-	applied  bool // err is set, yet the call may have taken effect
+	definite bool // it tells all that the batch's last copy did: Redis replied or surely refused, or the call was left out
 	merged   bool // err is Redis's answer to a script run that others shared
 }
 
@@ -55,8 +54,9 @@ type batch struct {
 	copies      atomic.Int32               // how often the pipeline began to go out
 	interrupted atomic.Bool                // its only caller has left
 
-	answered      atomic.Bool // the fields below may be read
-	answers       []answer
+	answered      atomic.Bool   // the fields below may be read
+	failure       error         // of the whole batch
+	answers       []answer      // unless there is a failure
 	earlierCopies int32         // those before the last try
 	took          time.Duration // zero unless Redis answered
 }
@@ -118,32 +118,24 @@ func (b *batch) then(fn func()) {
 	})
 }
 
-// answer returns an entry's answer once the batch has ended, and how many copies
-// of the entry went out without one.
-func (b *batch) answer(index int) (a answer, unanswered int32) {
-	if !b.answered.Load() {
-		return answer{err: b.node.store.noAnswer()}, b.copies.Load()
+// answer returns an entry's answer once the batch has ended, and whether a copy of the entry
+// went out that the answer does not account for.
+func (b *batch) answer(index int) (a answer, unaccounted bool) {
+	switch {
+	case !b.answered.Load():
+		a.err = b.node.store.noAnswer()
+	case b.failure != nil:
+		a.err = b.failure
+	case b.answers[index].definite:
+		return b.answers[index], b.earlierCopies > 0
+	default:
+		a = b.answers[index]
 	}
-	a = b.answers[index]
-	if a.definite {
-		return a, b.earlierCopies
-	}
-	return a, b.copies.Load()
+	return a, b.copies.Load() > 0
 }
 
-// refuse ends a batch that is not to be sent.
-func (b *batch) refuse(cause error) { b.finish(b.failAll(cause)) }
-
-func (b *batch) failAll(cause error) []answer {
-	answers := make([]answer, len(b.entries))
-	for i := range answers {
-		answers[i].err = cause
-	}
-	return answers
-}
-
-func (b *batch) finish(answers []answer) {
-	b.answers = answers
+func (b *batch) finish(failure error) {
+	b.failure = failure
 	b.answered.Store(true)
 	b.end()
 }

@@ -25,12 +25,11 @@ type node struct {
 	end        context.CancelFunc
 
 	lanes
-	pool        *connectionPool
-	renewalPool *connectionPool // pool itself, unless renewals could wait there behind other calls
-	primary     primary
-	watcher     watcher
-	listener    listener
-	scripts     sync.Map // the *Script values that the server should have cached
+	pool     *connectionPool
+	primary  primary
+	watcher  watcher
+	listener listener
+	scripts  sync.Map // the *Script values that the server should have cached
 
 	used      atomic.Bool  // it has had a call since needed last ran
 	failing   atomic.Bool  // its last call failed
@@ -45,10 +44,6 @@ func (s *Store) addNode(client *goredis.Client, ownsClient bool) *node {
 	n.pool = &connectionPool{life: n.life, options: optionsLike(client)}
 	if !s.ownsClient && !ownsClient {
 		n.pool.wrapped = client
-	}
-	n.renewalPool = n.pool
-	if n.pool.wrapped != nil && client.Options().PoolSize < allSenders {
-		n.renewalPool = &connectionPool{life: n.life, options: n.pool.options}
 	}
 	n.primary.config = &s.config
 	n.listener.changes, n.listener.work = map[string]bool{}, make(chan struct{}, 1)
@@ -106,7 +101,7 @@ func (s *Store) nodeOf(client *goredis.Client) *node {
 			n = s.addNode(client, false)
 		}
 	}
-	n.markUsed()
+	n.used.Store(true)
 	return n
 }
 
@@ -117,17 +112,11 @@ func (s *Store) nodeAt(addr string, sibling *node) *node {
 	defer s.mu.Unlock()
 	for client, n := range s.nodes {
 		if client.Options().Addr == addr {
-			n.markUsed()
+			n.used.Store(true)
 			return n
 		}
 	}
 	return s.addNode(goredis.NewClient(s.optionsAt(addr, sibling.pool.options)), true)
-}
-
-func (n *node) markUsed() {
-	if !n.used.Load() {
-		n.used.Store(true)
-	}
 }
 
 // needed reports whether the node is a primary, or has had a call since it was last asked.
@@ -202,7 +191,6 @@ func (n *node) drop() {
 	n.store.mu.Unlock()
 	n.end()
 	n.pool.clear()
-	n.renewalPool.clear()
 	if n.ownsClient {
 		_ = n.client.Close()
 	}

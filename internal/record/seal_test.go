@@ -334,3 +334,27 @@ func TestAFailureLosesItsURLsQueryAndUser(t *testing.T) {
 	})
 	assert.ErrorIs(t, record.KeptFailure{Text: redacted}, errRefused, "a failure that has lost its chain goes by its text")
 }
+
+func TestABatchRunsNoKeyWhoseSecretItLacks(t *testing.T) {
+	inEachVault(t, func(t *testing.T, v vault) {
+		right, wrong := v.open(t, secretA), v.open(t, secretB)
+		modes := map[string]once.Option{"rerun": once.RerunOnFailure()}
+		if right.Store == nil {
+			modes["tx"] = once.InTx()
+		}
+		for name, mode := range modes {
+			var ran []string
+			batch := func(store *testkit.Store, keys ...string) error {
+				return once.DoBatch(t.Context(), store.Records, keys, func(_ context.Context, fresh []string) error {
+					ran = append(ran, fresh...)
+					return nil
+				}, mode)
+			}
+			a, b, c := name+"-a", name+"-b", name+"-c"
+			require.NoError(t, batch(right, a, b))
+			require.ErrorIs(t, batch(wrong, a, b, c), record.ErrSecretMissing)
+			require.NoError(t, batch(right, a, b))
+			assert.Equal(t, []string{a, b, c}, ran)
+		}
+	})
+}

@@ -141,7 +141,7 @@ func (s *Store) findAll(ctx context.Context, on terms, claims []*claim) ([]store
 		})
 		for i := from; i < from+len(rows) && err == nil; i++ {
 			if row := seen[string(claims[i].id)]; row == nil || row.whole {
-				all[i] = s.decode(row)
+				all[i] = s.decode(claims[i].name, row)
 			} else {
 				all[i], err = s.find(ctx, claims[i].name, admitted)
 			}

@@ -46,7 +46,7 @@ func (b *bulk) Claim(ctx context.Context, requests []*record.ClaimRequest) {
 	}
 	bids := make([]*bid, len(requests))
 	for i, r := range requests {
-		bids[i] = &bid{ClaimRequest: r, claim: newClaim(r), row: rowOf(r.Next)}
+		bids[i] = &bid{ClaimRequest: r, claim: newClaim(r), row: s.rowOf(r.ID, r.Next)}
 	}
 	slices.SortFunc(bids, func(x, y *bid) int { return compareIDs(x.claim, y.claim) })
 

@@ -83,7 +83,7 @@ func (b *bulk) portionsOf(endings []bulkEnding) (portions []portion) {
 		if e.next == nil {
 			removals.rows, removals.endings = append(removals.rows, []any{e.claim.id}), append(removals.endings, e)
 		} else {
-			replacements.rows = append(replacements.rows, rowOf(e.next).replacing(e.claim.id, noVersion))
+			replacements.rows = append(replacements.rows, s.rowOf(e.claim.name, e.next).replacing(e.claim.id, noVersion))
 			replacements.endings = append(replacements.endings, e)
 		}
 	}

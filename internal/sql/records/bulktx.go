@@ -47,7 +47,7 @@ func (t bulkTx) CommitAll(records []*record.Record) error {
 	sortEndings(endings)
 	last := len(endings) - 1
 	for _, e := range endings[:last] {
-		t.others.rows = append(t.others.rows, rowOf(e.next).replacing(e.claim.id, noVersion))
+		t.others.rows = append(t.others.rows, t.store.rowOf(e.claim.name, e.next).replacing(e.claim.id, noVersion))
 	}
 	return t.Commit(endings[last].next, nil)
 }

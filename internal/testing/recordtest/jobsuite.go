@@ -1,6 +1,7 @@
 package recordtest
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -79,7 +80,7 @@ func (s *subject) remove(name string, dues ...record.Due) {
 
 // tick returns once the back end's clock has moved on.
 func (s *subject) tick() {
-	clock := "clock of " + s.id
+	clock := "clock " + rand.Text() // an entry that is there already would keep its earlier time
 	s.schedule(clock, clock, 0)
 	require.Eventually(s, func() bool { return s.backlog(clock).Late > time.Millisecond }, patience, time.Millisecond)
 }

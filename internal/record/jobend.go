@@ -55,7 +55,7 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 	var wait time.Duration
 	if s.failure != nil && !s.stopping() && s.claim != nil {
 		job := r.changeJob()
-		job.Failures, job.LastFailure = job.Failures+1, clip(s.failure.Error(), maxFailure)
+		job.Failures, job.LastFailure = job.Failures+1, failureText(s.failure.Error())
 		wait = backOff(job.Failures, r.Owner)
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
 		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)

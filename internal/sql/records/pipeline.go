@@ -110,7 +110,7 @@ func (c *claim) abandonBegun() {
 // puts a stop to. A step cannot commit this way: its claim goes on, and must know by then what has happened.
 func (t *Tx) endAndCommit(ctx context.Context, writes *ownersWrites, ending *record.Record) error {
 	c := t.claim
-	rows, err := sendTogether(ctx, t.conn.Conn, statement{writes.endOrFail, rowOf(ending).updating(c.id, c.owner)}, statement{text: "COMMIT"})
+	rows, err := sendTogether(ctx, t.conn.Conn, statement{writes.endOrFail, t.store.rowOf(c.name, ending).updating(c.id, c.owner)}, statement{text: "COMMIT"})
 	if len(rows) == 0 && sqlState(err) == undefinedObject {
 		return lease.ErrTaken
 	}

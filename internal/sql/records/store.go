@@ -3,7 +3,7 @@
 //
 // backend.go and claim.go are the protocol, and tx.go is the work's transaction. Each of the store's own
 // statements goes through call.go, which gets a connection from pool.go. All that differs between
-// the databases is behind the interfaces in dialect.go, with a file for each database.
+// the databases is behind the interfaces in dialect.go, with a file for each database. Locks start at lock.go.
 package records
 
 import (
@@ -42,6 +42,7 @@ type Store struct {
 	server        server
 	q             *statements
 	noJobs        error // why it cannot keep jobs, if it cannot
+	noLocks       error // the same for locks
 	heedsContexts bool  // the driver gives up on a silent server when its context ends
 
 	queues          *wait.Queues
@@ -50,6 +51,7 @@ type Store struct {
 	renewals        chan renewal
 	starts, swaps   batcher
 	removals        remover
+	locks           *locks
 	heldUp          sync.Map    // the owners whose renewal has yet to land
 	used            atomic.Bool // since the last clean-up
 
@@ -80,6 +82,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.claims.send = s.server.claimMany
 	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
 	s.life, s.stop = context.WithCancel(context.Background())
+	s.locks = newLocks(s)
 	s.background.Go(s.renewLeases)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)

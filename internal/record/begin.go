@@ -87,6 +87,9 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 		} else {
 			attempt, found, err = s.claimInPlaceOf(ctx, w, found)
 		}
+		if err == nil && found != nil && w.Reader != nil {
+			err = w.Reader.ReadPayload(found)
+		}
 		takeOver := false
 		if err == nil && found != nil {
 			takeOver, err = w.onFound(found)

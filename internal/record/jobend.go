@@ -55,7 +55,7 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 	var wait time.Duration
 	if s.failure != nil && !s.stopping() && s.claim != nil {
 		job := r.changeJob()
-		job.Failures, job.LastFailure = job.Failures+1, clip(s.failure.Error(), maxFailure)
+		job.Failures, job.LastFailure = job.Failures+1, failureText(s.failure.Error())
 		wait = backOff(job.Failures, r.Owner)
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
 		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
@@ -95,7 +95,7 @@ func (a *Attempt) finishJob(ending Ending) error {
 	case stored:
 	case withdrawn:
 		return fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", ErrOutcomeUnknown, name)
-	case a.running.Job.Ended && (a.previous == nil || a.previous.Job == nil || !a.previous.Job.Ended): // it may yet be cancelled, or meet an added step
+	case a.steps.endedJob: // it may yet be cancelled, or meet an added step
 		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, errEndNotStored)
 	}
 	return err

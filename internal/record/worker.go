@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/event"
@@ -31,6 +33,7 @@ type worker struct {
 	stop    context.Context // no step starts once it has ended
 	jobs    context.Context // ends stopGrace later
 	running sync.WaitGroup
+	leftJob atomic.Bool // for lack of its secret, since the last poll
 
 	mu      sync.Mutex
 	busy    map[string]int  // by name, the jobs that it has taken and is not done with
@@ -103,10 +106,19 @@ func (w *worker) dispatch() error {
 			return nil
 		case <-poll.C:
 			all = true
+			poll.Reset(w.nextPoll())
 		case <-w.changed:
 			all = false
 		}
 	}
+}
+
+// nextPoll gets a worker that has left a job out of step with the others, or it might always come first.
+func (w *worker) nextPoll() time.Duration {
+	if w.leftJob.Swap(false) {
+		return pollInterval - rand.N(pollInterval/2)
+	}
+	return pollInterval
 }
 
 func (w *worker) take(all bool) error {
@@ -171,8 +183,11 @@ func (w *worker) serve(due Due) {
 		return
 	case due.Stray:
 		wait = strayPatience
+	case errors.Is(err, ErrSecretMissing):
+		w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", due.ID, "job", due.Name, "error", err)
+		w.leftJob.Store(true)
 	case errors.Is(err, ErrCorrupt):
-		w.Log(report.Each, slog.LevelError, "a record is unreadable", "id", due.ID, "label", due.Name, "error", err)
+		w.reportUnreadable(due.ID, due.Name, err)
 		wait = lastBackOff
 	case err != nil:
 	case found.dueIn() > 0:

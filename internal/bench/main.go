@@ -80,6 +80,7 @@ func main() {
 		{"backlog", b.backlogs},
 		{"overload-postgresql", b.overloadOnPostgreSQL},
 		{"overload-redis", b.overloadOnRedis},
+		{"overload-jobs", b.overloadOfJobs},
 		{"growth", b.stepGrowth},
 		{"million-redis", b.millionOnRedis},
 		{"million-postgresql", b.millionOnPostgreSQL},

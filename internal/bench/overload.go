@@ -39,6 +39,37 @@ func inThreeSteps(store once.Store, first func(context.Context, string) error, o
 	}
 }
 
+// asJob has no workers, so a job that is stored and not run at once counts as refused.
+func asJob(store once.Store, first func(context.Context, string) error, opts ...once.Option) job {
+	var starts sync.Map
+	checkout := once.Define("checkout", func(ctx context.Context, key string) (string, error) {
+		started, _ := starts.Load(key)
+		started.(func())()
+		return threeSteps(ctx, key, first, opts...)
+	})
+	return func(ctx context.Context, key string, started func()) error {
+		starts.Store(key, started)
+		defer starts.Delete(key)
+		_, err := checkout.Do(ctx, store, key, key)
+		return err
+	}
+}
+
+func (b *bench) overloadOfJobs() {
+	d := sqltest.StartPostgreSQL(b).NewDatabase(b)
+	_, onSQL := b.openPool(d, 10, sqlstore.WithLogger(quiet))
+	b.overload("a job of three steps, PostgreSQL", onSQL, sqlCrowd, asJob(onSQL, inserting(d), once.InTx()))
+	onRedis := b.openQuietly(redistest.Start(b).Addr)
+	b.overload("a job of three steps, Redis", onRedis, crowd, asJob(onRedis, func(context.Context, string) error { return nil }))
+}
+
+func (b *bench) openQuietly(addr string) *redis.Store {
+	store, err := redis.Open(context.Background(), "redis://"+addr, redis.WithLogger(quiet))
+	b.Check(err)
+	b.Cleanup(func() { _ = store.Close() })
+	return store
+}
+
 func (b *bench) overloadOnPostgreSQL() {
 	d := sqltest.StartPostgreSQL(b).NewDatabase(b)
 	_, store := b.openPool(d, 10, sqlstore.WithLogger(quiet))
@@ -56,9 +87,7 @@ func (b *bench) overloadOnPostgreSQL() {
 }
 
 func (b *bench) overloadOnRedis() {
-	store, err := redis.Open(context.Background(), "redis://"+b.delay(redistest.Start(b).Addr, 100*time.Millisecond), redis.WithLogger(quiet))
-	b.Check(err)
-	b.Cleanup(func() { _ = store.Close() })
+	store := b.openQuietly(b.delay(redistest.Start(b).Addr, 100*time.Millisecond))
 	b.overload("three steps, 100 ms away", store, 1800, inThreeSteps(store, func(context.Context, string) error { return nil }))
 }
 

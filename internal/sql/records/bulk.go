@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"iter"
-	"sync"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
@@ -27,10 +26,7 @@ type bulk struct {
 	isAdmitted bool
 	hasClaims  bool
 	endings    []bulkEnding
-
-	mu       sync.Mutex
-	renewals []bulkRenewal
-	renewing bool
+	renewals   line[bulkRenewal]
 }
 
 // bulkClaim is a claim that leaves its renewals and its ending to its bulk.

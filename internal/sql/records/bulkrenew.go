@@ -3,6 +3,7 @@ package records
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
@@ -16,25 +17,13 @@ type bulkRenewal struct {
 
 // Renew implements record.Claim. The claims of a bulk have one length of lease, and those that fall due together share a round.
 func (c bulkClaim) Renew(length time.Duration, done func(error)) {
-	b := c.bulk
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.renewals = append(b.renewals, bulkRenewal{c.claim, done})
-	if !b.renewing {
-		b.renewing = true
+	if b := c.bulk; b.renewals.add(bulkRenewal{c.claim, done}) {
 		go func() {
-			for round := b.nextRenewals(); len(round) > 0; round = b.nextRenewals() {
+			for round := range b.renewals.batches(math.MaxInt) {
 				b.renew(length, round)
 			}
 		}()
 	}
-}
-
-func (b *bulk) nextRenewals() (round []bulkRenewal) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	round, b.renewals, b.renewing = b.renewals, nil, len(b.renewals) > 0
-	return round
 }
 
 // renew extends the one lease, and then sees which records it is still for.

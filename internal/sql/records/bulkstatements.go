@@ -71,18 +71,18 @@ func bulkReads(q *statements, rows string, encode func([][]any) []any) bulkState
 // postgreSQLBulk takes conditions that set something for the statement's transaction.
 //
 // Each row is found by a subquery of its own, so that no plan reads a table that was small when the plan was made.
-func postgreSQLBulk(q *statements, lazily, durably, untilTimeout string) bulkStatements {
+func postgreSQLBulk(q *statements, encode func([][]any) []any, lazily, durably, untilTimeout string) bulkStatements {
 	table := func(columns []string, condition string) string {
 		return "(SELECT " + listOf(columns, func(_ int, column string) string {
-			if isNumber(column) { // the inner SELECT hides the size, or each statement would be planned anew
-				return "unnest((SELECT ?::text::bigint[])) AS " + column
+			if isNumber(column) {
+				return "unnest(" + numbersArray + ") AS " + column
 			}
-			return "unnest((SELECT ?::text::bytea[])) AS " + column
+			return "unnest(" + bytesArray + ") AS " + column
 		}) + " WHERE true" + condition + ") b"
 	}
 	const ofB = " FROM {table} r WHERE " + isRowOfB
 	ids := table(idColumns, "")
-	m := bulkReads(q, ids+", LATERAL (SELECT *"+ofB+" LIMIT 1) r", asArrays)
+	m := bulkReads(q, ids+", LATERAL (SELECT *"+ofB+" LIMIT 1) r", encode)
 	m.unlocked = q.render("SELECT r.id FROM " + ids + ", LATERAL (SELECT id" + ofB + " FOR NO KEY UPDATE SKIP LOCKED) r")
 	m.remove = q.render("DELETE FROM {table} t USING " + table(idColumns, durably) + " WHERE t.ctid = (SELECT ctid" + ofB + " AND r.owner = ? FOR UPDATE)")
 
@@ -140,15 +140,6 @@ func sqliteBulk(q *statements) bulkStatements {
 	m.replace = q.render("UPDATE {table} AS r" + setWith("") + " FROM " + table(replaceColumns) + " WHERE " + isRowOfB + " AND " + isReplaced)
 	m.insertLazily, m.replaceInTx = m.insert, m.replace
 	return m
-}
-
-// asArrays gives a parameter for each column.
-func asArrays(rows [][]any) []any {
-	batch := make([]*batched, len(rows))
-	for i, row := range rows {
-		batch[i] = &batched{args: row}
-	}
-	return arraysOf(batch)
 }
 
 // asJSON gives one parameter: an array of rows, each an array, with bytes in hex.

@@ -42,7 +42,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	s.used.Store(true)
 	w, mark, refuseAt := s.rowOf(id, next), s.pending.Mark(), s.refusalTime()
 	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version, room: maxAppended - len(w.value)}
-	switch won, err := c.takeWaiting(ctx, w, previous); {
+	switch won, err := c.takeWaiting(ctx, w, previous, refuseAt); {
 	case err != nil:
 		return nil, nil, err
 	case won:
@@ -59,10 +59,13 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 }
 
 // takeWaiting claims a job that nobody is at, together with other such claims. It needs no look, since no lease is in question.
-func (c *claim) takeWaiting(ctx context.Context, w row, previous *record.Record) (won bool, err error) {
+func (c *claim) takeWaiting(ctx context.Context, w row, previous *record.Record, refuseAt time.Time) (won bool, err error) {
 	s := c.store
-	if previous == nil || previous.State != record.Waiting || !s.batchesSwap(c.record) || s.pending.Full() {
+	if previous == nil || previous.State != record.Waiting || !s.batchesJob(c.record, w) {
 		return false, nil
+	}
+	if err := c.admit(ctx, refuseAt, 0); err != nil {
+		return false, s.failure(ctx, err)
 	}
 	version, _ := strconv.ParseInt(previous.Version, 10, 64) // this store wrote it
 	s.pending.Expect()

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/record/format"
 )
@@ -38,8 +38,11 @@ func (s *Store) Schedule(ctx context.Context, name, id string, wait time.Duratio
 func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (_ record.Due, swapped bool, err error) {
 	s.used.Store(true)
 	due := newDue(next.Job.Name, id)
-	if previous == nil && s.starts.statement != "" && len(next.Job.Input) <= format.Large {
-		w, c := s.rowOf(id, next), &claim{id: rowID(id), record: next}
+	if w := s.rowOf(id, next); previous == nil && s.batchesJob(next, w) {
+		if oldest := s.starts.oldest(); oldest != nil && time.Since(oldest.since) > s.Timeout/8 {
+			return due, false, s.failure(ctx, outage.ErrOverloaded)
+		}
+		c := &claim{id: rowID(id), record: next}
 		swapped, _, err = s.writeInBatch(ctx, &s.starts, c,
 			c.id, w.kind, []byte(id), w.version, w.ttl, w.value, []byte(due.Name), wait.Milliseconds(), due.Version, []byte(next.Owner))
 	}
@@ -170,37 +173,18 @@ func (s *Store) PutOff(ctx context.Context, due record.Due, wait time.Duration) 
 	return err
 }
 
-// remover gathers the entries to delete, while one statement deletes those before them.
-type remover struct {
-	mu      sync.Mutex
-	waiting []record.Due
-	sending bool
-}
-
 // Remove implements record.Scheduler.
 func (s *Store) Remove(due record.Due) {
-	r := &s.removals
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.waiting = append(r.waiting, due); !r.sending {
-		r.sending = true
+	if s.removals.add(due) {
 		s.pending.Expect()
 		go s.removeAll()
 	}
 }
 
-func (r *remover) next() (batch []record.Due) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	size := min(len(r.waiting), sweepBatch)
-	batch, r.waiting, r.sending = r.waiting[:size:size], r.waiting[size:], size > 0
-	return batch
-}
-
 // removeAll adds the column version to each parameter, which gives that its type.
 func (s *Store) removeAll() {
 	defer s.pending.Arrived()
-	for batch := s.removals.next(); len(batch) > 0; batch = s.removals.next() {
+	for batch := range s.removals.batches(sweepBatch) {
 		var ids, versions []any
 		for _, due := range batch {
 			ids, versions = append(ids, rowID(due.ID)), append(versions, due.Version)

@@ -24,10 +24,8 @@ func (c *claim) End(next *record.Record, over func(error)) {
 	}
 	var stored bool
 	try := func() (err error) {
-		if s.batchesSwap(next) {
-			if stored, _, err = c.swapInBatch(context.Background(), s.rowOf(c.name, next), c.version); stored || err != nil {
-				return err
-			}
+		if stored, err = c.endInBatch(next); stored || err != nil {
+			return err
 		}
 		next := next // a try that has timed out may still read it
 		stored, err = s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) { return c.end(ctx, conn, next) })
@@ -57,6 +55,15 @@ func (c *claim) End(next *record.Record, over func(error)) {
 		}
 		return w
 	})
+}
+
+func (c *claim) endInBatch(next *record.Record) (stored bool, err error) {
+	if s := c.store; next != nil && next.Job != nil {
+		if w := s.rowOf(c.name, next); s.batchesJob(next, w) {
+			stored, _, err = c.swapInBatch(context.Background(), w, c.version)
+		}
+	}
+	return stored, err
 }
 
 // undo puts back what was there before a claim that may have landed.

@@ -164,19 +164,13 @@ func (*postgreSQL) locksSchema(table string) []string {
 	return []string{createLocksTable(quote(table, `"`), "BYTEA", "BYTEA", "BYTEA") + "\n)", createIndex(unqualified(table)+"_expiry", table, "expires")}
 }
 
-// lockStatements passes arrays, so that a statement is planned once. The inner SELECTs hide their size, or it would be planned anew.
+// lockStatements passes arrays, so that a statement is planned once.
 func (d *postgreSQL) lockStatements(q *statements) lockStatements {
 	ofArrays := func(template string) lockStatement {
 		text := q.render(template)
-		return lockStatement{of: func(rows [][]any) (string, []any) {
-			batch := make([]*batched, len(rows))
-			for i, row := range rows {
-				batch[i] = &batched{args: row}
-			}
-			return text, arraysOf(batch)
-		}}
+		return lockStatement{of: func(rows [][]any) (string, []any) { return text, d.encodeArrays(rows) }}
 	}
-	const bytes, numbers = "(SELECT ?::text::bytea[])", "(SELECT ?::text::bigint[])"
+	const bytes, numbers = bytesArray, numbersArray
 	unnest := func(columns string, arrays ...string) string {
 		return " unnest(" + strings.Join(arrays, ", ") + ") b (" + columns + ")"
 	}

@@ -24,6 +24,7 @@ const migrationLock = 0x67696e6f6e6365
 
 type postgreSQL struct {
 	timeout      time.Duration
+	encodeArrays func(rows [][]any) []any
 	serializable bool   // the server's default is
 	lazy         bool   // commits do not wait for the disk
 	restoreRole  string // statements that give a session the rights that the store has
@@ -55,7 +56,9 @@ func withPoolerCure(err error) error {
 
 func (d *postgreSQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (server, error) {
 	on := server{quoteMark: `"`, insertsFirst: true, lockSchema: []string{fmt.Sprint("SELECT pg_advisory_xact_lock(", migrationLock, ")")}}
-	on.pipelines = isPgx(conn)
+	if d.encodeArrays, on.pipelines = asArrayTexts, isPgx(conn); on.pipelines {
+		d.encodeArrays = asSlices
+	}
 	var readOnly bool
 	err := conn.QueryRowContext(ctx, `SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off',
 		current_setting('transaction_isolation') = 'serializable',
@@ -162,9 +165,9 @@ func (d *postgreSQL) statements(table string) *statements {
 		countSave:  q.render(upsert("?", "SET version = r.version + 1, saves = r.saves + 1", "?"+durably) + andInsertStep),
 	}
 
-	// A batch must not wait for one caller's row. The inner SELECT hides its size, or each would be planned anew.
-	const bytes, numbers, ofBatch = "?::text::bytea[]", "?::text::bigint[]", " FROM {table} r WHERE r.id = b.id AND r.part = 0"
-	arrays := []string{bytes, "(SELECT " + numbers + ")", bytes, bytes, numbers, numbers, bytes}
+	// A batch must not wait for one caller's row.
+	const bytes, numbers, ofBatch = bytesArray, numbersArray, " FROM {table} r WHERE r.id = b.id AND r.part = 0"
+	arrays := []string{bytes, numbers, bytes, bytes, numbers, numbers, bytes}
 	claims := "SELECT unnest(" + strings.Join(arrays, "), unnest(") + ") WHERE true" + setting("lock_timeout", "50ms") + lazily
 	q.insertManyLazily = q.render("INSERT " + intoTable + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM (" + claims + ") " +
 		"b (id, kind, name, owner, version, ttl, value) WHERE (SELECT 1" + ofBatch + ") IS NULL" + q.orNothing + " RETURNING owner")
@@ -174,14 +177,14 @@ func (d *postgreSQL) statements(table string) *statements {
 	q.swapMany = q.render("UPDATE {table} t SET kind = b.kind, owner = nullif(b.owner, ''), version = b.version, saves = 0, expires = {now} + b.ttl, value = b.value " +
 		"FROM unnest(" + strings.Join([]string{numbers, bytes, numbers, numbers, bytes, bytes, numbers, bytes}, ", ") + ") b (kind, owner, version, ttl, value, id, previous, caller) " +
 		"WHERE (t.version = b.previous) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING b.caller")
-	jobs := "SELECT unnest(" + strings.Join([]string{bytes, "(SELECT " + numbers + ")", bytes, numbers, numbers, bytes, bytes, numbers, numbers, bytes}, "), unnest(") +
+	jobs := "SELECT unnest(" + strings.Join([]string{bytes, numbers, bytes, numbers, numbers, bytes, bytes, numbers, numbers, bytes}, "), unnest(") +
 		") WHERE true" + setting("lock_timeout", "50ms") + durably
 	q.startMany = q.render("WITH b (id, kind, name, version, ttl, value, job, wait, stamp, caller) AS (" + jobs + "), " +
 		"stored AS (INSERT " + intoTable + "SELECT id, 0, kind, name, NULL, version, 0, {now} + ttl, value FROM b" + q.orNothing + " RETURNING version), " +
 		"won AS (SELECT * FROM b WHERE version IN (SELECT version FROM stored)), " +
 		"entered AS (INSERT INTO {due} SELECT id, job, name, {now} + wait, stamp, 0 FROM won" + orReschedule + ") SELECT caller FROM won")
 
-	q.bulk = postgreSQLBulk(q, lazily, durably, untilTimeout)
+	q.bulk = postgreSQLBulk(q, d.encodeArrays, lazily, durably, untilTimeout)
 
 	// From 100,000 rows on, every plan uses an index. Only the table's owner may analyze it.
 	q.outgrown = "SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +

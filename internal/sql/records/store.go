@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/pending"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/wait"
@@ -50,7 +51,7 @@ type Store struct {
 	claims, appends batcher
 	renewals        chan renewal
 	starts, swaps   batcher
-	removals        remover
+	removals        line[record.Due]
 	locks           *locks
 	heldUp          sync.Map    // the owners whose renewal has yet to land
 	used            atomic.Bool // since the last clean-up

@@ -24,6 +24,7 @@ var errBlankKey = errors.New("client: the request's Idempotency-Key is blank, so
 // call is one operation, through all its tries and redirects.
 type call struct {
 	key       string
+	host      string // that it was first sent to
 	end       time.Time
 	undecided bool   // a try may have had an effect
 	status    int    // of the last answer
@@ -33,7 +34,7 @@ type call struct {
 type callKey struct{}
 
 func newCall(request *http.Request) *call {
-	c := &call{key: rand.Text(), end: time.Now().Add(maxTime)}
+	c := &call{key: rand.Text(), host: hostOf(request), end: time.Now().Add(maxTime)}
 	if key, given := keyOf(request.Header); given {
 		c.key = key
 	}
@@ -43,6 +44,13 @@ func newCall(request *http.Request) *call {
 		}
 	}
 	return c
+}
+
+func hostOf(request *http.Request) string {
+	if request.URL == nil {
+		return ""
+	}
+	return request.URL.Host
 }
 
 func keyOf(header http.Header) (key string, given bool) {
@@ -97,7 +105,7 @@ func (c *call) retry(ctx context.Context, base http.RoundTripper, original *http
 	}
 	for tries := 1; ; tries++ {
 		t := sendOnce(base, request)
-		verdict := t.judge()
+		verdict := t.judge(c.undecided)
 		c.note(t, verdict)
 		switch {
 		case verdict == final, verdict == refused && !c.undecided:
@@ -146,7 +154,8 @@ func (c *call) prepare(ctx context.Context, original *http.Request) (*http.Reque
 	if request.Header == nil {
 		request.Header = http.Header{}
 	}
-	if _, given := keyOf(request.Header); !given {
+	// The key opens the stored answer, so a host that is only asked for a page does not get it.
+	if _, given := keyOf(request.Header); !given && (request.Method != http.MethodGet || hostOf(request) == c.host) {
 		request.Header.Set(keyHeader, c.key)
 	}
 	return request, nil

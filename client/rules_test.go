@@ -117,7 +117,8 @@ func TestWhatIsRetriedAndWhatIsUnknown(t *testing.T) {
 		"an answer that was not kept":   {[]roundTrip{problem(500, "response_not_kept")}, 500, true},
 		"a 4xx after no answer":         {[]roundTrip{lost, reply(429, ""), reply(401, "")}, 401, true},
 		"a 4xx after a 5xx":             {[]roundTrip{reply(502, ""), reply(404, "")}, 404, true},
-		"a 4xx after in_progress":       {[]roundTrip{problem(409, "in_progress"), problem(409, "cooling_down")}, 409, true},
+		"a 4xx after in_progress":       {[]roundTrip{problem(409, "in_progress"), problem(422, "key_reused")}, 422, true},
+		"its own cooldown":              {[]roundTrip{lost, problem(409, "cooling_down"), replay(201)}, 201, false},
 		"misconfigured after no answer": {[]roundTrip{lost, reply(500, `{"code":"misconfigured"}`)}, 500, true},
 		"a wait beyond the end":         {[]roundTrip{reply(429, "", "Retry-After", "99999999999999999999")}, 429, false},
 		"the same after no answer":      {[]roundTrip{lost, reply(429, "", "Retry-After", "3600")}, 429, true},
@@ -151,6 +152,15 @@ func TestWhichRequestsGetAKey(t *testing.T) {
 		assert.ErrorContains(t, do(api, testkit.Request("POST", nowhere, "", "Idempotency-Key", " ")).Err, "blank")
 		assert.Equal(t, []string{"mine", "mine"}, s.keys)
 	})
+}
+
+func TestAnotherHostsPageGetsNoKey(t *testing.T) {
+	s, api := play(reply(303, "", "Location", "/receipt"), reply(302, "", "Location", "http://elsewhere.test/"), reply(200, ""))
+	response, err := api.Post("http://shop.test/pay", "", nil)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	require.NotEmpty(t, s.keys[0])
+	assert.Equal(t, []string{s.keys[0], s.keys[0], ""}, s.keys)
 }
 
 func TestBackOffGrowsForTwoMinutes(t *testing.T) {

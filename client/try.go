@@ -103,8 +103,8 @@ func refusalIn(header http.Header, body []byte) (r refusal) {
 		plain = io.LimitReader(unpacked, maxReadAhead)
 	}
 	_ = json.NewDecoder(plain).Decode(&r) // other answers have no code
-	if !slices.Contains([]string{"in_progress", "cooling_down", "outcome_unknown", "response_not_kept", "misconfigured"}, r.Code) {
-		return refusal{} // its id, if any, is no record's
+	if !slices.Contains([]string{"in_progress", "outcome_unknown", "response_not_kept", "misconfigured"}, r.Code) {
+		r.ID = "" // it is no record's
 	}
 	return r
 }
@@ -126,7 +126,8 @@ const (
 	unknowable                // the work may have happened, and no try will tell
 )
 
-func (t try) judge() verdict {
+// judge takes whether an earlier try may have had an effect.
+func (t try) judge(afterUndecided bool) verdict {
 	if t.err != nil {
 		return t.judgeError()
 	}
@@ -144,6 +145,8 @@ func (t try) judge() verdict {
 	case failed, code == "in_progress":
 		return undecided
 	case t.status == http.StatusTooEarly, t.status == http.StatusTooManyRequests:
+		return postponed
+	case code == "cooling_down" && afterUndecided: // the cooldown may be that of its own success, whose replay comes next
 		return postponed
 	}
 	return refused

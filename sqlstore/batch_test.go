@@ -2,6 +2,7 @@ package sqlstore_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -144,9 +145,16 @@ func init() {
 	}, once.WithLease(shortLease)))
 }
 
-// batchCommit is finalCommit for a batch.
+// sendsBinary reports whether a proxy sees the bytes of a batch's keys as they are, and not in hex.
+func sendsBinary(d sqltest.Database) bool { return finalCommit(d) == " dh " }
+
+// batchCommit is finalCommit for a batch of abc. With pgx it has the ending of "a": the end of a value, and then that key's id.
 func batchCommit(d sqltest.Database) string {
-	return strings.Replace(finalCommit(d), " dh ", " dj ", 1)
+	if !sendsBinary(d) {
+		return finalCommit(d)
+	}
+	id := sha256.Sum256([]byte("a"))
+	return "\n\x00\x00\x00\x20" + string(id[:])
 }
 
 func batchInChild(t *testing.T, d sqltest.Database) *redistest.Child {
@@ -200,7 +208,11 @@ func TestABatchOutlastsLostReplies(t *testing.T) {
 
 		// The claim lands unseen, and is undone long before its lease would lapse.
 		keys := []string{"claimed1", "claimed2"}
-		proxy.LoseReply(hex.EncodeToString([]byte(keys[0])), proxy.Down)
+		claim := keys[0]
+		if !sendsBinary(d) {
+			claim = hex.EncodeToString([]byte(claim))
+		}
+		proxy.LoseReply(claim, proxy.Down)
 		require.ErrorIs(t, l.batch(keys, nil, once.WithLease(time.Hour)), once.ErrUnavailable)
 		require.ErrorIs(t, other.batch(keys, nil), once.ErrInProgress)
 		proxy.Up()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -45,7 +46,7 @@ func TestGORM(t *testing.T) {
 				"done": paid, "failed": func(c *gin.Context) { c.Status(http.StatusBadGateway) },
 				"its own commit": func(c *gin.Context) { assert.Error(t, gormtx.DB(c, db).Commit().Error); paid(c) },
 			} {
-				pay(l.route(nil, func(c *gin.Context) {
+				got := pay(l.route(nil, func(c *gin.Context) {
 					tx := gormtx.DB(c, db)
 					assert.NoError(t, tx.Create(&entry{key}).Error)
 					assert.NoError(t, tx.Transaction(func(tx *gorm.DB) error { return tx.Create(&entry{key}).Error }))
@@ -54,6 +55,7 @@ func TestGORM(t *testing.T) {
 					last(c)
 				}), fmt.Sprint(key, prepare))
 				assert.Equal(t, map[string]int{"done": 2}[key], l.entries(key), key)
+				assert.Equal(t, key == "its own commit", strings.Contains(got.Body, "misconfigured"), key)
 			}
 			require.ErrorContains(t, gormtx.DB(t.Context(), db).Create(&entry{"outside"}).Error, "InTx")
 			require.NoError(t, db.Create(&entry{"outside"}).Error, "the root is unspoilt")

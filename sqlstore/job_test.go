@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,6 +59,29 @@ func TestAnOpenTransactionThatHasStartedAJobHoldsUpNoOther(t *testing.T) {
 			return true, testkit.Receive(t, worker)
 		}, once.InTx())
 		require.NoError(t, err)
+	})
+}
+
+func TestABacklogLeavesCallersATransaction(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
+		l, slow := newLedger(t, d, 4), testkit.NewGate(t)
+		var begun atomic.Int32
+		job := once.Define("slow", func(ctx context.Context, _ int) (bool, error) {
+			begun.Add(1)
+			return once.Step(ctx, "write", func(context.Context) (bool, error) { slow.Pass(); return true, nil }, once.InTx())
+		})
+		for key := range 8 {
+			require.NoError(t, job.Start(t.Context(), l.Records, fmt.Sprint(key), key))
+		}
+		working, stop := context.WithCancel(t.Context())
+		worker := testkit.Go(func() error { return once.Work(working, l.Records, job) })
+		redistest.Await(t, "every job has begun", func() bool { return begun.Load() >= 8 })
+		_, err := once.Do(t.Context(), l.Records, "request", returns("served"), once.InTx())
+		require.NoError(t, err)
+		slow.Open()
+		stop()
+		require.NoError(t, testkit.Receive(t, worker))
 	})
 }
 

@@ -2,6 +2,7 @@ package lock_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strconv"
@@ -223,5 +224,28 @@ func TestALockOutlastsAPoolThatTheApplicationHasFilled(t *testing.T) {
 		require.ErrorIs(t, try(t, store, "other"), once.ErrUnavailable)
 		awaitRenewals(t, r.TTL, "k", 1)
 		assert.NoError(t, lease.Context().Err())
+	})
+}
+
+func TestAWaiterOutlastsAPoolThatTheApplicationHasFilled(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+		r, db := sqltest.LocksOn(t, d), d.Connect(t, 4)
+		holder, store := take(t, r.Store, "k"), sqltest.Open(t, db)
+		waiter := testkit.Go(func() error { return acquireAndRelease(t.Context(), store, "k") })
+		redistest.Await(t, "it waits", func() bool {
+			return d.Column(t, r.DB, "SELECT max(wanted) FROM ginonce_records_locks")[0] == "1"
+		})
+		var taken []*sql.Conn
+		for range 4 {
+			conn, err := db.Conn(t.Context())
+			require.NoError(t, err)
+			taken = append(taken, conn)
+		}
+		redistest.Await(t, "its tries are refused", func() bool { return len(store.Events(event.KindStore)) >= 4 })
+		for _, conn := range taken {
+			require.NoError(t, conn.Close())
+		}
+		require.NoError(t, errors.Join(holder.Release(), testkit.Receive(t, waiter)))
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/locking"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -42,8 +43,11 @@ func (r *request) wait(ctx context.Context) (l *Lease, err error) {
 	giveUp := time.Now().Add(r.settings.wait)
 	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters}
 	err = r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
-		var in obstacle
-		l, in, refusal = w.tryAgain(ctx)
+		got, in, err := w.tryAgain(ctx)
+		if refusal != nil && errors.Is(err, outage.ErrOverloaded) { // the store has said nothing new, so the key is as busy as it was
+			return wait.Busy{Key: w.inTheWay.key, Left: wait.OverloadPause, Reserving: w.reservation != nil}, nil
+		}
+		l, refusal = got, err
 		held, ok := errors.AsType[*HeldError](refusal)
 		if !ok || held.CoolingDown && r.settings.wait > 0 && held.Left > time.Until(giveUp) {
 			return wait.Busy{Key: in.key}, refusal

@@ -21,7 +21,7 @@ const maxBatchKeys = 10_000
 //
 // It needs [InTx], with which the keys commit with the job's writes or not at all, or [RerunOnFailure].
 // It does not take [InSteps]. Any other option holds for each key. [WithWait] waits after
-// the job, for the keys that were running elsewhere.
+// the job, for the keys that were running elsewhere. If that run fails, they keep [ErrInProgress]: call again.
 //
 // The error is nil if every key is done. Otherwise it is a [*BatchError], in which each fresh key has
 // the job's error, if that failed. Only a call that is refused outright, as for its options, has another.

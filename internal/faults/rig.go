@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net/http/httptest"
 	"net/netip"
@@ -36,7 +37,8 @@ type server struct {
 	url     atomic.Pointer[string]
 }
 
-// startServers has the first server open Redis's URL, and the others wrap a client. To a database, each has its own relay.
+// startServers has the first server open Redis's URL, and the others wrap a client. To a database, each has its own relay,
+// and on PostgreSQL the first has a pgxpool.
 func (r *rig) startServers(command []string, d deployment) {
 	ledger := httptest.NewServer(r.history)
 	r.program.Cleanup(ledger.Close)
@@ -51,7 +53,7 @@ func (r *rig) startServers(command []string, d deployment) {
 		if d.database != nil {
 			relay := r.network.NewAddress(d.database.Server.Addr).Addr
 			s.traffic = func(route redistest.Route) bool { return route.Server == netip.MustParseAddrPort(relay).Addr() }
-			s.command = append(s.command, "-driver", d.database.Driver, "-dsn", d.database.Via(relay).DSN)
+			s.command = append(s.command, "-driver", d.database.Driver, "-dsn", d.database.Via(relay).DSN, fmt.Sprint("-pgxpool=", i == 0 && d.database.Driver == "pgx"))
 		}
 		r.start(s)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -14,9 +13,6 @@ import (
 
 // maxTakeovers bounds how often one call loses a record to a rival and looks again.
 const maxTakeovers = 3
-
-// overloadPause is how long a waiter leaves an overloaded store alone.
-const overloadPause = 100 * time.Millisecond
 
 // Begin claims w's record, unless w has no ID. Like a transaction, the attempt that it returns must be
 // finished. Its calls come in this order: Bind, LookUp, Start, and then Finish or Abandon.
@@ -67,7 +63,7 @@ func (s *Store) claimOrWait(ctx context.Context, w *Work) (attempt *Attempt, fou
 			return wait.Busy{Key: key, Left: found.LeaseLeft()}, nil
 		case errors.Is(err, outage.ErrOverloaded): // the store has said nothing new, so the key is as busy as it was
 			err = ErrInProgress
-			return wait.Busy{Key: key, Left: overloadPause}, nil
+			return wait.Busy{Key: key, Left: wait.OverloadPause}, nil
 		case errors.Is(err, outage.ErrUnavailable) && !errors.Is(err, lease.ErrSlow):
 			return wait.Busy{Key: key}, err // the other waiters would meet it too
 		}

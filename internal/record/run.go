@@ -15,6 +15,9 @@ import (
 // ErrInTransaction refuses work inside another's open transaction.
 var ErrInTransaction = errors.New("it is inside a transaction of InTx, and could only commit apart from that")
 
+// ErrEndedByWork is what Tx.Commit returns after the work has tried that itself. No retry can mend it.
+var ErrEndedByWork = errors.New("the work has called Commit or Rollback, perhaps in a defer, but only the store may end the transaction of InTx")
+
 type runKey struct{}
 
 // Run is the context of a job, a request or a step that is running. Calls that get
@@ -36,6 +39,9 @@ func (r *Run) end() {
 	defer r.lending.Unlock()
 	r.over.Store(true)
 }
+
+// IsWorkers reports whether it is part of a worker's attempt, for which no caller waits.
+func (r *Run) IsWorkers() bool { return r != nil && r.attempt.work.stop != nil }
 
 // Value implements context.Context.
 func (r *Run) Value(key any) any {

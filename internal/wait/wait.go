@@ -11,6 +11,9 @@ import (
 	"github.com/ginonce/ginonce/internal/outage"
 )
 
+// OverloadPause is how long a waiter leaves an overloaded store alone.
+const OverloadPause = 100 * time.Millisecond
+
 // DefaultMax is how many may wait for one key unless the user says otherwise.
 const DefaultMax = 10_000
 

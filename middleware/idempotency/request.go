@@ -174,6 +174,8 @@ func (r *request) store(e guard.Ending) *middleware.Problem {
 		return nil
 	case e.Mistake != "":
 		return r.http.Misconfigured(errors.New(e.Mistake))
+	case errors.Is(err, record.ErrEndedByWork) && !r.work.InSteps:
+		return r.http.Misconfigured(err)
 	case errors.Is(err, record.ErrOutcomeUnknown), r.attempt.LeftInDoubt() && e.Shown != middleware.InDoubt:
 		return refusal.Unknown(r.work.ID)
 	case e.Unanswered && err == nil:

@@ -150,7 +150,7 @@ func TestNoCallEndsTheTransaction(t *testing.T) {
 		for _, end := range []func(pgx.Tx, context.Context) error{pgx.Tx.Commit, pgx.Tx.Rollback} {
 			assert.Equal(t, outcome{runsAgain, 0}, l.outcomeOf(func(ctx context.Context, tx pgx.Tx, key string) {
 				_, _ = tx.Query(ctx, add, key)
-				assert.ErrorContains(t, end(tx, ctx), "would end the transaction")
+				assert.ErrorContains(t, end(tx, ctx), "has called Commit or Rollback")
 			}))
 		}
 		for statements, want := range map[string]outcome{

@@ -11,16 +11,19 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/ginonce/ginonce/component/once"
 	_ "github.com/ginonce/ginonce/internal/testing/sqltest" // the drivers
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/sqlstore"
+	"github.com/ginonce/ginonce/sqlstore/pgxstore"
 )
 
 var (
 	driver = flag.String("driver", "", "keep records in a database with this `driver`, instead of in Redis")
+	onPool = flag.Bool("pgxpool", false, "open the store with pgxstore")
 	dsn    = flag.String("dsn", "", "the database's `name`")
 )
 
@@ -41,14 +44,21 @@ func (a *application) useGinonce(router *gin.Engine) {
 }
 
 func openDatabase() *sqlstore.Store {
-	db, err := sql.Open(*driver, *dsn)
-	must(err)
-	db.SetMaxOpenConns(20)
-	db.SetMaxIdleConns(20)
 	logger := slog.New(slog.DiscardHandler)
 	if *verbose {
 		logger = slog.Default()
 	}
+	if *onPool {
+		pool, err := pgxpool.New(context.Background(), *dsn+"&pool_max_conns=20")
+		must(err)
+		return patiently(func() (*sqlstore.Store, error) {
+			return pgxstore.Open(context.Background(), pool, sqlstore.WithLogger(logger))
+		})
+	}
+	db, err := sql.Open(*driver, *dsn)
+	must(err)
+	db.SetMaxOpenConns(20)
+	db.SetMaxIdleConns(20)
 	return patiently(func() (*sqlstore.Store, error) {
 		return sqlstore.Open(context.Background(), db, sqlstore.WithLogger(logger))
 	})
@@ -57,7 +67,11 @@ func openDatabase() *sqlstore.Store {
 func enter(ctx context.Context, key string) (receipt string, err error) {
 	statement := map[string]string{"pgx": "INSERT INTO entries VALUES ($1, $2)", "mysql": "INSERT INTO entries VALUES (?, ?)"}[*driver]
 	receipt = rand.Text()
-	_, err = sqlstore.Tx(ctx).ExecContext(ctx, statement, key, receipt)
+	if *onPool {
+		_, err = pgxstore.Tx(ctx).Exec(ctx, statement, key, receipt)
+	} else {
+		_, err = sqlstore.Tx(ctx).ExecContext(ctx, statement, key, receipt)
+	}
 	return receipt, err
 }
 

@@ -37,6 +37,7 @@ type shares struct {
 	// The first store to open sets the rest.
 	fallbackSize  int   // for a db without a limit
 	turns         *gate // a place for each transaction
+	workers       *gate // for half of those, so that a backlog of jobs leaves callers the rest
 	reads, writes *gate // a place for each connection; they are one gate unless there is a single writer
 	// writer is nil unless the database has a single writer. A write takes it last, once it has its
 	// connection. A renewal waits only for this, and so never for a write that has no connection.
@@ -110,7 +111,7 @@ func (p *pool) divide(ctx context.Context, on server, timeout time.Duration) err
 		return &gate{limit: func() int { return max(cmp.Or(p.size(), p.fallbackSize)-n, 1) }}
 	}
 	p.turns, p.reads = allBut(2), allBut(1)
-	p.writes = p.reads
+	p.writes, p.workers = p.reads, &gate{limit: func() int { return max(p.turns.limit()/2, 1) }}
 	if on.singleWriter {
 		one := func() int { return 1 }
 		p.turns, p.reads, p.writes, p.writer = &gate{limit: one}, allBut(2), &gate{limit: one}, semaphore.NewWeighted(1)

@@ -42,7 +42,7 @@ func (q Querier) check() error {
 }
 
 // RefuseEnd answers a wish to commit or roll back. The transaction then rolls back.
-func (q Querier) RefuseEnd() error { return q.Fail(errWouldEnd) }
+func (q Querier) RefuseEnd() error { return q.Fail(record.ErrEndedByWork) }
 
 // Fail keeps the transaction from committing.
 func (q Querier) Fail(cause error) error {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -25,9 +26,10 @@ import (
 
 // Tx is a record.Tx.
 type Tx struct {
-	store *Store
-	claim *claim // may be nil
-	conn  connection
+	store    *Store
+	ofWorker bool
+	claim    *claim // may be nil
+	conn     connection
 
 	mu      sync.Mutex
 	session session
@@ -48,7 +50,7 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 		refuseAt = s.refusalTime()
 	}
 	if t.claim == nil || !t.claim.hasTurn.Swap(false) {
-		if err := s.turns.enter(caller, 1, refuseAt); err != nil {
+		if err := t.awaitTurn(caller, refuseAt); err != nil {
 			return nil, s.failure(caller, err)
 		}
 	}
@@ -58,7 +60,7 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 	_, err := bounded(ctx, s, func() (*Tx, error) {
 		err := s.retrying(ctx, func() error { return t.begin(ctx, level) })
 		if err != nil {
-			s.turns.leave()
+			t.leaveTurn()
 		}
 		return t, err
 	}, func(t *Tx) { _ = t.Rollback() })
@@ -66,6 +68,27 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 		return nil, s.failure(caller, err)
 	}
 	return t, nil
+}
+
+func (t *Tx) awaitTurn(ctx context.Context, refuseAt time.Time) (err error) {
+	s := t.store
+	if t.ofWorker = record.RunOf(ctx).IsWorkers(); t.ofWorker {
+		if err := s.workers.enter(ctx, 1, admitted); err != nil {
+			return err
+		}
+	}
+	if err = s.turns.enter(ctx, 1, refuseAt); err != nil && t.ofWorker {
+		s.workers.leave()
+	}
+	return err
+}
+
+// leaveTurn serves a caller who waits before it lets the next worker ask.
+func (t *Tx) leaveTurn() {
+	t.store.turns.leave()
+	if t.ofWorker {
+		t.store.workers.leave()
+	}
 }
 
 func (t *Tx) begin(ctx context.Context, level sql.IsolationLevel) (err error) {
@@ -136,7 +159,7 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 		}
 		return nil
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, record.ErrEndedByWork) {
 		s.emit(report.OutcomeError)
 		s.Log(report.Each, slog.LevelWarn, "a transaction did not commit", "id", c.nameOrNone(), "error", err)
 		err = fmt.Errorf("%w: the transaction did not commit: %w", outage.ErrUnavailable, err)
@@ -151,7 +174,7 @@ func (t *Tx) finish(commit func(context.Context) error) error {
 	defer cancel()
 	var apart atomic.Bool
 	_, err := bounded(ctx, s, func() (_ struct{}, err error) {
-		defer s.turns.leave()
+		defer t.leaveTurn()
 		defer t.conn.giveBack()
 		err = t.seal()
 		apart.Store(t.session.committedApart()) // in case the database does not answer

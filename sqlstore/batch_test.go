@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -148,13 +147,12 @@ func init() {
 // sendsBinary reports whether a proxy sees the bytes of a batch's keys as they are, and not in hex.
 func sendsBinary(d sqltest.Database) bool { return finalCommit(d) == " dh " }
 
-// batchCommit is finalCommit for a batch of abc. With pgx it has the ending of "a": the end of a value, and then that key's id.
+// batchCommit is finalCommit for a batch. With pgx it has the last key's ending, whose parameters start with the kind 1 and no owner.
 func batchCommit(d sqltest.Database) string {
 	if !sendsBinary(d) {
 		return finalCommit(d)
 	}
-	id := sha256.Sum256([]byte("a"))
-	return "\n\x00\x00\x00\x20" + string(id[:])
+	return "\x00\x00\x00\x02\x00\x01\xff\xff\xff\xff"
 }
 
 func batchInChild(t *testing.T, d sqltest.Database) *redistest.Child {

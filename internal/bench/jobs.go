@@ -70,7 +70,7 @@ func (b *bench) onRiver(d sqltest.Database) *queue {
 	}))
 	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{
 		Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: jobWorkers}}, Workers: workers, Logger: quiet,
-		FetchCooldown: 20 * time.Millisecond, FetchPollInterval: 100 * time.Millisecond,
+		FetchCooldown: 100 * time.Millisecond, FetchPollInterval: 100 * time.Millisecond,
 	})
 	b.Check(err)
 	b.Check(client.Start(ctx))

@@ -22,6 +22,8 @@ const (
 	// stopGrace is how long running steps may go on once a worker is to stop, and stopPatience how long they then have to return.
 	stopGrace    = 30 * time.Second
 	stopPatience = 5 * time.Second
+	// gatherTime lets jobs that are started one after another be taken together.
+	gatherTime = 10 * time.Millisecond
 	// maxTake is how many jobs of one name one call takes.
 	maxTake = 1024
 )
@@ -98,8 +100,11 @@ func (w *worker) dispatch() error {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	for all := true; ; {
-		if err := w.take(all); errors.Is(err, outage.ErrClosed) {
+		switch drained, err := w.take(all); {
+		case errors.Is(err, outage.ErrClosed):
 			return err
+		case drained:
+			time.Sleep(gatherTime)
 		}
 		select {
 		case <-w.stop.Done():
@@ -121,16 +126,17 @@ func (w *worker) nextPoll() time.Duration {
 	return pollInterval
 }
 
-func (w *worker) take(all bool) error {
+// take reports whether it has taken some, and all that were due.
+func (w *worker) take(all bool) (drained bool, err error) {
 	wants := w.wants(all)
 	if wants == nil {
-		return nil
+		return false, nil
 	}
 	// It does not end with the worker, which would leave entries put off for nobody. The store logs its outages.
 	dues, err := w.Take(w.jobs, wants)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	taken := map[string]int{}
+	taken, drained := map[string]int{}, len(dues) > 0
 	for _, due := range dues {
 		taken[due.Name]++
 		w.running.Go(func() { w.serve(due) })
@@ -138,11 +144,11 @@ func (w *worker) take(all bool) error {
 	for _, want := range wants {
 		w.busy[want.Name] += taken[want.Name]
 		if taken[want.Name] == want.Count {
-			w.more[want.Name] = true
+			w.more[want.Name], drained = true, false
 			w.signal()
 		}
 	}
-	return err
+	return drained, err
 }
 
 func (w *worker) wants(all bool) (wants []Want) {

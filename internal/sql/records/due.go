@@ -14,6 +14,7 @@ import (
 )
 
 // A job's entry is a row of the second table, with the id of its record's row. The two are written in one transaction.
+// Putting an entry off and removing it need not wait for the disk: if a crash loses that, the entry is only early or stray.
 
 // CheckJobs implements record.Scheduler.
 func (s *Store) CheckJobs() error { return s.noJobs }
@@ -114,7 +115,7 @@ func (s *Store) putOffAll(ctx context.Context, dues []record.Due, wait time.Dura
 	ids = padded(ids)
 	among := " WHERE id IN (" + repeat("?", len(ids)) + ")"
 	return call(ctx, s, terms{access: writing}, func(ctx context.Context, conn querier) ([]record.Due, error) {
-		result, err := conn.ExecContext(ctx, s.q.render("UPDATE {due}"+s.q.byKey+" SET due = {now} + ?, version = ?"+among+" AND due + 0 <= {now}"),
+		result, err := conn.ExecContext(ctx, s.q.render("UPDATE {due}"+s.q.byKey+" SET due = {now} + ?, version = ?"+among+" AND due + 0 <= {now}"+s.q.lazily),
 			slices.Concat([]any{millis(wait), version}, ids)...)
 		if err != nil {
 			return nil, err
@@ -167,7 +168,7 @@ func (s *Store) PutOff(ctx context.Context, due record.Due, wait time.Duration) 
 		stray = 1
 	}
 	_, err := s.write(ctx, func(ctx context.Context, conn querier) (bool, error) {
-		return changed(ctx, conn, s.q.render("UPDATE {due} SET due = {now} + ?, version = ?, stray = ? WHERE id = ? AND version = ?"),
+		return changed(ctx, conn, s.q.render("UPDATE {due} SET due = {now} + ?, version = ?, stray = ? WHERE id = ? AND version = ?"+s.q.lazily),
 			wait.Milliseconds(), rand.Int64(), stray, rowID(due.ID), due.Version)
 	})
 	return err
@@ -194,7 +195,7 @@ func (s *Store) removeAll() {
 		for i := range ids {
 			pairs = append(pairs, ids[i], versions[i])
 		}
-		statement := s.q.render(s.q.deleteByKey("{due}") + " WHERE id IN (" + repeat("?", len(ids)) + ") AND version = CASE id" + strings.Repeat(" WHEN ? THEN ? + 0 * version", len(ids)) + " END")
+		statement := s.q.render(s.q.deleteByKey("{due}") + " WHERE id IN (" + repeat("?", len(ids)) + ") AND version = CASE id" + strings.Repeat(" WHEN ? THEN ? + 0 * version", len(ids)) + " END" + s.q.lazily)
 		_, _ = s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) { // a worker removes what is left
 			return changed(ctx, conn, statement, slices.Concat(ids, pairs)...)
 		})

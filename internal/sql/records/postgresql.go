@@ -121,12 +121,12 @@ func setting(name, value string) string {
 }
 
 func (d *postgreSQL) statements(table string) *statements {
+	lazily, durably := setting("synchronous_commit", "off"), ""
 	q := newStatements(grammar{
 		now: "(date_part('epoch', statement_timestamp()) * 1000)::bigint", appended: "value || ?", numbered: true,
 		orNothing: " ON CONFLICT (id, part) DO NOTHING", orExtend: " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
-		orReschedule: orReschedule,
+		orReschedule: orReschedule, lazily: lazily,
 	}, table)
-	lazily, durably := setting("synchronous_commit", "off"), ""
 	if d.lazy { // a crash could lose a claim whose work has happened
 		durably = setting("synchronous_commit", "on")
 	}

@@ -17,6 +17,7 @@ type grammar struct {
 	orReschedule      string // as orExtend, for a job's entry
 	latest            string // goes at the end of a SELECT that must see past its transaction's snapshot
 	byKey             string // goes after a table, if a scan of a small one would wait for rows that others have locked
+	lazily            string // goes at the end of a condition, if the write need not wait for the disk
 	numbered          bool   // parameters are $1, $2 and so on
 }
 

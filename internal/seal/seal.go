@@ -1,5 +1,5 @@
-// Package seal derives the keys under which records are encrypted: AES-256-GCM keys from HKDF-SHA-256, one for
-// each record. What it derives is part of the stored format: see docs/format.md.
+// Package seal derives the keys under which records are encrypted: AES-256-GCM keys, one for each
+// record. What it derives is part of the stored format: see docs/format.md.
 package seal
 
 import (
@@ -22,15 +22,15 @@ const (
 	keySize = 32
 )
 
-// AnswerKey returns the key of the answer in a request's record. The id is a digest
-// of the other three, from which they can be had only by guessing.
-func AnswerKey(id, scope, caller, key string) cipher.AEAD {
+// AnswerKey returns the key of a request's answer. The store has only another digest of these three, from
+// which they can be had only by guessing. It is one hash, since HKDF would make a replay a tenth slower.
+func AnswerKey(scope, caller, key string) cipher.AEAD {
 	material := append(make([]byte, 0, 256), "answer "...) // what any stored digest is made of starts with a digit
 	for _, part := range [...]string{scope, caller, key} {
 		material = digest.Append(material, part)
 	}
-	extracted := sha256.Sum256(material) // hkdf.Extract would double the cost
-	return newCipher(must(hkdf.Expand(sha256.New, extracted[:], id, keySize)))
+	derived := sha256.Sum256(material)
+	return newCipher(derived[:])
 }
 
 // Secret is one that an application has given to its store.

@@ -10,9 +10,7 @@ import (
 
 // An answer is sealed here, because only its request has the key. To the record it is a payload like any other.
 
-func (r *request) answerKey() cipher.AEAD {
-	return seal.AnswerKey(r.work.ID, r.http.Scope, r.caller, r.key)
-}
+func (r *request) answerKey() cipher.AEAD { return seal.AnswerKey(r.http.Scope, r.caller, r.key) }
 
 // sealed returns the payload of an encoded answer.
 func (r *request) sealed(answer []byte) string {

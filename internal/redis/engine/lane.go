@@ -72,8 +72,9 @@ type lane struct {
 	maxSenders int
 	maxCalls   int // in a batch
 	work       chan struct{}
-	queued     atomic.Int64 // the length of queue
-	backlog    atomic.Bool  // a call that joins now has to wait for a round trip or more
+	queued     atomic.Int64              // the length of queue
+	busySince  atomic.Pointer[time.Time] // when queue was last empty; only the lane of endings notes it
+	backlog    atomic.Bool               // a call that joins now has to wait for a round trip or more
 
 	mu         sync.Mutex
 	queue      []*batch
@@ -138,7 +139,9 @@ func (l *lane) openBatch(c *callState) *batch {
 	}
 	b := newBatch(l, c.deadline, expected)
 	l.queue = append(l.queue, b)
-	l.queued.Add(1)
+	if l.queued.Add(1) == 1 && l == l.node.endings {
+		l.busySince.Store(new(Now()))
+	}
 	if len(l.queue) >= l.maxSenders {
 		l.backlog.Store(true)
 	}
@@ -157,9 +160,17 @@ func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
 	case Repeat:
 		ahead *= 2
 	case RecordClaim: // each is followed by an ending, which must not fail, so it leaves room for those
+		if l.node.endings.hasStandingQueue(timeout / 12) { // work in steps waits there once for each of its writes
+			return true
+		}
 		ahead, wait = ahead+int(l.node.endings.queued.Load()), min(wait, timeout/6)
 	}
 	return ahead >= maxQueuedBatches || ahead > 0 && trip > 0 && trip*time.Duration(ahead)/time.Duration(l.maxSenders) >= wait
+}
+
+// hasStandingQueue tells more work than the senders can do from a burst, which they soon work off.
+func (l *lane) hasStandingQueue(patience time.Duration) bool {
+	return int(l.queued.Load()) >= 2*l.maxSenders && Now().Sub(*l.busySince.Load()) > patience
 }
 
 // withdraw takes back a call whose caller has gone, unless it has left.

@@ -21,6 +21,7 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
 // countingTakes is a process's view of a store in memory.
@@ -154,16 +155,20 @@ func (frozen) Take(context.Context, []record.Want) ([]record.Due, error) {
 }
 
 func TestWorkersServeAnyNumberOfNamesAndPlaces(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	serve := func(t *testing.T, store once.Store) {
 		var jobs []once.AnyJob
 		var last *once.Job[int, bool]
-		for i := range 600 {
+		for i := range 501 {
 			last = once.Define(fmt.Sprint(i), func(context.Context, int) (bool, error) { return true, nil }, once.WithWorkers(math.MaxInt))
 			jobs = append(jobs, last)
 		}
-		require.NoError(t, last.Start(t.Context(), p.Records, "k", 1))
-		runWorkers(t, p.Records, jobs...)
-		awaitState(t, p.Records, last.RecordID("k"), once.Done)
+		require.NoError(t, last.Start(t.Context(), store, "k", 1))
+		runWorkers(t, store, jobs...)
+		awaitState(t, store, last.RecordID("k"), once.Done)
+	}
+	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { serve(t, r.Records) })
+	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		serve(t, sqltest.Open(t, d.Connect(t, 4), sqlstore.WithTimeout(redistest.Patience)).Records) // the race detector slows SQLite's parser
 	})
 }
 

@@ -100,10 +100,15 @@ func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.D
 
 // selectDue takes a name and a count for each of n names. It nests its unions, of which SQLite allows 500 side by side.
 func selectDue(n int) string {
-	if n == 1 {
-		return "SELECT job, name, stray FROM {due} WHERE job = ? AND due <= {now} ORDER BY due LIMIT ?"
+	const one = "SELECT job, name, stray FROM {due} WHERE job = ? AND due <= {now} ORDER BY due LIMIT ?"
+	union := func(selects []string) string {
+		return "SELECT * FROM (" + strings.Join(selects, ") d UNION ALL SELECT * FROM (") + ") d"
 	}
-	return "SELECT * FROM (" + selectDue(n/2) + ") a UNION ALL SELECT * FROM (" + selectDue(n-n/2) + ") b"
+	var groups []string
+	for group := range slices.Chunk(slices.Repeat([]string{one}, n), 32) {
+		groups = append(groups, union(group))
+	}
+	return union(groups)
 }
 
 // putOffAll returns the entries that no other worker has taken first.

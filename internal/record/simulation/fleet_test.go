@@ -184,6 +184,19 @@ func (f *fleet) park(s *server, where string) {
 
 // goOn gives one goroutine a turn, if any can use it. A poll is held until something is due, so that idle time costs nothing.
 func (f *fleet) goOn() bool {
+	next := f.choose()
+	if next == nil {
+		return false
+	}
+	next.server.note(next.where)
+	close(next.turn)
+	synctest.Wait()
+	return true
+}
+
+func (f *fleet) choose() *parked {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	backlogs, _ := f.memory.Backlogs(context.Background()) // memory does not fail
 	idle := len(backlogs) == 0 || backlogs[0].Count == 0
 	ready := slices.DeleteFunc(slices.Clone(f.parked), func(p *parked) bool {
@@ -191,15 +204,12 @@ func (f *fleet) goOn() bool {
 		return !s.dead.Load() && (s.paused.Load() || idle && p.where == "before take" && !s.stopping.Load())
 	})
 	if len(ready) == 0 {
-		return false
+		return nil
 	}
 	slices.SortStableFunc(ready, func(a, b *parked) int {
 		return cmp.Or(cmp.Compare(a.server.number, b.server.number), cmp.Compare(a.where, b.where))
 	})
 	next := ready[f.random.IntN(len(ready))]
 	f.parked = slices.DeleteFunc(f.parked, func(p *parked) bool { return p == next })
-	next.server.note(next.where)
-	close(next.turn)
-	synctest.Wait()
-	return true
+	return next
 }

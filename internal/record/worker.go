@@ -104,7 +104,11 @@ func (w *worker) dispatch() error {
 		case errors.Is(err, outage.ErrClosed):
 			return err
 		case drained:
-			time.Sleep(gatherTime)
+			select {
+			case <-w.stop.Done():
+				return nil
+			case <-time.After(gatherTime):
+			}
 		}
 		select {
 		case <-w.stop.Done():

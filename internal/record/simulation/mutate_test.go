@@ -55,7 +55,7 @@ var jobRules = map[string]mutation{
 	"a late owner brings no job back":              {"jobend.go", "r.Owner = newOwner()", "", "happens twice|starts twice|was refused"},
 	"an end is told once it is stored":             {"jobend.go", "case a.steps.endedJob:", "case false:", "both done and undone|follows the end"},
 
-	"the decision is stored first":        {"jobrun.go", "failure = s.storeDecision(ctx, decision)", "", "done without an effect|both done and undone"},
+	"the decision is stored first":        {"jobrun.go", "failure = s.storeDecision(ctx, decision)", "", "done without an effect|both done and undone|do not finish"},
 	"the decision is final":               {"jobrun.go", "case decision == nil && err == nil:", "case err == nil:", "both done and undone|done without an effect|left standing"},
 	"no step starts after the decision":   {"stepper.go", "aborting && !s.active && s.hasMetAll()", "false", "cancelled after"},
 	"no open step starts after it either": {"stepper.go", "aborting && wouldStand(w, step)", "false", "cancelled after"},

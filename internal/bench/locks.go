@@ -93,6 +93,7 @@ func (b *bench) peers(addrs ...string) []contender {
 	mutexes, locks := redsync.New(redsyncgoredis.NewPool(b.client(addrs...))), redislock.New(b.client(addrs...))
 	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
 		ClientOption: rueidis.ClientOption{InitAddress: addrs}, KeyMajority: 1, NoLoopTracking: true,
+		TryNextAfter: time.Minute, // after a try that times out on a busy machine, it would wait for good
 	})
 	b.Check(err)
 	b.Cleanup(locker.Close)

@@ -23,7 +23,7 @@ const (
 )
 
 // AnswerKey returns the key of a request's answer. The store has only another digest of these three, from
-// which they can be had only by guessing. It is one hash, since HKDF would make a replay a tenth slower.
+// which they can be had only by guessing. It is one hash, since HKDF would nearly double the cost of sealing.
 func AnswerKey(scope, caller, key string) cipher.AEAD {
 	material := append(make([]byte, 0, 256), "answer "...) // what any stored digest is made of starts with a digit
 	for _, part := range [...]string{scope, caller, key} {

@@ -99,20 +99,18 @@ func (s *Store) Work(ctx context.Context, types []*JobType) error {
 func (w *worker) dispatch() error {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
-	for all := true; ; {
+	for all := true; w.stop.Err() == nil; {
 		switch drained, err := w.take(all); {
 		case errors.Is(err, outage.ErrClosed):
 			return err
 		case drained:
 			select {
 			case <-w.stop.Done():
-				return nil
 			case <-time.After(gatherTime):
 			}
 		}
 		select {
 		case <-w.stop.Done():
-			return nil
 		case <-poll.C:
 			all = true
 			poll.Reset(w.nextPoll())
@@ -120,6 +118,7 @@ func (w *worker) dispatch() error {
 			all = false
 		}
 	}
+	return nil
 }
 
 // nextPoll gets a worker that has left a job out of step with the others, or it might always come first.

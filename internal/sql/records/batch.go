@@ -93,10 +93,12 @@ func (s *Store) sendBatches(b *batcher) {
 	}
 }
 
-// batchesJob reports whether the write of a record may join others. Jobs come many at once.
-func (s *Store) batchesJob(r *record.Record, w row) bool {
-	return s.swaps.statement != "" && r.Job != nil && len(w.value) <= format.Large
+// batchesJob reports whether the write of a record may join others, if its row is small. Jobs come many at once.
+func (s *Store) batchesJob(r *record.Record) bool {
+	return s.swaps.statement != "" && r != nil && r.Job != nil
 }
+
+func (w row) isSmall() bool { return len(w.value) <= format.Large }
 
 // swapInBatch writes w in place of the row with that version. It also reports false for a row that is only locked.
 func (c *claim) swapInBatch(ctx context.Context, w row, version int64) (swapped, sent bool, err error) {

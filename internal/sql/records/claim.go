@@ -61,7 +61,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 // takeWaiting claims a job that nobody is at, together with other such claims. It needs no look, since no lease is in question.
 func (c *claim) takeWaiting(ctx context.Context, w row, previous *record.Record, refuseAt time.Time) (won bool, err error) {
 	s := c.store
-	if previous == nil || previous.State != record.Waiting || !s.batchesJob(c.record, w) {
+	if previous == nil || previous.State != record.Waiting || !s.batchesJob(c.record) || !w.isSmall() {
 		return false, nil
 	}
 	if err := c.admit(ctx, refuseAt, 0); err != nil {

@@ -39,13 +39,8 @@ func (s *Store) Schedule(ctx context.Context, name, id string, wait time.Duratio
 func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (_ record.Due, swapped bool, err error) {
 	s.used.Store(true)
 	due := newDue(next.Job.Name, id)
-	if w := s.rowOf(id, next); previous == nil && s.batchesJob(next, w) {
-		if oldest := s.starts.oldest(); oldest != nil && time.Since(oldest.since) > s.Timeout/8 {
-			return due, false, s.failure(ctx, outage.ErrOverloaded)
-		}
-		c := &claim{id: rowID(id), record: next}
-		swapped, _, err = s.writeInBatch(ctx, &s.starts, c,
-			c.id, w.kind, []byte(id), w.version, w.ttl, w.value, []byte(due.Name), wait.Milliseconds(), due.Version, []byte(next.Owner))
+	if previous == nil && s.batchesJob(next) {
+		swapped, err = s.startInBatch(ctx, due, next, wait)
 	}
 	if !swapped && err == nil { // a batch also skips a row that is only locked, or has expired
 		swapped, err = call(ctx, s, terms{access: writing, refuseAt: s.refusalTime(), atomic: true}, func(ctx context.Context, conn querier) (bool, error) {
@@ -53,6 +48,20 @@ func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.R
 		})
 	}
 	return due, swapped && err == nil, err
+}
+
+func (s *Store) startInBatch(ctx context.Context, due record.Due, r *record.Record, wait time.Duration) (started bool, err error) {
+	w := s.rowOf(due.ID, r)
+	if !w.isSmall() {
+		return false, nil
+	}
+	if oldest := s.starts.oldest(); oldest != nil && time.Since(oldest.since) > s.Timeout/8 {
+		return false, s.failure(ctx, outage.ErrOverloaded)
+	}
+	c := &claim{id: rowID(due.ID), record: r}
+	started, _, err = s.writeInBatch(ctx, &s.starts, c,
+		c.id, w.kind, []byte(due.ID), w.version, w.ttl, w.value, []byte(due.Name), wait.Milliseconds(), due.Version, []byte(r.Owner))
+	return started, err
 }
 
 func (s *Store) swapDue(ctx context.Context, conn querier, due record.Due, previous, next *record.Record, wait time.Duration) (swapped bool, err error) {

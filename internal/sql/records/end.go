@@ -58,8 +58,8 @@ func (c *claim) End(next *record.Record, over func(error)) {
 }
 
 func (c *claim) endInBatch(next *record.Record) (stored bool, err error) {
-	if s := c.store; next != nil && next.Job != nil {
-		if w := s.rowOf(c.name, next); s.batchesJob(next, w) {
+	if s := c.store; s.batchesJob(next) {
+		if w := s.rowOf(c.name, next); w.isSmall() {
 			stored, _, err = c.swapInBatch(context.Background(), w, c.version)
 		}
 	}

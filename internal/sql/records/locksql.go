@@ -184,7 +184,7 @@ func (d *postgreSQL) lockStatements(q *statements) lockStatements {
 		durably = setting("synchronous_commit", "on")
 	}
 	if d.serializable { // each statement then has a transaction round it, whose COMMIT may get lost
-		untilTimeout := setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
+		untilTimeout := d.untilTimeout()
 		lazily, durably = lazily+untilTimeout, durably+untilTimeout
 	}
 	// The test of length has the planner expect one key, and so look each up by its id. While the table is tiny it

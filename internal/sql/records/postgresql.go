@@ -120,6 +120,11 @@ func setting(name, value string) string {
 	return " AND set_config('" + name + "', '" + value + "', true) <> ''"
 }
 
+// untilTimeout keeps a transaction whose COMMIT gets lost from locking its rows for good.
+func (d *postgreSQL) untilTimeout() string {
+	return setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
+}
+
 func (d *postgreSQL) statements(table string) *statements {
 	lazily, durably := setting("synchronous_commit", "off"), ""
 	q := newStatements(grammar{
@@ -145,8 +150,7 @@ func (d *postgreSQL) statements(table string) *statements {
 				condition + durably + " RETURNING version" + andInsertStep),
 		}
 	}
-	// If the COMMIT that follows gets lost, the server must not keep the record locked for good.
-	untilTimeout := setting("idle_in_transaction_session_timeout", fmt.Sprint(min(millis(d.timeout), 1<<31-1)))
+	untilTimeout := d.untilTimeout()
 	q.alone, q.inTx = updates(""), updates(untilTimeout)
 	const orFail = ") SELECT current_setting('another attempt has taken the record over') WHERE NOT EXISTS (SELECT FROM counted WHERE version >= 0)"
 	q.inTx.endOrFail = "WITH counted AS (" + q.alone.end + " RETURNING version" + orFail

@@ -129,12 +129,16 @@ var fixtureSecrets = redis.WithSecret([]byte("the current secret of the fixtures
 
 func TestVersion4StillOpens(t *testing.T) { opens(t, "testdata/v4.json", fixtureSecrets) }
 
-func opens(t *testing.T, fixture string, opts ...redis.Option) {
+func readFixture[T any](t *testing.T, fixture string) (entries []T) {
 	data, err := os.ReadFile(fixture)
 	require.NoError(t, err)
-	var entries []entry
 	require.NoError(t, json.Unmarshal(data, &entries))
 	require.NotEmpty(t, entries)
+	return entries
+}
+
+func opens(t *testing.T, fixture string, opts ...redis.Option) {
+	entries := readFixture[entry](t, fixture)
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
 		r.Store = testkit.Open(t, r.URL, opts...)
 		site := testkit.Serve(t, application(r.Store.Store, func(c *gin.Context) { c.String(http.StatusTeapot, "it ran") }))
@@ -206,11 +210,7 @@ func TestVersion3StillOpens(t *testing.T) { jobsOpen(t, "testdata/v3.json") }
 func TestVersion5StillOpens(t *testing.T) { jobsOpen(t, "testdata/v5.json", fixtureSecrets) }
 
 func jobsOpen(t *testing.T, fixture string, opts ...redis.Option) {
-	data, err := os.ReadFile(fixture)
-	require.NoError(t, err)
-	var entries []storedJob
-	require.NoError(t, json.Unmarshal(data, &entries))
-	require.NotEmpty(t, entries)
+	entries := readFixture[storedJob](t, fixture)
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
 		r.Store = testkit.Open(t, r.URL, opts...)
 		for _, e := range entries {

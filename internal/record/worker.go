@@ -14,6 +14,7 @@ import (
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/wait"
 )
 
 const (
@@ -53,7 +54,7 @@ func (ws *workers) wake(name string) {
 			w.mu.Lock()
 			w.more[name] = true
 			w.mu.Unlock()
-			w.signal()
+			wait.Signal(w.changed)
 		}
 		return true
 	})
@@ -148,7 +149,7 @@ func (w *worker) take(all bool) (drained bool, err error) {
 		w.busy[want.Name] += taken[want.Name]
 		if taken[want.Name] == want.Count {
 			w.more[want.Name], drained = true, false
-			w.signal()
+			wait.Signal(w.changed)
 		}
 	}
 	return drained, err
@@ -165,48 +166,41 @@ func (w *worker) wants(all bool) (wants []Want) {
 	return wants
 }
 
-func (w *worker) signal() {
-	select {
-	case w.changed <- struct{}{}:
-	default:
-	}
-}
-
 // serve looks at a due job's record, and runs the job or puts its entry off.
 func (w *worker) serve(due Due) {
 	defer func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.busy[due.Name]--
-		w.signal()
+		wait.Signal(w.changed)
 	}()
 	found, err := due.Record, error(nil)
 	if found == nil {
 		found, err = w.Read(w.jobs, due.ID)
 	}
-	wasStray, wait := due.Stray, firstBackOff
+	wasStray, delay := due.Stray, firstBackOff
 	due.Stray = errors.Is(err, ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
 	switch {
 	case due.Stray && wasStray:
 		w.Remove(due)
 		return
 	case due.Stray:
-		wait = strayPatience
+		delay = strayPatience
 	case errors.Is(err, ErrSecretMissing):
 		w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", due.ID, "job", due.Name, "error", err)
 		w.leftJob.Store(true)
 	case errors.Is(err, ErrCorrupt):
 		w.reportUnreadable(due.ID, due.Name, err)
-		wait = lastBackOff
+		delay = lastBackOff
 	case err != nil:
 	case found.dueIn() > 0:
-		wait = found.dueIn()
+		delay = found.dueIn()
 	case w.attempt(due, found):
 		return
 	case w.stop.Err() != nil:
-		wait = 0
+		delay = 0
 	}
-	_ = w.PutOff(w.jobs, due, wait) // if this fails, it is due again after a lease
+	_ = w.PutOff(w.jobs, due, delay) // if this fails, it is due again after a lease
 }
 
 // attempt reports false if it could not claim the job.

@@ -51,7 +51,7 @@ var jobRules = map[string]mutation{
 	"an open job never expires":                    {"job.go", `Interrupted, "", maxRetention, 0`, `Interrupted, "", JobRetention, 0`, "is lost|left standing"},
 	"a dead owner's job is not vacant":             {"record.go", " && r.Job == nil && ", " && ", "is lost|do not finish"},
 	"an entry stays until the job's end is stored": {"jobend.go", "!open && stored && ", "!open && ", "do not finish"},
-	"a worker keeps an open job's entry":           {"worker.go", "_ = w.PutOff(w.jobs, due, wait)", "_ = wait\nw.Remove(due)", "do not finish"},
+	"a worker keeps an open job's entry":           {"worker.go", "_ = w.PutOff(w.jobs, due, delay)", "_ = delay\nw.Remove(due)", "do not finish"},
 	"a late owner brings no job back":              {"jobend.go", "r.Owner = newOwner()", "", "happens twice|starts twice|was refused"},
 	"an end is told once it is stored":             {"jobend.go", "case a.steps.endedJob:", "case false:", "both done and undone|follows the end"},
 

@@ -397,13 +397,17 @@ func TestOnMySQLAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 			_, err := once.Do(t.Context(), l.Records, key, returns("a"), once.InTx())
 			return err
 		}
-		const inserts = "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'"
+		const inserts = "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT%'"
 		ended := make(chan error)
 		for i, key := range []string{"alone", "in a batch"} {
 			_, err := locker.ExecContext(t.Context(), "INSERT INTO ginonce_records VALUES (?, 0, 0, '', NULL, 0, 0, 0, '')", new(sha256.Sum256([]byte(key)))[:])
 			require.NoError(t, err)
 			go func() { ended <- job(key) }()
-			redistest.Await(t, "its write waits for a lock", func() bool { return len(d.Column(t, l.db, inserts)) == i+1 })
+			redistest.Await(t, "its write waits for a lock", func() bool {
+				// MySQL fails the query while any connection, another test's too, has bytes in its statement.
+				var waiting int
+				return l.db.QueryRowContext(t.Context(), inserts).Scan(&waiting) == nil && waiting == i+1
+			})
 		}
 		require.NoError(t, job("free"))
 		require.NoError(t, locker.Rollback())

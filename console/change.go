@@ -1,196 +1,197 @@
 package console
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"mime"
 	"net/http"
-	"net/url"
+	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
-const maxRequest = 4 << 20
+// attemptPatience is how long a decision waits for an attempt that is under way.
+const attemptPatience = 5 * time.Second
 
-// decision is what an operator says of a record, or of one of its steps.
-type decision struct {
-	Action   string `json:"action"` // settle or forget
-	Step     string `json:"step"`
-	Revision string `json:"revision"`
-
-	// A request is settled with an answer; a job or step with a result.
-	Status      json.Number     `json:"status"`
-	ContentType string          `json:"content_type"`
-	Body        string          `json:"body"`
-	Result      json.RawMessage `json:"result"`
-
-	confirmed bool
-}
-
-// ResultText is for a form.
-func (d decision) ResultText() string { return string(d.Result) }
-
-type recordPage struct {
-	view
-	Form   decision `json:"-"` // as it was sent, if it is shown again
-	Flaw   failure  `json:"-"`
-	Notice string   `json:"-"`
-}
-
-// read takes a request's JSON, or else hands its form to fromForm.
-func (x *exchange) read(into any, fromForm func(url.Values)) (ok bool) {
-	x.r.Body = http.MaxBytesReader(x.w, x.r.Body, maxRequest)
-	var err error
-	if x.sentJSON() {
-		decoder := json.NewDecoder(x.r.Body)
-		decoder.DisallowUnknownFields()
-		err = decoder.Decode(into)
-	} else {
-		err = x.r.ParseForm()
-		fromForm(x.r.Form)
-	}
-	if err != nil {
-		x.fail(http.StatusBadRequest, "The request cannot be read: "+err.Error()+".")
-	}
-	return err == nil
-}
-
-// open reads the record that the address names.
-func (x *exchange) open() (p recordPage, err error) {
-	id := x.r.URL.Query().Get("id")
-	found, err := x.records.Find(x.r.Context(), id)
-	if found == nil {
-		return p, err
-	}
-	return recordPage{view: viewOf(id, found), Form: decision{Status: "200", ContentType: "application/json"}}, nil
-}
-
-func (x *exchange) show() {
-	p, err := x.open()
-	notice := x.r.URL.Query().Get("after")
-	switch {
-	case errors.Is(err, record.ErrNotFound) && notice == "forget":
-		x.answer(http.StatusOK, "forgotten", struct{}{})
-	case err != nil:
-		x.failWith(err, "")
-	default:
-		p.Notice = notice
-		x.answer(http.StatusOK, "record", p)
-	}
+// change is one decision on its way.
+type change struct {
+	*exchange
+	decision
+	id          string
+	unconfirmed bool // it was sent to the store, which did not answer
 }
 
 // change checks a decision, has a browser confirm it, and carries it out.
 func (x *exchange) change() {
-	d, id := decision{confirmed: true}, x.r.URL.Query().Get("id")
-	if !x.read(&d, func(form url.Values) {
-		text := func(name string) string { return strings.ReplaceAll(form.Get(name), "\r\n", "\n") } // as it was typed
-		d = decision{
-			Action: form.Get("action"), Step: form.Get("step"), Revision: form.Get("revision"), confirmed: form.Has("confirm"),
-			Status: json.Number(strings.TrimSpace(form.Get("status"))), ContentType: form.Get("content_type"), Body: text("body"), Result: []byte(text("result")),
-		}
-	}) {
+	d, ok := x.readDecision()
+	switch {
+	case !ok:
+		return
+	case !slices.Contains([]string{settle, forget, cancel, retry}, d.Action):
+		x.fail(http.StatusUnprocessableEntity, `The action must be "settle", "forget", "cancel" or "retry".`)
+		return
+	case d.Revision == "" && d.Action != retry:
+		x.fail(http.StatusUnprocessableEntity, "Give the revision of the record as you read it.")
 		return
 	}
-	p, err := x.open()
-	if errors.Is(err, record.ErrNotFound) || err == nil && d.Revision != "" && d.Revision != p.Revision {
-		err = record.ErrChanged
+	c := &change{exchange: x, decision: d, id: x.query.Get("id")}
+	for until := time.Now().Add(attemptPatience); ; {
+		wasUnconfirmed := c.unconfirmed
+		switch err := c.try(); {
+		case err == nil:
+			return
+		case c.unconfirmed && !wasUnconfirmed: // the next reading tells what became of it
+		case !isOvertaken(err) || !x.pause(until):
+			c.giveUp(err)
+			return
+		}
 	}
-	if err != nil {
-		x.failWith(err, id)
+}
+
+// isOvertaken reports whether another has come between a reading and a change, so that the next reading says more.
+func isOvertaken(err error) bool {
+	return errors.Is(err, once.ErrInProgress) || errors.Is(err, once.ErrChanged) || errors.Is(err, record.ErrRepeated)
+}
+
+// try has answered, unless it returns an error.
+func (c *change) try() error {
+	found, err := c.records.Read(c.r.Context(), c.id)
+	if found == nil && !errors.Is(err, record.ErrNotFound) {
+		return err
+	}
+	of, reading := c.basis()
+	switch gone := found == nil || found.Vacant(); {
+	case found != nil && found.Decision == c.mark(), gone && c.unconfirmed && c.forgetsAll():
+		c.succeed(!c.unconfirmed, "repeated")
+	case gone && c.forgetsAll():
+		c.succeed(true, "gone")
+	case gone:
+		return record.ErrNotFound
+	case c.Action == retry && found.Condition() == record.JobRunning:
+		c.succeed(true, "running")
+	case found.InProgress():
+		return record.ErrInProgress
+	case c.Action != retry && of(found) != reading:
+		c.showAgain(found, http.StatusConflict, failure{Error: "This record has changed since you opened it: a retry or another operator got there first. " + c.fate()})
+	default:
+		return c.checkAndCarryOut(found)
+	}
+	return nil
+}
+
+func (c *change) forgetsAll() bool { return c.Action == forget && c.Step == "" }
+
+func (c *change) checkAndCarryOut(found *record.Record) error {
+	v := viewOf(c.id, found)
+	switch flaw := c.flaw(found, v); {
+	case c.r.Form.Has("edit"):
+		c.showAgain(found, http.StatusOK, failure{})
+	case flaw.Error != "":
+		c.showAgain(found, http.StatusUnprocessableEntity, flaw)
+	case !c.Confirmed && c.Action != retry:
+		c.answer(http.StatusOK, "confirm", recordPage{view: v, Form: c.decision})
+	default:
+		err := c.carryOut(v)
+		c.unconfirmed = c.unconfirmed || errors.Is(err, once.ErrUnavailable)
+		if err == nil || errors.Is(err, once.ErrUnavailable) {
+			c.logDecision(c.decision, c.id, v.Label, err == nil)
+		}
+		if err != nil {
+			return err
+		}
+		c.succeed(false, "")
+	}
+	return nil
+}
+
+func (c *change) carryOut(v view) error {
+	if c.Action == retry {
+		return c.records.TryNow(context.WithoutCancel(c.r.Context()), c.id)
+	}
+	of, reading := c.basis()
+	ctx := record.Deciding(context.WithoutCancel(c.r.Context()), c.id, of, reading, c.mark())
+	switch {
+	case c.Action == cancel:
+		return once.Cancel(ctx, c.store, c.id)
+	case c.forgetsAll():
+		return once.Forget(ctx, c.store, c.id)
+	case c.Action == forget:
+		return once.ForgetStep(ctx, c.store, c.id, c.Step)
+	case c.Step != "" && v.Step(c.Step).Undoes != "":
+		return once.SettleStep(ctx, c.store, c.id, c.Step, true) // as an undo itself returns
+	case c.Step != "":
+		return once.SettleStep(ctx, c.store, c.id, c.Step, c.Result)
+	case !v.HTTP:
+		return once.Settle(ctx, c.store, c.id, c.Result)
+	}
+	status, _ := strconv.Atoi(string(c.Status)) // flaw has checked it
+	answer := idempotency.Answer{Status: status, Body: []byte(c.Body)}
+	if c.ContentType != "" {
+		answer.Header = http.Header{"Content-Type": {c.ContentType}}
+	}
+	return idempotency.Settle(ctx, c.store, c.id, answer)
+}
+
+// logDecision has no limit. It leaves out a result or body, which a secret may be there to hide.
+func (x *exchange) logDecision(d decision, id, label string, confirmed bool) {
+	attrs := []any{"who", x.who, "action", d.Action, "id", id, "step", d.Step, "label", label, "confirmed_by_store", confirmed}
+	if d.Action == settle && d.Status != "" {
+		attrs = append(attrs, "status", string(d.Status))
+	}
+	x.records.Logger.InfoContext(x.r.Context(), "ginonce: an operator changed a record", attrs...)
+}
+
+// succeed gives the notice only if the record was so before this request.
+func (c *change) succeed(before bool, notice string) {
+	if c.wantsJSON() {
+		c.answer(http.StatusOK, "", struct {
+			Done     string `json:"done"`
+			Repeated bool   `json:"repeated,omitempty"`
+		}{c.Action, before})
 		return
 	}
-	p.Form, p.Flaw = d, d.flaw(p.view)
+	if !before {
+		notice = c.Action
+	}
+	c.leaveNotice(c.id, notice, 0)
+	c.redirect(address("record", "id", c.id, "back", c.back()))
+}
+
+// showAgain shows the record as it is now, with what was typed.
+func (c *change) showAgain(found *record.Record, status int, flaw failure) {
+	if c.wantsJSON() {
+		c.answer(status, "error", flaw)
+		return
+	}
+	p := c.pageOf(found)
+	p.Form, p.Flaw = c.decision, flaw
+	c.answer(status, "record", p)
+}
+
+func (c *change) fate() string {
+	if c.unconfirmed {
+		return "Your decision was sent, and may or may not be saved."
+	}
+	return "This request changed nothing."
+}
+
+func (c *change) giveUp(err error) {
+	status, f := http.StatusConflict, failure{Record: c.id, Form: &c.decision}
 	switch {
-	case p.Flaw.Error != "" && (x.wantsJSON() || p.Flaw.Field == ""):
-		x.answer(http.StatusUnprocessableEntity, "error", p.Flaw)
-	case p.Flaw.Error != "":
-		x.answer(http.StatusUnprocessableEntity, "record", p)
-	case x.r.Form.Has("back"):
-		x.answer(http.StatusOK, "record", p)
-	case !d.confirmed:
-		x.answer(http.StatusOK, "confirm", p)
+	case errors.Is(err, once.ErrUnavailable):
+		status, f.Error, f.Resend = http.StatusServiceUnavailable, unavailable+" It is safe to send a decision again.", true
+	case errors.Is(err, once.ErrNotFound):
+		f.Error, f.Record = "This record has gone: it was forgotten, or has expired.", ""
+	case isOvertaken(err):
+		f.Error, f.Resend = "A server is working on this record right now.", true
+	case errors.Is(err, once.ErrSettled):
+		f.Error = "This already has a result."
 	default:
-		x.carryOut(d, p.view)
+		status, f.Error = http.StatusUnprocessableEntity, "That cannot be done: "+err.Error()+"."
 	}
-}
-
-func (d decision) flaw(v view) failure {
-	status, _ := strconv.Atoi(string(d.Status))
-	mediaType, _, typeErr := mime.ParseMediaType(d.ContentType)
-	switch {
-	case d.Action != "settle" && d.Action != "forget":
-		return failure{Error: `The action must be "settle" or "forget".`}
-	case d.Revision == "":
-		return failure{Error: "Give the revision of the record as you read it."}
-	case d.Action == "forget" && d.Step == "" && v.OpenJob:
-		return failure{Error: "A job that has not ended cannot be forgotten."}
-	case d.Action == "forget":
-	case d.Step != "" || !v.HTTP:
-		return jsonFlaw("result", d.Result)
-	case status < 200 || status > 599:
-		return failure{Field: "status", Error: "Give a status from 200 to 599."}
-	case typeErr != nil && (d.ContentType != "" || d.Body != ""):
-		return failure{Field: "content_type", Error: "Give a type such as application/json."}
-	case d.Body != "" && (status == http.StatusNoContent || status == http.StatusNotModified):
-		return failure{Field: "body", Error: "This status cannot have a body."}
-	case strings.HasSuffix(mediaType, "json") && status != http.StatusNoContent:
-		return jsonFlaw("body", []byte(d.Body))
-	}
-	return failure{}
-}
-
-func jsonFlaw(field string, text []byte) failure {
-	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
-		return failure{Field: field, Error: "This is not JSON: " + err.Error() + "."}
-	}
-	return failure{}
-}
-
-func (x *exchange) carryOut(d decision, v view) {
-	ctx := record.Expecting(context.WithoutCancel(x.r.Context()), v.Key, d.Revision)
-	var err error
-	switch {
-	case d.Action == "forget" && d.Step != "":
-		err = once.ForgetStep(ctx, x.store, v.Key, d.Step)
-	case d.Action == "forget":
-		err = once.Forget(ctx, x.store, v.Key)
-	case d.Step != "":
-		err = once.SettleStep(ctx, x.store, v.Key, d.Step, d.Result)
-	case v.HTTP:
-		status, _ := strconv.Atoi(string(d.Status)) // flaw has checked it
-		answer := idempotency.Answer{Status: status, Body: []byte(d.Body)}
-		if d.ContentType != "" {
-			answer.Header = http.Header{"Content-Type": {d.ContentType}}
-		}
-		err = idempotency.Settle(ctx, x.store, v.Key, answer)
-	default:
-		err = once.Settle(ctx, x.store, v.Key, d.Result)
-	}
-	// These lines have no limit. One whose store did not answer may have taken effect.
-	if err == nil || errors.Is(err, once.ErrUnavailable) {
-		x.records.Logger.InfoContext(ctx, "ginonce: an operator changed a record",
-			"who", x.Who, "action", d.Action, "id", v.Key, "step", d.Step, "label", v.Label, "confirmed_by_store", err == nil)
-	}
-	switch {
-	case err != nil:
-		x.failWith(err, v.Key)
-	case x.wantsJSON():
-		x.answer(http.StatusOK, "", map[string]string{"done": d.Action})
-	default:
-		x.redirect(url.Values{"id": {v.Key}, "after": {d.Action}})
-	}
-}
-
-// Title is what people know the record by.
-func (v view) Title() string {
-	if v.HTTP {
-		return cmp.Or(v.Label, v.Key)
-	}
-	return v.Key
+	f.Error += " " + c.fate()
+	c.answer(status, "error", f)
 }

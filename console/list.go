@@ -1,19 +1,17 @@
 package console
 
 import (
-	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
 const pageSize = 50
 
+// listPage counts and orders only the records that were read for it.
 type listPage struct {
 	Records []view         `json:"records"`
 	Total   int            `json:"total"`
@@ -22,94 +20,99 @@ type listPage struct {
 	Matches int            `json:"matches"`
 	Page    int            `json:"page"`
 	Pages   int            `json:"pages"`
-	// Partial means that records may be missing, because a scan is under way or part of the store is away.
-	Partial bool `json:"partial"`
+	// Partial means that records may be missing: there is a Next, or it is Incomplete.
+	Partial bool   `json:"partial"`
+	Next    string `json:"next,omitempty"` // where the records start that were not read
 
-	Label, Note string `json:"-"`
-	Oldest      *view  `json:"-"`
-	Search      search `json:"-"`
+	filter
+	Incomplete bool      `json:"-"` // a scan is under way, or part of the store is away
+	Oldest     *view     `json:"-"`
+	Jobs       []nameRow `json:"-"`
 }
 
-// search is the form that finds one record: by its id or a job's key, or by what a client has sent.
-type search struct {
-	ID     string   `json:"id"`
-	Route  string   `json:"route"`
-	Caller string   `json:"caller"`
-	Key    string   `json:"key"`
-	Params []string `json:"params"`
-	Failed bool     `json:"-"`
+type filter struct {
+	Label, Note, Exact, From string `json:"-"`
 }
 
-func (x *exchange) list() { x.listWith(http.StatusOK, search{}) }
-
-func (x *exchange) listWith(status int, s search) {
-	entries, partial, err := x.records.Unfinished(x.r.Context())
-	if err != nil && len(entries) == 0 {
-		x.failWith(err, "")
-		return
-	}
-	query := x.r.URL.Query()
-	p := listPage{
-		Records: []view{}, Total: len(entries), Counts: map[string]int{}, Labels: map[string]int{}, Partial: partial || err != nil,
-		Label: query.Get("label"), Note: strings.TrimSpace(query.Get("note")), Search: s,
-	}
-	for _, e := range entries {
-		p.Counts[e.Status()]++
-		p.Labels[e.Label]++
-		if p.Oldest == nil && !e.Unreadable() {
-			p.Oldest = new(viewOf(e.ID, e.Record))
+func (x *exchange) list() {
+	f := filter{Label: x.query.Get("label"), Note: strings.TrimSpace(x.query.Get("note")), Exact: x.query.Get("exact"), From: x.query.Get("from")}
+	p := listPage{Records: []view{}, Counts: map[string]int{}, Labels: map[string]int{}, filter: f, Next: f.From}
+	var matches []record.Entry
+	seen := map[string]bool{}
+	for range record.MaxBacklog / record.Window {
+		part, err := x.records.Survey(x.r.Context(), p.Next)
+		if err != nil && len(part.Entries)+p.Total == 0 {
+			x.failWith(err)
+			return
+		}
+		for _, e := range part.Entries {
+			if !seen[e.ID] && p.add(e) {
+				matches = append(matches, e)
+			}
+			seen[e.ID] = true
+		}
+		if p.Next, p.Incomplete = part.Next, p.Incomplete || part.Partial || err != nil; p.Next == "" || len(matches) >= pageSize {
+			break
 		}
 	}
-	entries = slices.DeleteFunc(entries, func(e record.Entry) bool { return !p.matches(e) })
-	p.Matches, p.Pages = len(entries), max((len(entries)+pageSize-1)/pageSize, 1)
-	asked, _ := strconv.Atoi(query.Get("page")) // nonsense gives the first
+	slices.SortFunc(matches, record.ByAge)
+	asked, _ := strconv.Atoi(x.query.Get("page")) // nonsense gives the first
+	p.Matches, p.Pages = len(matches), max((len(matches)+pageSize-1)/pageSize, 1)
 	p.Page = min(max(asked, 1), p.Pages)
-	for _, e := range entries[(p.Page-1)*pageSize : min(p.Page*pageSize, len(entries))] {
+	for _, e := range matches[(p.Page-1)*pageSize : min(p.Page*pageSize, len(matches))] {
 		p.Records = append(p.Records, viewOf(e.ID, e.Record))
 	}
-	x.answer(status, "list", p)
+	if !x.wantsJSON() && p.Here() == "" {
+		var err error
+		p.Jobs, err = x.overview()
+		p.Incomplete = p.Incomplete || err != nil
+	}
+	p.Partial = p.Incomplete || p.Next != ""
+	x.answer(http.StatusOK, "list", p)
 }
 
-func (p listPage) matches(e record.Entry) bool {
-	hasNote := slices.ContainsFunc(e.Notes, func(n record.Note) bool { return strings.Contains(strings.ToLower(n.Value), strings.ToLower(p.Note)) })
-	return (p.Label == "" || e.Label == p.Label) && (p.Note == "" || hasNote)
+// add counts a record, and reports whether it passes the filter.
+func (p *listPage) add(e record.Entry) bool {
+	p.Total++
+	p.Counts[e.Status()]++
+	p.Labels[e.Label]++
+	if !e.Unreadable() && (p.Oldest == nil || e.Started.Before(p.Oldest.Started)) {
+		p.Oldest = new(viewOf(e.ID, e.Record))
+	}
+	var texts []string
+	switch {
+	case e.Kind == record.KindHTTP: // digits would match a part of any digest
+	case e.Job != nil:
+		texts = append(texts, strings.TrimPrefix(e.ID, jobID(e.Job.Name, "")))
+	default:
+		texts = append(texts, e.ID)
+	}
+	for _, note := range e.Notes {
+		texts = append(texts, note.Value)
+	}
+	return (p.Label == "" || e.Label == p.Label) && (p.Note == "" || p.Note == e.ID || slices.ContainsFunc(texts, p.matches))
 }
 
-// Turn returns the query of a neighbouring page.
-func (p listPage) Turn(by int) string {
-	return "?" + url.Values{"label": {p.Label}, "note": {p.Note}, "page": {strconv.Itoa(p.Page + by)}}.Encode()
+func (f filter) matches(text string) bool {
+	return text == f.Note || f.Exact == "" && strings.Contains(strings.ToLower(text), strings.ToLower(f.Note))
 }
 
-func (x *exchange) find() {
-	var s search
-	if !x.read(&s, func(form url.Values) {
-		s = search{ID: form.Get("id"), Route: form.Get("route"), Caller: form.Get("caller"), Key: form.Get("key")}
-		s.Params = strings.FieldsFunc(form.Get("params"), func(r rune) bool { return r == '\r' || r == '\n' })
-	}) {
-		return
+func (p listPage) address(from string, page int) string {
+	number := ""
+	if page > 1 {
+		number = strconv.Itoa(page)
 	}
-	trim := strings.TrimSpace // pasted text often has some
-	ids := []string{s.ID, trim(s.ID)}
-	if s.ID == "" {
-		ids = []string{idempotency.RecordID(s.Route, s.Caller, s.Key, s.Params...), idempotency.RecordID(trim(s.Route), trim(s.Caller), trim(s.Key), s.Params...)}
-	}
-	var err error
-	for _, id := range ids {
-		var found *record.Record
-		found, err = x.records.Find(x.r.Context(), id)
-		switch {
-		case found != nil && x.wantsJSON():
-			x.answer(http.StatusOK, "record", viewOf(id, found))
-			return
-		case found != nil:
-			x.redirect(url.Values{"id": {id}})
-			return
-		}
-	}
-	if x.wantsJSON() || !errors.Is(err, record.ErrNotFound) {
-		x.failWith(err, "")
-		return
-	}
-	s.Failed = true
-	x.listWith(http.StatusNotFound, s)
+	return address("", "label", p.Label, "note", p.Note, "exact", p.Exact, "from", from, "page", number)
 }
+
+// Here is this page's address.
+func (p listPage) Here() string { return p.Turn(0) }
+
+// Turn returns the address of a neighbouring page.
+func (p listPage) Turn(by int) string { return p.address(p.From, p.Page+by) }
+
+// Starting returns the address of the first page of the records from a cursor on.
+func (p listPage) Starting(from string) string { return p.address(from, 1) }
+
+// Cut reports whether there are other records than it has counted.
+func (p listPage) Cut() bool { return p.Next != "" || p.From != "" }

@@ -1,22 +1,29 @@
 package console
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/shape"
 )
 
-// view is a record without its answer and results. In JSON it is a once.Record and a revision.
+// view is a record without its input, answer and results. In JSON it is a once.Record, and what an operator needs besides.
 type view struct {
 	once.Record
-	Revision string `json:"revision"`
-	// These stand in for the Record's, so that an unreadable one shows no times.
-	Started time.Time `json:"started,omitzero"`
-	Expires time.Time `json:"expires,omitzero"`
+	returns
+	Revision      string   `json:"revision"`
+	Actions       []string `json:"actions"` // on the whole of it
+	LatestFailure string   `json:"latest_failure,omitempty"`
+	Job           *jobView `json:"job,omitempty"`
+	// These stand in for the Record's. An unreadable one shows no times.
+	Started time.Time  `json:"started,omitzero"`
+	Expires time.Time  `json:"expires,omitzero"`
+	Steps   []stepView `json:"steps,omitempty"`
 
 	Unfinished bool `json:"-"`
 	InSteps    bool `json:"-"`
@@ -24,36 +31,154 @@ type view struct {
 	NotKept    bool `json:"-"` // it has ended, and has no answer for a retry
 	Sealed     bool `json:"-"` // it has an answer that only a retry can open
 	Unopened   bool `json:"-"` // it is unreadable because its seal does not open
-	HasJob     bool `json:"-"` // of once.Define
-	OpenJob    bool `json:"-"` // that has not ended
-	Undoing    bool `json:"-"` // and is to be undone
+	NoSecret   bool `json:"-"` // and another server's secret may open it
+}
 
-	AbortCause string `json:"-"`
+// returns is a record.Returns in words.
+type returns struct {
+	Shape      string `json:"shape,omitempty"`
+	Given      bool   `json:"settled_by_operator,omitempty"`
+	Misfit     string `json:"misfit,omitempty"`
+	Unreadable string `json:"-"` // an operator's own result, if it is a misfit
+}
+
+func returnsOf(r record.Returns, result string) returns {
+	v := returns{Shape: shape.Describe(r.Shape), Given: r.Given, Misfit: r.Misfit}
+	if r.Given && r.Misfit != "" {
+		v.Unreadable = result
+	}
+	return v
+}
+
+type stepView struct {
+	once.StepRecord
+	returns
+	Actions []string `json:"actions"`
+	Host    string   `json:"host,omitempty"`   // that began it, if it has not ended
+	Undoes  string   `json:"undoes,omitempty"` // the name of a step
+	// OnCancel is "undone" or "stands" for a job's step that has had an effect, or may have.
+	OnCancel string `json:"on_cancel,omitempty"`
+	// MayHaveHappened holds also if a retry has the means to find out.
+	MayHaveHappened bool `json:"may_have_happened,omitempty"`
+	NotKept         bool `json:"-"`
+}
+
+// jobView is of a job of once.Define.
+type jobView struct {
+	Name        string           `json:"name"`
+	Key         string           `json:"key,omitempty"`       // a request's job has none
+	Condition   record.Condition `json:"condition,omitempty"` // until it has ended
+	Failures    int              `json:"failures"`
+	NextAttempt time.Time        `json:"next_attempt,omitzero"`
+	AbortCause  string           `json:"abort_cause,omitempty"`
+	NoCancel    string           `json:"why_not_cancel,omitempty"`
+	// These are known only on the record's own page, while the job waits for a worker.
+	Behind   bool `json:"behind,omitempty"`
+	Unserved bool `json:"unserved,omitempty"`
+
+	Wait     time.Duration `json:"-"`
+	Overlong bool          `json:"-"` // it is not in good hands
 }
 
 func viewOf(id string, r *record.Record) view {
-	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision()}
+	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision() + "-" + r.Outline(), Actions: actionsOn(r)}
 	if r.Unreadable() {
-		v.Failure, v.Unopened = r.Cause(), errors.Is(r.Flaw, record.ErrSealed)
+		v.Failure, v.Unopened, v.NoSecret = r.Cause(), errors.Is(r.Flaw, record.ErrSealed), errors.Is(r.Flaw, record.ErrSecretMissing)
+		v.LatestFailure = v.Failure
 		return v
 	}
 	v.HTTP, v.Label, v.Host, v.Attempts, v.Failure = r.Kind == record.KindHTTP, r.Label, r.Host, r.Attempts, r.Cause()
 	v.Started, v.Age, v.Expires = r.Started.UTC(), time.Since(r.Started), time.Now().Add(r.TTL).UTC()
-	v.ProviderKey, v.Notes = r.Provider.Key(id), r.NotesByName()
+	v.ProviderKey, v.Notes, v.LatestFailure, v.returns = r.Provider.Key(id), r.NotesByName(), r.LatestCause(), returnsOf(r.Returns, r.Payload)
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
 	v.NotKept, v.Sealed = r.State.Ended() && r.Payload == r.Kind.NotKept(), r.HasSealedAnswer()
 	if job := r.Job; job != nil {
-		v.HasJob, v.OpenJob, v.Undoing = true, !job.Ended, !job.Ended && job.Abort != nil
-		v.Unfinished, v.NotKept = v.Unfinished && v.OpenJob, job.Ended && job.Abort == nil && job.Result == "" && !r.InProgress()
-		if job.Abort != nil {
-			v.AbortCause = job.Abort.Cause.Text
+		v.Job, v.returns = jobViewOf(id, r), returnsOf(r.Returns, job.Result)
+		v.Unfinished, v.NotKept = v.Unfinished && !job.Ended, job.Ended && job.Abort == nil && job.Result == "" && !r.InProgress()
+		if r.HasOpenJob() {
+			v.Failure = v.LatestFailure // as once.Inspect has it
+		}
+		if v.Job.Condition == record.JobDue && !r.Lapsed() {
+			v.LatestFailure = "" // it has been seen to
 		}
 	}
 	for _, step := range r.Steps {
-		v.Steps = append(v.Steps, once.StepRecord{Name: step.Name, State: once.State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()})
+		v.Steps = append(v.Steps, stepViewOf(id, r, step, v.Unfinished))
 	}
 	return v
 }
+
+func actionsOn(r *record.Record) []string {
+	actions := []string{}
+	if errors.Is(r.Flaw, record.ErrSealed) || errors.Is(r.Flaw, record.ErrNewer) || r.InProgress() {
+		return actions
+	}
+	if !r.Unreadable() && r.TakesResult() {
+		actions = append(actions, settle)
+	}
+	if !r.HasOpenJob() {
+		return append(actions, forget)
+	}
+	if r.Job.Abort == nil && r.WhyNotCancel() == nil {
+		actions = append(actions, cancel)
+	}
+	if r.Condition() == record.JobFailing {
+		actions = append(actions, retry)
+	}
+	return actions
+}
+
+func jobViewOf(id string, r *record.Record) *jobView {
+	job := &jobView{Name: r.Job.Name, Condition: r.Condition(), Failures: r.Job.Failures, Overlong: !r.InGoodHands()}
+	if r.Kind == record.KindJob {
+		job.Key = strings.TrimPrefix(id, jobID(job.Name, ""))
+	}
+	if job.Condition == record.JobFailing || job.Condition == record.JobDue {
+		job.Wait = r.NextAttempt()
+		job.NextAttempt = time.Now().Add(job.Wait).UTC()
+	}
+	if r.Job.Abort != nil {
+		job.AbortCause = cmp.Or(r.Job.Abort.Cause.Text, "no cause was given")
+	} else if err := r.WhyNotCancel(); err != nil && !r.Job.Ended {
+		job.NoCancel = sentence(err)
+	}
+	return job
+}
+
+func jobID(name, key string) string { return "job:" + name + ":" + key }
+
+func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) stepView {
+	v := stepView{
+		StepRecord: once.StepRecord{Name: step.Name, State: once.State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()},
+		returns:    returnsOf(step.Returns, step.Result), Actions: []string{},
+		MayHaveHappened: step.HadEffect() && step.State != record.StepDone, NotKept: step.State == record.StepDone && step.Result == "",
+	}
+	if step.State == record.StepBegun {
+		v.Host = cmp.Or(step.Host, r.Host)
+	}
+	switch {
+	case step.Undo == record.IsUndo:
+		v.Undoes = strings.TrimPrefix(step.Name, record.UndoPrefix)
+	case r.Job == nil, !step.HadEffect():
+	case step.Undo == record.HasUndo:
+		v.OnCancel = "undone"
+	default:
+		v.OnCancel = "stands"
+	}
+	if unfinished && step.TakesResult() && (v.Undoes == "" || step.State != record.StepDone) {
+		v.Actions = append(v.Actions, settle)
+	}
+	if unfinished && (step.HadEffect() || step.State == record.StepFailed) {
+		v.Actions = append(v.Actions, forget)
+	}
+	return v
+}
+
+// Can reports whether an action on the whole record is on offer.
+func (v view) Can(action string) bool { return slices.Contains(v.Actions, action) }
+
+// Can is as on a view.
+func (s stepView) Can(action string) bool { return slices.Contains(s.Actions, action) }
 
 // Noun says what the record belongs to.
 func (v view) Noun() string {
@@ -63,27 +188,60 @@ func (v view) Noun() string {
 	return "job"
 }
 
-// DoubtfulStep returns the name of the first step that needs the operator, if one does.
-func (v view) DoubtfulStep() string {
-	for _, step := range v.Steps {
-		if step.State == once.InDoubt {
-			return step.Name
-		}
+// Noun is as on a view.
+func (s stepView) Noun() string {
+	if s.Undoes != "" {
+		return "undo"
 	}
-	return ""
+	return "step"
 }
 
-func words(state once.State) string { return strings.ReplaceAll(string(state), "_", " ") }
-
-// span words a duration in its largest unit.
-func span(d time.Duration) string {
+// Title is what people know the record by.
+func (v view) Title() string {
 	switch {
-	case d < 2*time.Minute:
-		return fmt.Sprint(max(int(d.Seconds()), 0), " s")
-	case d < 2*time.Hour:
-		return fmt.Sprint(int(d.Minutes()), " min")
-	case d < 48*time.Hour:
-		return fmt.Sprint(int(d.Hours()), " h")
+	case v.HTTP:
+		return cmp.Or(v.Label, v.Key)
+	case v.Job != nil:
+		return v.Job.Name + " " + v.Job.Key
 	}
-	return fmt.Sprint(int(d.Hours()/24), " days")
+	return v.Key
+}
+
+// Badge is the state, or a job's condition, which says more.
+func (v view) Badge() string {
+	if v.OpenJob() {
+		return string(v.Job.Condition)
+	}
+	return string(v.State)
+}
+
+// OpenJob reports whether it has a job that has not ended.
+func (v view) OpenJob() bool { return v.Job != nil && v.Job.Condition != "" }
+
+// NeedsPerson reports whether no retry gets past the step.
+func (s stepView) NeedsPerson() bool { return s.State == once.InDoubt || s.Misfit != "" }
+
+// Doubtful returns the step that the operator should look at first, or nil.
+func (v view) Doubtful() *stepView {
+	for _, matters := range []func(stepView) bool{stepView.NeedsPerson, func(s stepView) bool { return s.MayHaveHappened }} {
+		if at := slices.IndexFunc(v.Steps, matters); at >= 0 && v.Unfinished {
+			return &v.Steps[at]
+		}
+	}
+	return nil
+}
+
+// Step returns nil if there is none of that name.
+func (v view) Step(name string) *stepView {
+	if at := slices.IndexFunc(v.Steps, func(s stepView) bool { return s.Name == name }); at >= 0 {
+		return &v.Steps[at]
+	}
+	return nil
+}
+
+// OnCancel returns the steps with that fate, last first, as they are undone.
+func (v view) OnCancel(fate string) []stepView {
+	steps := slices.DeleteFunc(slices.Clone(v.Steps), func(s stepView) bool { return s.OnCancel != fate })
+	slices.Reverse(steps)
+	return steps
 }

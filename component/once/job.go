@@ -50,6 +50,7 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 	for _, opt := range opts {
 		opt.apply(&work)
 	}
+	work.Shape = shapeOf[Out]()
 	in, out := flawsOf[In](), flawsOf[Out]()
 	flaw := cmp.Or(checkJobOptions(&work), forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud)
 	switch {
@@ -119,7 +120,9 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 	case err != nil:
 		return out, err
 	}
-	return decode[Out](result)
+	out, err = decode[Out](result)
+	records.NoteMisfit(ctx, work, err)
+	return out, err
 }
 
 // Start stores the job for [Work]. Nil means that it is stored as durably as any record, and is never taken back; a

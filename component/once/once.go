@@ -56,7 +56,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	if flaw := flawsOf[T]().silent; flaw != nil {
 		return result, fmt.Errorf("once: %w", flaw)
 	}
-	c.work.Recovers = lookUp != nil
+	c.work.Recovers, c.work.Shape = lookUp != nil, shapeOf[T]()
 
 	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: c.work.Label} // if the job panics, too
 	ctx, span := records.Start(ctx, event.KindJob, c.work.Label)
@@ -68,7 +68,9 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	e.Waited = time.Since(called)
 	if attempt == nil {
 		if err == nil {
-			result, err = replay[T](found)
+			if result, err = replay[T](found); found.Returns.Given {
+				records.NoteMisfit(ctx, &c.work, err)
+			}
 		}
 		if e.Outcome = record.OutcomeOf(err, "replayed"); errors.Is(err, record.ErrInTransaction) {
 			err = fmt.Errorf("once: the job was not started: %w", err)

@@ -19,6 +19,8 @@ const (
 	InDoubt State = "in_doubt"
 	// Interrupted is work in steps, or a step, that a retry can resume.
 	Interrupted State = "interrupted"
+	// Waiting is a [Job] that is stored, and has had no attempt yet.
+	Waiting State = "waiting"
 	// Failed is a step that had no effect.
 	Failed State = "failed"
 	// Aborted is a job that was given up, and is undone.
@@ -95,6 +97,10 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 // Settle gives a job that is in doubt or interrupted its result, which later calls of [Do] return. It
 // fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record. It also ends a
 // [Job] as done, which is the way out for one that can neither finish nor be cancelled, unless that is being undone.
+//
+// The result is kept for the work's retention, or for as long as the doubt would have been. One that the work's
+// type could not read is refused, by the type that the work had when it last ran. If a later call of Do still
+// cannot read it, that is logged, and Settle takes another.
 func Settle[T any](ctx context.Context, store Store, key string, result T) error {
 	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
@@ -108,7 +114,8 @@ func Settle[T any](ctx context.Context, store Store, key string, result T) error
 }
 
 // SettleStep gives its result to a step of unfinished work, as when the step is in doubt and has
-// happened. A retry then resumes after it. It fails as [Settle] does.
+// happened. A retry then resumes after it. It fails as [Settle] does, but until the work has ended it
+// corrects an operator's result, and one that a retry could not read. Later steps may have used the first.
 func SettleStep[T any](ctx context.Context, store Store, key, step string, result T) error {
 	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
@@ -151,8 +158,8 @@ func describe(key string, r *record.Record) Record {
 		Attempts: r.Attempts, Host: r.Host, Failure: r.Cause(), Expires: time.Now().Add(r.TTL), Label: r.Label, ProviderKey: r.Provider.Key(key),
 		Notes: r.NotesByName(),
 	}
-	if r.HasOpenJob() && r.Job.LastFailure != "" {
-		described.Failure = r.Job.LastFailure
+	if r.HasOpenJob() {
+		described.Failure = r.LatestCause()
 	}
 	for _, step := range r.Steps {
 		described.Steps = append(described.Steps, StepRecord{

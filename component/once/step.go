@@ -52,6 +52,7 @@ func StepOrRecover[T any](ctx context.Context, name string, step func(context.Co
 // runStep is refused if there is a flaw.
 func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 	ending := record.Ending{Effect: record.Untried}
+	c.work.Shape = shapeOf[T]()
 	attempt, err := record.BeginStep(ctx, &c.work, flaw)
 	if err == nil {
 		if stored, done := attempt.Stored(); done {

@@ -113,7 +113,7 @@ func losesContent(v reflect.Value) bool {
 
 // jsonField is a field of a struct, or of one that it embeds, by its name in JSON.
 type jsonField struct {
-	name            string
+	name, options   string
 	typ             reflect.Type
 	exported, found bool
 }
@@ -124,7 +124,7 @@ func fieldsOf(t reflect.Type) (fields jsonFields) {
 	for level, seen := []reflect.Type{t}, map[reflect.Type]bool{t: true}; len(level) > 0; level = level[1:] {
 		for field := range level[0].Fields() {
 			tag, inner := field.Tag.Get("json"), indirect(field.Type)
-			name, _, _ := strings.Cut(tag, ",")
+			name, options, _ := strings.Cut(tag, ",")
 			embedded := field.Anonymous && inner.Kind() == reflect.Struct
 			switch {
 			case tag == "-", field.Name == "_":
@@ -133,7 +133,7 @@ func fieldsOf(t reflect.Type) (fields jsonFields) {
 					seen[inner], level = true, append(level, inner)
 				}
 			case !slices.ContainsFunc(fields, func(f jsonField) bool { return f.exported && f.name == cmp.Or(name, field.Name) }):
-				fields = append(fields, jsonField{name: cmp.Or(name, field.Name), typ: field.Type, exported: field.IsExported() || embedded})
+				fields = append(fields, jsonField{name: cmp.Or(name, field.Name), options: options, typ: field.Type, exported: field.IsExported() || embedded})
 			}
 		}
 	}

@@ -70,7 +70,7 @@ func (s steps) refund(ctx context.Context, _ string) error {
 func (s steps) ship(ctx context.Context) (parcel string, err error) {
 	defer s.effect("ship")()
 	parcel, err = call(ctx, s.Provider, "ship", s.order, once.ProviderKey(ctx))
-	if errors.Is(err, errSoldOut) {
+	if errors.Is(err, errSoldOut) || errors.Is(err, errClosed) {
 		return "", once.Retryable(err) // nothing has left the warehouse
 	}
 	return parcel, err

@@ -1,5 +1,6 @@
 // Checkout reserves stock, charges a card and ships, as a job. Sold out, it refunds and releases.
 // With -demo it kills its server at each point, never retries, and shows what the workers finished or undid.
+// With -unfinished it leaves a job in each state that the console knows.
 package main
 
 import (
@@ -25,20 +26,27 @@ type settings struct {
 	StopAt   string // the point at which the demo kills it
 }
 
+type flags struct {
+	demo, unfinished bool
+	addr             string
+}
+
 func main() {
 	stage.Main("checkout", func(ctx context.Context) error {
 		var s settings
 		if stage.IsCopy(&s) {
 			return withShop(ctx, s, serveUntilKilled)
 		}
-		isDemo := flag.Bool("demo", false, "kill the server at each point of a checkout, let workers end the jobs, and exit")
-		addr := flag.String("addr", "127.0.0.1:8080", "`address` of the shop and its console")
+		var f flags
+		flag.BoolVar(&f.demo, "demo", false, "kill the server at each point of a checkout, let workers end the jobs, and exit")
+		flag.BoolVar(&f.unfinished, "unfinished", false, "start with a job in each state, to try the console on")
+		flag.StringVar(&f.addr, "addr", "127.0.0.1:8080", "`address` of the shop and its console")
 		flag.Parse()
-		return run(ctx, *isDemo, *addr, os.Stdout)
+		return run(ctx, f, os.Stdout)
 	})
 }
 
-func run(ctx context.Context, isDemo bool, addr string, out io.Writer) (err error) {
+func run(ctx context.Context, f flags, out io.Writer) (err error) {
 	dir, err := os.MkdirTemp("", "checkout")
 	if err != nil {
 		return err
@@ -52,10 +60,15 @@ func run(ctx context.Context, isDemo bool, addr string, out io.Writer) (err erro
 	defer func() { err = errors.Join(err, stop()) }()
 
 	return withShop(ctx, settings{Database: filepath.Join(dir, "shop.db"), Provider: url}, func(shop *shop) error {
-		if isDemo {
+		if f.demo {
 			return demo(ctx, shop, outside, out)
 		}
-		return serve(ctx, shop, addr, out)
+		if f.unfinished {
+			if err := leaveUnfinished(ctx, shop, outside, out); err != nil {
+				return err
+			}
+		}
+		return serve(ctx, shop, f.addr, out)
 	})
 }
 
@@ -68,6 +81,7 @@ func serve(ctx context.Context, shop *shop, addr string, out io.Writer) error {
 
   curl -i %[1]s/checkout -H 'X-User: ann' -H 'Idempotency-Key: c-1' --json '{"order_id":"A-1","item":"book","cents":100}'
 
+Shop:    %[1]s/checkout
 Console: %[1]s/console/
 
 `, url)

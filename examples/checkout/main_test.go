@@ -45,7 +45,7 @@ func TestTheBooksBalanceAfterEveryCrash(t *testing.T) {
 
 func TestDemo(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), true, "", &out))
+	require.NoError(t, run(t.Context(), flags{demo: true}, &out))
 	assert.Regexp(t, `book +after charge +look-up, ship +done +1 +100 +1`, out.String())
 	assert.Regexp(t, `lamp +after refund +refund, release +aborted +0 +0 +0`, out.String())
 }

@@ -15,7 +15,10 @@ import (
 // The warehouse finds that it has no lamp only when it comes to ship one.
 const inStock, soldOut = "book", "lamp"
 
-var errSoldOut = errors.New("sold out")
+var (
+	errSoldOut = errors.New("sold out")
+	errClosed  = errors.New("the warehouse is closed")
+)
 
 // provider stands for a bank and a warehouse, which live on when the shop dies. It goes by the key only
 // for refunds. A real one would do so for every call, and so hide a second charge or parcel.
@@ -23,6 +26,10 @@ type provider struct {
 	mu             sync.Mutex
 	receipts       map[string]string // by provider key
 	cents, parcels map[string]int    // by order
+
+	// These are for -unfinished.
+	closedFor  map[string]bool // by order; the warehouse neither ships nor looks up
+	losesReply map[string]bool // by action and order, once
 }
 
 func newProvider() *provider {
@@ -34,7 +41,16 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer p.mu.Unlock()
 	action, key, order := r.FormValue("action"), r.FormValue("key"), r.FormValue("order")
 	cents, _ := strconv.Atoi(r.FormValue("cents")) // call has written it
+	lost := p.losesReply[action+" "+order]
+	delete(p.losesReply, action+" "+order)
 	switch {
+	case action == "open":
+		p.closedFor = nil
+		return
+	case p.closedFor[order] && !lost && (action == "ship" || action == "find"):
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	case action == "notify", action == "issue", action == "revoke":
 	case action == "charge":
 		p.cents[order] += cents
 	case action == "refund" && p.receipts[key] == "":
@@ -49,6 +65,9 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	p.receipts[key] = rand.Text()[:8]
+	if lost {
+		w.WriteHeader(http.StatusGatewayTimeout)
+	}
 	_, _ = io.WriteString(w, p.receipts[key])
 }
 
@@ -63,8 +82,13 @@ func call(ctx context.Context, provider, action string, order Order, key string)
 		return "", err
 	}
 	body, err := io.ReadAll(response.Body)
-	if response.StatusCode == http.StatusGone {
+	switch response.StatusCode {
+	case http.StatusGone:
 		err = errSoldOut
+	case http.StatusServiceUnavailable:
+		err = errClosed
+	case http.StatusGatewayTimeout:
+		body, err = nil, errors.New("the provider did not answer in time")
 	}
 	return string(body), errors.Join(err, response.Body.Close())
 }

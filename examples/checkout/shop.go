@@ -21,12 +21,13 @@ type shop struct {
 	db       stage.Database
 	store    *sqlstore.Store
 	checkout *once.Job[Order, string]
+	voucher  *once.Job[Order, Voucher]
 	point    func(order Order, name string) // the demo's
 }
 
 func withShop(ctx context.Context, s settings, use func(*shop) error) (err error) {
 	shop := &shop{settings: s, point: func(Order, string) {}}
-	shop.checkout = shop.defineCheckout()
+	shop.checkout, shop.voucher = shop.defineCheckout(), shop.defineVoucher()
 	if shop.db, err = stage.OpenDatabase(s.Database); err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func (s *shop) checkOut(c *gin.Context) {
 func (s *shop) work(ctx context.Context) (stop func() error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan error, 1)
-	go func() { stopped <- once.Work(ctx, s.store, s.checkout) }()
+	go func() { stopped <- once.Work(ctx, s.store, s.checkout, s.voucher) }()
 	return func() error {
 		cancel()
 		return <-stopped

@@ -196,6 +196,9 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 	a.begun = true
 	a.silence()
 	a.run.end()
+	if a.steps != nil && a.previous != nil {
+		a.steps.passOnReturns()
+	}
 	if a.steps != nil && a.steps.hasJob() {
 		return a.finishJob(ending)
 	}

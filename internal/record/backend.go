@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/alarm"
@@ -103,6 +104,7 @@ type Store struct {
 	renewals  alarm.Clock
 	scanner   scanner
 	workers   workers
+	guards    sync.Map // the functions of AddGuard
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.

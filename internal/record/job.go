@@ -128,6 +128,9 @@ func asEnded(r Record) *Record {
 	job.Ended, job.Input, job.Trace = true, "", ""
 	r.State, r.Payload, r.Failure, r.Reported = JobEnded, "", "", false
 	r.Steps, r.TTL, r.DoubtRetention = withoutResults(r.Steps), job.Retention, 0
+	if job.Result != "" || job.Abort != nil {
+		r.Returns = Returns{}
+	}
 	return &r
 }
 
@@ -164,7 +167,7 @@ func (w *Work) onClaimJob(r, previous *Record) {
 		return
 	}
 	r.Started, r.Attempts, r.Failure, r.Reported = previous.Started, previous.Attempts+1, previous.Cause(), previous.Reported
-	r.Provider, r.Steps, r.Job, r.Label, r.Notes = previous.Provider, previous.Steps, previous.Job, previous.Label, previous.Notes
+	r.Provider, r.Steps, r.Job, r.Label, r.Notes = previous.Provider, previous.stepsWithHosts(), previous.Job, previous.Label, previous.Notes
 	if !r.HasOpenJob() {
 		return
 	}
@@ -179,7 +182,7 @@ func (w *Work) onClaimJob(r, previous *Record) {
 func (w *Work) onStart(found *Record, job Job) (*Record, error) {
 	r := Record{
 		Owner: newOwner(), Kind: KindJob, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
-		Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed}, Job: &job,
+		Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed}, Job: &job, Returns: Returns{Shape: w.Shape},
 	}
 	switch {
 	case found == nil:
@@ -195,6 +198,12 @@ func (w *Work) onStart(found *Record, job Job) (*Record, error) {
 		return nil, ErrMismatch
 	}
 	return asWaiting(r), nil
+}
+
+// WhyNotCancel returns the error that Cancel gives for a record which has nobody at it, or nil.
+func (r *Record) WhyNotCancel() error {
+	_, err := onCancel(r)
+	return err
 }
 
 // onCancel returns the record with an operator's decision to undo its job, or found if that changes nothing.
@@ -227,5 +236,6 @@ func onCancel(found *Record) (*Record, error) {
 	if job.Ended {
 		return &r, nil
 	}
+	job.LastFailure = "" // it is no longer to get past that
 	return asWaiting(r), nil
 }

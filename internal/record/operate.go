@@ -1,12 +1,9 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"strconv"
-	"sync/atomic"
-
-	"github.com/ginonce/ginonce/internal/digest"
 )
 
 // The operator's calls read a record, decide, and swap it. If it has changed meanwhile, they decide again.
@@ -32,6 +29,8 @@ func (r *Record) Status() string {
 		return "aborted"
 	case r.IsInDoubt():
 		return "in_doubt"
+	case r.HasOpenJob() && r.Attempts == 0:
+		return "waiting"
 	case r.Unfinished():
 		return "interrupted"
 	case r.InProgress():
@@ -55,36 +54,10 @@ func (r *Record) StatusOf(step Step) string {
 	return "failed"
 }
 
-// Revision differs between two readings of a record if an operator might decide differently.
-func (r *Record) Revision() string {
-	parts := []string{r.Owner, string(r.State)}
-	for _, step := range r.Steps {
-		parts = append(parts, strconv.Itoa(step.Serial))
-	}
-	if r.Unreadable() {
-		parts = append(parts, r.Version)
-	}
-	return digest.Hex(parts...)
-}
-
-type expectationKey struct{}
-
-// expectation is a record as somebody has read it. It follows that one's own changes.
-type expectation struct {
-	id       string
-	revision atomic.Value
-}
-
-// Expecting returns a context with which changes to the record under id fail unless it has that revision.
-func Expecting(ctx context.Context, id, revision string) context.Context {
-	e := &expectation{id: id}
-	e.revision.Store(revision)
-	return context.WithValue(ctx, expectationKey{}, e)
-}
-
 // Settle gives a payload to a record that is unfinished, or whose own was not kept.
 func (s *Store) Settle(ctx context.Context, id string, kind Kind, payload string) error {
-	return s.change(ctx, id, false, func(found *Record) (*Record, error) { return onSettle(found, kind, payload) })
+	seen := expectationOf(ctx, id) != nil
+	return s.change(ctx, id, false, func(found *Record) (*Record, error) { return onSettle(found, kind, payload, seen) })
 }
 
 // SettleStep gives a step its result. An empty one lets the step run again.
@@ -129,16 +102,19 @@ func (s *Store) swap(ctx context.Context, id string, previous, next *Record) (sw
 
 // change stores what decide returns, which may be found itself, or nil for no record.
 func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide func(found *Record) (*Record, error)) error {
-	expected, _ := ctx.Value(expectationKey{}).(*expectation)
-	if expected == nil || expected.id != id {
-		expected = nil
-	}
+	expected := expectationOf(ctx, id)
 	for {
-		found, err := s.Find(ctx, id)
+		found, err := s.Read(ctx, id)
+		if found == nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		if err := expected.check(found); err != nil {
+			return err
+		}
 		switch {
-		case expected != nil && (errors.Is(err, ErrNotFound) || found != nil && found.Revision() != expected.revision.Load()):
-			return ErrChanged
-		case found == nil, errors.Is(err, ErrNewer), errors.Is(err, ErrSealed), err != nil && !evenDamaged:
+		case found == nil, found.Vacant():
+			return ErrNotFound
+		case errors.Is(err, ErrNewer), errors.Is(err, ErrSealed), err != nil && !evenDamaged:
 			return err
 		case found.InProgress():
 			return ErrInProgress
@@ -147,9 +123,12 @@ func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide 
 		if err != nil || next == found {
 			return err
 		}
+		if expected != nil && next != nil {
+			next.Decision = cmp.Or(expected.decision, next.Decision)
+		}
 		swapped, err := s.swap(ctx, id, found, next)
 		if swapped && expected != nil && next != nil {
-			expected.revision.Store(next.Revision())
+			expected.reading.Store(expected.of(next))
 		}
 		if swapped || err != nil {
 			return err

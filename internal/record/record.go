@@ -13,6 +13,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -140,6 +141,12 @@ type Record struct {
 	Provider    Provider
 	Job         *Job // may be nil
 
+	// These are for the operator.
+	Returns     Returns
+	Retention   time.Duration // of the result that it still lacks, if that is longer than DefaultRetention
+	LastFailure string        // of a later attempt than the first; a job has its own
+	Decision    string        // the latest that was made with Deciding
+
 	// Legacy means that the record was found as format 1 named it, without the request's path parameters.
 	Legacy bool
 	// UnknownFields has the fields that only a later release knows, as they were stored.
@@ -201,6 +208,17 @@ func (r *Record) Cause() string {
 		return lapseCause
 	}
 	return r.Failure
+}
+
+// LatestCause is Cause as of the latest attempt.
+func (r *Record) LatestCause() string {
+	switch {
+	case r.HasOpenJob():
+		return cmp.Or(r.Job.LastFailure, r.Cause())
+	case r.LastFailure == "" && r.Lapsed():
+		return lapseCause
+	}
+	return cmp.Or(r.LastFailure, r.Cause())
 }
 
 // WithoutPayload is for a back end that has no room for all of the record.

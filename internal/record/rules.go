@@ -53,7 +53,13 @@ func (w *Work) onClaim(previous *Record) Record {
 	r := Record{
 		Owner: newOwner(), State: Running, Kind: w.Kind, Mode: w.mode(), Fingerprint: w.Fingerprint, Started: time.Now(),
 		Attempts: 1, Host: thisHost, Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed},
-		Legacy: w.ID == w.LegacyID, TTL: w.Lease + retention, DoubtRetention: retention,
+		Legacy: w.ID == w.LegacyID, TTL: w.Lease + retention, DoubtRetention: retention, Returns: Returns{Shape: w.Shape},
+	}
+	if w.Retention > DefaultRetention && w.Job == "" {
+		r.Retention = w.Retention.Truncate(time.Millisecond)
+	}
+	if previous != nil {
+		r.Decision = previous.Decision
 	}
 	switch {
 	case previous == nil:
@@ -61,7 +67,7 @@ func (w *Work) onClaim(previous *Record) Record {
 		w.onClaimJob(&r, previous)
 	case previous.Unfinished():
 		r.Started, r.Attempts, r.Failure = previous.Started, previous.Attempts+1, previous.Cause()
-		r.Provider, r.Steps = previous.Provider, previous.Steps
+		r.Provider, r.Steps = previous.Provider, previous.stepsWithHosts()
 		if !w.resumes(previous) { // if this attempt dies, the first one's doubt must remain
 			r.Mode, r.Provider.Doubted = Plain, true
 		}
@@ -74,7 +80,7 @@ func (w *Work) onClaim(previous *Record) Record {
 // onEnd returns what an attempt leaves in place of its running record; nil for nothing.
 func (w *Work) onEnd(running Record, previous *Record, ending Ending, state State) *Record {
 	if ending.Effect == Untried {
-		return asReported(previous)
+		return withLastFailure(asReported(previous), ending.Failure)
 	}
 	r := running
 	r.State, r.Payload, r.Failure, r.TTL, r.DoubtRetention = state, "", "", w.Retention, 0
@@ -84,6 +90,9 @@ func (w *Work) onEnd(running Record, previous *Record, ending Ending, state Stat
 	switch state {
 	case Done, Rejected:
 		r.Payload, r.Steps = ending.Payload, withoutResults(r.Steps)
+		if r.Payload != r.Kind.NotKept() {
+			r.Returns, r.Retention = Returns{}, 0
+		}
 	case Free:
 		return w.asFree(r)
 	default:
@@ -91,8 +100,19 @@ func (w *Work) onEnd(running Record, previous *Record, ending Ending, state Stat
 		if !w.InSteps {
 			r.Payload = ending.Payload
 		}
+		return withLastFailure(&r, ending.Failure)
 	}
 	return &r
+}
+
+// withLastFailure returns r, which may be nil, with the failure of its latest attempt, if that is news.
+func withLastFailure(r *Record, failure string) *Record {
+	if r == nil || failure == "" || !r.Unfinished() || r.Job != nil || r.LatestCause() == failureText(failure) {
+		return r
+	}
+	failed := *r
+	failed.LastFailure = failureText(failure)
+	return &failed
 }
 
 // stateAfter returns the state that an effect leads to, steps aside.
@@ -120,7 +140,7 @@ func (w *Work) asFree(r Record) *Record {
 	} else if !r.Provider.hasMoved() && len(r.Steps) == 0 {
 		return nil
 	}
-	r.Notes, r.Steps = nil, withoutOutcomes(r.Steps)
+	r.Notes, r.Steps, r.Returns, r.Retention = nil, withoutOutcomes(r.Steps), Returns{}, 0
 	return &r
 }
 
@@ -134,44 +154,46 @@ func asReported(r *Record) *Record {
 	return &marked
 }
 
-// onSettle returns the record with an operator's payload, or found if it has that already.
-func onSettle(found *Record, kind Kind, payload string) (*Record, error) {
+// onSettle returns the record with an operator's payload, or found if it has that already. An earlier
+// operator's gives way if the work could not read it, or if this one has seen it there.
+func onSettle(found *Record, kind Kind, payload string, seen bool) (*Record, error) {
+	job := found.Job
 	switch {
 	case found.Kind != kind:
 		return nil, wrongKind(found)
-	case found.State == Done && found.Payload == payload:
+	case found.State == Done && found.Payload == payload, job != nil && job.Abort == nil && job.Ended && job.Result == payload:
 		return found, nil
-	case found.Job != nil:
-		return onSettleJob(found, payload)
-	case !found.Unfinished() && found.Payload != kind.NotKept():
+	case job != nil && job.Abort != nil && !job.Ended:
+		return nil, errors.New("the job is being undone, so it cannot be settled as done")
+	case !found.TakesResult(), found.Returns.Given && found.Returns.Misfit == "" && !seen:
 		return nil, ErrSettled
 	}
 	r := byOperator(found, Done)
-	r.Payload, r.Failure, r.Steps = payload, "", withoutResults(r.Steps)
-	return r, nil
+	r.Payload, r.Failure, r.LastFailure, r.Steps, r.TTL = payload, "", "", withoutResults(r.Steps), max(r.TTL, found.Retention)
+	if job != nil {
+		r = asEnded(*r)
+		if r.Job.Result = payload; kind == KindHTTP { // that is its answer, after which the job has nothing more to say
+			r.State, r.Payload, r.Job = Done, payload, nil
+		}
+	}
+	var err error
+	r.Returns, err = found.Returns.given(payload)
+	return r, err
 }
 
-// onSettleJob ends a job as done. The payload of a request is its answer, after which the job has nothing more to say.
-func onSettleJob(found *Record, payload string) (*Record, error) {
-	switch job := found.Job; {
-	case job.Abort != nil && !job.Ended:
-		return nil, errors.New("the job is being undone, so it cannot be settled as done")
-	case job.Abort == nil && job.Ended && job.Result == payload:
-		return found, nil
-	case job.Abort != nil, job.Ended && job.Result != "" && found.Kind == KindJob:
-		return nil, ErrSettled
+// TakesResult reports whether an operator may give the work a result, or another one.
+func (r *Record) TakesResult() bool {
+	if job := r.Job; job != nil {
+		return job.Abort == nil && (!job.Ended || job.Result == "" || r.Kind == KindHTTP || r.Returns.Given)
 	}
-	r := asEnded(*byOperator(found, JobEnded))
-	if r.Job.Result = payload; r.Kind == KindHTTP {
-		r.State, r.Payload, r.Job = Done, payload, nil
-	}
-	return r, nil
+	return r.Unfinished() || r.Payload == r.Kind.NotKept() || r.Returns.Given
 }
 
 // onForget returns what stands in place of a forgotten record; nil for nothing.
 func onForget(found *Record, namespace string) *Record {
 	r := byOperator(found, Free)
 	r.Payload, r.Failure, r.Notes, r.Steps, r.Job = "", "", nil, withoutOutcomes(r.Steps), nil
+	r.LastFailure, r.Returns, r.Retention = "", Returns{}, 0
 	if found.Job != nil && found.Job.Abort != nil {
 		r.Provider, r.Steps = r.Provider.forNewInput(r.Provider.Seed), nil
 	}
@@ -196,15 +218,20 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 		return nil, ErrSettled
 	case result == "":
 		step = step.withoutOutcome()
-	case step.State == StepDone && step.Result != "" && step.Result != result:
+	case step.TakesResult():
+		returns, err := step.Returns.given(result)
+		if err != nil {
+			return nil, err
+		}
+		step.State, step.Result, step.Chain, step.Returns, step.Host = StepDone, result, "", returns, ""
+	case step.Result != result:
 		return nil, fmt.Errorf("%w for the step %q", ErrSettled, name)
-	default:
-		step.State, step.Result, step.Chain = StepDone, result, ""
 	}
 	r := byOperator(found, Interrupted)
 	r.Failure, r.Steps = found.Cause(), slices.Clone(r.Steps)
 	r.Steps[at] = step
 	if r.Job != nil {
+		r.changeJob().LastFailure = "" // it has been seen to
 		return asWaiting(*r), nil
 	}
 	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, Step.NeedsOperator) {

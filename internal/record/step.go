@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -51,7 +52,10 @@ type Step struct {
 	// Bypassed means that a run which had not met it went on to a new step, which may be this one under another name.
 	Bypassed bool
 
-	Undo UndoKind
+	Undo    UndoKind
+	Returns Returns
+	// Host began it, if it is StepBegun and a later attempt has had the record since.
+	Host string
 
 	// Its provider key moves as its record's does.
 	Place          int
@@ -72,9 +76,13 @@ func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.hasEf
 // mustBeMet is hasEffect, but for a step that an operator has forgotten: only that is open without a failure.
 func (s Step) mustBeMet() bool { return s.hasEffect() && (s.State != StepOpen || s.Result != "") }
 
+// HadEffect reports whether the step has had one or may have, and no operator has said otherwise.
+func (s Step) HadEffect() bool { return s.mustBeMet() }
+
 // withoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
 func (s Step) withoutOutcome() Step {
 	s.State, s.Result, s.Chain, s.Doubted = StepOpen, "", "", s.hasEffect()
+	s.Returns, s.Host = Returns{Shape: s.Returns.Shape}, ""
 	return s
 }
 
@@ -86,7 +94,17 @@ func withoutResults(steps []Step) []Step {
 		if s.State == StepDone && s.Result != "" {
 			s.Result = "null"
 		}
-		s.Chain = ""
+		s.Chain, s.Returns, s.Host = "", Returns{}, ""
+		return s
+	})
+}
+
+// stepsWithHosts returns the steps for an attempt that follows the record's, and that may be on another host.
+func (r *Record) stepsWithHosts() []Step {
+	return mapSteps(r.Steps, func(s Step) Step {
+		if s.State == StepBegun {
+			s.Host = cmp.Or(s.Host, r.Host)
+		}
 		return s
 	})
 }

@@ -42,6 +42,7 @@ func BeginStep(ctx context.Context, w *Work, flaw error) (*StepAttempt, error) {
 		a.report(OutcomeOf(err, ""))
 		return nil, err
 	}
+	a.step.Returns = Returns{Shape: w.Shape} // for when it is saved
 	switch step := &a.step; {
 	case step.State == StepDone:
 		return a, nil
@@ -108,7 +109,7 @@ func (a *StepAttempt) Start() (context.Context, error) {
 		return nil, err
 	}
 	begun := a.step
-	begun.State, begun.Result, begun.Resumable = StepBegun, "", w.settlesDoubt()
+	begun.State, begun.Result, begun.Resumable, begun.Host = StepBegun, "", w.settlesDoubt(), ""
 	a.outcome = "ran"
 	if w.InTx {
 		tx, err := s.beginTx(a.ctx, w.Isolation, begun)
@@ -150,6 +151,7 @@ func (a *StepAttempt) Finish(ending Ending) error {
 	harmless, err := false, ending.Err
 	switch ending.Effect {
 	case Untried:
+		a.steps.noteReturns(a.work, err)
 	case Happened:
 		err = a.succeed(ending)
 	default:
@@ -179,7 +181,10 @@ func (a *StepAttempt) succeed(ending Ending) error {
 	if len(ending.Payload) > s.room() {
 		unreadable = fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
 	}
-	step.State, step.Result = StepDone, ending.Payload
+	step.State, step.Result, step.Host = StepDone, ending.Payload, ""
+	if unreadable == nil && step.Result != "" {
+		step.Returns = Returns{}
+	}
 	switch inTx := a.work.InTx && a.outcome == "ran"; {
 	case inTx && unreadable == nil:
 		return s.commit(step)

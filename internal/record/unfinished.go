@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
 )
@@ -25,7 +23,6 @@ const (
 	scanRest = 200
 	// scanPatience is how long a listing waits for a scan, before it goes by the index alone.
 	scanPatience = 300 * time.Millisecond
-	readers      = 16
 )
 
 // Entry is a record without its results, and its id. The record may be Unreadable.
@@ -56,13 +53,18 @@ func (s *Store) Unfinished(ctx context.Context) (entries []Entry, partial bool, 
 	return entries, partial, cmp.Or(err, backlogErr)
 }
 
-func (s *Store) unfinished(ctx context.Context, backlogs []Backlog) (entries []Entry, partial bool, err error) {
-	var firsts []string
+// firstsOf returns the id of the first job in each name's line.
+func firstsOf(backlogs []Backlog) (ids []string) {
 	for _, backlog := range backlogs {
 		if backlog.Count > 0 {
-			firsts = append(firsts, backlog.Oldest)
+			ids = append(ids, backlog.Oldest)
 		}
 	}
+	return ids
+}
+
+func (s *Store) unfinished(ctx context.Context, backlogs []Backlog) (entries []Entry, partial bool, err error) {
+	firsts := firstsOf(backlogs)
 	indexer, indexes := s.Backend.(Indexer)
 	if !indexes {
 		ids, listErr := s.listAll(ctx)
@@ -94,31 +96,16 @@ func (s *Store) listAll(ctx context.Context) (ids []string, err error) {
 
 // readUnfinished also returns the ids whose record is finished or gone.
 func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Entry, ended map[string]bool, err error) {
-	slices.Sort(ids)
-	ids, ended = slices.Compact(ids), map[string]bool{}
-	var mu sync.Mutex
-	var reading errgroup.Group
-	for share := range slices.Chunk(ids, len(ids)/readers+1) {
-		reading.Go(func() error {
-			for _, id := range share {
-				r, err := s.Read(ctx, id)
-				if r == nil && !errors.Is(err, ErrNotFound) {
-					return err
-				}
-				mu.Lock()
-				switch {
-				case r != nil && r.needsAttention():
-					entries = append(entries, Entry{id, summary(r)})
-				case r == nil || !r.State.Listed():
-					ended[id] = true
-				}
-				mu.Unlock()
-			}
-			return nil
-		})
-	}
-	err = reading.Wait()
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
+	ended = map[string]bool{}
+	err = s.readEach(ctx, ids, func(id string, r *Record) {
+		switch {
+		case r != nil && r.needsAttention():
+			entries = append(entries, Entry{id, summary(r)})
+		case r == nil || !r.State.Listed():
+			ended[id] = true
+		}
+	})
+	slices.SortFunc(entries, ByAge)
 	return entries, ended, err
 }
 
@@ -129,8 +116,9 @@ func (r *Record) needsAttention() bool {
 
 // summary copies r's texts, which may be parts of one string with its results, and would keep those in memory.
 func summary(r *Record) *Record {
+	steps := r.Steps
 	r.Payload, r.UnknownFields, r.Steps, r.Notes = "", "", withoutResults(r.Steps), slices.Clone(r.Notes)
-	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed}
+	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed, &r.LastFailure, &r.Decision, &r.Returns.Shape, &r.Returns.Misfit}
 	if r.Job != nil {
 		job := r.changeJob()
 		job.Input, job.Result, job.Trace, job.Earlier = "", "", "", nil
@@ -144,7 +132,8 @@ func summary(r *Record) *Record {
 		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)
 	}
 	for i := range r.Steps {
-		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result)
+		r.Steps[i].Returns.Misfit = steps[i].Returns.Misfit
+		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result, &r.Steps[i].Returns.Misfit)
 	}
 	for _, text := range texts {
 		*text = strings.Clone(*text)

@@ -31,6 +31,7 @@ type Work struct {
 	Label string
 	Notes []Note
 	Kind  Kind
+	Shape string // of its result, or empty
 	// Reader may be nil.
 	Reader PayloadReader
 

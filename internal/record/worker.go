@@ -216,6 +216,9 @@ func (w *worker) attempt(due Due, found *Record) (claimed bool) {
 	}
 	work := job.Work
 	work.ID, work.Kind, work.Fingerprint, work.Wait, work.stop = due.ID, found.Kind, found.Fingerprint, 0, w.stop
+	if found.Kind == KindHTTP { // an operator gives that an answer, not the job's result
+		work.Shape = ""
+	}
 	attempt, _, _ := w.claimInPlaceOf(w.jobs, &work, found)
 	if attempt == nil {
 		return false

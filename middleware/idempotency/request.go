@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -129,7 +130,7 @@ func (r *request) mayRunAgain(ctx context.Context) bool {
 	case middleware.NotStarted:
 		return true
 	case middleware.InDoubt:
-		r.attempt.Abandon()
+		_ = r.attempt.Finish(record.Ending{Effect: record.Untried, Failure: "the look-up failed: " + cmp.Or(e.Failure, "it gave no answer")}) // as below
 		r.http.Refuse(refusal.Unknown(r.work.ID))
 	default:
 		_ = r.attempt.Finish(record.Ending{Effect: record.Effect(e.Verdict), Certain: true, Payload: r.payloadOf(e)}) // it has no transaction or steps to fail it

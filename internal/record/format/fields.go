@@ -3,6 +3,7 @@ package format
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/record"
@@ -24,6 +25,12 @@ const (
 	tagJob     = 'j' // fields: see job.go
 	tagAnswer  = 'a'
 
+	tagKeptFor     = 'e'
+	tagLastFailure = 'v'
+	tagDecision    = 'd'
+	tagReturns     = 'g' // also of a step; fields: tagName for the shape, tagGiven, tagFailure for the misfit
+	tagGiven       = 'o'
+
 	tagName      = 'a'
 	tagText      = 't'
 	tagState     = 'e'
@@ -32,6 +39,7 @@ const (
 	tagUndo      = 'n'
 	tagChain     = 'h'
 	tagBypassed  = 'b'
+	tagHost      = 'w'
 )
 
 type fields []byte
@@ -67,7 +75,23 @@ func (b fields) step(s record.Step) fields {
 	if s.Undo != record.Stands {
 		content = content.text(tagUndo, string(s.Undo))
 	}
-	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed))
+	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed).text(tagHost, s.Host).returns(s.Returns))
+}
+
+func (b fields) returns(r record.Returns) fields {
+	if r == (record.Returns{}) {
+		return b
+	}
+	var room [128]byte
+	return b.nested(tagReturns, fields(room[:0]).text(tagName, r.Shape).flag(tagGiven, r.Given).text(tagFailure, r.Misfit))
+}
+
+func (b fields) duration(tag byte, d time.Duration) fields {
+	if d == 0 {
+		return b
+	}
+	var room [20]byte
+	return b.nested(tag, strconv.AppendInt(room[:0], d.Milliseconds(), 10))
 }
 
 func (b fields) notes(notes []record.Note) fields {
@@ -90,7 +114,7 @@ func appendFields(b fields, r *record.Record) fields {
 	if r.Job != nil {
 		b = b.nested(tagJob, jobFields(r.Job))
 	}
-	b = b.notes(r.Notes)
+	b = b.notes(r.Notes).duration(tagKeptFor, r.Retention).text(tagLastFailure, r.LastFailure).text(tagDecision, r.Decision).returns(r.Returns)
 	for _, step := range r.Steps {
 		b = b.step(step)
 	}
@@ -124,6 +148,26 @@ func (d *decoder) number(content string) int {
 	return int(n)
 }
 
+func (d *decoder) duration(content string) time.Duration {
+	millis, err := strconv.ParseUint(content, 10, 43)
+	d.malformed = d.malformed || err != nil
+	return time.Duration(millis) * time.Millisecond
+}
+
+func (d *decoder) returns(rest string) (r record.Returns) {
+	for rest != "" {
+		switch tag, content := d.next(&rest); tag {
+		case tagName:
+			r.Shape = content
+		case tagGiven:
+			r.Given = true
+		case tagFailure:
+			r.Misfit = content
+		}
+	}
+	return r
+}
+
 func (d *decoder) letter(content, allowed string) byte {
 	if len(content) != 1 || !strings.Contains(allowed, content) {
 		d.malformed = true
@@ -154,6 +198,14 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			if r.Kind == record.KindHTTP && r.Payload == r.Kind.NotKept() { // or an earlier release has settled or forgotten it since
 				r.Payload = record.SealedAnswer + content
 			}
+		case tagKeptFor:
+			r.Retention = d.duration(content)
+		case tagLastFailure:
+			r.LastFailure = content
+		case tagDecision:
+			r.Decision = content
+		case tagReturns:
+			r.Returns = d.returns(content)
 		case tagLegacy:
 			r.Legacy = true
 		case tagSeed:
@@ -220,6 +272,10 @@ func (d *decoder) step(rest string) (s record.Step) {
 			s.Undo = record.UndoKind(d.letter(content, "uni"))
 		case tagChain:
 			s.Chain = content
+		case tagHost:
+			s.Host = content
+		case tagReturns:
+			s.Returns = d.returns(content)
 		case tagBypassed:
 			s.Bypassed = true
 		case tagPlace:

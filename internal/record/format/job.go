@@ -2,7 +2,6 @@ package format
 
 import (
 	"strconv"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
 )
@@ -44,8 +43,7 @@ func (d *decoder) job(rest string) *record.Job {
 		case tagName:
 			j.Name = content
 		case tagRetention:
-			millis, err := strconv.ParseUint(content, 10, 43)
-			j.Retention, d.malformed = time.Duration(millis)*time.Millisecond, d.malformed || err != nil
+			j.Retention = d.duration(content)
 		case tagTrace:
 			j.Trace = content
 		case tagFailures:

@@ -32,7 +32,7 @@ const (
 	alreadyThis = 2   // its code if the record has the new value already
 )
 
-// Backend is a record.Backend and a record.Indexer.
+// Backend is a record.Backend, a record.Indexer and a record.Surveyor.
 type Backend struct {
 	Engine  *engine.Store
 	codec   format.Codec

@@ -89,3 +89,15 @@ function ops.backlogs(key, most)
     after = '[d' .. name .. ';'
   end
 end
+
+-- For each entry of a name, from a time on, it returns the id, when it is due, and the time now.
+function ops.entries(key, name, from, count)
+  if redis.call('exists', key) == 0 then
+    return {0, 0, ''}
+  end
+  local time, found = counted(digits(now())), {}
+  for i, member in ipairs(redis.call('zrangebylex', key, '[d' .. name .. ':' .. digits(tonumber(from)), '(d' .. name .. ';', 'LIMIT', 0, count)) do
+    found[i] = counted(string.sub(member, #name + 33)) .. counted(string.sub(member, #name + 3, #name + 15)) .. time
+  end
+  return {0, 0, table.concat(found)}
+end

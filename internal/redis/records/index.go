@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/ginonce/ginonce/internal/record"
@@ -27,7 +26,7 @@ var (
 	//go:embed members.lua
 	membersLua string
 
-	membersScript = engine.NewScript(membersLua, 0, 0)
+	membersScript = engine.NewScript(membersLua, 2, 0)
 	addScript     = engine.NewScript("local function op(key, member) return redis.call('sadd', key, member) end\n", 1, 0)
 	removeScript  = engine.NewScript("local function op(key, member) return redis.call('srem', key, member) end\n", 1, 0)
 )
@@ -80,15 +79,17 @@ func (b *Backend) onEveryIndex(ctx context.Context, script *engine.Script, membe
 // Indexed implements record.Indexer. It returns what it could read, even with an error.
 func (b *Backend) Indexed(ctx context.Context) (ids []string, err error) {
 	for _, set := range b.onEveryIndex(ctx, membersScript, "") {
-		err = cmp.Or(err, set.Err)
-		for _, key := range texts(set.Text) {
-			ids = append(ids, strings.TrimPrefix(key, b.key("")))
-		}
+		_, members := b.members(set.Text)
+		ids, err = append(ids, members...), cmp.Or(err, set.Err)
 	}
+	return ids, b.explainACL(err)
+}
+
+func (b *Backend) explainACL(err error) error {
 	if err != nil && deniedByACL.MatchString(err.Error()) {
-		err = fmt.Errorf("%w: give the ACL user +sadd +srem +smembers, and the keys %s*", record.ErrNoIndex, b.Engine.Key(engine.IndexSpace))
+		return fmt.Errorf("%w: give the ACL user +sadd +srem +smembers +sscan, and the keys %s*", record.ErrNoIndex, b.Engine.Key(engine.IndexSpace))
 	}
-	return ids, err
+	return err
 }
 
 // deniedByACL has the wordings of Redis 6, 7 and 8 for a command or key that a script may not use.

@@ -66,19 +66,29 @@ type snapshot struct {
 	whole   bool // nothing was cut, and no part is missing
 }
 
+// part is one row of a record.
+type part struct {
+	number, saves, size int
+	version, ttl        int64
+	value               string
+}
+
 // fetch runs the statement read or look. It returns nil if there is no row.
 func fetch(ctx context.Context, conn querier, statement, name string) (*snapshot, error) {
-	type part struct {
-		number, saves, size int
-		version, ttl        int64
-		value               string
-	}
 	var p part
 	var parts []part
 	id := rowID(name)
 	err := each(ctx, conn, statement, []any{id, id}, func() { parts = append(parts, p) }, &p.number, &p.version, &p.saves, &p.ttl, &p.size, &p.value)
-	if err != nil || parts == nil {
+	if err != nil {
 		return nil, err
+	}
+	return assemble(parts), nil
+}
+
+// assemble returns nil if there are no rows.
+func assemble(parts []part) *snapshot {
+	if parts == nil {
+		return nil
 	}
 	slices.SortFunc(parts, func(a, b part) int { return cmp.Compare(a.number, b.number) })
 	ttl := parts[0].ttl
@@ -93,7 +103,7 @@ func fetch(ctx context.Context, conn querier, statement, name string) (*snapshot
 	return &snapshot{
 		version: first.version, ttl: time.Duration(max(ttl, first.ttl)) * time.Millisecond,
 		value: strings.Join(values, ""), whole: len(first.value) >= first.size && len(parts)-1 >= first.saves,
-	}, nil
+	}
 }
 
 // read takes a whole record.

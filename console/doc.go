@@ -1,0 +1,40 @@
+// Package console is the operator's page. It lists unfinished work and jobs, finds and explains a record, and
+// settles, forgets, cancels or retries it. It needs no scripts.
+//
+// # Decisions
+//
+// A decision fails if the record has changed since it was read. For settling and cancelling, retries that get no
+// further are no change. For forgetting, every one that runs something is. If an attempt is under way, the
+// decision waits up to five seconds for it. One that is sent twice is carried out once, and is logged once, with who made it.
+//
+// A result must have the shape of the type that reads it, member for member. An answer must have a known content
+// type, and be well formed if that is JSON or XML; idempotency.Settle takes any. Both can be corrected afterwards.
+//
+// # Cost
+//
+// A page reads a bounded number of records, in batches. The list reads 1,000 that may be unfinished, and more
+// until a page is full, up to 10,000. Its counts and its order are of those, and a link leads to the next. Of each
+// job's name it reads up to 2,000, and counts those that are due up to 10,000.
+//
+// # JSON
+//
+// With "Accept: application/json", or a body of that type, the same addresses serve scripts:
+//
+//	GET  ?label=&note=&exact=&page=&from=  unfinished work; note also matches a key; from takes the answer's "next"
+//	GET  jobs                              for each name its counts, "late_ns" and "unserved"
+//	GET  jobs?name=&condition=             the same for one name, and its oldest jobs
+//	GET  record?id=                        a once.Record, with "revision", "actions", "shape", "latest_failure" and "job"
+//	GET  input?id=                         a job's input; this is logged
+//	GET  find                              the routes and job names that are known
+//	POST find                              {"id"}, {"job", "key"} or {"route", "caller", "key", "params"}
+//	POST change?id=                        {"action", "revision", "step", "result"}
+//	POST retry?name=                       tries the name's failing jobs now; repeat it while "more" is true
+//
+// In find, the parts of a caller or key have a line each. Several matches give 300 and "records".
+//
+// An action is "settle", "forget", "cancel" or "retry"; the last needs no revision. A request is settled with
+// "status", "content_type" and "body" in place of "result", and an undo with neither. The answer is
+// {"done": action}, with "repeated" if it was stored before. An error has "error", and perhaps "field". Its status
+// is 409 if the record has changed or is busy, and 422 for a decision that is refused. After 503 the decision
+// may be stored or not, so send it again.
+package console

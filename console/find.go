@@ -1,0 +1,156 @@
+package console
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/middleware/idempotency"
+)
+
+// What is typed into a search is seldom spelled as the guard had it. So each likely spelling gives
+// an id, and all are read together. A wrong one finds nothing.
+
+// maxSpellings bounds the ids of one search.
+const maxSpellings = 4 * record.ReadTogether
+
+// search finds one record: by its id, by a job's name and key, or by what a client has sent.
+type search struct {
+	ID     string   `json:"id"`
+	Job    string   `json:"job"`
+	Route  string   `json:"route"`
+	Caller string   `json:"caller"`
+	Key    string   `json:"key"`
+	Params []string `json:"params"`
+	Form   string   `json:"-"` // which of the page's was sent
+}
+
+type findPage struct {
+	Routes  []string `json:"routes"`
+	Names   []string `json:"job_names"`
+	Error   string   `json:"error,omitempty"`
+	Records []view   `json:"records,omitempty"`
+	Search  search   `json:"-"`
+}
+
+const (
+	missed = "No record was found, which does not show that the work never ran: the input may be wrong. " +
+		"Check each field. A record also goes when it expires or is forgotten, and work without effect leaves none."
+	several = "Several records fit."
+)
+
+func (x *exchange) searchForms() {
+	p, err := x.known()
+	if err != nil {
+		x.failWith(err)
+		return
+	}
+	x.answer(http.StatusOK, "find", p)
+}
+
+func (x *exchange) find() {
+	var s search
+	if !x.read(&s, func(form url.Values) {
+		s = search{ID: form.Get("id"), Job: form.Get("job"), Route: form.Get("route"), Caller: form.Get("caller"), Key: form.Get("key"), Form: form.Get("by")}
+		s.Params = lines(form.Get("params"))
+	}) {
+		return
+	}
+	p, err := x.known()
+	var found []record.Entry
+	ids := s.ids(p)
+	if err == nil {
+		found, err = x.records.FindAll(x.r.Context(), ids)
+	}
+	if at := slices.IndexFunc(found, func(e record.Entry) bool { return e.ID == ids[0] }); at >= 0 { // as it was typed
+		found = found[at : at+1]
+	}
+	for _, e := range found {
+		p.Records = append(p.Records, viewOf(e.ID, e.Record))
+	}
+	switch p.Search = s; {
+	case len(found) == 1 && x.wantsJSON():
+		x.query.Set("id", found[0].ID)
+		x.show()
+	case len(found) == 1:
+		x.redirect(address("record", "id", found[0].ID))
+	case len(found) > 1:
+		p.Error = several
+		x.answer(http.StatusMultipleChoices, "find", p)
+	case err != nil:
+		x.failWith(err)
+	default:
+		p.Error = missed
+		x.answer(http.StatusNotFound, "find", p)
+	}
+}
+
+// ids starts with that of the search as it was typed.
+func (s search) ids(known findPage) (ids []string) {
+	if s.ID != "" || s.Job != "" || s.Form == "job" {
+		text, names := s.ID+s.Key, known.Names
+		if ids = spellings(text); s.Job != "" {
+			ids, names = nil, spellings(s.Job)
+		}
+		for _, name := range names {
+			for _, key := range spellings(text) {
+				ids = append(ids, jobID(name, key))
+			}
+		}
+		return ids[:min(len(ids), maxSpellings)]
+	}
+	callers, keys := valuesOf(s.Caller), valuesOf(s.Key)
+	for _, route := range routesFor(s.Route, s.Params, known.Routes) {
+		for _, caller := range callers {
+			for _, key := range keys {
+				if ids = append(ids, idempotency.RecordID(route.scope, caller, key, route.params...)); len(ids) == maxSpellings {
+					return ids
+				}
+			}
+		}
+	}
+	return ids
+}
+
+// spellings returns a text as it is, and without the spaces, the header's name and the quotes that are pasted with it.
+func spellings(text string) []string {
+	all := []string{text, strings.TrimSpace(text)}
+	if name, value, ok := strings.Cut(all[1], ":"); ok && strings.EqualFold(name, "Idempotency-Key") {
+		all = append(all, strings.TrimSpace(value))
+	}
+	last := all[len(all)-1]
+	if unquoted, err := strconv.Unquote(last); err == nil {
+		all = append(all, unquoted)
+	}
+	return slices.Compact(append(all, strings.Trim(last, `"'“”`)))
+}
+
+// valuesOf returns what a by.Key may have made of a caller or key: one value or by.Join of several, perhaps with by.Fold.
+func valuesOf(text string) (values []string) {
+	for _, text := range slices.Compact([]string{text, strings.ToLower(text)}) {
+		values = append(values, spellings(text)...)
+		words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n", r) })
+		for _, parts := range [][]string{lines(text), words} {
+			var joined strings.Builder
+			for _, part := range parts {
+				plain := spellings(part)
+				joined.WriteString(digest.Hex(plain[len(plain)-1]))
+			}
+			if len(parts) > 1 && !slices.Contains(values, joined.String()) {
+				values = append(values, joined.String())
+			}
+		}
+	}
+	return values
+}
+
+func lines(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' })
+}
+
+// Here is empty, since a search has no address to come back to.
+func (findPage) Here() string { return "" }

@@ -1,0 +1,86 @@
+package console
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+type recordPage struct {
+	view
+	Form decision `json:"-"` // as it was sent, if it is shown again
+	Flaw failure  `json:"-"`
+}
+
+// open reads the record that the address names. It returns one that is unreadable without an error.
+func (x *exchange) open() (*record.Record, error) {
+	found, err := x.records.Find(x.r.Context(), x.query.Get("id"))
+	if found != nil {
+		return found, nil
+	}
+	return nil, err
+}
+
+func (x *exchange) pageOf(found *record.Record) recordPage {
+	p := recordPage{view: viewOf(x.query.Get("id"), found)}
+	if job := p.Job; job != nil && !job.NextAttempt.IsZero() && job.Wait == 0 {
+		survey, _ := x.records.SurveyJobs(x.r.Context(), record.Backlog{Name: job.Name}) // without it the page says less
+		job.Behind, job.Unserved = survey.Behind, survey.Unserved
+	}
+	return p
+}
+
+// briefAttempt is how long a page waits for a retry that may be refused at once, since a running record has no forms.
+const briefAttempt = 500 * time.Millisecond
+
+func (x *exchange) show() {
+	notice := x.takeNotice(x.query.Get("id"))
+	found, err := x.open()
+	for until := time.Now().Add(briefAttempt); err == nil && found.InProgress() && found.Attempts > 1 && x.pause(until); {
+		found, err = x.open()
+	}
+	switch {
+	case errors.Is(err, record.ErrNotFound) && notice != "":
+		x.answerWith(notice, http.StatusOK, "forgotten", struct{}{})
+	case err != nil:
+		x.failWith(err)
+	default:
+		x.answerWith(notice, http.StatusOK, "record", x.pageOf(found))
+	}
+}
+
+// pause waits before a record is read again. It reports false if the time is up, or the operator has left.
+func (x *exchange) pause(until time.Time) bool {
+	select {
+	case <-time.After(25 * time.Millisecond):
+		return time.Now().Before(until)
+	case <-x.r.Context().Done():
+		return false
+	}
+}
+
+type inputPage struct {
+	View  view            `json:"-"`
+	Input json.RawMessage `json:"input"`
+}
+
+// Text is for the page.
+func (p inputPage) Text() string { return string(p.Input) }
+
+func (x *exchange) input() {
+	id := x.query.Get("id")
+	switch found, err := x.open(); {
+	case err != nil:
+		x.failWith(err)
+	case found.Unreadable():
+		x.answer(http.StatusUnprocessableEntity, "error", failure{Error: sentence(found.Flaw), Record: id})
+	case !found.HasOpenJob():
+		x.answer(http.StatusNotFound, "error", failure{Error: "Only a job that has not ended has its input stored.", Record: id})
+	default:
+		x.records.Logger.InfoContext(x.r.Context(), "ginonce: an operator read a job's input", "who", x.who, "id", id, "label", found.Label)
+		x.answer(http.StatusOK, "input", inputPage{viewOf(id, found), json.RawMessage(found.Job.Input)})
+	}
+}

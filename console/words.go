@@ -1,0 +1,47 @@
+package console
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// words takes a state or a condition.
+func words(state any) string {
+	if fmt.Sprint(state) == "needs_person" {
+		return "needs a person"
+	}
+	return strings.ReplaceAll(fmt.Sprint(state), "_", " ")
+}
+
+// span words a duration in its largest unit.
+func span(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprint(max(int(d.Seconds()), 0), " s")
+	case d < 2*time.Hour:
+		return fmt.Sprint(int(d.Minutes()), " min")
+	case d < 48*time.Hour:
+		return fmt.Sprint(int(d.Hours()), " h")
+	}
+	return fmt.Sprint(int(d.Hours()/24), " days")
+}
+
+// count groups a number's digits, and marks one at which counting has stopped.
+func count(n int, atLeast bool) string {
+	text := strconv.Itoa(n)
+	for at := len(text) - 3; at > 0; at -= 3 {
+		text = text[:at] + "," + text[at:]
+	}
+	if atLeast {
+		text += "+"
+	}
+	return text
+}
+
+// sentence takes an error of the library's, whose texts start with a letter in ASCII.
+func sentence(err error) string {
+	text := strings.TrimPrefix(err.Error(), "once: ")
+	return strings.ToUpper(text[:1]) + text[1:] + "."
+}

@@ -1,0 +1,84 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/shape"
+)
+
+// Returns is what an operator needs to know to give work or a step its result. Work that has ended by itself has none.
+type Returns struct {
+	Shape  string // of the type that reads the result; see package shape
+	Given  bool   // the result is an operator's
+	Misfit string // why the latest run could not read it
+}
+
+// given returns what goes with an operator's result, if that fits.
+func (r Returns) given(result string) (Returns, error) {
+	if err := shape.Check(r.Shape, result); err != nil {
+		return r, fmt.Errorf("the work could not read this: %w", err)
+	}
+	return Returns{Shape: r.Shape, Given: true}, nil
+}
+
+// TakesResult reports whether an operator may give the step of unfinished work a result, or another one.
+func (s Step) TakesResult() bool {
+	return s.State != StepDone || s.Result == "" || s.Returns.Given || s.Returns.Misfit != ""
+}
+
+// noteReturns is for a step that this run has met and not run. Its type may have changed since it was stored.
+func (s *stepper) noteReturns(w *Work, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at, known := s.places[w.StoredName()]
+	if !known {
+		return
+	}
+	step := &s.steps[at]
+	if step.Returns.Misfit = ""; step.Result != "" && step.State == StepDone && err != nil {
+		step.Returns.Misfit = failureText(err.Error())
+	}
+	if step.Returns.Shape = ""; step.TakesResult() {
+		step.Returns.Shape = w.Shape
+	}
+}
+
+// passOnReturns puts what noteReturns has learnt into the record that the attempt took over, since that may go
+// back as it was. This changes nothing for its owner, or for an operator who has read it.
+func (s *stepper) passOnReturns() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.resuming() || slices.EqualFunc(s.previous.Steps, s.steps[:s.inherited], func(a, b Step) bool { return a.Returns == b.Returns }) || s.changed {
+		return
+	}
+	r := *s.previous
+	r.Steps = slices.Clone(r.Steps)
+	for i := range r.Steps {
+		r.Steps[i].Returns = s.steps[i].Returns
+	}
+	if s.claim == nil && !isNewLapse(s.previous) { // a lapse is marked first
+		_, _ = s.store.Swap(context.Background(), s.work.ID, s.previous, &r) // else the next run tries
+	}
+	s.previous = &r
+}
+
+// NoteMisfit tells the operator if err, which reading w's stored result gave, is about one that an operator has given.
+func (s *Store) NoteMisfit(ctx context.Context, w *Work, err error) {
+	if !errors.Is(err, ErrResultUnreadable) {
+		return
+	}
+	found, _ := s.Read(ctx, w.ID) // after any failure, the next caller tries
+	if found == nil || !found.Returns.Given || found.Returns.Misfit != "" && found.Returns.Shape == w.Shape {
+		return
+	}
+	r := *found
+	r.Returns.Shape, r.Returns.Misfit = w.Shape, failureText(err.Error())
+	if first, _ := s.Swap(ctx, w.ID, found, &r); first {
+		s.Log(report.Each, slog.LevelError, "an operator's result cannot be read; settle it again", "id", w.ID, "label", w.Label, "error", err)
+	}
+}

@@ -2,136 +2,169 @@ package console_test
 
 import (
 	"context"
-	"fmt"
-	"log"
-	"net"
+	"database/sql"
 	"net/http"
-	"strings"
+	"net/url"
+	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/gin-gonic/gin"
+	goredis "github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/outage"
+	records "github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/middleware/by"
-	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
-const childRedis = "GINONCE_TEST_CHILD_REDIS"
-
-func shop(store once.Store, charge func(context.Context) (string, error)) *gin.Engine {
-	r, order := gin.New(), by.JSON("order")
-	opts := []idempotency.Option{idempotency.WithKey(order), idempotency.WithNote("order", order), idempotency.WithLease(time.Second)}
-	r.POST("/payments", idempotency.New(store, by.Const("ann"), opts...), func(c *gin.Context) {
-		receipt, _ := charge(c)
-		c.String(http.StatusCreated, receipt)
-	})
-	r.POST("/checkout", idempotency.New(store, by.Const("ann"), append(opts, idempotency.InSteps())...), func(c *gin.Context) {
-		_, _ = once.Step(c, "order", func(context.Context) (int, error) { return 7, nil })
-		receipt, _ := once.Step(c, "charge", charge)
-		c.String(http.StatusCreated, receipt)
-	})
-	return r
+// TestInABrowser has one browser for all its cases, since that is slow to start.
+func TestInABrowser(t *testing.T) {
+	b := startBrowser(t)
+	t.Run("from a crash to its settlement", func(t *testing.T) { fromACrashToItsSettlement(t, browser{t, b.url}) })
+	for store, empty := range map[string]func(*testing.T) place{"Redis": emptyRedis, "PostgreSQL": emptyDatabase} {
+		for name, test := range map[string]func(*desk){
+			"retrying client": settleWhileTheClientRetries,
+			"misfit step":     misfitOfAStep,
+			"misfit result":   misfitOfAResult,
+			"answer":          answerWithABadType,
+			"find":            findARequest,
+			"twice":           decideTwice,
+			"lost reply":      loseTheStoresReply,
+			"look-up":         lookUpThatKeepsFailing,
+			"many":            manyRecords,
+			"filter":          filterAndGoBack,
+			"overview":        overviewOfJobs,
+			"cancel":          cancelAJob,
+			"try now":         tryJobsNow,
+			"job in doubt":    decideOnAJobsStepAndUndo,
+			"secret":          withAndWithoutTheSecret,
+		} {
+			t.Run(store+"/"+name, func(t *testing.T) { test(newDesk(t, b, empty(t))) })
+		}
+	}
 }
 
-// serveAsChild prints its address, and "charged" for each charge, after which it hangs.
-func serveAsChild(url string) {
-	gin.SetMode(gin.TestMode)
-	store, err := redis.Open(context.Background(), url)
-	if err != nil {
-		log.Fatal(err)
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(listener.Addr())
-	log.Fatal(shop(store, func(context.Context) (string, error) { fmt.Println("charged"); select {} }).RunListener(listener))
+// place is where a test keeps its records.
+type place struct {
+	open   func(secret string) *testkit.Store // the secret may be empty
+	client *goredis.Client                    // or else
+	db     *sql.DB
 }
 
-func TestFromACrashToItsSettlementInABrowser(t *testing.T) {
-	r, b := testkit.Real(t), startBrowser(t)
-	site := testkit.Serve(t, mount(shop(r.Records, func(context.Context) (string, error) { return "charged again", nil }), r.Records))
-	body := func(order string) string { return `{"order":"` + order + `"}` }
-	b.open(site.URL + "/ops/")
-	b.sees("Nothing is unfinished")
+func emptyRedis(t *testing.T) place {
+	server := redistest.Start(t)
+	return place{client: server.Client, open: func(secret string) *testkit.Store {
+		if secret == "" {
+			return testkit.Open(t, server.URL())
+		}
+		return testkit.Open(t, server.URL(), redis.WithSecret([]byte(secret)))
+	}}
+}
 
-	child := redistest.StartChild(t, childRedis+"="+r.URL)
-	addr := child.Hear()
-	for order, path := range map[string]string{"A-1": "/payments", "A-2": "/payments", "A-3": "/checkout", "A-4": "/checkout"} {
-		go testkit.Send(http.DefaultClient, testkit.Request(http.MethodPost, "http://"+addr+path, body(order)))
-		require.Equal(t, "charged", child.Hear())
+func emptyDatabase(t *testing.T) place {
+	db := sqltest.NewPostgreSQL(t).Connect(t, 8)
+	return place{db: db, open: func(secret string) *testkit.Store {
+		if secret == "" {
+			return sqltest.Open(t, db)
+		}
+		return sqltest.Open(t, db, sqlstore.WithSecret([]byte(secret)))
+	}}
+}
+
+// desk is an operator's browser, and an application with its console.
+type desk struct {
+	browser
+	place
+	*testkit.Store
+	site   testkit.Site
+	router *gin.Engine
+	spy    *spy
+}
+
+// spy is a back end that counts what is read, and can lose the replies to an operator's writes.
+type spy struct {
+	records.Backend
+	records.Surveyor
+	calls, read, repliesToLose, readsToFail atomic.Int64
+}
+
+func (s *spy) Read(ctx context.Context, id string) (*records.Record, error) {
+	s.calls.Add(1)
+	s.read.Add(1)
+	if s.repliesToLose.Load() <= 0 && s.readsToFail.Add(-1) >= 0 {
+		return nil, outage.ErrUnavailable
 	}
-	child.End()
-	go func() { _ = once.Watch(t.Context(), r.Records, 100*time.Millisecond, nil) }()
-	redistest.Await(t, "the alert is raised", func() bool { return r.Logged("work was left unfinished") == 4 })
-	openOrder := func(order string) {
-		b.open(site.URL + "/ops/")
-		b.fill("Note", order+enter)
-		redistest.Await(t, "the filter is sent", func() bool { return strings.Contains(b.eval("location.search"), order) })
-		b.sees("1 of ")
-		b.click("POST /")
-		b.sees("What to check")
-		b.sees("its process died")
+	return s.Backend.Read(ctx, id)
+}
+
+func (s *spy) ReadSmall(ctx context.Context, ids []string) (map[string]*records.Record, error) {
+	s.calls.Add(1)
+	s.read.Add(int64(len(ids)))
+	return s.Surveyor.ReadSmall(ctx, ids)
+}
+
+func (s *spy) Swap(ctx context.Context, id string, previous, next *records.Record) (bool, error) {
+	swapped, err := s.Backend.Swap(ctx, id, previous, next)
+	if s.repliesToLose.Add(-1) >= 0 {
+		return false, outage.ErrUnavailable
 	}
-	b.open(site.URL + "/ops/")
-	b.sees("4 of 4")
+	return swapped, err
+}
 
-	// A payment is settled by keyboard, after a slip, while a second operator has it open.
-	openOrder("A-1")
-	var first string
-	var second struct{ Handle string }
-	require.NoError(t, b.try(http.MethodGet, "/window", nil, &first))
-	b.do("/window/new", object{}, &second)
-	b.do("/window", object{"handle": second.Handle}, nil)
-	openOrder("A-1")
-	b.fill("Body", `{"receipt":"r-1"`+tab+enter)
-	b.sees("This is not JSON")
-	redistest.Await(t, "the flawed field has the focus", func() bool { return b.eval("document.activeElement.name") == "body" })
-	assert.Equal(t, `{"receipt":"r-1"`, b.eval("document.activeElement.value"))
-	b.press("\ue010}" + tab + enter) // End
-	b.sees("next retry will get this answer")
-	b.click("Go back")
-	b.sees("It happened")
-	b.click("Settle")
-	b.sees("Settle this request?")
-	b.click("Yes")
-	b.sees("This request is done")
-	b.do("/window", object{"handle": first}, nil)
-	b.click("Forget")
-	b.sees("has changed since you opened it")
-	assert.JSONEq(t, `{"receipt":"r-1"}`, site.Post("/payments", body("A-1")).Body)
+// newDesk has the console at /ops, and one at /spied whose store is the spy, as if in another process.
+func newDesk(t *testing.T, b browser, p place) *desk {
+	d := &desk{browser: browser{t, b.url}, place: p, Store: p.open("")}
+	store := records.Of(d.Records)
+	d.spy, d.router = &spy{Backend: store.Backend, Surveyor: store.Backend.(records.Surveyor)}, mount(gin.New(), d.Records)
+	mountAt("/spied", d.router, records.NewHandle(d.spy, store.Reporter, ""))
+	d.site = testkit.Serve(t, d.router)
+	t.Cleanup(d.site.CloseClientConnections) // the browser opens some ahead of need
+	return d
+}
 
-	// Another is found by what the client sent, and forgotten.
-	b.open(site.URL + "/ops/")
-	b.fill("Caller", "ann")
-	b.fill("Key", "A-2")
-	b.do(b.element("//input[@name='route']")+"/value", object{"text": "POST /payments" + enter}, nil)
-	b.sees("What happened")
-	b.click("Forget")
-	b.sees("run the work again")
-	b.click("Yes")
-	b.sees("Forgotten")
-	assert.Equal(t, "charged again", site.Post("/payments", body("A-2")).Body)
+func (d *desk) visit(path string)     { d.goTo(d.site.URL + path) }
+func (d *desk) visitRecord(id string) { d.visit("/ops/record?id=" + url.QueryEscape(id)) }
 
-	// One step is settled, and one forgotten.
-	openOrder("A-3")
-	b.sees("The step charge")
-	b.fill("Its result", `"r-3"`+tab+enter)
-	b.sees("skip this step")
-	b.click("Yes")
-	b.sees("No step needs you")
-	assert.Equal(t, "r-3", site.Post("/checkout", body("A-3")).Body)
-	openOrder("A-4")
-	b.fill("Its result", tab+tab+enter)
-	b.sees("run this step again")
-	b.click("Yes")
-	b.sees("Your decision is saved")
-	assert.Equal(t, "charged again", site.Post("/checkout", body("A-4")).Body)
-	assert.Equal(t, 4, r.Logged("an operator changed a record"))
+// confirm presses a button, and then says yes.
+func (d *desk) confirm(button string, question ...string) {
+	d.t.Helper()
+	d.click(button)
+	d.sees(question...)
+	d.click("Yes")
+}
+
+func (d *desk) inspect(id string) once.Record {
+	d.t.Helper()
+	found, err := once.Inspect(d.t.Context(), d.Records, id)
+	require.NoError(d.t, err)
+	return found
+}
+
+// rewrite changes a record that has nobody at it.
+func (d *desk) rewrite(id string, change func(*records.Record)) {
+	d.t.Helper()
+	store := records.Of(d.Records)
+	found, err := store.Read(d.t.Context(), id)
+	require.NoError(d.t, err)
+	changed := *found
+	change(&changed)
+	swapped, err := store.Swap(d.t.Context(), id, found, &changed)
+	require.NoError(d.t, err)
+	require.True(d.t, swapped)
+}
+
+func (d *desk) post(path, key string) testkit.Response {
+	return d.site.Do(http.MethodPost, path, "", "Idempotency-Key", key)
+}
+
+func (d *desk) loggedDecisions(n int, line string) {
+	d.t.Helper()
+	assert.Equal(d.t, n, d.Logged("an operator changed a record"), d.Log())
+	assert.Contains(d.t, d.Log(), line)
 }

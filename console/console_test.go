@@ -39,6 +39,10 @@ func mount(r *gin.Engine, store once.Store) *gin.Engine {
 	return r
 }
 
+func mountAt(prefix string, r *gin.Engine, store once.Store) {
+	r.Any(prefix+"/*page", gin.WrapH(http.StripPrefix(prefix, console.New(store, ann))))
+}
+
 func fail(t *testing.T, store once.Store, key string, opts ...once.Option) {
 	_, err := once.Do(t.Context(), store, key, func(context.Context) (int, error) { return 0, errors.New("<i>" + key) }, opts...)
 	require.Error(t, err)
@@ -125,10 +129,13 @@ func TestTheSameAsJSON(t *testing.T) {
 			assert.Equal(t, http.StatusUnprocessableEntity, change(hook.Key, flawed), flawed)
 		}
 		assert.Equal(t, http.StatusBadRequest, change(hook.Key, settle+`"stauts":200`))
-		for _, want := range []int{http.StatusOK, http.StatusConflict} {
-			assert.Equal(t, want, change(hook.Key, settle+`"status":200,"content_type":"text/plain","body":"by hand"`))
-			assert.Equal(t, want, change("job 07", `"action":"settle","result":7,"revision":"`+shown.Revision+`"`))
+		assert.Contains(t, site.Post("/ops/change?id=k", "{\n  action").Body, "at line 2, column 3")
+		for range 2 {
+			assert.Equal(t, http.StatusOK, change(hook.Key, settle+`"status":200,"content_type":"text/plain","body":"by hand"`))
+			assert.Equal(t, http.StatusOK, change("job 07", `"action":"settle","result":7,"revision":"`+shown.Revision+`"`))
 		}
+		assert.Equal(t, http.StatusConflict, change("job 07", `"action":"settle","result":8,"revision":"`+shown.Revision+`"`))
+		assert.Equal(t, 2, r.Logged("an operator changed a record"))
 		assert.Equal(t, "by hand", site.Post("/hooks/bank", `{"id":"evt"}`).Body)
 		result, err := once.Do(t.Context(), r.Records, "job 07", func(context.Context) (int, error) { return 0, nil })
 		assert.Equal(t, []any{7, nil}, []any{result, err})
@@ -150,7 +157,10 @@ func TestTextStaysText(t *testing.T) {
 	}
 	for _, id := range []string{url.QueryEscape(odd), "damaged"} {
 		form := url.Values{"action": {"forget"}, "confirm": {""}, "revision": {get[record](t, site, "/ops/record?id="+id).Revision}}
-		assert.Contains(t, page(site, "GET", "/ops"+page(site, "POST", "/ops/change?id="+id, form).Header.Get("Location")[1:], nil).Body, "Forgotten")
+		done := page(site, "POST", "/ops/change?id="+id+"&back=//elsewhere.example/%3F%22", form).Header
+		after := page(site, "GET", "/ops"+done.Get("Location")[1:], nil, "Cookie", done.Get("Set-Cookie")).Body
+		assert.Contains(t, after, "it is forgotten")
+		assert.NotContains(t, after, "elsewhere")
 	}
 }
 

@@ -97,6 +97,7 @@ func (x *exchange) readDecision() (d decision, ok bool) {
 			Body: text("body"), Result: []byte(text("result")),
 		}
 	})
+	d.Step = cmp.Or(d.Step, x.query.Get("step")) // or a decision on a step would be one on the whole
 	return d, ok
 }
 

@@ -6,17 +6,19 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
-// browser is headless Chromium, driven over WebDriver.
+// browser is headless Chromium at a phone's width, driven over WebDriver.
 type browser struct {
 	t   *testing.T
 	url string
@@ -24,7 +26,10 @@ type browser struct {
 
 type object = map[string]any
 
-const enter, tab = "\ue007", "\ue004"
+const (
+	enter, tab, end = "\ue007", "\ue004", "\ue010"
+	phone, desktop  = 375, 1200
+)
 
 func startBrowser(t *testing.T) browser {
 	driver, err := exec.LookPath("chromedriver")
@@ -37,7 +42,8 @@ func startBrowser(t *testing.T) browser {
 	b := browser{t, fmt.Sprint("http://127.0.0.1:", port)}
 	redistest.Await(t, "the driver answers", func() bool { return b.try(http.MethodGet, "/status", nil, nil) == nil })
 
-	flags := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync")
+	// Without its cache of live pages, going back shows what the headers allow, as in any browser after a while.
+	flags := strings.Fields("--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-back-forward-cache")
 	if os.Geteuid() == 0 {
 		flags = append(flags, "--no-sandbox")
 	}
@@ -48,6 +54,7 @@ func startBrowser(t *testing.T) browser {
 		require.NoError(t, b.try(http.MethodDelete, "", nil, nil))
 		http.DefaultClient.CloseIdleConnections()
 	})
+	b.resize(phone, 800)
 	return b
 }
 
@@ -68,57 +75,113 @@ func (b browser) do(path string, arguments, result any) {
 	require.NoError(b.t, b.try(http.MethodPost, path, arguments, result))
 }
 
-func (b browser) open(url string) { b.do("/url", object{"url": url}, nil) }
+func (b browser) resize(width, height int) {
+	b.do("/goog/cdp/execute", object{"cmd": "Emulation.setDeviceMetricsOverride", "params": object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}}, nil)
+}
 
-func (b browser) eval(expression string) (value string) {
-	_ = b.try(http.MethodPost, "/execute/sync", object{"script": "return String(" + expression + ")", "args": []any{}}, &value) // a page may be loading
+func (b browser) eval(expression string, args ...any) (value string) {
+	_ = b.try(http.MethodPost, "/execute/sync", object{"script": "return String(" + expression + ")", "args": append([]any{}, args...)}, &value) // a page may be loading
 	return value
 }
+
+// leave waits for the page that act leads to, which may look like this one.
+func (b browser) leave(act func()) {
+	b.t.Helper()
+	require.Equal(b.t, "true", b.eval("window.left = true"))
+	act()
+	redistest.Await(b.t, "the next page has loaded", func() bool { return b.eval("!window.left && document.readyState") == "complete" })
+}
+
+func (b browser) goTo(url string) { b.do("/url", object{"url": url}, nil) }
+func (b browser) reload()         { b.leave(func() { b.do("/refresh", object{}, nil) }) }
+func (b browser) goBack()         { b.leave(func() { b.do("/back", object{}, nil) }) }
 
 func (b browser) element(xpath string) (path string) {
 	b.t.Helper()
 	var found map[string]string
-	b.do("/element", object{"using": "xpath", "value": xpath}, &found)
+	if err := b.try(http.MethodPost, "/element", object{"using": "xpath", "value": xpath}, &found); err != nil {
+		b.t.Fatal(err, "\n", b.eval("document.body.innerText"))
+	}
 	for _, id := range found {
 		path = "/element/" + id
 	}
 	return path
 }
 
-// click presses the link or button whose text starts so.
+// shown leaves out what is folded away.
+const shown = "[not(ancestor::details[not(@open)])]"
+
+// click follows the link or button whose text starts so.
 func (b browser) click(text string) {
 	b.t.Helper()
-	b.do(b.element(fmt.Sprintf("(//a|//button)[starts-with(normalize-space(), %q)]", text))+"/click", object{}, nil)
+	b.leave(func() {
+		b.do(b.element(fmt.Sprintf("(//a|//button)%s[starts-with(normalize-space(), %q)]", shown, text))+"/click", object{}, nil)
+	})
 }
 
-// fill types into the field whose label starts so.
-func (b browser) fill(label, keys string) {
+// unfold opens the last part whose summary starts so.
+func (b browser) unfold(text string) {
 	b.t.Helper()
-	b.do(b.element(fmt.Sprintf("//label[starts-with(normalize-space(), %q)]/*", label))+"/value", object{"text": keys}, nil)
+	b.do(b.element(fmt.Sprintf("(//summary[starts-with(normalize-space(), %q)])[last()]", text))+"/click", object{}, nil)
 }
 
-// press types into whatever has the focus.
+func (b browser) field(label string) string {
+	b.t.Helper()
+	return b.element(fmt.Sprintf("//label%s[starts-with(normalize-space(), %q)]/*[@name]", shown, label))
+}
+
+// fill types over the field whose label starts so.
+func (b browser) fill(label, text string) {
+	b.t.Helper()
+	field := b.field(label)
+	b.do(field+"/clear", object{}, nil)
+	b.do(field+"/value", object{"text": text}, nil)
+}
+
+func (b browser) value(label string) (value string) {
+	b.t.Helper()
+	require.NoError(b.t, b.try(http.MethodGet, b.field(label)+"/property/value", nil, &value))
+	return value
+}
+
+// press types into whatever has the focus, and waits for the next page if the last key is enter.
 func (b browser) press(keys string) {
+	b.t.Helper()
 	var actions []object
 	for _, key := range keys {
 		actions = append(actions, object{"type": "keyDown", "value": string(key)}, object{"type": "keyUp", "value": string(key)})
 	}
-	b.do("/actions", object{"actions": []object{{"type": "key", "id": "keyboard", "actions": actions}}}, nil)
+	act := func() {
+		b.do("/actions", object{"actions": []object{{"type": "key", "id": "keyboard", "actions": actions}}}, nil)
+	}
+	if strings.HasSuffix(keys, enter) {
+		b.leave(act)
+	} else {
+		act()
+	}
 }
 
-// sees waits for a text. It then checks that the page fits a phone, and saves it at both widths if SCREENSHOTS names a folder.
-func (b browser) sees(text string) {
+// pageText has a flaw in front if the page does not fit a phone, or has something that is too low for a finger.
+const pageText = `(document.documentElement.scrollWidth > innerWidth ? 'TOO WIDE ' : '') +
+	[...document.querySelectorAll('button, .button, summary, .work a, .bar a, .back')].filter(e => e.checkVisibility() && e.offsetHeight < 44).map(e => 'TOO LOW ' + e.outerHTML).join() +
+	document.body.innerText.replace(/\s+/g, ' ')`
+
+// sees checks the page's text. It saves the page at both widths if SCREENSHOTS names a folder.
+func (b browser) sees(texts ...string) (page string) {
 	b.t.Helper()
-	redistest.Await(b.t, "the page says "+text, func() bool {
-		return strings.Contains(b.eval("document.readyState == 'complete' && document.body.innerText"), text)
-	})
-	for _, width := range []int{375, 1200} {
-		b.do("/goog/cdp/execute", object{"cmd": "Emulation.setDeviceMetricsOverride", "params": object{"width": width, "height": 1100, "deviceScaleFactor": 1, "mobile": false}}, nil)
-		require.Equal(b.t, "true", b.eval("document.documentElement.scrollWidth <= innerWidth"), "%q is too wide for %d pixels", text, width)
-		if folder := os.Getenv("SCREENSHOTS"); folder != "" {
+	page = b.eval(pageText)
+	assert.NotRegexp(b.t, "^TOO ", page)
+	for _, text := range texts {
+		require.Contains(b.t, page, text)
+	}
+	if folder := os.Getenv("SCREENSHOTS"); folder != "" {
+		for _, width := range []int{desktop, phone} {
 			var png []byte
+			b.resize(width, 1300)
 			require.NoError(b.t, b.try(http.MethodGet, "/screenshot", nil, &png))
-			require.NoError(b.t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("%.20s-%d.png", text, width)), png, 0o600))
+			name := fmt.Sprintf("%s-%.20s-%d.png", path.Base(b.t.Name()), strings.ReplaceAll(texts[0], "/", ""), width)
+			require.NoError(b.t, os.WriteFile(filepath.Join(folder, name), png, 0o600))
 		}
 	}
+	return page
 }

@@ -1,9 +1,11 @@
 package console
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
@@ -68,7 +70,14 @@ type inputPage struct {
 }
 
 // Text is for the page.
-func (p inputPage) Text() string { return string(p.Input) }
+func (p inputPage) Text() string {
+	var text bytes.Buffer
+	_ = json.Indent(&text, p.Input, "", "  ") // only JSON is stored
+	return unescaper.Replace(text.String())
+}
+
+// unescaper undoes what encoding/json does for HTML's sake, which the template sees to.
+var unescaper = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
 
 func (x *exchange) input() {
 	id := x.query.Get("id")

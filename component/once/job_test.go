@@ -150,7 +150,7 @@ func TestWorkersRunWhatWasStartedOnce(t *testing.T) {
 		}
 		left, err := once.Inspect(t.Context(), p.Records, foreign.RecordID("k"))
 		require.NoError(t, err)
-		assert.Equal(t, []any{once.Interrupted, 0}, []any{left.State, left.Attempts})
+		assert.Equal(t, []any{once.Waiting, 0}, []any{left.State, left.Attempts})
 		assert.Greater(t, time.Until(left.Expires), 99*365*24*time.Hour)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -199,13 +200,20 @@ func TestRecovery(t *testing.T) {
 			return once.DoOrRecover(t.Context(), r.Records, "k", fn, look)
 		}
 		_, _ = settle(fails(errDeclined), lookUp("too early", true, nil))
-		before := r.Get(recordKey)
+		read := func() *record.Record {
+			found, err := record.Of(r.Records).Read(t.Context(), "k")
+			require.NoError(t, err)
+			found.TTL, found.Version = 0, ""
+			return found
+		}
+		before := read()
 
 		_, err := settle(never(t), lookUp("", false, once.Retryable(assert.AnError)))
 		require.ErrorIs(t, err, once.ErrOutcomeUnknown)
 		require.ErrorIs(t, err, assert.AnError)
 		assert.Panics(t, func() { _, _ = settle(never(t), func(context.Context) (string, bool, error) { panic("no") }) })
-		assert.Equal(t, before, r.Get(recordKey))
+		before.LastFailure = "panic: no"
+		assert.Equal(t, before, read())
 
 		assert.Equal(t, "again", outcome(settle(fails(errors.New("again")), lookUp("", false, nil))))
 

@@ -11,10 +11,10 @@ import (
 	"github.com/ginonce/ginonce/internal/shape"
 )
 
-// A shape is stored with unfinished work, so a large type loses its inner levels until it is small enough.
+// A shape is stored with unfinished work, so it has only as many of a type's levels as fit.
 const (
 	maxShapeBytes = 512
-	maxShapeDepth = 5
+	maxShapeDepth = 6
 )
 
 var knownShapes sync.Map // by reflect.Type
@@ -26,8 +26,12 @@ func shapeOf[T any]() string {
 		return known.(string)
 	}
 	var text []byte
-	for depth := maxShapeDepth; text == nil || len(text) > maxShapeBytes; depth-- {
-		text, _ = json.Marshal(shapeOfType(t, depth)) // it has only strings, lists and maps
+	for depth := range maxShapeDepth {
+		deeper, _ := json.Marshal(shapeOfType(t, depth)) // it has only strings, lists and maps
+		if len(deeper) > maxShapeBytes {
+			break
+		}
+		text = deeper
 	}
 	knownShapes.Store(t, string(text))
 	return string(text)
@@ -43,9 +47,9 @@ func shapeOfType(t reflect.Type, depth int) any {
 		return shape.Time
 	case t == reflect.TypeFor[json.Number]():
 		return shape.Number
-	case implements[json.Unmarshaler](t):
+	case implements[json.Unmarshaler](t), implements[json.Marshaler](t):
 		return shape.Any
-	case decodesItself(t), kind == reflect.String:
+	case decodesItself(t), encodesItself(t), kind == reflect.String:
 		return shape.String
 	case kind == reflect.Bool:
 		return shape.Boolean

@@ -1,7 +1,12 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"crypto/rand"
+	"errors"
+	"io"
+	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
@@ -12,6 +17,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once/oncetest"
 	"github.com/ginonce/ginonce/examples/internal/stage"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -48,4 +54,27 @@ func TestDemo(t *testing.T) {
 	require.NoError(t, run(t.Context(), flags{demo: true}, &out))
 	assert.Regexp(t, `book +after charge +look-up, ship +done +1 +100 +1`, out.String())
 	assert.Regexp(t, `lamp +after refund +refund, release +aborted +0 +0 +0`, out.String())
+}
+
+func TestUnfinishedLeavesAJobInEachState(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	printed, out := io.Pipe()
+	ended := testkit.Go(func() error { return errors.Join(run(ctx, flags{unfinished: true, addr: "127.0.0.1:0"}, out), out.Close()) })
+	var console string
+	for lines, found := bufio.NewScanner(printed), false; !found && lines.Scan(); {
+		console, found = strings.CutPrefix(lines.Text(), "Console: ")
+	}
+	go func() { _, _ = io.Copy(io.Discard, printed) }()
+	for id, want := range map[string]string{
+		"checkout:A-1001": `"state":"done"`, "checkout:A-1002": `"state":"aborted"`, "checkout:A-1003": `"actions":["settle","cancel","retry"]`,
+		"checkout:A-1005": "why_not_cancel", "checkout:A-1006": `"name":"charge","state":"running"`, "voucher:V-2001": "needs_person",
+		"voucher:V-2002": `"name":"undo:issue","state":"in_doubt"`, "invoice:I-3001": `"unserved":true`, "gift:G-4001": "a secret that this server lacks",
+	} {
+		redistest.Await(t, id+" has "+want, func() bool {
+			return strings.Contains(testkit.Send(http.DefaultClient, testkit.Request(http.MethodGet, console+"record?id=job:"+id, "")).Body, want)
+		})
+	}
+	http.DefaultClient.CloseIdleConnections()
+	interrupt()
+	require.NoError(t, testkit.Receive(t, ended))
 }

@@ -62,9 +62,9 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 	}
 	r.Owner = newOwner() // or End would bring back a job that has since ended and gone
 	if !s.changed && s.previous != nil {
-		job, failure := r.Job, r.Failure
+		job, failure, attempts := r.Job, r.Failure, r.Attempts
 		r = *asReported(s.previous) // back to an owner that may only have paused, and to an operator who has read it
-		r.Job, r.Failure = job, failure
+		r.Job, r.Failure, r.Attempts = job, failure, attempts
 		if r.State == Running {
 			r.TTL = r.DoubtRetention // its back-off counts from now
 			return &r

@@ -135,12 +135,12 @@ func onTryNow(found *Record) (*Record, error) {
 		return nil, errors.New("it has no job that is still to be tried")
 	case found.awaitsOperator():
 		return nil, errors.New("a step is in doubt, and no attempt gets past it")
-	case found.State != Running:
-		return asWaiting(*found), nil
 	}
-	r := *found // it stays its owner's, who may only have paused
-	r.TTL = min(r.TTL, r.DoubtRetention-lastBackOff)
-	return &r, nil
+	r := *found
+	if r.State == Running { // its lease has lapsed, and the attempt that is to come would take it from its owner too
+		r.Owner, r.Failure, r.changeJob().LastFailure = newOwner(), found.Cause(), found.LatestCause()
+	}
+	return asWaiting(r), nil
 }
 
 // TryAllNow is TryNow for each job of a name that is in its back-off. It calls onTried for each, several
@@ -160,7 +160,7 @@ func (s *Store) TryAllNow(ctx context.Context, name string, patience time.Durati
 		}
 		var failing []string
 		readErr := s.readEach(ctx, scheduledIDs(entries), func(id string, r *Record) {
-			if r != nil && !seen[id] && r.Condition() == JobFailing {
+			if r != nil && !seen[id] && r.Condition() == JobFailing && r.NextAttempt() > 0 {
 				seen[id], failing = true, append(failing, id)
 			}
 		})

@@ -105,7 +105,7 @@ func (c checker) checkMembers(shape, members map[string]any, path string) error 
 		}
 	}
 	for _, name := range names {
-		if !given[name] && (strings.HasPrefix(name, Required) || len(given) == 0 && name != Every) {
+		if !given[name] && (strings.HasPrefix(name, Required) || c.exact && len(given) == 0 && name != Every) {
 			missing = cmp.Or(missing, fmt.Errorf("%s lacks the member %q", path, bare(name)))
 		}
 	}

@@ -1,7 +1,6 @@
 package idempotency
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -130,7 +129,7 @@ func (r *request) mayRunAgain(ctx context.Context) bool {
 	case middleware.NotStarted:
 		return true
 	case middleware.InDoubt:
-		_ = r.attempt.Finish(record.Ending{Effect: record.Untried, Failure: "the look-up failed: " + cmp.Or(e.Failure, "it gave no answer")}) // as below
+		_ = r.attempt.Finish(record.Ending{Effect: record.Untried, Failure: "the look-up failed: " + e.Failure}) // as below
 		r.http.Refuse(refusal.Unknown(r.work.ID))
 	default:
 		_ = r.attempt.Finish(record.Ending{Effect: record.Effect(e.Verdict), Certain: true, Payload: r.payloadOf(e)}) // it has no transaction or steps to fail it

@@ -108,11 +108,11 @@ func judge(f facts) Ending {
 	// What happened.
 	switch {
 	case f.recovery && (f.silent || f.leftError || f.flaw != ""):
-		e.Answer = nil
+		e.Answer, e.Failure = nil, "it gave no usable answer"
 	case f.recovery && f.reject:
 		e.Verdict = middleware.Rejected
 	case f.recovery && (own != middleware.Done || f.allowRetry):
-		e.Answer = nil // the look-up's own 4xx does not say that the first attempt had no effect
+		e.Answer, e.Failure = nil, "it answered "+strconv.Itoa(f.answer.Status) // the look-up's own 4xx does not say that the first attempt had no effect
 	case f.recovery:
 		e.Verdict = middleware.Done
 	case f.allowRetry:

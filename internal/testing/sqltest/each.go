@@ -57,6 +57,12 @@ func postgreSQL(t *testing.T) *Server {
 	return sharedServer(t, "PostgreSQL", func(t redistest.T) *Server { return StartPostgreSQL(t, "max_connections=300") })
 }
 
+// NewPostgreSQL is for a test that cannot run beside others, as those of Each do.
+func NewPostgreSQL(t *testing.T) Database {
+	Wanted(t, "PostgreSQL")
+	return postgreSQL(t).NewDatabase(t)
+}
+
 func pgBouncer(t *testing.T) *Server {
 	behind := postgreSQL(t)
 	return sharedServer(t, "PgBouncer", func(t redistest.T) *Server { return StartPgBouncer(t, behind) })

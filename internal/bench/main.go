@@ -70,9 +70,12 @@ func main() {
 		{"tx-pgx", b.transactionsOnPgx},
 		{"tx-postgresql", b.transactionsOnPostgreSQL},
 		{"tx-mysql", func() { b.transactions(sqltest.StartMySQL(b).NewDatabase(b), nil) }},
-		{"tx-sqlite", func() {
-			b.transactions(sqltest.NewSQLite(b, "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"), nil)
-		}},
+		{"tx-sqlite", func() { b.transactions(sqltest.NewSQLite(b, sqliteInWAL), nil) }},
+		{"bodies", b.bodies},
+		{"sizes-redis", b.sizesOnRedis},
+		{"sizes-postgresql", func() { b.sizesOnSQL(sqltest.StartPostgreSQL(b).NewDatabase(b), "BYTEA") }},
+		{"sizes-mysql", func() { b.sizesOnSQL(sqltest.StartMySQL(b).NewDatabase(b), "LONGBLOB") }},
+		{"sizes-sqlite", func() { b.sizesOnSQL(sqltest.NewSQLite(b, sqliteInWAL), "BLOB") }},
 		{"batch-postgresql", b.batchesOnPostgreSQL},
 		{"steps", b.steps},
 		{"jobs", b.jobs},

@@ -27,6 +27,7 @@ const (
 	poolSize = sqlCrowd + 2
 	insert   = "INSERT INTO entries VALUES (?)"
 
+	sqliteInWAL   = "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"
 	createEntries = "CREATE TABLE entries (k VARCHAR(100) PRIMARY KEY)"
 )
 

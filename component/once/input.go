@@ -17,7 +17,12 @@ import (
 
 // A job's input is stored without the fields that are zero, so that a deploy which adds one makes no mismatch.
 // Bad UTF-8 is refused, since the job would get other text than its caller gave.
-var inputOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.OmitZeroStructFields(true), jsontext.AllowInvalidUTF8(false))
+var inputOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.OmitZeroStructFields(true), jsontext.AllowInvalidUTF8(false),
+	jsonv2.RejectUnknownMembers(true), jsonv1.ReportErrorsWithLegacySemantics(false),
+	// Package jsonv2 would take a Number of encoding/json for a string.
+	jsonv2.WithMarshalers(jsonv2.MarshalFunc(func(n json.Number) ([]byte, error) { return json.Marshal(n) })),
+	jsonv2.WithUnmarshalers(jsonv2.UnmarshalFunc(func(text []byte, n *json.Number) error { return json.Unmarshal(text, n) })),
+)
 
 func encodeInput[In any](in In) (string, error) {
 	input, err := jsonv2.Marshal(&in, inputOptions)
@@ -35,9 +40,7 @@ func encodeInput[In any](in In) (string, error) {
 
 // decodeInput is stricter than decode: a field that was removed is a failure too.
 func decodeInput[In any](input string) (in In, err error) {
-	strict := json.NewDecoder(strings.NewReader(input))
-	strict.DisallowUnknownFields()
-	if err = strict.Decode(&in); err == nil {
+	if err = jsonv2.Unmarshal([]byte(input), &in, inputOptions); err == nil {
 		err = survives(input, in)
 	}
 	if err != nil {

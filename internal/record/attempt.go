@@ -20,7 +20,7 @@ type Attempt struct {
 	store    *Store
 	work     *Work
 	previous *Record // what it takes over, if anything
-	running  Record  // what it claims with
+	running  *Record // what it claims with
 	claim    Claim   // nil if the work has no record, or until a step needs it
 	lease    lease.Lease
 	run      Run
@@ -53,7 +53,7 @@ func (a *Attempt) resuming() bool {
 // take claims the record. If it cannot, it returns what Backend.Claim does.
 func (a *Attempt) take(ctx context.Context) (found *Record, err error) {
 	s, w, sent := a.store, a.work, time.Now()
-	claim, found, err := s.Claim(ctx, w.ID, a.previous, &a.running)
+	claim, found, err := s.Claim(ctx, w.ID, a.previous, a.running)
 	if claim == nil {
 		return found, err
 	}
@@ -207,7 +207,7 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 	case tx != nil && state != Done:
 		err = tx.Rollback()
 	case tx != nil:
-		err = tx.Commit(w.onEnd(a.running, a.previous, ending, Done), nil)
+		err = tx.Commit(w.onEnd(*a.running, a.previous, ending, Done), nil)
 		if err == nil {
 			a.release()
 			return nil
@@ -222,7 +222,7 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 	case a.recovering() && !w.Recovers && (ending.Effect == Unknown || err != nil):
 		ending.Effect = Untried // it has rolled back, which says nothing of the attempt before
 	}
-	a.end(w.onEnd(a.running, a.previous, ending, state), ending.Effect)
+	a.end(w.onEnd(*a.running, a.previous, ending, state), ending.Effect)
 	return err
 }
 

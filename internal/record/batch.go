@@ -81,7 +81,7 @@ func (b *Batch) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
 		m.attempt.Bind(ctx, cancel)
 	}
 	// The work as a whole has no record, and so no provider key. After a pause, one lease's clock speaks for all.
-	b.run.Context, b.run.attempt = b.fresh[0].attempt.run.Context, &Attempt{store: b.store, work: b.terms}
+	b.run.Context, b.run.attempt = b.fresh[0].attempt.run.Context, &Attempt{store: b.store, work: b.terms, running: &Record{}}
 }
 
 // Start is as on Attempt.
@@ -127,7 +127,7 @@ func (b *Batch) endTx(ending Ending) error {
 	for i, m := range b.fresh {
 		a := m.attempt
 		a.silence()
-		endings[i] = a.work.onEnd(a.running, a.previous, ending, Done)
+		endings[i] = a.work.onEnd(*a.running, a.previous, ending, Done)
 	}
 	return b.tx.CommitAll(endings)
 }

@@ -73,7 +73,7 @@ func (c *bulkClaimer) claim(ctx context.Context, open []*member) {
 		for i, m := range open {
 			a := &Attempt{store: c.store, work: &m.work, previous: previous[i], running: m.work.onClaim(previous[i])}
 			a.running.Owner = c.owner
-			attempts[i], requests[i] = a, &ClaimRequest{ID: m.work.ID, Previous: a.previous, Next: &a.running}
+			attempts[i], requests[i] = a, &ClaimRequest{ID: m.work.ID, Previous: a.previous, Next: a.running}
 		}
 		sent := time.Now()
 		c.bulk.Claim(ctx, requests)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
@@ -24,7 +25,7 @@ func (s *Store) Begin(ctx context.Context, w *Work) (*Attempt, *Record, error) {
 		return nil, nil, ErrInTransaction
 	}
 	if w.ID == "" {
-		return &Attempt{store: s, work: w}, nil, nil
+		return &Attempt{store: s, work: w, running: &Record{}}, nil, nil
 	}
 	w.mixSeed(s.namespace)
 	if err := s.chooseID(ctx, w); err != nil {
@@ -107,14 +108,19 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 }
 
 func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (*Attempt, *Record, error) {
-	a := &Attempt{store: s, work: w, previous: previous, running: w.onClaim(previous)}
-	if a.resuming() && previous.awaitsOperator() {
+	running, sent := w.onClaim(previous), time.Now()
+	if previous != nil && w.resumes(previous) && previous.awaitsOperator() {
 		// This run will most likely stop at that step. So it claims the record only if it comes to start
 		// one, and is not in the way of the operator, or of an owner that has only paused.
-		return a, nil, nil
+		return &Attempt{store: s, work: w, previous: previous, running: running}, nil, nil
 	}
-	if found, err := a.take(ctx); a.claim == nil {
+	claim, found, err := s.Claim(ctx, w.ID, previous, running)
+	if claim == nil {
 		return nil, found, err
+	}
+	a := &Attempt{store: s, work: w, previous: previous, running: running}
+	if err := a.hold(claim, sent); err != nil {
+		return nil, nil, err
 	}
 	return a, nil, nil
 }

@@ -58,7 +58,7 @@ func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
 }
 
 func (s *stepper) stateAllowed(ending *Ending, wanted State) (State, error) {
-	r := &s.running
+	r := s.running
 	r.Mode, r.Steps = InSteps, slices.Clone(s.steps) // a step that was left running may yet change its own
 	if err := s.objection(ending.Effect); err != nil {
 		ending.Effect, ending.Failure = Unknown, err.Error()

@@ -20,7 +20,7 @@ func (s *stepper) concludeJob(ending Ending) (left *Record, withdrawn bool, err 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
-	r, job, w := s.running, s.running.Job, s.work
+	r, job, w := *s.running, s.running.Job, s.work
 	r.Steps = slices.Clone(s.steps)
 	done, undone := job.Ended && job.Abort == nil, job.Ended && job.Abort != nil
 	unseen := s.active || errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost) // a step may yet have an effect

@@ -275,7 +275,7 @@ func (s *stepper) noteFinished(w *Work, result string) {
 
 // replace stores the running record anew, with its job and all its steps. It needs the mutex.
 func (s *stepper) replace() error {
-	next := s.running
+	next := *s.running
 	next.Steps, next.TTL, next.DoubtRetention = slices.Clone(s.steps), s.work.Lease+maxRetention, maxRetention
 	s.changed = true
 	return s.replaceClaim(&next)

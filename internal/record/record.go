@@ -82,8 +82,9 @@ func (k Kind) NotKept() string {
 	return ""
 }
 
-// SealedAnswer starts a request's payload that only that request can open.
-const SealedAnswer = "*"
+// SealedAnswer starts a request's payload that only that request can open. It is the
+// colon that the stored field has before its content, so that reading a large answer copies nothing.
+const SealedAnswer = ":"
 
 // HasSealedAnswer reports whether the payload is such a one.
 func (r *Record) HasSealedAnswer() bool {

@@ -48,9 +48,9 @@ func (w *Work) onFound(found *Record) (takeOver bool, err error) {
 }
 
 // onClaim returns the record of a new attempt in place of previous, which may be nil.
-func (w *Work) onClaim(previous *Record) Record {
+func (w *Work) onClaim(previous *Record) *Record {
 	retention := w.DoubtRetention.Truncate(time.Millisecond)
-	r := Record{
+	r := &Record{
 		Owner: newOwner(), State: Running, Kind: w.Kind, Mode: w.mode(), Fingerprint: w.Fingerprint, Started: time.Now(),
 		Attempts: 1, Host: thisHost, Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed},
 		Legacy: w.ID == w.LegacyID, TTL: w.Lease + retention, DoubtRetention: retention,
@@ -58,7 +58,7 @@ func (w *Work) onClaim(previous *Record) Record {
 	switch {
 	case previous == nil:
 	case previous.Job != nil:
-		w.onClaimJob(&r, previous)
+		w.onClaimJob(r, previous)
 	case previous.Unfinished():
 		r.Started, r.Attempts, r.Failure = previous.Started, previous.Attempts+1, previous.Cause()
 		r.Provider, r.Steps = previous.Provider, previous.Steps

@@ -28,16 +28,14 @@ var unstored = []string{
 // lineBreaks are sent as spaces by net/http too.
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
-func encode(answer *guard.Answer) []byte {
+func appendAnswer(b []byte, answer *guard.Answer) []byte {
 	var hopByHop []string
 	for _, line := range answer.Header {
 		if strings.EqualFold(line.Name, "Connection") {
 			hopByHop = append(hopByHop, line.Value)
 		}
 	}
-	var b bytes.Buffer
-	b.Grow(len(answer.Body) + 64*len(answer.Header) + 8)
-	b.Write(strconv.AppendInt(make([]byte, 0, 3), int64(answer.Status), 10))
+	b = strconv.AppendInt(b, int64(answer.Status), 10)
 	for i, line := range append(slices.Clip(answer.Header), answer.Trailer...) {
 		isTrailer := i >= len(answer.Header)
 		if isTrailer {
@@ -47,20 +45,16 @@ func encode(answer *guard.Answer) []byte {
 			httpguts.HeaderValuesContainsToken(hopByHop, line.Name) {
 			continue
 		}
-		b.WriteByte('\n')
+		b = append(b, '\n')
 		if isTrailer {
-			b.WriteByte('\t')
+			b = append(b, '\t')
 		}
 		if line.Added {
-			b.WriteByte(' ')
+			b = append(b, ' ')
 		}
-		b.WriteString(line.Name)
-		b.WriteByte(':')
-		b.WriteString(lineBreaks.Replace(line.Value))
+		b = append(append(append(b, line.Name...), ':'), lineBreaks.Replace(line.Value)...)
 	}
-	b.WriteString("\n\n")
-	b.Write(answer.Body)
-	return b.Bytes()
+	return append(append(b, "\n\n"...), answer.Body...)
 }
 
 func decode(payload []byte) (answer guard.Answer, ok bool) {

@@ -195,5 +195,5 @@ func (r *request) payloadOf(e guard.Ending) string {
 		r.settings.guard.Reporter.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", r.work.ID, "label", r.work.Label, "cause", e.NotKept)
 		return notKept
 	}
-	return r.sealed(encode(e.Answer))
+	return r.sealed(e.Answer)
 }

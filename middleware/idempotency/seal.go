@@ -2,9 +2,11 @@ package idempotency
 
 import (
 	"crypto/cipher"
-	"strings"
+	"slices"
 
+	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/scratch"
 	"github.com/ginonce/ginonce/internal/seal"
 )
 
@@ -12,13 +14,17 @@ import (
 
 func (r *request) answerKey() cipher.AEAD { return seal.AnswerKey(r.http.Scope, r.caller, r.key) }
 
-// sealed returns the payload of an encoded answer.
-func (r *request) sealed(answer []byte) string {
+// sealed returns an answer's payload.
+func (r *request) sealed(answer *guard.Answer) string {
+	buffer, id := scratch.Get(), len(r.work.ID)
+	defer buffer.Release()
+	start := id + len(record.SealedAnswer)
+	b := slices.Grow(appendAnswer(append(append(buffer.Bytes, r.work.ID...), record.SealedAnswer...), answer), seal.Overhead)
+	buffer.Bytes = b
 	if r.settings.records.ClearAnswers {
-		return string(answer)
+		return string(b[start:])
 	}
-	payload := append(make([]byte, 0, len(record.SealedAnswer)+len(answer)+seal.Overhead), record.SealedAnswer...)
-	return string(r.answerKey().Seal(payload, nil, answer, []byte(r.work.ID)))
+	return string(r.answerKey().Seal(b[id:start], nil, b[start:], b[:id])) // in place
 }
 
 // ReadPayload implements record.PayloadReader. An operator's answer is not sealed here, nor is an earlier release's.
@@ -27,8 +33,8 @@ func (r *request) ReadPayload(found *record.Record) (err error) {
 		r.stored = []byte(found.Payload)
 		return nil
 	}
-	text := []byte(strings.TrimPrefix(found.Payload, record.SealedAnswer))
-	if r.stored, err = r.answerKey().Open(text[:0], nil, text, []byte(r.work.ID)); err != nil {
+	b, id := []byte(r.work.ID+found.Payload[len(record.SealedAnswer):]), len(r.work.ID)
+	if r.stored, err = r.answerKey().Open(b[id:id], nil, b[id:], b[:id]); err != nil { // in place
 		return record.ErrAltered
 	}
 	return nil

@@ -55,15 +55,11 @@ type writer struct {
 	err        error // of the first write that failed
 	lateWrites int
 	cut        atomic.Bool // a stream was told to stop
-
-	// These spare a usual answer two allocations.
-	lines [2]HeaderLine
-	short [256]byte
 }
 
 func (w *writer) start(ctx context.Context, r *Request, next gin.ResponseWriter, header http.Header, withhold bool) *writer {
 	w.ResponseWriter, w.request, w.ctx, w.header, w.withhold = next, r, ctx, header, withhold
-	w.answer.Status, w.buffer, w.keep = http.StatusOK, w.short[:0], r.guard.MaxResponse
+	w.answer.Status, w.keep = http.StatusOK, r.guard.MaxResponse
 	if withhold {
 		w.keep = unlimited
 	}
@@ -135,7 +131,7 @@ func (w *writer) recordHeader() {
 		}
 	}
 	if w.keep > 0 {
-		w.answer.Header = changes(w.lines[:0], w.outerHeader, w.header)
+		w.answer.Header = changes(nil, w.outerHeader, w.header)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"slices"
 
 	"github.com/gin-gonic/gin"
 
@@ -29,8 +28,7 @@ type Source struct {
 	KeepBOM bool // Text leaves a byte order mark in place, as format 1 did
 	HasBOM  bool // Text has taken one off
 
-	kept  keptBody
-	short [96]byte // holds a short body
+	kept keptBody
 }
 
 // Text is Body without a byte order mark, which later middleware may strip.
@@ -95,7 +93,7 @@ func (r *Source) read() ([]byte, error) {
 	if request.ContentLength > r.MaxBody {
 		return nil, refusal.TooLarge(r.MaxBody)
 	}
-	data, err := r.readAll(request.Body, request.ContentLength, min(r.MaxBody, math.MaxInt64-1)+1)
+	data, err := readAll(request.Body, request.ContentLength, min(r.MaxBody, math.MaxInt64-1)+1)
 	if err != nil || int64(len(data)) > r.MaxBody { // a note that cannot be read is left out, and the handler then needs the body
 		request.Body = resumedBody{io.MultiReader(bytes.NewReader(data), failsWith(request.Body, err)), request.Body}
 		err = cmp.Or(err, error(&http.MaxBytesError{Limit: r.MaxBody}))
@@ -134,14 +132,14 @@ func failsWith(rest io.Reader, err error) io.Reader {
 
 // readAll reads up to limit bytes. It makes room for the declared length in one step,
 // but for a large body only once the client has sent a sixteenth of it.
-func (r *Source) readAll(body io.Reader, declared, limit int64) (data []byte, err error) {
+func readAll(body io.Reader, declared, limit int64) (data []byte, err error) {
 	switch {
 	case declared < 0:
 		return io.ReadAll(io.LimitReader(body, limit))
 	case declared > 64<<10:
 		data, err = io.ReadAll(io.LimitReader(body, declared/16))
 	}
-	data = append(slices.Grow(r.short[:0], int(declared)+1), data...)
+	data = append(make([]byte, 0, declared+1), data...)
 	for err == nil && len(data) < cap(data) {
 		var n int
 		n, err = body.Read(data[len(data):cap(data)])

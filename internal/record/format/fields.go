@@ -152,7 +152,7 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			r.Job = d.job(content)
 		case tagAnswer:
 			if r.Kind == record.KindHTTP && r.Payload == r.Kind.NotKept() { // or an earlier release has settled or forgotten it since
-				r.Payload = record.SealedAnswer + content
+				r.Payload = start[len(start)-len(rest)-len(content)-len(record.SealedAnswer) : len(start)-len(rest)]
 			}
 		case tagLegacy:
 			r.Legacy = true

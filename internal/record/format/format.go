@@ -12,10 +12,10 @@ import (
 	"hash/crc32"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/scratch"
 )
 
 const (
@@ -34,36 +34,35 @@ const (
 
 var checksums = crc32.MakeTable(crc32.Castagnoli)
 
-// buffers hold all but large records, which outgrow them and leave them as they were.
-var buffers = sync.Pool{New: func() any { return new([2][4 << 10]byte) }}
-
 // encode returns a record's value. One of format 1 stays so until it needs more, for the sake of the server that owns it.
 func encode(r *record.Record) string {
-	buffer, _ := buffers.Get().(*[2][4 << 10]byte)
-	defer buffers.Put(buffer)
-	version, fields, payload := version2, appendFields(buffer[0][:0], r), r.Payload
+	buffer := scratch.Get()
+	defer buffer.Release()
+
+	// The first line has the length of the fields and a checksum of all, so it is built after the rest.
+	version, rest, payload := version2, appendFields(append(buffer.Bytes, '\n'), r), r.Payload
 	if r.HasSealedAnswer() { // a release that cannot open it skips the field, and finds an answer that was not kept
-		fields, payload = fields.text(tagAnswer, payload[len(record.SealedAnswer):]), r.Kind.NotKept()
+		rest, payload = rest.text(tagAnswer, payload[len(record.SealedAnswer):]), r.Kind.NotKept()
 	}
 	if r.Job != nil {
 		version = version3
 	} else if fitsVersion1(r) {
-		version, fields = version1, []byte(r.Failure)
+		version, rest = version1, append(rest[:1], r.Failure...)
 	}
-	b := append(append(buffer[1][:0], version...), ' ')
+	fieldsSize, restSize := len(rest)-1, len(rest)+len(payload)
+
+	b := append(append(append(rest, payload...), version...), ' ')
 	b = append(append(b, r.Owner...), ' ', byte(r.State), byte(r.Kind))
 	if r.Reported {
 		b = append(b, '!')
 	}
 	b = append(append(b, ' '), cmp.Or(r.Fingerprint, none)...)
-	for _, n := range [...]int64{r.Started.UnixMilli(), int64(r.Attempts), r.DoubtRetention.Milliseconds(), int64(len(fields))} {
+	for _, n := range [...]int64{r.Started.UnixMilli(), int64(r.Attempts), r.DoubtRetention.Milliseconds(), int64(fieldsSize)} {
 		b = strconv.AppendInt(append(b, ' '), n, 10)
 	}
 	b = append(append(append(b, ' '), cmp.Or(r.Host, none)...), ' ')
-	at := len(b)
-	b = append(append(append(b, "00000000\n"...), fields...), payload...)
-	appendChecksum(b[:at], b[at+checksumSize:])
-	return string(b)
+	buffer.Bytes = b
+	return string(appendChecksum(b[restSize:], b[:restSize])) + "\n" + string(b[1:restSize])
 }
 
 func fitsVersion1(r *record.Record) bool {
@@ -133,9 +132,10 @@ func statesOf(version string) string {
 
 // hasChecksum reports whether value[from:to] is the checksum of the rest.
 func hasChecksum(value string, from, to int) bool {
-	buffer, _ := buffers.Get().(*[2][4 << 10]byte)
-	defer buffers.Put(buffer)
-	b := append(buffer[0][:0], value...)
+	buffer := scratch.Get()
+	defer buffer.Release()
+	b := append(buffer.Bytes, value...)
+	buffer.Bytes = b
 	return to-from == checksumSize && string(appendChecksum(b[:from], b[to:])[from:]) == value[from:to]
 }
 

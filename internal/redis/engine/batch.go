@@ -61,8 +61,9 @@ type batch struct {
 	took          time.Duration // zero unless Redis answered
 }
 
-func newBatch(l *lane, deadline time.Time, expected int) *batch {
-	b := &batch{lane: l, node: l.node, deadline: deadline, queued: true, entries: make([]entry, 0, expected)}
+// newBatch fills entries, which is empty.
+func newBatch(l *lane, deadline time.Time, entries []entry) *batch {
+	b := &batch{lane: l, node: l.node, deadline: deadline, queued: true, entries: entries}
 	b.ctx, b.end = context.WithDeadline(context.Background(), deadline)
 	return b
 }

@@ -78,6 +78,7 @@ type lane struct {
 
 	mu         sync.Mutex
 	queue      []*batch
+	spare      [][]entry // of batches that were sent, for the next ones
 	senders    int
 	roundTrips []time.Duration // the last ones; zero until there have been so many
 	lastSize   int
@@ -133,11 +134,11 @@ func (l *lane) openBatch(c *callState) *batch {
 	if joins {
 		return l.queue[n-1]
 	}
-	expected := 1
-	if l.lastSize > 8 || len(l.queue) > 0 {
-		expected = l.maxCalls // cheaper than growing there
+	var entries []entry
+	if last := len(l.spare) - 1; last >= 0 {
+		entries, l.spare = l.spare[last], l.spare[:last]
 	}
-	b := newBatch(l, c.deadline, expected)
+	b := newBatch(l, c.deadline, entries)
 	l.queue = append(l.queue, b)
 	if l.queued.Add(1) == 1 && l == l.node.endings {
 		l.busySince.Store(new(Now()))
@@ -227,7 +228,7 @@ func (l *lane) sender() {
 func (l *lane) next(sent *batch) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.noteRoundTrip(sent)
+	l.noteSent(sent)
 	l.dropLate()
 	if len(l.queue) == 0 {
 		l.senders--
@@ -260,7 +261,7 @@ func (l *lane) dropLate() {
 func (l *lane) removeSender(sent *batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.noteRoundTrip(sent)
+	l.noteSent(sent)
 	if len(l.queue) > 0 {
 		return false
 	}
@@ -285,10 +286,17 @@ func (l *lane) remove(place int) *batch {
 	return b
 }
 
-// noteRoundTrip remembers one more round trip than there are senders. The lane goes by the shortest, so
+// noteSent remembers one more round trip than there are senders. The lane goes by the shortest, so
 // one stall, which delays a batch of each sender, is not taken for slowness.
-func (l *lane) noteRoundTrip(sent *batch) {
-	if sent != nil && sent.took > 0 {
+func (l *lane) noteSent(sent *batch) {
+	if sent == nil {
+		return
+	}
+	if sent.took > 0 {
 		l.roundTrips = append(slices.Delete(l.roundTrips, 0, 1), sent.took)
+	}
+	if len(l.spare) <= l.maxSenders { // callers read only the batch's answers
+		clear(sent.entries)
+		l.spare = append(l.spare, sent.entries[:0])
 	}
 }

@@ -236,13 +236,6 @@ func (p *pipeline) awaitAOF(conn *connection, first info) error {
 
 func (r *run) distribute(answers []answer) {
 	raw, err := r.cmd.Result()
-	replies := []any{raw}
-	if len(r.entries) > 1 {
-		replies, _ = raw.([]any)
-	}
-	if err == nil && len(replies) != len(r.entries) {
-		err = fmt.Errorf("got %d replies to %d calls", len(replies), len(r.entries))
-	}
 	if err != nil {
 		failure := answer{err: err, merged: isFromRedis(err) && len(r.entries) > 1}
 		// Scripts do not roll back, so a shared run that has started may have failed half-way.
@@ -253,11 +246,13 @@ func (r *run) distribute(answers []answer) {
 		}
 		return
 	}
-	for n, i := range r.entries {
-		reply, ok := parseReply(replies[n])
-		answers[i] = answer{reply: reply, definite: ok}
-		if !ok {
-			answers[i].err = fmt.Errorf("unexpected reply of type %T", replies[n])
+	list, isList := raw.([]any)
+	if !isList {
+		list = []any{raw}
+	}
+	for _, i := range r.entries {
+		if answers[i].reply, list, answers[i].definite = nextReply(list); !answers[i].definite {
+			answers[i].err, list = errors.New("a script's reply is malformed"), nil
 		}
 	}
 }

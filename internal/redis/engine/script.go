@@ -36,8 +36,8 @@ type Script struct {
 }
 
 // NewScript prepares Lua that defines "local function op(key, ...)" with arity
-// further arguments. It returns a code, or {code, number, text}. The code is
-// positive if the operation wrote.
+// further arguments. It returns a code, or a code, a number and a text. The
+// code is positive if the operation wrote.
 func NewScript(lua string, arity int, traits Traits) *Script {
 	source := "local finish\n" + lua + batchLua
 	if traits&Wakes != 0 {
@@ -95,18 +95,18 @@ func (r Reply) Wrote() bool { return r.Code > 0 }
 // TTL reads Number as a key's time to live. It is negative if the key has none.
 func (r Reply) TTL() time.Duration { return time.Duration(r.Number) * time.Millisecond }
 
-func parseReply(raw any) (reply Reply, ok bool) {
-	if reply.Code, ok = raw.(int64); ok {
-		return reply, true
+// nextReply takes one reply off the list that batch.lua has returned.
+func nextReply(list []any) (reply Reply, rest []any, ok bool) {
+	if len(list) == 0 {
+		return reply, nil, false
 	}
-	fields, _ := raw.([]any)
-	if len(fields) != 3 {
-		return reply, false
+	if reply.Code, ok = list[0].(int64); ok || len(list) < 3 {
+		return reply, list[1:], ok
 	}
-	reply.Code, ok = fields[0].(int64)
-	reply.Number, _ = fields[1].(int64)
-	reply.Text, _ = fields[2].(string)
-	return reply, ok
+	reply.Text, _ = list[0].(string)
+	reply.Code, ok = list[1].(int64)
+	reply.Number, _ = list[2].(int64)
+	return reply, list[3:], ok
 }
 
 // Millis renders a TTL for a script, rounded up so that a key never ends early.

@@ -4,5 +4,5 @@ local function op(key, ttl)
   local time = redis.call('time')
   local fence = math.max(time[1] * 1000000 + time[2], (tonumber(redis.call('get', key)) or 0) + 1)
   redis.call('set', key, string.format('%.0f', fence), 'PX', ttl)
-  return {1, fence, ''}
+  return 1, fence, ''
 end

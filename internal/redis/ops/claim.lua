@@ -9,16 +9,19 @@ local function op(key, value, ttl)
   if set and not (string.find(set.err, 'OOM', 1, true) and redis.call('exists', key) == 1) then
     redis.call('set', key, value, 'NX', 'PX', ttl)
   end
-  local size = redis.pcall('strlen', key)
-  if type(size) ~= 'number' then
-    return {0, redis.call('pttl', key), ''}
+  local current = redis.pcall('getrange', key, '0', '4095')
+  if type(current) ~= 'string' then
+    return 0, redis.call('pttl', key), ''
   end
-  if size > 65536 and size ~= #value then
-    return {-1, redis.call('pttl', key), redis.call('getrange', key, 0, 4095)}
+  if #current == 4096 then
+    local size = redis.call('strlen', key)
+    if size > 65536 and size ~= #value then
+      return -1, redis.call('pttl', key), current
+    end
+    current = redis.call('get', key)
   end
-  local current = redis.call('get', key)
   if current == value then
     return redis.call('pexpire', key, ttl)
   end
-  return {0, redis.call('pttl', key), current}
+  return 0, redis.call('pttl', key), current
 end

@@ -5,5 +5,5 @@ local function op(key, last)
   if ttl == -2 then
     return -1
   end
-  return {0, ttl, redis.call('getrange', key, 0, last)}
+  return 0, ttl, redis.call('getrange', key, 0, last)
 end

@@ -68,19 +68,19 @@ function ops.take(key, wants, version)
       taken[#taken + 1] = counted(mark) .. counted(name) .. counted(id)
     end
   end
-  return {0, 0, table.concat(taken)}
+  return 0, 0, table.concat(taken)
 end
 
 -- For each name it returns the name, how many are due, how late the oldest is, and its id.
 function ops.backlogs(key, most)
   if redis.call('exists', key) == 0 then -- an ACL user who has no jobs needs no commands for sorted sets
-    return {0, 0, ''}
+    return 0, 0, ''
   end
   local time, found, after = now(), {}, '[d'
   while true do
     local member = redis.call('zrangebylex', key, after, '(e', 'LIMIT', 0, 1)[1]
     if not member then
-      return {0, 0, table.concat(found)}
+      return 0, 0, table.concat(found)
     end
     local name = string.match(member, '^d([^:]*):')
     local count = math.min(redis.call('zlexcount', key, dueRange(name, time)), tonumber(most))

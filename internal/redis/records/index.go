@@ -36,9 +36,9 @@ var (
 const indexedClaim = `
 local claim = op
 op = function(key, value, ttl)
-  local reply = claim(key, value, ttl)
-  if reply == 1 then unfinished[key] = true end
-  return reply
+  local code, left, current = claim(key, value, ttl)
+  if code == 1 then added[#added + 1] = key end
+  return code, left, current
 end
 `
 

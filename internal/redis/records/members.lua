@@ -4,5 +4,5 @@ local function op(key)
   for i, member in ipairs(members) do
     members[i] = #member .. ':' .. member
   end
-  return {0, 0, table.concat(members)}
+  return 0, 0, table.concat(members)
 end

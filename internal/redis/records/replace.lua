@@ -8,7 +8,7 @@ local function op(key, expected, value, ttl, condition)
       redis.call('pexpire', key, string.format('%.0f', math.max(redis.call('pttl', key), 1)))
       return 2
     end
-    return {0, 0, head}
+    return 0, 0, head
   end
   if #condition > 1 then
     local most, length = string.match(condition, '(%d+) (%d+)')

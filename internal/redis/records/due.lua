@@ -68,19 +68,19 @@ function ops.take(key, wants, version)
       taken[#taken + 1] = counted(mark) .. counted(name) .. counted(id)
     end
   end
-  return {0, 0, table.concat(taken)}
+  return 0, 0, table.concat(taken)
 end
 
 -- For each name it returns the name, how many are due, how late the oldest is, and its id.
 function ops.backlogs(key, most)
   if redis.call('exists', key) == 0 then -- an ACL user who has no jobs needs no commands for sorted sets
-    return {0, 0, ''}
+    return 0, 0, ''
   end
   local time, found, after = now(), {}, '[d'
   while true do
     local member = redis.call('zrangebylex', key, after, '(e', 'LIMIT', 0, 1)[1]
     if not member then
-      return {0, 0, table.concat(found)}
+      return 0, 0, table.concat(found)
     end
     local name = string.match(member, '^d([^:]*):')
     local count = math.min(redis.call('zlexcount', key, dueRange(name, time)), tonumber(most))
@@ -93,11 +93,11 @@ end
 -- For each entry of a name, from a time on, it returns the id, when it is due, and the time now.
 function ops.entries(key, name, from, count)
   if redis.call('exists', key) == 0 then
-    return {0, 0, ''}
+    return 0, 0, ''
   end
   local time, found = counted(digits(now())), {}
   for i, member in ipairs(redis.call('zrangebylex', key, '[d' .. name .. ':' .. digits(tonumber(from)), '(d' .. name .. ';', 'LIMIT', 0, count)) do
     found[i] = counted(string.sub(member, #name + 33)) .. counted(string.sub(member, #name + 3, #name + 15)) .. time
   end
-  return {0, 0, table.concat(found)}
+  return 0, 0, table.concat(found)
 end

@@ -9,5 +9,5 @@ local function op(key, cursor, count)
   for i, member in ipairs(members) do
     members[i] = #member .. ':' .. member
   end
-  return {0, 0, #page[1] .. ':' .. page[1] .. table.concat(members)}
+  return 0, 0, #page[1] .. ':' .. page[1] .. table.concat(members)
 end

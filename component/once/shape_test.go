@@ -36,7 +36,9 @@ type shapeCase struct {
 	fits, lenient, misfits []string
 }
 
-func leaveA[T any](store once.Store, key string) { _, _ = once.Do(context.Background(), store, key, doubtful[T]) }
+func leaveA[T any](store once.Store, key string) {
+	_, _ = once.Do(context.Background(), store, key, doubtful[T])
+}
 
 func TestAnOperatorsResultMustFitItsType(t *testing.T) {
 	store := testkit.Embedded(t).Records

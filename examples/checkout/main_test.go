@@ -59,7 +59,9 @@ func TestDemo(t *testing.T) {
 func TestUnfinishedLeavesAJobInEachState(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	printed, out := io.Pipe()
-	ended := testkit.Go(func() error { return errors.Join(run(ctx, flags{unfinished: true, addr: "127.0.0.1:0"}, out), out.Close()) })
+	ended := testkit.Go(func() error {
+		return errors.Join(run(ctx, flags{unfinished: true, addr: "127.0.0.1:0"}, out), out.Close())
+	})
 	var console string
 	for lines, found := bufio.NewScanner(printed), false; !found && lines.Scan(); {
 		console, found = strings.CutPrefix(lines.Text(), "Console: ")

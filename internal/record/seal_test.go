@@ -63,7 +63,7 @@ func storeEverything(t *testing.T, v vault, store *testkit.Store, key string) (d
 	ctx, records := t.Context(), store.Records
 	job := once.Define("checkout", func(ctx context.Context, in []string) (string, error) {
 		_, _ = once.Step(ctx, "large", func(context.Context) (string, error) { return "TOKEN-step" + strings.Repeat(" ", 5000), nil }, once.NoUndo())
-		_, _ = once.Step(ctx, "declined", func(context.Context) (int, error) { return 0, once.Retryable(errors.New("TOKEN-kept")) })
+		_, _ = once.Step(ctx, "declined", func(context.Context) (string, error) { return "", once.Retryable(errors.New("TOKEN-kept")) })
 		_, _ = once.Step(ctx, "last", func(context.Context) (int, error) { return 1, nil }, once.NoUndo())
 		dumps += v.dump()
 		switch in[0] {

@@ -16,7 +16,7 @@ import (
 var assets embed.FS
 
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
-	"span": span, "words": words, "count": count, "address": address, "part": withPart,
+	"span": span, "brief": brief, "words": words, "count": count, "address": address, "part": withPart,
 }).ParseFS(assets, "assets/*.html"))
 
 // frame is what a template gets.

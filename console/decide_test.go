@@ -184,15 +184,15 @@ func decideTwice(d *desk) {
 	d.eval("document.querySelector('[name=confirm]').click()")
 	awaitLog(d, "an operator changed a record")
 	d.click("Yes")
-	d.sees("Saved. This decision was sent more than once", "This job is done")
+	d.sees("had been saved before", "This job is done")
 
 	// Only what was just done has a notice.
 	d.reload()
-	assert.NotContains(d.t, d.sees("This job is done"), "Saved")
+	assert.NotContains(d.t, d.sees("This job is done"), "saved")
 	d.goBack()
 	d.sees("Settle this job?")
 	d.click("Yes")
-	d.sees("sent more than once")
+	d.sees("had been saved before")
 	d.loggedDecisions(1, `who="ann\nroot" action=settle id=k`)
 	for _, id := range []string{"nope", "k"} {
 		d.visit("/ops/record?after=forget&id=" + id)
@@ -213,7 +213,7 @@ func loseTheStoresReply(d *desk) {
 			assert.NotContains(d.t, d.sees("may or may not be saved"), "changed nothing")
 			d.click("Send it again")
 		}
-		d.sees("Saved", "This job is done")
+		assert.Regexp(d.t, "(?i)saved", d.sees("This job is done"))
 	}
 	d.loggedDecisions(2, "confirmed_by_store=false")
 }

@@ -18,7 +18,7 @@ var notices = map[string]string{
 	"forget":   "Saved: it is forgotten.",
 	"cancel":   "Saved: the job is cancelled.",
 	"retry":    "The job was made due. Reload this page to see how it went.",
-	"repeated": "Saved. This decision was sent more than once, and was carried out once.",
+	"repeated": "This decision had been saved before, so it was not carried out again.",
 	"running":  "An attempt is under way already.",
 	"gone":     "This record had gone already.",
 	"tried":    "Failing jobs that were made due: #. Reload this page to see how they went.",

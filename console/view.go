@@ -215,6 +215,19 @@ func (v view) Badge() string {
 	return string(v.State)
 }
 
+// Badge is the state, unless that would mislead.
+func (s stepView) Badge() once.State {
+	switch {
+	case s.Misfit != "":
+		return once.Unreadable
+	case s.MayHaveHappened && s.State != once.Running:
+		return once.InDoubt
+	case s.State == once.Failed && s.Failure == "":
+		return "forgotten"
+	}
+	return s.State
+}
+
 // OpenJob reports whether it has a job that has not ended.
 func (v view) OpenJob() bool { return v.Job != nil && v.Job.Condition != "" }
 

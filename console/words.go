@@ -28,6 +28,14 @@ func span(d time.Duration) string {
 	return fmt.Sprint(int(d.Hours()/24), " days")
 }
 
+// brief cuts a failure for a row.
+func brief(text string) string {
+	if start := fmt.Sprintf("%.160s", text); start != text {
+		return start + "…"
+	}
+	return text
+}
+
 // count groups a number's digits, and marks one at which counting has stopped.
 func count(n int, atLeast bool) string {
 	text := strconv.Itoa(n)

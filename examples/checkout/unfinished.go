@@ -77,7 +77,7 @@ func leaveUnfinished(ctx context.Context, shop *shop, outside *provider, out io.
 		fmt.Fprintf(out, "%-9s %s  %s\n", job.name, job.key, job.state)
 	}
 	fmt.Fprintf(out, `
-Ask the provider for the code of a provider key, and open its warehouse:
+Ask the provider what it has under a provider key, and end its warehouse's outage:
 
   curl '%[1]s/?key=PROVIDER_KEY'
   curl -X POST '%[1]s/?action=open'

@@ -151,5 +151,5 @@ func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e.Handle(), record.NewHandle(records.New(e, c.codec), e.Reporter, c.Prefix), locking.NewHandle(locks.New(e))}, nil
+	return &Store{e, record.NewHandle(records.New(e, c.codec), e.Reporter, c.Prefix), locking.NewHandle(locks.New(e))}, nil
 }

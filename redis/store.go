@@ -3,6 +3,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -20,13 +21,12 @@ var ErrUnavailable = outage.ErrUnavailable
 // Store carries the Redis calls of locks, jobs and guards. It is safe for
 // concurrent use, and concurrent calls share pipelines.
 type Store struct {
-	engineHandle
+	engine *engine.Store
 	recordHandle
 	lockHandle
 }
 
 type (
-	engineHandle = engine.Handle
 	recordHandle = record.Handle
 	lockHandle   = locking.Handle
 )
@@ -53,16 +53,16 @@ func Wrap(ctx context.Context, client goredis.UniversalClient, opts ...Option) (
 }
 
 // Ping checks that Redis answers; on Cluster, that every primary does.
-func (s *Store) Ping(ctx context.Context) error { return engine.Of(s).Ping(ctx) }
+func (s *Store) Ping(ctx context.Context) error { return s.engine.Ping(ctx) }
 
 // Close finishes pending writes, or reports how many it could not within the
 // timeout. It closes the client only if [Open] made it. Leases are no longer
 // renewed, so stop the server and the workers first.
-func (s *Store) Close() error { return engine.Of(s).Close() }
+func (s *Store) Close() error { return s.engine.Close() }
 
 // SetDefault sets the store behind [Client] and lock.NewLock. Without it, one is
 // opened on first use from the variable REDIS_URL, or else on localhost:6379.
-func SetDefault(store *Store) { engine.SetDefault(engine.Of(store)) }
+func SetDefault(store *Store) { engine.SetDefault(cmp.Or(store, &Store{}).engine) }
 
 // Client returns the default store's client. If that store cannot be opened, it
 // returns a client whose commands report why Redis is out of reach.

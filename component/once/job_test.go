@@ -2,6 +2,7 @@ package once_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -381,11 +382,27 @@ func TestADeployMayAddToAnInputButDropsNothing(t *testing.T) {
 	narrow := once.Define("checkout", func(context.Context, less) (string, error) { t.Error("it ran"); return "", nil })
 	require.NoError(t, newShop(nil).Start(t.Context(), store, "fixed", book, once.WithFingerprint("same")))
 	_, err = narrow.Do(t.Context(), store, "fixed", less{}, once.WithFingerprint("same"))
-	require.ErrorContains(t, err, `unknown field "card"`)
+	require.ErrorContains(t, err, `unknown object member name "card"`)
 
 	result, err := once.Define("checkout", func(_ context.Context, in more) (string, error) { return in.Item, nil }).
 		Do(t.Context(), store, "k", more{Item: "book", Card: "good"})
 	assert.Equal(t, []any{"book", nil}, []any{result, err})
+}
+
+func TestANumberInAnInputStaysANumber(t *testing.T) {
+	t.Parallel()
+	type input struct {
+		Exact json.Number
+		Any   any
+	}
+	job := once.Define("numbers", func(_ context.Context, in input) (string, error) { return fmt.Sprintf("%s %#v", in.Exact, in.Any), nil })
+	store := testkit.Embedded(t).Records
+	got, err := job.Do(t.Context(), store, "k", input{"9007199254740993", json.Number("12.5")})
+	require.NoError(t, err)
+	assert.Equal(t, "9007199254740993 12.5", got)
+
+	_, err = job.Do(t.Context(), store, "rounded", input{Any: json.Number("9007199254740993")})
+	require.ErrorContains(t, err, "the input.Any would change")
 }
 
 func TestOneJobsAbortIsNotAnothers(t *testing.T) {

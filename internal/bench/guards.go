@@ -79,14 +79,20 @@ func minimalReplay(client goredis.UniversalClient) gin.HandlerFunc {
 	}
 }
 
-func (b *bench) firstRequests(server *redistest.Server) {
+// caller serves a request, and returns its status.
+type caller func(ctx context.Context, router http.Handler, key, body string) (status int)
+
+func (b *bench) firstRequests(server *redistest.Server, call caller) {
+	first := func(name string, router http.Handler) contender {
+		return contender{name: name, work: func(ctx context.Context, key string) error { return created(call(ctx, router, key, paymentBody)) }}
+	}
 	b.race(crowd, func() { server.Do("flushall") },
-		throughRouter("ginonce idempotency", idempotent(b.open(server.URL()))),
-		throughRouter("minimal guard", route(minimalGuard(b.client(server.Addr)))),
-		throughRouter("bare router", route(nil)))
+		first("ginonce idempotency", idempotent(b.open(server.URL()))),
+		first("minimal guard", route(minimalGuard(b.client(server.Addr)))),
+		first("bare router", route(nil)))
 }
 
-func (b *bench) replays() {
+func (b *bench) replays(call caller) {
 	server, keys := redistest.Start(b), make([]string, 10_000)
 	guarded, client := idempotent(b.open(server.URL())), b.client(server.Addr)
 	for i := range keys {

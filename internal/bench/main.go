@@ -53,9 +53,9 @@ func main() {
 	}{
 		{"lock-256", func() { b.locks(redistest.Start(b, redistest.Stock), crowd) }},
 		{"lock-1", func() { b.locks(redistest.Start(b, redistest.Stock), 1) }},
-		{"router", func() { b.firstRequests(redistest.Start(b)) }},
-		{"router-always", func() { b.firstRequests(redistest.Start(b, "appendfsync always")) }},
-		{"replay", b.replays},
+		{"router", func() { b.firstRequests(redistest.Start(b), call) }},
+		{"router-always", func() { b.firstRequests(redistest.Start(b, "appendfsync always"), call) }},
+		{"replay", func() { b.replays(call) }},
 		{"sealing", b.sealing},
 		{"allocations", b.allocations},
 		{"clients", b.loneCallerByClient},

@@ -18,7 +18,7 @@ const (
 
 // handlerContext holds a handler's context, and all that may end it.
 type handlerContext struct {
-	client withoutCancel
+	client context.Context // the request's, if the handler is detached from it
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	slow   alarm.Alarm
@@ -26,13 +26,6 @@ type handlerContext struct {
 	endDeadline context.CancelFunc // nil unless it is detached and has one
 	lockWatches []func() bool
 }
-
-// withoutCancel is context.WithoutCancel, less its allocation.
-type withoutCancel struct{ context.Context }
-
-func (*withoutCancel) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (*withoutCancel) Done() <-chan struct{}       { return nil }
-func (*withoutCancel) Err() error                  { return nil }
 
 // HandlerContext is for a request that has just got its key. The context has the request's values
 // and deadline. It ends at Leave, when a guard loses its lock, and when the client leaves: with Detach, some time later.
@@ -43,7 +36,7 @@ func (r *Request) HandlerContext() (context.Context, context.CancelCauseFunc) {
 	r.run = new(run)
 	h, ctx := &r.run.context, r.Context
 	if r.guard.Detach {
-		h.client.Context, ctx = ctx, &h.client
+		h.client, ctx = ctx, context.WithoutCancel(ctx)
 		if deadline, ok := r.Context.Deadline(); ok {
 			ctx, h.endDeadline = context.WithDeadline(ctx, deadline)
 		}
@@ -66,10 +59,10 @@ func (r *Request) HandlerContext() (context.Context, context.CancelCauseFunc) {
 
 // Ring implements alarm.Ringer. It starts to watch the client of a handler that has turned out to be slow.
 func (h *handlerContext) Ring() {
-	stop := context.AfterFunc(h.client.Context, func() {
+	stop := context.AfterFunc(h.client, func() {
 		select {
 		case <-time.After(afterClientLeft):
-			h.cancel(context.Cause(h.client.Context))
+			h.cancel(context.Cause(h.client))
 		case <-h.ctx.Done():
 		}
 	})

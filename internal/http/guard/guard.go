@@ -7,7 +7,6 @@ package guard
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -47,7 +46,6 @@ type Guard struct {
 	onError      func(*gin.Context, *middleware.Problem)
 	skip         func(*gin.Context) bool
 	slowHandlers alarm.Clock
-	routeScopes  sync.Map // spares each request an allocation
 }
 
 // New returns a guard that still needs its Reporter and Lease. kind is also the name in its panics.

@@ -66,18 +66,14 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 }
 
 func (g *Guard) scopeOf(method, path string, anyMethod bool) (scope, label string) {
-	route := [2]string{method, path}
 	switch {
 	case g.scope != "":
 		return g.scope, g.scope
 	case path == "", anyMethod && !isStandard(method): // clients can make up any number of methods
 		return method + " " + path, cmp.Or(path, "no route")
 	}
-	joined, known := g.routeScopes.Load(route)
-	if !known {
-		joined, _ = g.routeScopes.LoadOrStore(route, route[0]+" "+route[1])
-	}
-	return joined.(string), joined.(string)
+	scope = method + " " + path
+	return scope, scope
 }
 
 // HasContext reports whether the Gin context is still this request's. If not, it must be left alone.

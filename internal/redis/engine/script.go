@@ -3,7 +3,6 @@ package engine
 import (
 	_ "embed"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -110,21 +109,4 @@ func nextReply(list []any) (reply Reply, rest []any, ok bool) {
 }
 
 // Millis renders a TTL for a script, rounded up so that a key never ends early.
-func Millis(d time.Duration) string {
-	n := max(d-1, 0).Milliseconds() + 1
-	slot := &rendered[n%int64(len(rendered))]
-	known := slot.Load()
-	if known == nil || known.n != n {
-		known = &number{n, strconv.FormatInt(n, 10)}
-		slot.Store(known)
-	}
-	return known.text
-}
-
-// rendered has recent TTLs, since nearly all calls use the same few.
-var rendered [61]atomic.Pointer[number]
-
-type number struct {
-	n    int64
-	text string
-}
+func Millis(d time.Duration) string { return strconv.FormatInt(max(d-1, 0).Milliseconds()+1, 10) }

@@ -15,7 +15,7 @@ const renewalBatch = 64
 type renewal struct {
 	claim  *claim
 	length time.Duration
-	result chan<- error
+	done   func(error)
 }
 
 // Renew implements record.Claim. Until one succeeds, this store takes the record to be in progress whatever
@@ -25,44 +25,13 @@ func (c *claim) Renew(length time.Duration, done func(error)) {
 	c.hasParts.Store(true)
 	s.used.Store(true)
 	s.heldUp.Store(c.record.Owner, nil)
-	go func() {
-		result, err := make(chan error, 1), outage.ErrClosed
-		select {
-		case s.renewals <- renewal{c, length, result}:
-			err = <-result
-		case <-s.life.Done():
-		}
-		if !errors.Is(err, outage.ErrUnavailable) || c.ended.Load() {
-			s.heldUp.Delete(c.record.Owner)
-		}
-		done(err)
-	}()
-}
-
-// renewLeases serves renewals in batches.
-func (s *Store) renewLeases() {
-	for {
-		select {
-		case first := <-s.renewals:
-			s.renew(s.gather(first))
-		case <-s.life.Done():
-			return
-		}
+	if s.renewals.add(renewal{c, length, done}) {
+		go func() {
+			for batch := range s.renewals.batches(renewalBatch) {
+				s.renew(batch)
+			}
+		}()
 	}
-}
-
-// gather takes the renewals that wait beside first.
-func (s *Store) gather(first renewal) []renewal {
-	batch := []renewal{first}
-	for len(batch) < renewalBatch {
-		select {
-		case next := <-s.renewals:
-			batch = append(batch, next)
-		default:
-			return batch
-		}
-	}
-	return batch
 }
 
 // renew extends leases, and then sees whose they still are. It locks no record's row.
@@ -89,10 +58,13 @@ func (s *Store) renew(batch []renewal) {
 		err = s.failure(s.life, err)
 	}
 	for _, one := range batch {
-		if err == nil && !owners[one.claim.record.Owner] {
-			one.result <- lease.ErrTaken
-		} else {
-			one.result <- err
+		owner, err := one.claim.record.Owner, err
+		if err == nil && !owners[owner] {
+			err = lease.ErrTaken
 		}
+		if !errors.Is(err, outage.ErrUnavailable) || one.claim.ended.Load() {
+			s.heldUp.Delete(owner)
+		}
+		one.done(err)
 	}
 }

@@ -49,7 +49,7 @@ type Store struct {
 	queues          *wait.Queues
 	pending         *pending.Queue
 	claims, appends batcher
-	renewals        chan renewal
+	renewals        line[renewal]
 	starts, swaps   batcher
 	removals        line[record.Due]
 	locks           *locks
@@ -71,7 +71,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Config: config, pool: shared, renewals: make(chan renewal)}
+	s := &Store{Config: config, pool: shared}
 	if err := s.prepare(ctx); err != nil {
 		shared.leave()
 		return nil, err
@@ -84,7 +84,6 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.locks = newLocks(s)
-	s.background.Go(s.renewLeases)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil

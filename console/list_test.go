@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
@@ -37,6 +38,8 @@ func findARequest(d *desk) {
 		search(s[0], s[1], s[2])
 		d.sees("This request is done", s[3])
 	}
+	apart := testkit.Serve(d.t, mount(gin.New(), d.Records)) // and this one has no router to ask
+	assert.Contains(d.t, apart.Post("/ops/find", `{"route":"post /orders/55/pay","caller":"ann","key":"k-1"}`).Body, `"state":"done"`)
 	search("/pay", "bob", "k-1")
 	assert.NotContains(d.t, d.sees("the input may be wrong", "POST /hooks/:bank", "POST /orders/:id/pay POST /refunds"), "The work never ran")
 	d.fill("Caller", "ann")

@@ -104,7 +104,7 @@ type Store struct {
 	renewals  alarm.Clock
 	scanner   scanner
 	workers   workers
-	guards    sync.Map // the functions of AddGuard
+	scopes    sync.Map // of NoteScope
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.

@@ -133,13 +133,17 @@ func (s *Store) FindAll(ctx context.Context, ids []string) (found []Entry, err e
 // ByAge puts the oldest entry first.
 func ByAge(a, b Entry) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) }
 
-// AddGuard lets Scopes ask a guard for those that it knows of.
-func (s *Store) AddGuard(scopes func() []string) { s.guards.Store(&scopes, nil) }
+// NoteScope remembers a guard's scope for an operator's search, since a record's id does not give it away.
+func (s *Store) NoteScope(scope string) {
+	if _, known := s.scopes.Load(scope); !known {
+		s.scopes.Store(scope, nil)
+	}
+}
 
-// Scopes returns those of this process's guards, as far as they know them.
+// Scopes returns those that this process has noted.
 func (s *Store) Scopes() (scopes []string) {
-	for guard := range s.guards.Range {
-		scopes = append(scopes, (*guard.(*func() []string))()...)
+	for scope := range s.scopes.Range {
+		scopes = append(scopes, scope.(string))
 	}
 	return scopes
 }

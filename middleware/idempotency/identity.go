@@ -37,6 +37,7 @@ func (r *request) identify(key string) error {
 	}
 	w.ID, w.Label, w.Seed = RecordID(r.http.Scope, caller, key), r.http.Label, fingerprint(payload)
 	w.Fingerprint, w.Reader, r.caller, r.key = w.Seed, r, caller, key
+	s.records.NoteScope(w.Label)
 
 	// Path parameters always count. Format 1 left them out, but for the default fingerprint.
 	switch {

@@ -189,7 +189,6 @@ func (s *settings) apply(opts []Option) *settings {
 	s.guard.Must(s.work.Check(s.records))
 	s.guard.Must(s.records.Check())
 	s.guard.Require(s.guard.MaxResponse > 0 && s.guard.MaxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
-	s.records.AddGuard(func() []string { return append(s.guard.Scopes(), s.originalRoute) })
 	return s
 }
 

@@ -86,15 +86,6 @@ func (g *Guard) SetScope(name string) {
 // Scoped reports whether the guard has WithScope.
 func (g *Guard) Scoped() bool { return g.scope != "" }
 
-// Scopes returns that of WithScope, or those of the routes that it has served so far.
-func (g *Guard) Scopes() []string {
-	scopes := []string{g.scope}
-	for _, scope := range g.routeScopes.Range {
-		scopes = append(scopes, scope.(string))
-	}
-	return scopes
-}
-
 // SetMaxBody is WithMaxBody.
 func (g *Guard) SetMaxBody(n int64) {
 	g.Require(n > 0, "WithMaxBody: the size is not positive")

@@ -17,6 +17,8 @@ const (
 	maxTime   = 2 * time.Minute
 	// maxMargin is how long before its deadline a call ends. After it, http.Client.Timeout would replace the error.
 	maxMargin = 250 * time.Millisecond
+	// maxRedirects is how many an http.Client follows by default. It fails at the next.
+	maxRedirects = 9
 )
 
 var errBlankKey = errors.New("client: the request's Idempotency-Key is blank, so it was not sent")
@@ -26,6 +28,7 @@ type call struct {
 	key       string
 	host      string // that it was first sent to
 	end       time.Time
+	redirects int    // that were followed
 	undecided bool   // a try may have had an effect
 	status    int    // of the last answer
 	id        string // of the last refusal that had one
@@ -73,6 +76,7 @@ func redirectedCall(request *http.Request) (*call, bool) {
 		return nil, false
 	}
 	c := *earlier
+	c.redirects++
 	if request.Method != redirect.Request.Method { // as after a 303: the work is done, and this fetches its result
 		c.undecided = true
 	}
@@ -107,6 +111,10 @@ func (c *call) retry(ctx context.Context, base http.RoundTripper, original *http
 		t := sendOnce(base, request)
 		verdict := t.judge(c.undecided)
 		c.note(t, verdict)
+		if err := c.checkRedirect(t.response); err != nil {
+			t.discard()
+			return nil, c.unknown(err)
+		}
 		switch {
 		case verdict == final, verdict == refused && !c.undecided:
 			return t.response, t.err
@@ -131,6 +139,21 @@ func (c *call) retry(ctx context.Context, base http.RoundTripper, original *http
 			return nil, c.failure(err)
 		}
 	}
+}
+
+// checkRedirect fails for a redirect on which http.Client would give up, since that error would not have the key.
+func (c *call) checkRedirect(response *http.Response) error {
+	if response == nil || response.StatusCode/100 != 3 {
+		return nil
+	}
+	_, err := response.Location()
+	switch {
+	case errors.Is(err, http.ErrNoLocation):
+		return nil
+	case c.redirects >= maxRedirects:
+		return errors.New("too many redirects")
+	}
+	return err
 }
 
 // prepare returns a copy of the caller's request, with the key and a body that can be sent again.

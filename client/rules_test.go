@@ -353,3 +353,26 @@ func TestTheClientLinksNoGin(t *testing.T) {
 	modules := slices.Compact(slices.Sorted(strings.FieldsSeq(string(linked))))
 	assert.Equal(t, []string{"github.com/ginonce/ginonce", "golang.org/x/net", "golang.org/x/text"}, modules)
 }
+
+func TestARedirectThatCannotBeFollowedLeavesTheWorkUnknown(t *testing.T) {
+	loop := reply(http.StatusSeeOther, "", "Location", "/again")
+	for name, c := range map[string]struct {
+		replies []roundTrip
+		unknown bool
+	}{
+		"an endless loop": {[]roundTrip{loop}, true},
+		"a bad location":  {[]roundTrip{reply(http.StatusSeeOther, "", "Location", "/%zz")}, true},
+		"nine redirects":  {append(slices.Repeat([]roundTrip{loop}, 9), reply(http.StatusOK, "")), false},
+	} {
+		s, api := play(c.replies...)
+		response, err := api.Post(nowhere, "text/plain", nil)
+		if !c.unknown {
+			require.NoError(t, err, name)
+			assert.NoError(t, response.Body.Close())
+			continue
+		}
+		var unknown *client.UnknownError
+		require.ErrorAs(t, err, &unknown, name)
+		assert.Equal(t, client.UnknownError{Key: s.keys[0], Status: http.StatusSeeOther}, *unknown, name)
+	}
+}

@@ -1,4 +1,5 @@
 // This quick start saves a transfer in PostgreSQL once for each key, in the transaction that stores the answer.
+// The same transaction starts a job that sends the receipt.
 package main
 
 import (
@@ -7,14 +8,23 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"strconv"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/sqlstore/pgxstore"
 )
+
+var receipt = once.Define("receipt", func(ctx context.Context, transferID int) (bool, error) {
+	return once.Step(ctx, "email", func(context.Context) (bool, error) {
+		log.Println("sending the receipt for transfer", transferID)
+		return true, nil
+	}, once.RerunOnFailure())
+})
 
 func main() {
 	ctx := context.Background()
@@ -29,6 +39,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	go func() { log.Fatal(once.Work(ctx, store, receipt)) }()
 
 	r := gin.Default()
 	r.POST("/transfers", idempotency.New(store, by.Header("X-User"), idempotency.InTx()), func(c *gin.Context) {
@@ -37,7 +48,11 @@ func main() {
 			return
 		}
 		row := pgxstore.Tx(c).QueryRow(c, "INSERT INTO transfers (payer, amount) VALUES ($1, $2) RETURNING id", c.GetHeader("X-User"), transfer.Amount)
-		if err := row.Scan(&transfer.ID); err != nil {
+		err := row.Scan(&transfer.ID)
+		if err == nil {
+			err = receipt.Start(c, store, strconv.Itoa(transfer.ID), transfer.ID) // this job commits with the row
+		}
+		if err != nil {
 			_ = c.AbortWithError(http.StatusInternalServerError, err) // rolls back, and a retry runs
 			return
 		}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/gin-contrib/cors"
 	"github.com/gin-gonic/gin"
-	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
@@ -22,7 +21,7 @@ import (
 )
 
 // Those that no test runs are here to be compiled.
-var _ = []any{inventory, queueConsumer, hostedRedis, behindSentinels, afterMoving}
+var _ = []any{queueConsumer, takeLock}
 
 func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, reserve, pay, transfer, receive gin.HandlerFunc) {
 	user, order := by.Value("user_id"), by.JSON("order_id")
@@ -76,14 +75,6 @@ func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, ba
 		idempotency.WithKey(by.JSON("order_id")), idempotency.WithRecover(askBank)), pay)
 }
 
-func email(r *gin.Engine, store *redis.Store, send gin.HandlerFunc) {
-	r.POST("/password-reset", dedup.New(store, by.Fold(by.JSON("to")), dedup.WithCooldown(time.Minute)), send)
-}
-
-func inventory(r *gin.Engine, store *redis.Store, reserve gin.HandlerFunc) {
-	r.POST("/checkout", dedup.New(store, by.JSON("items.*.sku"), dedup.WithWait(2*time.Second)), reserve)
-}
-
 func reserve(c *gin.Context, db *sql.DB, sku string, count int) error {
 	ctx := c.Request.Context()
 	fence, err := dedup.Lease(c).Fence(ctx)
@@ -123,16 +114,6 @@ func queueConsumer(ctx context.Context, store *redis.Store, message delivery, id
 	}
 }
 
-func hostedRedis(ctx context.Context, options *goredis.Options) (*redis.Store, error) {
-	client := goredis.NewClient(options) // with its own TLSConfig or CredentialsProvider
-	return redis.Wrap(ctx, client, redis.WithPrefix("shop:"))
-}
-
-func behindSentinels(ctx context.Context, options *goredis.FailoverOptions) (*redis.Store, error) {
-	client := goredis.NewFailoverClient(options)
-	return redis.Wrap(ctx, client, redis.WithSentinels(options))
-}
-
 func allowBrowsers(r *gin.Engine) {
 	config := cors.DefaultConfig()
 	config.AllowOrigins = []string{"https://shop.example"}
@@ -141,7 +122,7 @@ func allowBrowsers(r *gin.Engine) {
 	r.Use(cors.New(config))
 }
 
-func afterMoving(ctx context.Context, store *redis.Store, id int, work func(context.Context) error) error {
+func takeLock(ctx context.Context, store *redis.Store, id int, work func(context.Context) error) error {
 	lease, err := lock.TryAcquire(ctx, store, fmt.Sprint("lock:order:", id))
 	if err != nil {
 		return err // lock.ErrHeld, or redis.ErrUnavailable

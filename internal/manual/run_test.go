@@ -71,14 +71,13 @@ func TestTheRoutesOfTheRecipes(t *testing.T) {
 	allowBrowsers(r)
 	accessLog(r)
 	overview(r, store, auth, nil, send, send, send, send, send, send)
-	email(r, store, send)
 	envelope(r, store, auth, func(c *gin.Context) { c.JSON(http.StatusOK, gin.H{"code": 40001}) })
 	site := testkit.Serve(t, r)
 
 	header := []string{"Origin", "https://shop.example", "Idempotency-Key", "K"}
 	const body = `{"order_id":1,"id":1,"to":"ann","items":[{"sku":1}]}`
 	for path, want := range map[string]string{
-		"/refunds": "ran", "/checkout": "ran", "/emails": "refused", "/password-reset": "refused",
+		"/refunds": "ran", "/checkout": "ran", "/emails": "refused",
 		"/payments": "replayed", "/transfers": "replayed", "/hooks/bank": "replayed", "/pay": "replayed",
 	} {
 		site.Post(path, body, header...)

@@ -6,7 +6,7 @@
 //   - [github.com/ginonce/ginonce/middleware/by] says what makes two requests the same.
 //   - [github.com/ginonce/ginonce/middleware/nethttp] runs those guards on net/http.
 //   - [github.com/ginonce/ginonce/client] retries a request under one key.
-//   - [github.com/ginonce/ginonce/component/once] runs a job or a step once.
+//   - [github.com/ginonce/ginonce/component/once] runs a function, a step or a job once.
 //   - [github.com/ginonce/ginonce/component/lock] locks a resource.
 //   - [github.com/ginonce/ginonce/redis] and [github.com/ginonce/ginonce/sqlstore] open a store.
 //   - [github.com/ginonce/ginonce/sqlstore/pgxstore] opens one on a pgxpool.
@@ -16,14 +16,19 @@
 //
 // The docs and the code use each of these words for one thing.
 //
-//   - Work is what must happen once: a request's handler, or a job. A step is a part of it whose result is stored.
-//   - A job of once.Define is work in steps whose input is stored, so that a worker on any server can end it.
-//     If it is aborted, each step's undo takes its effect back.
-//   - A guard is the middleware that stands before a handler.
-//   - A store keeps records and locks, in Redis or an SQL database. Its back end is the code that speaks to that.
-//   - A key tells one piece of work from another. A fingerprint is a digest of its input, which a retry must repeat.
+//   - Work is what must happen once: a request's handler, a function given to once.Do, or a job.
+//   - A step is a part of the work whose result is stored.
+//   - A job is work in steps whose input is stored, so that a worker on any server can end it.
+//     If the job is aborted, each step's undo takes its effect back.
+//   - A guard is the middleware that keeps duplicates from a handler.
+//   - A store keeps records and locks, in Redis or an SQL database. Its back end is the code that speaks to that server.
+//   - A key tells one piece of work from another. A request's key counts only within its scope, which is
+//     usually the route, and for its caller, who is usually the user.
+//   - A fingerprint is a digest of the work's input, which a retry must repeat. A request's input is its payload.
 //   - A record is what the store knows of one piece of work. Its id is derived from the key.
-//   - An attempt is one try at the work. It claims the record, and is its owner until it stores an ending.
+//     Its retention is how long the store keeps it.
+//   - An attempt is one try at the work. It claims the record, and is its owner until it stores an ending,
+//     which says how the work ended.
 //   - A lease is how long a claim lasts unless its owner renews it. When it runs out, it has lapsed,
 //     and another attempt may take the record over.
 //   - A verdict is a guard's judgement of an answer: done, rejected, not started, or in doubt.
@@ -32,7 +37,7 @@
 //     are done and a retry can resume it. Either way it is unfinished.
 //   - A look-up, or for a request a recovery handler, finds out how work in doubt has ended.
 //   - An operator settles unfinished work by giving its result, or forgets it so that it may run again.
-//   - A provider key is what the work sends to a bank or a mailer, so that this can catch a repeat too.
+//   - A provider is an outside service, such as a bank. The work sends it a provider key, so that it can catch a repeat too.
 //   - What is sealed is stored encrypted: an answer under its request's key, and a whole record under the store's secret.
 //   - A fence is a number that rises with each holder of a lock.
 //

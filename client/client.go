@@ -7,16 +7,36 @@ import (
 	"net/http"
 )
 
-// New returns a transport for APIs that honour Idempotency-Key; with any other, a retry may repeat
-// the work. It gives a POST, PUT, PATCH or DELETE a key unless it has one, and sends it again under
-// that key after no answer, a 5xx, 408, 425, 429 or 409 in_progress. Other requests go straight
-// to base, which is [http.DefaultTransport] if nil.
+// New returns a transport for APIs that honour Idempotency-Key; with any other, a retry may repeat the work. It gives
+// a POST, PUT, PATCH or DELETE a key unless it has one, and keeps that key through every try and redirect. A blank
+// key is refused. Other requests go straight to base, which is [http.DefaultTransport] if nil.
 //
-// It tries for two minutes, or until just before the request's deadline. If it cannot tell whether
-// the work happened, the error holds an [*UnknownError].
+// A call is undecided once one of its tries may have had an effect. After each try, the transport:
 //
-// A body without GetBody is held in memory, and one over 10 MiB is refused before anything is sent.
-// The first MiB of an answer is read before it is returned, unless it is text/event-stream.
+//   - returns a 2xx, a 3xx, or a replayed 4xx other than 408;
+//   - tries again after no answer or part of one, a 5xx, 408 or 409 in_progress, all of which leave the call
+//     undecided;
+//   - tries again after no connection, 425 or 429, and after cooling_down if the call is undecided;
+//   - returns an [*UnknownError] for a replayed 5xx or 408, response_not_kept, or misconfigured with an id;
+//   - returns any other 4xx, misconfigured, or the error for a bad URL, header or certificate. If the call is
+//     undecided, it returns an UnknownError instead, as for a 401 that follows a lost answer.
+//
+// It knows a refusal by the code and id at the top of its JSON, so a server's WithErrorHandler must keep those.
+//
+// The wait between tries doubles from 100 ms to 5 s, less up to half at random, and is added to Retry-After. A call
+// ends after two minutes, or up to 250 ms before the deadline of its context or client, or when the next wait would
+// pass that end. An undecided call then gives an UnknownError, as it does when it is cancelled. Any other call gives
+// its last answer or error. One try may take all the time, unless base has a ResponseHeaderTimeout.
+//
+// A body without GetBody is held in memory, and one over 10 MiB is refused before anything is sent. So set GetBody
+// for a large file; http.Client also needs it to follow a 307 or 308. The first MiB of an answer is read before it is
+// returned, so that an answer that breaks off can be asked for again. An error in reading the rest holds an
+// UnknownError. An answer of type text/event-stream is returned at once.
+//
+// The GET that follows a 301, 302 or 303 is part of the call, which is undecided until that GET succeeds. The GET has
+// no key if it goes to another host. A redirect's target counts as the answer, even if it is a login page. A tenth
+// redirect, or one whose Location does not parse, gives an UnknownError. An error from the client's own CheckRedirect
+// does not, though the work may have happened.
 func New(base http.RoundTripper) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport

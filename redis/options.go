@@ -50,6 +50,9 @@ func WithPrefix(prefix string) Option {
 //
 // A server that lacks a record's secret refuses its work, and leaves it as it is. So to rotate, first give
 // every server the new secret as an older one, and then make it the current one.
+//
+// A record from before the first secret is sealed when its work next goes on. Workers leave a job that they cannot
+// open to other servers. Without a secret, only a retry can tell that a whole record was moved from another key.
 func WithSecret(current []byte, older ...[]byte) Option {
 	secrets, err := seal.NewSecrets(current, older)
 	return Option{func(c *config) error {
@@ -86,8 +89,11 @@ func WithSentinels(options *goredis.FailoverOptions) Option {
 	}}
 }
 
-// AllowDataLoss accepts records on a server without an append-only file. When it
-// restarts it forgets them, and a retry runs the work again.
+// AllowDataLoss accepts records on a server without an append-only file. When that server restarts it forgets them,
+// and a retry runs the work again. With a replica, records are lost only if both stop, or if the primary restarts
+// without a failover.
+//
+// Without this option such a server serves only locks and dedup: idempotency.New panics, and once.Do fails.
 func AllowDataLoss() Option {
 	return Option{func(c *config) error {
 		c.AllowDataLoss = true

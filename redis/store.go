@@ -1,5 +1,27 @@
-// Package redis connects ginonce to Redis 6.2 or later, or Valkey: a single
-// server, Sentinel or Cluster. Open one [Store] and share it.
+// Package redis connects ginonce to Redis 6.2 or later, or Valkey: a single server, Sentinel or Cluster. Open one
+// [Store] and share it.
+//
+// # Faults
+//
+// A call whose reply is lost is sent again, with the same outcome. A claim that lands after its caller gave up is
+// undone, until a minute after Redis is back; one that lands later leaves a record in doubt. A result that Redis
+// cannot take is retried from memory, at worst without its answer.
+//
+// Under overload the excess is refused at once, and renewals, releases and results go first. If a setting turns
+// unsafe, new work is refused within a second, and renewals, results and replays go on. After Redis has restarted
+// without an append-only file, a store that saw this grants no lock for 10 seconds, by when the holders know of their
+// loss.
+//
+// A write that the replicas have not confirmed within a second is an outage. A new replica counts within a second or
+// two of confirming its first write, unless it is further behind. When another server is named as the primary, the
+// store follows within about 5 seconds. A service that moves its address over 5 seconds after it has lost the primary
+// needs [WithReplicas].
+//
+// # ACLs
+//
+// Steps need APPEND, and jobs also need the commands for sorted sets. Without the commands for sets, each round of
+// once.Watch scans all keys. Without the channels, waiters poll twice a second. Without CLUSTER NODES, the store
+// cannot stop a primary that is cut off. Without INFO it cannot check the server's settings.
 package redis
 
 import (
@@ -41,13 +63,23 @@ type (
 // It fails with [ErrUnavailable] if Redis does not answer, and refuses a server
 // that may evict keys, is a replica, or has replicas that cannot confirm writes.
 // Records also need an append-only file: see [AllowDataLoss]. No error shows a password.
+//
+// A Cluster needs only one node in the URL if that answers INFO, and has only database 0. Other query options are
+// go-redis's. TLS is verified against the system's roots. A service that shards behind one address works too, since
+// each script then gets one key.
 func Open(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	return open(opts, func(config engine.Config) (*engine.Store, error) { return engine.Open(ctx, url, config) })
 }
 
-// Wrap is [Open] for a go-redis Client, failover Client or ClusterClient that the
-// caller keeps and closes. It refuses a Ring. A failover Client needs [WithSentinels]
-// or [WithReplicas].
+// Wrap is [Open] for a go-redis Client, failover Client or ClusterClient that the caller keeps and closes. It refuses
+// a Ring, which moves keys when a shard stalls.
+//
+// Calls end on time, whatever the client's timeouts. They use up to 15 of its connections to a server. The store
+// opens one more to watch that server, and others for renewals if the client's pool is smaller. On Cluster, calls go
+// to the nodes' own clients, so add hooks with OnNewNode.
+//
+// A failover Client hides its Sentinels, and asks only one of them. So it needs [WithSentinels], or [WithReplicas]
+// with the number of replicas that can be promoted.
 func Wrap(ctx context.Context, client goredis.UniversalClient, opts ...Option) (*Store, error) {
 	return open(opts, func(config engine.Config) (*engine.Store, error) { return engine.Wrap(ctx, client, config) })
 }

@@ -44,6 +44,9 @@ func WithIsolation(level sql.IsolationLevel) Option {
 //
 // A server that lacks a record's secret refuses its work, and leaves it as it is. So to rotate, first give
 // every server the new secret as an older one, and then make it the current one.
+//
+// A record from before the first secret is sealed when its work next goes on. Workers leave a job that they cannot
+// open to other servers. Without a secret, only a retry can tell that a whole record was moved from another key.
 func WithSecret(current []byte, older ...[]byte) Option {
 	secrets, err := seal.NewSecrets(current, older)
 	return Option{apply: func(c *records.Config) { c.Codec.Secrets = secrets }, flaw: err}

@@ -29,12 +29,20 @@ type (
 	lockHandle   = locking.Handle
 )
 
-// Open tells the dialect by itself, and creates or upgrades its table. It refuses a read-only server, a table of
-// another shape or without transactions, a missing grant, and a pool of fewer than 3 connections or of unknown size.
+// Open detects the dialect, and creates or upgrades its tables. It refuses a read-only server, a table of another
+// shape, of a newer schema or without transactions, a missing grant, and a pool of fewer than 3 connections or of
+// unknown size. If only the table for jobs or for locks is missing, or its grants are, everything else works.
 //
-// The store's transactions leave two connections of db free, for other queries and for renewing leases. If db
-// is full all the same, a renewal raises its limit by one for a moment. While the store is in use, it deletes
-// expired rows in the background.
+// The store's transactions leave two connections of db free, for other queries and for renewing leases. If db is full
+// all the same, a renewal raises its limit by one for a moment. When the pool is full, work that has started goes
+// before new work, though not before the application's own queries.
+//
+// A db from stdlib.OpenDBFromPool needs SetMaxOpenConns, with the pgxpool's MaxConns. It has no room for an extra
+// connection, so do not keep it full for as long as a lease. Package pgxstore has no such limit.
+//
+// Leases go by the database's clock. While the store is in use, it deletes expired rows in the background. An idle
+// store sends nothing, so a serverless database can pause. On MySQL, an answer over half of max_allowed_packet is not
+// kept.
 func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	config, err := configure(opts)
 	if err == nil && db == nil {

@@ -1,8 +1,24 @@
 // Package lock gives a key one holder at a time, on any number of servers.
 //
-// In Redis a lock is a string at its key that holds a UUID and expires, so it
-// excludes any program that uses SET key id NX PX, and is excluded by it.
-// In an SQL database it is a row with a lease, and holds no connection.
+// # On Redis
+//
+// A lock is a string at its key that holds a UUID and expires. So it excludes any program that uses SET key id NX PX,
+// and is excluded by it. Such a program's release wakes nobody, so waiters notice it within half a second.
+//
+// # On SQL
+//
+// A lock is a row with a lease. Neither its holder nor its waiters keep a connection, so a pool of 4 serves 1,000
+// locks.
+//
+// A release wakes waiters in its own process at once. Other processes look 25 times a second. Once one of them has
+// waited 200 ms for a key, the holder's process gives way for 100 ms at its next release.
+//
+// A lock is no part of an InTx transaction, so a release inside one comes before the commit. SQLite has only one
+// writer. There, taking a lock inside InTx fails, and a release inside it times out and lands after the transaction.
+// An SQLite transaction that outlasts three quarters of a lease can also cost any lock its lease.
+//
+// To free a lock by hand, use [ForceRelease], or delete its row and commit at once. Locks share statements, so a
+// transaction that stays open on their table can cost other locks their leases.
 package lock
 
 import (
@@ -42,9 +58,11 @@ func TryAcquireAll(ctx context.Context, store Store, keys []string, opts ...Opti
 	return acquire(ctx, store, slices.Clone(keys), opts, false)
 }
 
-// AcquireAll is [Acquire] for up to 1,000 keys. Callers cannot deadlock, whatever the
-// order of their keys. One that others keep overtaking reserves its keys as they come
-// free, and lets them go again if the next one stays busy.
+// AcquireAll is [Acquire] for up to 1,000 keys. Callers cannot deadlock, whatever the order of their keys.
+//
+// A waiter holds no key at first. Once others have overtaken it twice, it reserves its keys in sorted order as they
+// come free. It lets them go if the next key stays busy for half a second, and doubles that time at each turn. So it
+// is served in the end.
 func AcquireAll(ctx context.Context, store Store, keys []string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, slices.Clone(keys), opts, true)
 }

@@ -30,8 +30,8 @@ var (
 	ErrResultUnreadable = record.ErrResultUnreadable
 )
 
-// Retryable marks err as the job's word that nothing happened. It is the only kind
-// of error that frees the key. Retryable(nil) is nil.
+// Retryable marks err to say that nothing happened, so that the work or step may run again. It is the only kind of
+// error that frees the key. Retryable(nil) is nil.
 func Retryable(err error) error {
 	if err == nil {
 		return nil

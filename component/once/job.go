@@ -34,16 +34,20 @@ func (j *Job[In, Out]) jobType() *record.JobType {
 	return &j.record
 }
 
-// Define returns a job. Every effect of run must be inside a [Step], since each attempt runs it from the top. After
-// an error, a panic or a crash it is tried again, at waits that double from a second to ten minutes. To give
-// it up, it returns [Abort]. Its context has none of the caller's values, tracing aside.
+// Define returns a job. Every effect of run must be inside a [Step], since each attempt calls run from the top. After
+// an error, a panic or a crash the job is tried again, after waits that double from a second to ten minutes. To give
+// the job up, run returns [Abort]. Its context has none of the caller's values, except for tracing.
 //
-// Every run gets the stored input, which passes through JSON without the fields that have Go's zero value.
-// Stored input that In can no longer hold is a failure. Input and result may have 1 MiB of JSON each.
+// Every attempt gets the stored input, which is JSON without the fields that have Go's zero value. So adding a field
+// to In causes no mismatch. If In cannot hold the stored input, the attempt fails; it never runs on zero values
+// instead. During a deploy, an old server thus leaves jobs that set a new field to the new servers. Input and result
+// may have 1 MiB of JSON each.
 //
-// The name has up to 100 bytes, and no colon. The options are [WithWorkers], [WithLease], [WithRetention],
-// which is 30 days here, [WithWait], [WithLabel] and [WithNote]. Define panics for any other, for a bad
-// name, and for a type that JSON cannot carry.
+// A job never expires before it ends. Its input and its steps' results are then erased, and its ending is kept.
+//
+// The name has up to 100 bytes, and no colon. The options are [WithWorkers], [WithLease], [WithRetention], which is
+// 30 days here, [WithWait], [WithLabel] and [WithNote]. Define panics for any other option, for a bad name, and for a
+// type that JSON cannot carry.
 func Define[In, Out any](name string, run func(context.Context, In) (Out, error), opts ...Option) *Job[In, Out] {
 	work := record.NewWork(record.KindJob)
 	work.Job, work.Label, work.InSteps, work.Retention, work.Workers = name, name, true, record.JobRetention, defaultWorkers
@@ -94,12 +98,15 @@ func checkJobOptions(w *record.Work) error {
 // RecordID returns "job:<name>:<key>", by which [Inspect], [Cancel] and the rest know the job.
 func (j *Job[In, Out]) RecordID(key string) string { return "job:" + j.record.Work.Job + ":" + key }
 
-// Do stores the job unless it is there, and runs it here and now, whatever its back-off. If that fails or the process dies, the
-// workers go on; so once the job is stored, its error matches [ErrInProgress] as well as the cause. A job that has ended
-// gives its result, or an error that matches [ErrAborted] and the cause. After [ErrUnavailable] alone, it may be stored or not.
+// Do stores the job unless it is there, and runs it here and now, whatever its back-off. If that fails or the process
+// dies, the workers go on. So once the job is stored, its error matches [ErrInProgress] as well as the cause. A job
+// that has ended gives its result, or an error that matches [ErrAborted] and the cause. After [ErrUnavailable] alone
+// the job may be stored or not, so repeat the call.
 //
-// The input is the key's fingerprint, unless [WithFingerprint] gives another. Other input gets [ErrMismatch],
-// but for a key whose job was aborted and had [Undo] or [NoUndo] on every finished step: that starts afresh.
+// The input is the key's fingerprint, unless [WithFingerprint] gives another. Other input under the same key gets
+// [ErrMismatch], with one exception. If the job returned [Abort], and every finished step had [Undo] or [NoUndo],
+// other input starts afresh under new provider keys. A key takes up to 100 inputs in this way, and an input that was
+// aborted stays aborted.
 func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, opts ...Option) (out Out, err error) {
 	called := time.Now()
 	records, work, input, err := j.configure(store, key, in, opts)
@@ -136,12 +143,21 @@ func (j *Job[In, Out]) Start(ctx context.Context, store Store, key string, in In
 	return nil
 }
 
-// Run runs the job in a request whose guard has InSteps, on the request's record. ctx may be the Gin context.
-// It is called once, and the request has no other steps. Its errors are those of [Job.Do].
+// Run runs the job on the record of a request whose guard has InSteps. ctx may be the Gin context. Call it once, in a
+// request that has no other steps. A check that could differ on a retry belongs in a step of the job. The errors are
+// those of [Job.Do].
 //
-// If the client never returns, a worker ends the job, and Run gives a later retry that ending. The request's answer
-// must agree with the job: a success needs it done, and a 4xx needs it aborted or without effect so far.
-// Any other such answer becomes 500 outcome_unknown. A request that the guard lets pass gets a job of its own.
+// If the client never returns, a worker ends the job. While a worker has the job, a retry gets 409. Afterwards a
+// retry runs the handler, and Run gives it the stored ending.
+//
+// The request's answer must agree with the job. A success needs the job to be done. A 4xx needs it to be aborted, or
+// to have had no effect so far, in which case the job is withdrawn. Any other success or 4xx becomes 500
+// outcome_unknown, and the job goes on. To answer 202, use [Job.Start].
+//
+// After a 4xx for a job that is wholly undone, the key is like that of any rejected request. A corrected request runs
+// afresh, and with WithKey so does the same request.
+//
+// A request that the guard lets pass gets a job of its own.
 func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	input, err := encodeInput(in)
 	if err != nil {
@@ -185,6 +201,8 @@ func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) 
 //
 // When ctx ends, steps that are running get 30 seconds to finish and no other starts. Their jobs are then due
 // at once for another server, and Work returns nil. It returns an error if the store is closed, or cannot keep jobs.
+//
+// Wait for Work to return before you close the store.
 func Work(ctx context.Context, store Store, jobs ...AnyJob) error {
 	records := record.Of(store)
 	if records == nil {
@@ -207,4 +225,6 @@ func Work(ctx context.Context, store Store, jobs ...AnyJob) error {
 }
 
 // WithWorkers is an option of [Define]: how many of its jobs [Work] runs at a time in one process. The default is 64.
+// On SQL, the workers' [InTx] steps share half of the pool's transactions, so that a backlog leaves room for
+// requests.
 func WithWorkers(n int) Option { return Option{func(w *record.Work) { w.Workers = n }} }

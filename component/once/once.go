@@ -1,8 +1,12 @@
-// Package once runs a job once for each key, and remembers how it ended.
+// Package once runs work once for each key, and remembers how it ended.
 //
-// A record is running, done or in doubt. It outlives the process that made it, so
-// after a crash the job is not started again unless the application says that this
-// is safe: with [Retryable], a look-up in [DoOrRecover], or [RerunOnFailure].
+//   - [Do] runs a function, and [DoBatch] runs one for many keys.
+//   - [Step] divides work into steps, so that a retry can resume it.
+//   - [Define] makes a job, which [Work] ends done or undone though nobody retries.
+//   - [Watch], [Inspect], [Settle] and [Forget] serve an operator.
+//
+// A record outlives the process that made it. So after a crash the work is not started again unless the application
+// says that this is safe: with [Retryable], a look-up in [DoOrRecover], [InTx] or [RerunOnFailure].
 package once
 
 import (
@@ -21,27 +25,27 @@ type Store interface{ sealed }
 
 type sealed = record.Source
 
-// Do runs job, unless it was started under key before. A later call gets the first
-// one's result, [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. A job
-// does not start on a context that has ended.
+// Do runs the function job, unless it was started under key before. A later call gets the first one's result,
+// [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. The function does not start on a context that has ended.
 //
-// After the store's [ErrUnavailable], call again. The job has not run, except that with [InTx] its
-// commit may have gone unanswered, and with [InSteps] some of its steps may have run.
+// After [ErrUnavailable], call again. The function has not run, with two exceptions: with [InTx] its commit may have
+// gone unanswered, and with [InSteps] some of its steps may have run.
 //
-// The result is stored as JSON, so T must survive encoding/json: see [ErrResultUnreadable].
-// A T that holds a struct with only unexported fields is refused before the job starts.
-// The key, up to
-// 1,024 bytes, appears as it is in the store and in logs.
+// The result is stored as JSON, so T must survive encoding/json: see [ErrResultUnreadable]. A T that holds a struct
+// with only unexported fields is refused before the function starts.
+//
+// The key has up to 1,024 bytes, and appears as it is in the store and in logs. All callers of a store share one set
+// of keys.
 func Do[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error), opts ...Option) (T, error) {
 	return DoOrRecover(ctx, store, key, job, nil, opts...)
 }
 
-// DoOrRecover is [Do] that settles doubt. One later caller takes the record over
-// and calls lookUp. If that finds the work, it has the result. If not, job runs
-// again. If it fails, the record stays in doubt.
+// DoOrRecover is [Do] with a look-up for work that is in doubt. One later caller takes the record over and calls
+// lookUp. If lookUp finds the work, its result is stored. If it finds nothing, job runs again. If it fails, the
+// record stays in doubt.
 //
-// A first owner that only paused may yet wake. So running again is safe only for
-// an effect that is fenced, or that its provider deduplicates.
+// The first attempt may only have paused, and may yet wake. So running again is safe only for an effect that is
+// fenced, or that its provider deduplicates by [ProviderKey].
 func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (result T, err error) {

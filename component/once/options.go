@@ -54,9 +54,12 @@ func WithNote(name, value string) Option {
 // where a loss is worse than a repeat.
 func RerunOnFailure() Option { return Option{func(w *record.Work) { w.Reruns = true }} }
 
-// InTx runs a job or step in a transaction of a sqlstore, which sqlstore.Tx gives. It is the
-// application's word that there is no effect outside that. The writes commit with the record if
-// the function returns nil. After anything else, a crash too, they roll back and a retry runs.
+// InTx runs work or a step in a transaction of a sqlstore, which sqlstore.Tx gives. The function must have no effect
+// outside that transaction. Its writes commit with the record if it returns nil. After anything else, a crash too,
+// they roll back and a retry runs.
+//
+// A [Do] or [Step] inside the transaction fails, since it could only commit separately. [Job.Start] joins the
+// transaction.
 func InTx() Option { return Option{func(w *record.Work) { w.InTx = true }} }
 
 // WithIsolation sets the level of the transaction of [InTx].
@@ -64,20 +67,32 @@ func WithIsolation(level sql.IsolationLevel) Option {
 	return Option{func(w *record.Work) { w.Isolation = int(level) }}
 }
 
-// InSteps is the application's word that every effect of a job is inside a [Step]. After a
-// failure or a crash, a retry runs the job from the top, and finished steps return their results.
+// InSteps lets the function of [Do] call [Step]. Every effect of that function must be inside a step. After a failure
+// or a crash, a retry runs it from the top, and finished steps return their stored results.
 func InSteps() Option { return Option{func(w *record.Work) { w.InSteps = true }} }
 
-// Formerly is for a step that was renamed. Records, operators and [ProviderKey] go on knowing it by
-// the given name, so the option stays for good. After a second rename, it still has the first name.
+// Formerly is an option of a step that was renamed. Records, operators and [ProviderKey] go on knowing the step by
+// the given name, so old and new servers can share work. Add the option in the deploy that renames the step, and keep
+// it for good. After a second rename, still give the first name.
+//
+// If work was begun under the new name without this option, only a server without the option can finish it.
 func Formerly(name string) Option { return Option{func(w *record.Work) { w.Step.Formerly = &name }} }
 
-// Added is the application's word that a step is new in this deploy, and no earlier step under another
-// name. It may then run ahead of steps that an earlier attempt began. Take the option off once such work has ended.
+// Added says that a step is new in this deploy, and is not an earlier step under another name. The step may then run
+// ahead of steps that an earlier attempt began. Take the option off once all work from before the deploy has ended.
 func Added() Option { return Option{func(w *record.Work) { w.Step.Added = true }} }
 
-// Independent is the application's word that no later step rests on this one's failure, as in a loop of
-// payouts. A [Retryable] failure is then never kept, and each resumed run tries the step again.
+// Independent says that no later step depends on whether this one failed, as in a loop of payouts. Its [Retryable]
+// failure is then never kept, and each retry runs the step again:
+//
+//	var unpaid error
+//	for _, seller := range sellers {
+//		_, err := once.Step(ctx, "pay "+seller, payOut(seller), once.Independent())
+//		unpaid = errors.Join(unpaid, err)
+//	}
+//	return len(sellers), unpaid
+//
+// If the list can change between retries, read it in a step of its own.
 func Independent() Option { return Option{func(w *record.Work) { w.Step.Independent = true }} }
 
 // configure sets work up, and returns the store's records.

@@ -10,25 +10,35 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// Step runs one step of a job or request that has the option InSteps, unless an earlier attempt
-// has finished it: then it returns the stored result. ctx may be the Gin context; the step then
-// gets the request's context, which lacks the keys of c.Set. Values that are added to ctx reach the step.
+// Step runs one step of a [Job], or of work that has the option InSteps. If an earlier attempt has finished the step,
+// Step returns the stored result instead. ctx may be the Gin context. The step then gets the request's context, which
+// lacks the keys of c.Set. Values that are added to ctx reach the step.
 //
-// A step that was begun and not finished gives [ErrOutcomeUnknown], unless it has [InTx] or
-// [RerunOnFailure], or returned [Retryable]. After any error but a Retryable one, no further step
-// starts and the work cannot end as done. If work goes on to another step after a Retryable
-// error, a resumed run gets that error again, and so takes the same path, unless the step is
-// [Independent]. The error then has the first one's text, and [errors.Is] matches it to every error
-// whose text was in the first one's chain. It has none of their types.
+// If an earlier attempt began the step and did not finish it, Step returns [ErrOutcomeUnknown]. The step runs again
+// only if it has [InTx] or [RerunOnFailure], or had returned [Retryable]. After [ErrUnavailable] the step may have
+// run; if so, a retry gets its result once that is stored.
 //
-// With [ErrUnavailable] the step may have run. If it has, a retry gets its result once that is stored.
+// After any error but a Retryable one, no further step starts, and the work cannot end as done. If the work goes on
+// to another step after a Retryable error, that error is kept, unless the step is [Independent]. A retry gets the
+// kept error, and so takes the same path. It has the first error's text, and [errors.Is] matches it to every error
+// whose text was in the first one's chain. It has none of their types, so do not branch on [errors.As].
 //
-// A resumed run starts no new step until it has met all that earlier attempts finished or began, since
-// the new one may be one of those renamed. It gets ErrOutcomeUnknown instead: see [Formerly] and [Added].
+// A retry starts no new step until it has met every step that is finished, begun, or has been in doubt, since the new
+// one may be one of those renamed. It gets ErrOutcomeUnknown instead: see [Formerly] and [Added]. Steps that the
+// record knows may come in any order. A step that failed without effect counts as new again once a run has skipped it
+// and started a new step. So old code cannot repeat a step that new code has run under another name.
 //
-// Steps are known by name, of up to 255 bytes, and run one at a time. Work may have 1,000. A
-// result passes through JSON on the first run too. It may have 1 MiB, and those of all steps
-// 8 MiB; past that the step is done, and gives [ErrResultUnreadable].
+// A retry that starts no step leaves the record as it was, so the late result of a paused server is still kept, and
+// an operator's decision still goes through. The exception is a retry that succeeds without meeting a finished step:
+// that puts the work in doubt.
+//
+// A server can lose its lease and still own the record. A lapsed lease ends the context of a look-up, and of a step
+// that has a look-up or RerunOnFailure, since a retry could repeat those. Any other step's context ends only if the
+// record is taken over. Between steps, the work renews its lease and goes on.
+//
+// Steps run one at a time, and cannot be nested. A name has up to 255 bytes, and is used once in a run. Work may have
+// 1,000 steps. A result passes through JSON, on the first run too. It may have 1 MiB, and the results of all steps 8
+// MiB. Past that, a step with InTx rolls back, and any other counts as done and gives [ErrResultUnreadable].
 func Step[T any](ctx context.Context, name string, step func(context.Context) (T, error), opts ...Option) (T, error) {
 	return StepOrRecover(ctx, name, step, nil, opts...)
 }
@@ -90,16 +100,19 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 	return nil
 }
 
-// ProviderKey returns 32 hex digits to send to a provider as its own idempotency key: those of
-// the running step, or else of the job or request. It is empty if ctx belongs to no record.
+// ProviderKey returns 32 hex digits to send to a provider as its own idempotency key. Inside a step it is that step's
+// key, and otherwise the work's. It is empty if ctx belongs to no record.
 //
-// A job's is the same in every attempt. So is a step's, until it returns [Retryable], as for a
-// decline: then it moves on, unless the step has been in doubt and so may have charged.
+// The key is the same in every attempt. A step gets a new one after it returns [Retryable], or the provider would
+// replay its decline. A step that has been in doubt may have charged, so it keeps its key even then.
 func ProviderKey(ctx context.Context) string { return record.RunOf(ctx).ProviderKey() }
 
-// StartOver is the word of work in steps that it has undone them, with further steps. When the
-// attempt ends other than as done, its steps are forgotten, and the next has new provider keys.
-// It fails while a step is in doubt, after one has stopped the run, or if the run has skipped a finished one.
+// StartOver says that work in steps has undone its effects, with further steps. If the attempt then ends other than
+// as done, its steps are forgotten, and the next attempt begins afresh with new provider keys. Without StartOver,
+// work with a finished step keeps its key and its payload until the record expires or an operator forgets it.
+//
+// It fails while a step is in doubt, after a step has stopped the run, or if the run has skipped a finished step. A
+// [Job] with [Undo] does the same without needing a retry.
 func StartOver(ctx context.Context) error {
 	if err := record.StartOver(ctx); err != nil {
 		return fmt.Errorf("once: StartOver: %w", err)

@@ -13,14 +13,16 @@ import (
 // A step also gives it, in a run whose job is to be undone: return it as any other.
 var ErrAborted = record.ErrAborted
 
-// Abort is a job's word that it is to be undone. The decision is stored first, and is final. The job then runs
-// again as often as need be, with what its steps have stored, so that their undos can run, last first.
+// Abort returns the error with which a job asks to be undone. The decision is stored first, and is final. The job's
+// function then runs again, as often as needed, and its steps return what they have stored. That lets the undos run,
+// last first. Callers get an error that matches [ErrAborted] and cause. A stored cause works with [errors.Is], but
+// not with [errors.As].
 //
-// A step in doubt is first brought to its end: by its look-up, by a rerun, or by an operator. If such a rerun
-// returns [Retryable], the doubt ends only if the job aborts with that error, as for a declined card.
+// A step in doubt is first brought to its end: by its look-up, by a rerun, or by an operator. If such a rerun returns
+// [Retryable], the doubt ends only if the job aborts with that very error, as for a declined card.
 //
-// It is no decision in a run that skipped a finished step, or that an outage or a shutdown has
-// stopped: the job is then tried again. Outside a job it is a plain error.
+// Abort counts as an ordinary failure in a run that skipped a finished step, or that an outage or a shutdown has
+// stopped. The job is then tried again. Outside a job, Abort is a plain error.
 func Abort(cause error) error {
 	if cause == nil {
 		cause = errors.New("no cause was given")

@@ -1,5 +1,25 @@
-// Faults breaks servers, connections, Redis and databases under load, all on loopback, and
-// checks from the history that the promises held. docs/guarantees.md has the method.
+// Faults breaks servers, connections, Redis and databases under load, all on loopback, and checks from the history
+// that the promises held. docs/guarantees.md has the figures. With -plain it runs a plain SET NX guard, which it must
+// catch.
+//
+// Server processes with default options serve clients that double-click and retry, and others that send a job once
+// and never return. On PostgreSQL one server has pgxstore. Redis has appendonly yes and is otherwise as it comes, but
+// for appendfsync always behind the proxy that hides INFO. Effects go to a ledger outside the store. The seed decides
+// the faults and the requests, but not their timing.
+//
+// The test kills, pauses and overloads servers, and has crowds hang up. It drops connections and replies, delays
+// commands and flushes scripts. It pauses, kills and restarts Redis and the databases. It fails primaries over, and
+// partitions them with a server left on the old side. It moves an address while old connections live, loads replicas
+// slowly, and moves slots. It also injects pairs of these. Afterwards it sends every key again, and checks that:
+//
+//   - without recovery, no handler started twice, all successes for a key have one body, and over 90% of keys
+//     succeeded;
+//   - with recovery, steps or a transaction, every key has exactly one effect;
+//   - no transaction was in doubt, and no client heard of a success that did not commit;
+//   - no key that a crowd was refused, or hung up on, was in doubt;
+//   - workers have shipped or refunded every job that its caller saw accepted, and any other is whole or has done
+//     nothing;
+//   - no two holdings of a lock overlapped, and fences rose from each holder to the next.
 package main
 
 import (

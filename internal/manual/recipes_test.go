@@ -49,7 +49,7 @@ func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, ba
 			idempotency.AllowRetry(c)
 			c.Status(http.StatusServiceUnavailable)
 		case errors.Is(err, errDeclined):
-			idempotency.Reject(c) // the bank's own word, so the next attempt gets a new provider key
+			idempotency.Reject(c) // the bank itself declined, so the next attempt gets a new provider key
 			c.Status(http.StatusPaymentRequired)
 		case err != nil:
 			c.Status(http.StatusBadGateway) // in doubt: the bank may have charged

@@ -1,8 +1,27 @@
 // Package by derives a guard's key from a request.
 //
-// A key has the value that Gin's binding will give the handler, or the request is
-// refused as ambiguous. A missing, null or empty value is refused too, and is never
-// a key that requests share. Values reach Redis, logs and metrics only as a digest.
+// A key has the value that Gin's binding will give the handler, or the request is refused as ambiguous. Values reach
+// the store, logs and metrics only as a digest, unless the guard is asked for a note.
+//
+// The body is read once, only if a key needs it, and the handler still gets all of it. A byte order mark is skipped.
+// Reading a key takes at most twice the memory of Gin's own binding of that body.
+//
+// Text is not parsed. So 42 and 042 in a path, query, form or JSON string are two keys, though Gin may bind both to
+// one integer. [Map] can give such values one spelling.
+//
+// # Refusals
+//
+// A missing, null or empty value gets 400 key_missing, so it is never a key that requests share. A body over the
+// guard's WithMaxBody gets 413. These get 400 key_invalid:
+//
+//   - a body that the key cannot read, or that is nested more than 10,000 deep;
+//   - a JSON value that is not UTF-8, or more than 1,000 values;
+//   - a JSON name that is given twice, in any case of letters;
+//   - a header, query or form name with differing values, or a query and a form body that disagree;
+//   - JSON whose Content-Type would make ShouldBind read something else.
+//
+// If earlier middleware has drained the body, the request gets 500 misconfigured and a log line. Calling
+// ShouldBindBodyWith or PostForm before the guard is fine.
 package by
 
 import (

@@ -24,13 +24,19 @@ import (
 
 const bodySubject = "the body"
 
-// Body reads the whole body by its meaning. JSON's member order, spacing and
-// escapes do not count, nor do a form's encoding, boundary and order of names.
-// Anything else is compared as bytes.
+// Body reads the whole body by its meaning.
+//
+// In JSON, member order, spacing, escapes and the Content-Type do not count. But 1, 1.0 and "1" differ, since Gin may
+// bind one and reject another. So does the order of names that differ only in case.
+//
+// In a form, the encoding, the boundary and the order of names do not count. The order of one name's values does, and
+// so do a file's name, type and bytes.
+//
+// Any other body is compared as bytes, and so is JSON or a URL-encoded form that does not parse.
 func Body() Key { return Key{keys.New(bodySubject, bodyDigest)} }
 
-// Request reads the path, the query and the body, which may be empty. The order of
-// query names does not count, and the body goes as in [Body].
+// Request reads the path, the query and the body, which may be empty. Escapes and the order of query names do not
+// count, except that / and %2F differ in the path. The body is compared as in [Body].
 func Request() Key {
 	return Key{keys.New("the request", func(r *keys.Source) (string, error) {
 		body, err := bodyDigest(r)

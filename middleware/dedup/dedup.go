@@ -21,11 +21,11 @@ import (
 	"github.com/ginonce/ginonce/middleware/by"
 )
 
-// New returns a guard that holds key's lock while the rest of the chain runs, and
-// answers a duplicate with 409. A key with several values takes all their locks.
+// New returns a guard that holds key's lock while the rest of the chain runs, and answers a duplicate with 409. A key
+// with several values takes all their locks.
 //
-// The lock is held until the handler returns or panics, even if the client has
-// left. Losing it cancels c.Request.Context(). New panics if an argument is nonsense.
+// The lock is held until the handler returns or panics, even if the client has left. Losing it cancels
+// c.Request.Context() with the cause [lock.ErrLost]. New panics if an argument is nonsense.
 func New(store lock.Store, key by.Key, opts ...Option) gin.HandlerFunc {
 	return configure(store, key, opts).handle
 }

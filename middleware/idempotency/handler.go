@@ -9,22 +9,22 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// AllowRetry is the handler's word that nothing happened. Its answer goes to the
-// client and is not kept, and the key is free again.
+// AllowRetry says that the handler has had no effect. Its answer goes to the client and is not kept, and the key is
+// free again.
 func AllowRetry(c *gin.Context) { guard.SharedOf(c).AllowRetry = true }
 
-// RunAgain is the recovery handler's word that the first attempt had no effect.
-// If that handler writes nothing and reports no error, the route's handler runs next.
+// RunAgain lets the recovery handler say that the first attempt had no effect. If the recovery handler writes nothing
+// and reports no error, the route's handler runs next.
 //
-// A first attempt that only paused may yet wake. So this is safe only for an effect
-// that is fenced, or that its provider deduplicates: see [ProviderKey].
+// The first attempt may only have paused, and may yet wake. So this is safe only for an effect that is fenced, or
+// that its provider deduplicates: see [ProviderKey].
 func RunAgain(c *gin.Context) { guard.SharedOf(c).RunAgain = true }
 
-// Reject is the recovery handler's word that the first attempt was refused, as by a
-// bank that declined. The answer that it writes then counts as [middleware.Rejected].
+// Reject lets the recovery handler say that the first attempt was refused, as by a bank that declined. The answer
+// that it writes then counts as [middleware.Rejected].
 //
-// The route's handler may call it beside a rejection that is the provider's own answer to
-// [ProviderKey]. That key then moves on, even if it has been in doubt.
+// The route's own handler may call it too, when the provider has declined the request's [ProviderKey]. The next
+// attempt then gets a new provider key, even if the old one has been in doubt.
 func Reject(c *gin.Context) { guard.SharedOf(c).Reject = true }
 
 // ID returns the key of the request's record, for [Settle] and the operator's calls

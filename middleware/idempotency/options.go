@@ -89,11 +89,17 @@ func WithRecover(handler gin.HandlerFunc) Option {
 	}}
 }
 
-// InTx runs the handler in a transaction of a sqlstore, which sqlstore.Tx gives. It is the
-// application's word that there is no effect outside that. The writes commit with the record
-// if the answer is [middleware.Done]. After anything else, a crash too, they roll back.
+// InTx runs the handler in a transaction of a sqlstore, which sqlstore.Tx gives. The handler must have no effect
+// outside that transaction. Its writes commit with the record if the verdict is [middleware.Done]. After anything
+// else, a crash too, they roll back. A retry after a crash runs within one lease, though a paused server's row locks
+// may delay it.
 //
-// No byte of the answer leaves before the commit. If that fails, the client gets 503.
+// No byte of the answer leaves before the commit. Meanwhile a duplicate gets 409 or waits, and holds no connection.
+// If the commit fails, the client gets 503. If the commit's reply is lost, the client gets the answer only if the
+// writes committed.
+//
+// A success rolls back, with 500 misconfigured, if the handler calls [AllowRetry], leaves its answer to outer
+// middleware, or exceeds [WithMaxResponse].
 func InTx() Option { return Option{func(s *settings) { s.work.InTx = true }} }
 
 // WithIsolation sets the level of the transaction of [InTx].
@@ -101,10 +107,11 @@ func WithIsolation(level sql.IsolationLevel) Option {
 	return Option{func(s *settings) { s.work.Isolation = int(level) }}
 }
 
-// InSteps is the application's word that every effect of the handler is inside a once.Step.
-// After a failure or a crash, a retry runs the handler again, and finished steps return their results.
+// InSteps lets the handler call once.Step. Every effect of the handler must be inside a step. After a failure or a
+// crash, a retry runs the handler again, and finished steps return their stored results.
 //
-// The answer leaves when the handler has returned. If its steps belie it, the client gets 500 outcome_unknown.
+// The answer leaves when the handler has returned. A success or a rejection becomes 500 outcome_unknown if a step is
+// in doubt, or if the handler skipped a step that is finished or has been in doubt.
 func InSteps() Option { return Option{func(s *settings) { s.work.InSteps = true }} }
 
 // WithRetention sets how long an answer is kept. The default is 24 hours, and 30 days

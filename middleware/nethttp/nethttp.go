@@ -11,16 +11,33 @@ import (
 	"github.com/gin-gonic/gin"
 )
 
-// Wrap returns middleware that runs guards, outermost first. It belongs on a route, inside the
-// router: the scope and the parameters come from [http.Request.Pattern], spelled as in Gin, so
-// "POST /orders/{id}" has the records of "POST /orders/:id".
+// Wrap returns middleware that runs guards, outermost first. It belongs on a route, inside the router. Put
+// http.TimeoutHandler outside it, so that the guard holds its key for as long as the handler runs.
 //
-// These get 500 misconfigured, and the store's log has the cure:
-//   - without WithScope, a request with no pattern, with one for a whole subtree, or whose
-//     path was changed, as by [http.StripPrefix];
-//   - a gRPC request, whose failures look like successes;
-//   - a request that is inside another Wrap, with other middleware between the two;
-//   - a handler that writes nothing. Its work is then in doubt, or rolled back.
+// The scope and the parameters come from [http.Request.Pattern], spelled as in Gin. So a route keeps its records when
+// it moves between routers. For a POST:
+//
+//	POST /orders/{id}/pay        has the scope  POST /orders/:id/pay
+//	/orders/{id:[0-9]+}/pay                     POST /orders/:id/pay
+//	/files/{rest...}                            POST /files/*rest
+//	api.example.com/orders/{$}                  POST api.example.com/orders/
+//
+// Flushing, http.ResponseController, PathValue and panics work as without Wrap. Options such as WithSkip still take
+// functions of a Gin context, which has Request and Param but no FullPath. For WithRecover, gin.WrapF adapts an
+// http.HandlerFunc.
+//
+// These get 500 misconfigured, and the store's log says what to change:
+//
+//   - a request with no pattern, as in chi's Use;
+//   - a pattern that covers a whole subtree, repeats a parameter's name, or does not spell the path;
+//   - a path that was changed, as by http.StripPrefix;
+//   - a gRPC or streaming Connect call, whose failures look like successes; use once.Do in the method;
+//   - a request inside another Wrap, with other middleware between the two;
+//   - a handler that writes nothing. It may have failed, since Echo renders errors only later. So its work is in
+//     doubt, or rolled back.
+//
+// WithScope allows the first three. The whole path that the client sent then counts in place of the route's
+// parameters, and the guard cannot have Formerly.
 //
 // Wrap panics if it has no guard, a nil one, or more than 30.
 func Wrap(guards ...gin.HandlerFunc) func(http.Handler) http.Handler {

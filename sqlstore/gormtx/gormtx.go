@@ -18,6 +18,8 @@ var errOtherPool = errors.New("gormtx: db is not on the store's pool; open the s
 // DB returns a session of db whose statements run in the transaction of sqlstore.Tx, and fail where that
 // does. They also fail unless the store was opened on db's pool. The session cannot begin, commit
 // or roll back. Its Transaction method works, with savepoints.
+//
+// GORM's Connection method takes a connection of its own, whose writes are outside the transaction.
 func DB(ctx context.Context, db *gorm.DB) *gorm.DB {
 	tx := &transaction{records.SQLQuerierOf(ctx)}
 	if run := record.RunOf(ctx); run != nil {

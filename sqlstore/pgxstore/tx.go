@@ -23,6 +23,10 @@ import (
 //
 // Begin gives a savepoint. Commit and Rollback fail, and work that has called them, or has sent COMMIT or ROLLBACK,
 // does not commit. Conn returns nil, on rows and for a [pgx.QueryRewriter] too, since it would lead past these checks.
+//
+// The transaction serves sqlc's pgx mode, CopyFrom, SendBatch and River's InsertTx. A request whose handler calls
+// Commit or Rollback, as in pgx's usual deferred Rollback, gets 500 misconfigured. [sqlstore.Tx] says what else the
+// work may send.
 func Tx(ctx context.Context) pgx.Tx { return &tx{work: records.PgxQuerierOf(ctx)} }
 
 // tx is the work's transaction, or a savepoint in it.

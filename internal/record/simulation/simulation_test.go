@@ -2,6 +2,30 @@
 //
 //	go test ./internal/record/simulation -schedules 1000000 -timeout 1h
 //	go test ./internal/record/simulation -mutate
+//
+// The second command takes out each rule of the state machine in turn, and the simulation must then fail.
+//
+// A schedule of steps has rival owners, lost and late replies, pauses, crashes and operators. Handlers ignore errors,
+// or refuse or start over before their steps. Old and new code take turns across a deploy that renames, removes, adds
+// or reorders steps. Each schedule checks that:
+//
+//   - no effect happens twice, and no step starts twice unless the application allowed it;
+//   - no owner starts a step after it was taken over, and a lapse cancels exactly the steps that another could
+//     repeat;
+//   - no work is rejected after an effect, and a retry that starts no step leaves a paused owner its record;
+//   - retries finish the work once the faults have stopped and the deploy has the options that it needs.
+//
+// A schedule of a job has two servers with workers, the same faults and deploys, and shutdowns. Clients call Start,
+// Do, or Run in a request whose answer may disagree with the job. Jobs abort, and operators cancel them. A job's
+// record and its entry among the due are written apart, as on Redis Cluster. Each schedule checks that:
+//
+//   - once the faults stop, workers and an operator end every accepted job, though no client retries;
+//   - an aborted job leaves no effect standing that has an undo, and its undos run last first;
+//   - no step or undo starts twice unless the application allowed it;
+//   - no job is both done and undone, in the store or in what a caller is told.
+//
+// It has one job key at a time, and a store that loses nothing. It leaves out panics, Settle, Forget, Start inside a
+// transaction, and how soon a worker takes a job.
 package simulation_test
 
 import (

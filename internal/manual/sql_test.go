@@ -4,24 +4,13 @@ import (
 	"context"
 	"testing"
 
-	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"gorm.io/gorm"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/sqlstore"
-	"github.com/ginonce/ginonce/sqlstore/gormtx"
 )
-
-var _ = withGORM // package gormtx tests it on real servers
-
-type credit struct{ Account string }
-
-func withGORM(c *gin.Context, db *gorm.DB) error {
-	return gormtx.DB(c, db).Create(&credit{Account: "ann"}).Error
-}
 
 // queries has the shape of what sqlc generates.
 type queries struct{ db sqlstore.Querier }

@@ -20,8 +20,9 @@
 // # ACLs
 //
 // Steps need APPEND, and jobs also need the commands for sorted sets. Without the commands for sets, each round of
-// once.Watch scans all keys. Without the channels, waiters poll twice a second. Without CLUSTER NODES, the store
-// cannot stop a primary that is cut off. Without INFO it cannot check the server's settings.
+// once.Watch scans all keys. Without SSCAN alone, the console reads a whole set at a time. Without the channels,
+// waiters poll twice a second. Without CLUSTER NODES, the store cannot stop a primary that is cut off. Without INFO it
+// cannot check the server's settings.
 package redis
 
 import (

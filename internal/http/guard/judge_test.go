@@ -65,15 +65,15 @@ func TestJudge(t *testing.T) {
 		"InTx, large recovery": {200, nil, facts{inTx: true, tooLarge: true, recovery: true}, done, done, notKept, ""},
 
 		"recovery: found":            {200, nil, facts{recovery: true}, done, done, kept, ""},
-		"recovery: 404":              {404, nil, facts{recovery: true}, inDoubt, rejected, none, ""},
-		"recovery: silence":          {200, nil, facts{recovery: true, silent: true}, inDoubt, done, none, ""},
-		"recovery: AllowRetry":       {200, nil, facts{recovery: true, allowRetry: true}, inDoubt, done, none, ""},
+		"recovery: 404":              {404, nil, facts{recovery: true}, inDoubt, rejected, none, "answered 404"},
+		"recovery: silence":          {200, nil, facts{recovery: true, silent: true}, inDoubt, done, none, "no usable answer"},
+		"recovery: AllowRetry":       {200, nil, facts{recovery: true, allowRetry: true}, inDoubt, done, none, "answered 200"},
 		"recovery: Reject":           {402, nil, facts{recovery: true, reject: true}, rejected, rejected, kept, ""},
-		"recovery: a flawed Reject":  {402, nil, facts{recovery: true, reject: true, flaw: "too short"}, inDoubt, rejected, none, ""},
+		"recovery: a flawed Reject":  {402, nil, facts{recovery: true, reject: true, flaw: "too short"}, inDoubt, rejected, none, "no usable answer"},
 		"recovery: RunAgain":         {200, nil, facts{recovery: true, silent: true, runAgain: true}, notStarted, inDoubt, none, ""},
-		"recovery: RunAgain, 500":    {500, nil, facts{recovery: true, runAgain: true}, inDoubt, inDoubt, none, ""},
-		"recovery: RunAgain, Reject": {200, nil, facts{recovery: true, silent: true, runAgain: true, reject: true}, inDoubt, done, none, ""},
-		"recovery: RunAgain, error":  {200, nil, facts{recovery: true, silent: true, runAgain: true, leftError: true}, inDoubt, inDoubt, none, ""},
+		"recovery: RunAgain, 500":    {500, nil, facts{recovery: true, runAgain: true}, inDoubt, inDoubt, none, "answered 500"},
+		"recovery: RunAgain, Reject": {200, nil, facts{recovery: true, silent: true, runAgain: true, reject: true}, inDoubt, done, none, "no usable answer"},
+		"recovery: RunAgain, error":  {200, nil, facts{recovery: true, silent: true, runAgain: true, leftError: true}, inDoubt, inDoubt, none, "no usable answer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := row.facts

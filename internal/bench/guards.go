@@ -82,11 +82,11 @@ func minimalReplay(client goredis.UniversalClient) gin.HandlerFunc {
 // caller serves a request, and returns its status.
 type caller func(ctx context.Context, router http.Handler, key, body string) (status int)
 
-func (b *bench) firstRequests(server *redistest.Server, call caller) {
+func (b *bench) firstRequests(server *redistest.Server, callers int, call caller) {
 	first := func(name string, router http.Handler) contender {
 		return contender{name: name, work: func(ctx context.Context, key string) error { return created(call(ctx, router, key, paymentBody)) }}
 	}
-	b.race(crowd, func() { server.Do("flushall") },
+	b.race(callers, func() { server.Do("flushall") },
 		first("ginonce idempotency", idempotent(b.open(server.URL()))),
 		first("minimal guard", route(minimalGuard(b.client(server.Addr)))),
 		first("bare router", route(nil)))

@@ -19,7 +19,7 @@ func BenchmarkHttptest(t *testing.B) {
 	b := &bench{Program: redistest.NewProgram(), rounds: 13, span: 400 * time.Millisecond}
 	defer b.Close()
 	for t.Loop() {
-		b.firstRequests(redistest.Start(b), callAsTests)
+		b.firstRequests(redistest.Start(b), crowd, callAsTests)
 		b.replays(callAsTests)
 	}
 }

@@ -53,8 +53,10 @@ func main() {
 	}{
 		{"lock-256", func() { b.locks(redistest.Start(b, redistest.Stock), crowd) }},
 		{"lock-1", func() { b.locks(redistest.Start(b, redistest.Stock), 1) }},
-		{"router", func() { b.firstRequests(redistest.Start(b), call) }},
-		{"router-always", func() { b.firstRequests(redistest.Start(b, "appendfsync always"), call) }},
+		{"router", func() { b.firstRequests(redistest.Start(b), crowd, call) }},
+		{"router-8", func() { b.firstRequests(redistest.Start(b), fewCallers, call) }},
+		{"router-1", func() { b.firstRequests(redistest.Start(b), 1, call) }},
+		{"router-always", func() { b.firstRequests(redistest.Start(b, "appendfsync always"), crowd, call) }},
 		{"replay", func() { b.replays(call) }},
 		{"sealing", b.sealing},
 		{"allocations", b.allocations},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -115,16 +116,19 @@ func (b *bench) sizes(p place) {
 		b.race(fewCallers, p.reset, keepers...)
 
 		p.reset()
-		readers := make([]contender, len(keepers))
-		for i, keeper := range keepers {
-			readers[i] = b.repeating(keeper, fmt.Sprint(size, "-"))
+		again := make([]contender, len(keepers))
+		for i, keeper := range keepers[:4] {
+			again[i] = b.repeating(keeper, fmt.Sprint(size, "-"))
 		}
-		readers[0] = contender{name: "one read", work: func(ctx context.Context, key string) error {
-			_, err := p.read(ctx, fmt.Sprint(size, "-", key[len(key)-1:]))
-			return err
-		}}
+		read := func(name string, use func(value []byte) error) contender {
+			return contender{name: name, work: func(ctx context.Context, key string) error {
+				value, err := p.read(ctx, fmt.Sprint(size, "-", key[len(key)-1:]))
+				return cmp.Or(err, use(value))
+			}}
+		}
 		fmt.Printf("%d bytes, again\n", len(text))
-		b.race(fewCallers, func() {}, readers...)
+		b.race(fewCallers, func() {}, read("one read", func([]byte) error { return nil }), again[1], again[2])
+		b.race(fewCallers, func() {}, read("one read, decoded", func(value []byte) error { return json.Unmarshal(value, new([]item)) }), again[3])
 	}
 }
 

@@ -24,7 +24,8 @@ import (
 // New returns a guard that holds key's lock while the rest of the chain runs, and answers a duplicate with 409. A key
 // with several values takes all their locks.
 //
-// The lock is held until the handler returns or panics, even if the client has left. Losing it cancels
+// The lock is held until the handler returns or panics, even if the client has left. Inside a guard with
+// InTx, it is held until that transaction has ended. Losing it cancels
 // c.Request.Context() with the cause [lock.ErrLost]. New panics if an argument is nonsense.
 func New(store lock.Store, key by.Key, opts ...Option) gin.HandlerFunc {
 	return configure(store, key, opts).handle
@@ -90,21 +91,23 @@ func (s *settings) finish(r *guard.Request, lease *lock.Lease) {
 	}
 	if ending.Pending || r.AwaitsOuter() {
 		r.AwaitOuter(func(final guard.Ending) *middleware.Problem {
-			s.release(lease, final)
+			s.release(r, lease, final)
 			return nil
 		})
 	} else {
-		s.release(lease, ending)
+		s.release(r, lease, ending)
 	}
 	r.Send()
 }
 
-func (s *settings) release(lease *lock.Lease, ending guard.Ending) {
-	var cooldown time.Duration
-	if ending.Verdict == middleware.Done {
-		cooldown = s.cooldown
-	}
-	_ = lease.ReleaseAfter(cooldown) // a failure is retried and a loss is logged; the answer stands either way
+func (s *settings) release(r *guard.Request, lease *lock.Lease, ending guard.Ending) {
+	r.AfterTransaction(func(committed bool) {
+		var cooldown time.Duration
+		if committed && ending.Verdict == middleware.Done {
+			cooldown = s.cooldown
+		}
+		_ = lease.ReleaseAfter(cooldown) // a failure is retried and a loss is logged; the answer stands either way
+	})
 }
 
 func (s *settings) acquire(ctx context.Context, names []string, label string) (*lock.Lease, error) {

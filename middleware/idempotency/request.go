@@ -169,7 +169,9 @@ func (r *request) store(e guard.Ending) *middleware.Problem {
 	if r.work.ID != "" && r.work.Replays(ending.Effect) {
 		ending.Payload = r.payloadOf(e)
 	}
-	switch err := r.attempt.Finish(ending); {
+	err := r.attempt.Finish(ending)
+	r.http.EndTransaction(err == nil && e.Verdict == middleware.Done)
+	switch {
 	case !r.settings.guard.Withhold:
 		return nil
 	case e.Mistake != "":

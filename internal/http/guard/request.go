@@ -28,8 +28,9 @@ type Request struct {
 
 	guard     *Guard
 	c         *gin.Context
-	ownShared Shared // what Shared points to, in the first guard
-	run       *run   // nil until HandlerContext
+	ownShared Shared       // what Shared points to, in the first guard
+	run       *run         // nil until HandlerContext
+	outerTx   *transaction // may be nil
 	skipped   bool
 	awaiting  bool // the request is reported when outer middleware has answered
 	span      report.Span
@@ -46,6 +47,7 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 		c.Set(sharedKey{}, r.Shared)
 		c.Set(middleware.OutcomeKey, &r.Shared.outcome)
 	}
+	r.outerTx = r.Shared.tx
 	unguardable := r.findRoute()
 	r.Scope, r.Label = g.scopeOf(c.Request.Method, r.Route, r.Wrapped != nil)
 	r.Context, r.span = g.Reporter.Start(c.Request.Context(), g.kind, r.Label)

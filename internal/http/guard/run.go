@@ -21,6 +21,7 @@ type run struct {
 	bypass  hook // installed if the writer withholds
 	unsent  bool // the writer has an answer for Send
 	facts   facts
+	tx      *transaction // nil without InTx
 }
 
 // Run runs the rest of the chain under ctx, and notes the facts for Judge. The caller
@@ -33,6 +34,10 @@ func (r *Request) Run(ctx context.Context) {
 	}
 	if !r.skipped {
 		r.Note(middleware.Ran)
+	}
+	if r.guard.InTx {
+		run.tx = new(transaction)
+		shared.tx = run.tx
 	}
 	outerRequest, outerWriter, errorsBefore := c.Request, c.Writer, len(c.Errors)
 	run.marked = markedContext{ctx, shared}

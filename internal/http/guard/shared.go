@@ -18,10 +18,11 @@ type Shared struct {
 	AllowRetry, RunAgain, Reject bool
 
 	outcome       middleware.Outcome
-	guards        int        // how many have entered and not left
-	flaw          string     // why the handler's answer cannot be trusted
-	refusedStatus int        // takes the place of any 2xx, after a refusal with NeverSucceed
-	outer         *outerWait // nil unless a guard waits for outer middleware
+	guards        int          // how many have entered and not left
+	flaw          string       // why the handler's answer cannot be trusted
+	refusedStatus int          // takes the place of any 2xx, after a refusal with NeverSucceed
+	tx            *transaction // of a guard with InTx; may be nil
+	outer         *outerWait   // nil unless a guard waits for outer middleware
 }
 
 // Lock is a *lock.Lease, which this package does not import, so that a guard links Redis only if it uses it.

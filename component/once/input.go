@@ -18,24 +18,31 @@ import (
 // A job's input is stored without the fields that are zero, so that a deploy which adds one makes no mismatch.
 // Bad UTF-8 is refused, since the job would get other text than its caller gave.
 var inputOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.OmitZeroStructFields(true), jsontext.AllowInvalidUTF8(false),
-	jsonv2.RejectUnknownMembers(true), jsonv1.ReportErrorsWithLegacySemantics(false),
+	jsonv2.RejectUnknownMembers(true),
 	// Package jsonv2 would take a Number of encoding/json for a string.
 	jsonv2.WithMarshalers(jsonv2.MarshalFunc(func(n json.Number) ([]byte, error) { return json.Marshal(n) })),
 	jsonv2.WithUnmarshalers(jsonv2.UnmarshalFunc(func(text []byte, n *json.Number) error { return json.Unmarshal(text, n) })),
 )
 
-func encodeInput[In any](in In) (string, error) {
-	input, err := jsonv2.Marshal(&in, inputOptions)
+// input is a job's input as it is stored, and as a run gets it from that.
+type input[In any] struct {
+	text    string
+	decoded In
+}
+
+func encodeInput[In any](in In) (given input[In], err error) {
+	text, err := jsonv2.Marshal(&in, inputOptions)
 	switch {
 	case err != nil:
-		return "", fmt.Errorf("its input cannot be stored as JSON: %w", err)
-	case len(input) > record.MaxJobInput:
-		return "", fmt.Errorf("its input has %d bytes of JSON, and may have 1 MiB", len(input))
+		return given, fmt.Errorf("its input cannot be stored as JSON: %w", err)
+	case len(text) > record.MaxJobInput:
+		return given, fmt.Errorf("its input has %d bytes of JSON, and may have 1 MiB", len(text))
 	case flawsOf[In]().open && losesContent(reflect.ValueOf(&in)):
-		return "", errors.New("its input cannot be stored as JSON, because it holds a struct with only unexported fields")
+		return given, errors.New("its input cannot be stored as JSON, because it holds a struct with only unexported fields")
 	}
-	_, err = decodeInput[In](string(input)) // or no run could ever read it
-	return string(input), err
+	given.text = string(text)
+	given.decoded, err = decodeInput[In](given.text) // if that fails, no run could ever read it
+	return given, err
 }
 
 // decodeInput is stricter than decode: a field that was removed is a failure too.

@@ -22,7 +22,10 @@ const (
 
 // Job is work in steps that ends done or undone, on any server, though its caller never comes back.
 // Its name and input are stored before its first step. It is safe for concurrent use.
-type Job[In, Out any] struct{ record record.JobType }
+type Job[In, Out any] struct {
+	record record.JobType
+	run    func(context.Context, In) (Out, error)
+}
 
 // AnyJob is a *[Job] of any types.
 type AnyJob interface{ jobType() *record.JobType }
@@ -72,18 +75,38 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 	if flaw != nil {
 		panic(fmt.Sprintf("once: Define %.120q: %v", name, flaw))
 	}
-	return &Job[In, Out]{record.JobType{Work: work, Places: make(chan struct{}, work.Workers), Run: func(ctx context.Context, input string) (string, error) {
-		in, err := decodeInput[In](input)
-		if err != nil {
-			return "", err
+	j := &Job[In, Out]{run: run}
+	j.record = record.JobType{Work: work, Places: make(chan struct{}, work.Workers), Run: j.runStored}
+	return j
+}
+
+func (j *Job[In, Out]) runStored(ctx context.Context, stored string) (string, error) {
+	in, err := decodeInput[In](stored)
+	if err != nil {
+		return "", err
+	}
+	return j.runDecoded(ctx, in)
+}
+
+func (j *Job[In, Out]) runDecoded(ctx context.Context, in In) (string, error) {
+	out, err := j.run(ctx, in)
+	if err != nil {
+		return "", err
+	}
+	result, _ := encode(out) // the job is done all the same, and its callers get ErrResultUnreadable
+	return result, nil
+}
+
+// knowing returns the job for one attempt of a caller's, whose input need not be decoded again if it is the stored one.
+func (j *Job[In, Out]) knowing(given input[In]) *record.JobType {
+	job := j.record
+	job.Run = func(ctx context.Context, stored string) (string, error) {
+		if stored == given.text {
+			return j.runDecoded(ctx, given.decoded)
 		}
-		out, err := run(ctx, in)
-		if err != nil {
-			return "", err
-		}
-		result, _ := encode(out) // the job is done all the same, and its callers get ErrResultUnreadable
-		return result, nil
-	}}}
+		return j.runStored(ctx, stored)
+	}
+	return &job
 }
 
 func checkJobOptions(w *record.Work) error {
@@ -120,7 +143,7 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 		e.Duration = time.Since(called)
 		span.End(e)
 	}()
-	result, ran, err := records.DoJob(ctx, work, &j.record, input)
+	result, ran, err := records.DoJob(ctx, work, j.knowing(input), input.text)
 	switch e.Outcome = record.JobOutcome(err, ran); {
 	case errors.Is(err, record.ErrInTransaction) && !ran:
 		return out, fmt.Errorf("once: the job was not stored: %w; use Start", err)
@@ -140,7 +163,7 @@ func (j *Job[In, Out]) Start(ctx context.Context, store Store, key string, in In
 	if err != nil {
 		return err
 	}
-	if err := records.StartJob(ctx, work, input); err != nil {
+	if err := records.StartJob(ctx, work, input.text); err != nil {
 		return fmt.Errorf("once: the job %q: %w", work.Job, err)
 	}
 	return nil
@@ -166,7 +189,7 @@ func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	if err != nil {
 		return out, fmt.Errorf("once: the job %q: %w", j.record.Work.Job, err)
 	}
-	result, err := record.RunJob(ctx, &j.record, input)
+	result, err := record.RunJob(ctx, j.knowing(input), input.text)
 	if unrecorded, ok := errors.AsType[record.Unrecorded](err); ok {
 		return j.Do(record.RunOf(ctx).Within(ctx), unrecorded.Store, rand.Text(), in)
 	}
@@ -176,27 +199,27 @@ func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	return decode[Out](result)
 }
 
-func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *record.Store, work *record.Work, input string, err error) {
+func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *record.Store, work *record.Work, given input[In], err error) {
 	if records, err = recordsFor(store, key, maxKeyBytes); err != nil {
-		return nil, nil, "", err
+		return nil, nil, given, err
 	}
 	work = new(j.record.Work)
 	work.ID, work.Notes = j.RecordID(key), work.Notes[:len(work.Notes):len(work.Notes)]
 	for _, opt := range opts {
 		opt.apply(work)
 	}
-	input, err = encodeInput(in)
+	given, err = encodeInput(in)
 	if work.Workers != j.record.Work.Workers {
 		err = errors.New("WithWorkers is an option of Define")
 	}
 	if err = cmp.Or(err, checkJobOptions(work), records.CheckJobs(work)); err != nil {
-		return nil, nil, "", fmt.Errorf("once: the job %q: %w", work.Job, err)
+		return nil, nil, given, fmt.Errorf("once: the job %q: %w", work.Job, err)
 	}
 	if work.Fingerprint == "" {
-		work.Fingerprint = fingerprintOf(input)
+		work.Fingerprint = fingerprintOf(given.text)
 	}
 	work.Seed = work.Fingerprint
-	return records, work, input, nil
+	return records, work, given, nil
 }
 
 // Work runs the due jobs of the given names, and leaves others alone. Every server may run it. A started job begins

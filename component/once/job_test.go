@@ -382,7 +382,7 @@ func TestADeployMayAddToAnInputButDropsNothing(t *testing.T) {
 	narrow := once.Define("checkout", func(context.Context, less) (string, error) { t.Error("it ran"); return "", nil })
 	require.NoError(t, newShop(nil).Start(t.Context(), store, "fixed", book, once.WithFingerprint("same")))
 	_, err = narrow.Do(t.Context(), store, "fixed", less{}, once.WithFingerprint("same"))
-	require.ErrorContains(t, err, `unknown object member name "card"`)
+	require.ErrorContains(t, err, `unknown field "card"`)
 
 	result, err := once.Define("checkout", func(_ context.Context, in more) (string, error) { return in.Item, nil }).
 		Do(t.Context(), store, "k", more{Item: "book", Card: "good"})

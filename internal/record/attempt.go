@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,14 +51,14 @@ func (a *Attempt) resuming() bool {
 	return a.previous != nil && a.previous.Unfinished() && a.work.resumes(a.previous)
 }
 
-// take claims the record. If it cannot, it returns what Backend.Claim does.
-func (a *Attempt) take(ctx context.Context) (found *Record, err error) {
-	s, w, sent := a.store, a.work, time.Now()
-	claim, found, err := s.Claim(ctx, w.ID, a.previous, a.running)
+// take claims the record, for an attempt that began without that. It fails with ErrInProgress if another has changed the record.
+func (a *Attempt) take(ctx context.Context) error {
+	sent := time.Now()
+	claim, _, err := a.store.Claim(ctx, a.work.ID, a.previous, a.running)
 	if claim == nil {
-		return found, err
+		return cmp.Or(err, ErrInProgress)
 	}
-	return nil, a.hold(claim, sent)
+	return a.hold(claim, sent)
 }
 
 // hold makes a claim that was sent at the given time the attempt's, or else gives it back.

@@ -43,7 +43,7 @@ type Due struct {
 	Name, ID string
 	Version  int64
 	Stray    bool // a worker has found no open job under ID, and nothing has scheduled one since
-	// Record is nil, unless Take has read it after it put the entry off.
+	// Record may be nil. It spares a read: Take has read it after it put the entry off, or SwapDue has created it.
 	Record *Record
 }
 

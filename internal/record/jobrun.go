@@ -178,8 +178,8 @@ func (s *stepper) storeDecision(ctx context.Context, before *Abort) error {
 	}
 	decided := s.running.Job
 	s.running.changeJob().Abort = before
-	if _, err := s.take(ctx); s.claim == nil {
-		return cmp.Or(err, ErrInProgress)
+	if err := s.take(ctx); err != nil {
+		return err
 	}
 	s.running.Job = decided
 	return s.replace()

@@ -97,7 +97,14 @@ func (s *Store) DoJob(ctx context.Context, w *Work, job *JobType, input string) 
 	if err != nil {
 		return "", false, err
 	}
-	attempt, found, err := s.claimOrWait(ctx, w)
+	var attempt *Attempt
+	var found *Record
+	if due.Record != nil {
+		attempt, _, err = s.claimInPlaceOf(ctx, w, due.Record)
+	}
+	if attempt == nil && err == nil {
+		attempt, found, err = s.claimOrWait(ctx, w)
+	}
 	switch {
 	case errors.Is(err, ErrAborted), errors.Is(err, ErrMismatch), errors.Is(err, ErrCorrupt), errors.Is(err, ErrNotFound):
 		return "", false, err
@@ -183,8 +190,8 @@ func (s *stepper) adopt(ctx context.Context, job *JobType, input string) (err er
 func (s *stepper) schedule(ctx context.Context, name, input string) (err error) {
 	isNew := s.running.Job == nil
 	if isNew && s.claim == nil {
-		if _, err := s.take(ctx); s.claim == nil {
-			return cmp.Or(err, ErrInProgress)
+		if err := s.take(ctx); err != nil {
+			return err
 		}
 	}
 	if s.due, err = s.store.Schedule(ctx, name, s.work.ID, s.work.Lease); err != nil || !isNew {

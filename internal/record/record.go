@@ -222,6 +222,12 @@ func (r *Record) LatestCause() string {
 	return cmp.Or(r.LastFailure, r.Cause())
 }
 
+// WithVersion is for a back end that has stored r under that Version.
+func (r Record) WithVersion(version string) *Record {
+	r.Version = version
+	return &r
+}
+
 // WithoutPayload is for a back end that has no room for all of the record.
 func (r Record) WithoutPayload() *Record {
 	r.Payload = ""

@@ -152,10 +152,7 @@ func (s *stepper) claimIfNeeded(ctx context.Context) error {
 	case s.claim != nil:
 		return nil
 	}
-	if _, err := s.take(ctx); s.claim == nil {
-		return cmp.Or(err, ErrInProgress) // the record has changed since this run read it
-	}
-	return nil
+	return s.take(ctx)
 }
 
 func (s *stepper) makeWayFor(w *Work, step *Step) (err error) {

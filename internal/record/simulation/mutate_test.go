@@ -40,7 +40,7 @@ var stepRules = map[string]mutation{
 	"a rejection skips no step":             {"conclude.go", "case effect == Declined:", "case effect == Declined:\nreturn nil", "rejected after an effect"},
 	"StartOver skips no step":               {"conclude.go", "s.refusal = s.checkAllMet()", "", "starts twice|happens twice|after an effect"},
 	"an idle retry puts the record back":    {"conclude.go", "ending.Effect = Untried", "", "ousts a paused owner"},
-	"a retry claims only to start a step":   {"begin.go", "a.resuming() && previous.awaitsOperator()", "false", "waits for an operator"},
+	"a retry claims only to start a step":   {"begin.go", "w.resumes(previous) && previous.awaitsOperator()", "false", "waits for an operator"},
 
 	"a lapse cancels what can be rerun": {"stepattempt.go", "a.ctx = a.leased", "", "not cancelled"},
 	"a lapse cancels nothing else":      {"attempt.go", " && !errors.Is(cause, lease.ErrLapsed)", " && cause != lease.ErrSlow", "nobody could repeat|lapse between steps"},

@@ -103,7 +103,11 @@ func (s *server) SwapDue(ctx context.Context, id string, previous, next *record.
 	if swapped, err := s.Swap(ctx, id, previous, next); !swapped {
 		return record.Due{}, false, err
 	}
+	stored, _ := s.memory.Read(ctx, id)
 	due, err := s.Schedule(ctx, key, id, wait)
+	if previous == nil && stored != nil && stored.Owner == next.Owner && stored.State == next.State {
+		due.Record = stored
+	}
 	return due, err == nil, err
 }
 

@@ -172,14 +172,18 @@ func (b *Backend) replace(id, expected string, next *record.Record, condition st
 	return call
 }
 
-// decode returns, with an error, a record that has only its Flaw and its Version. That is the value's
-// length, which a saved step changes, and its first line, which changes with the rest.
+// versionOf returns a value's length, which a saved step changes, and its first line, which changes with the rest.
+func versionOf(value string) string {
+	return strconv.Itoa(len(value)) + " " + value[:strings.IndexByte(value, '\n')+1]
+}
+
+// decode returns, with an error, a record that has only its Flaw and its Version.
 func (b *Backend) decode(id, value string, ttl time.Duration) (*record.Record, error) {
 	r, err := b.codec.Decode(id, value)
 	if err != nil {
 		return &record.Record{Version: " " + value[:min(len(value), format.MaxHead)], Flaw: err}, err
 	}
-	r.TTL, r.Version = ttl, strconv.Itoa(len(value))+" "+value[:strings.IndexByte(value, '\n')+1]
+	r.TTL, r.Version = ttl, versionOf(value)
 	if ttl < 0 { // somebody took its expiry away
 		r.TTL = cmp.Or(r.DoubtRetention, record.DefaultDoubtRetention)
 	}

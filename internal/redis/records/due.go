@@ -81,21 +81,24 @@ func (b *Backend) SwapDue(ctx context.Context, id string, previous, next *record
 	if _, err := b.Engine.Do(ctx, first); err != nil {
 		return record.Due{}, false, err
 	}
-	if swapped, err := b.swapOrCreate(ctx, id, previous, next); !swapped || err != nil {
+	created, swapped, err := b.swapOrCreate(ctx, id, previous, next)
+	if !swapped || err != nil {
 		return record.Due{}, false, err
 	}
 	due, err := b.Schedule(ctx, next.Job.Name, id, wait)
+	due.Record = created
 	return due, true, err
 }
 
-func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
+func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *record.Record) (created *record.Record, swapped bool, err error) {
 	if previous != nil {
-		return b.Swap(ctx, id, previous, next)
+		swapped, err = b.Swap(ctx, id, previous, next)
+		return nil, swapped, err
 	}
 	call := ops.Claim(b.key(id), b.codec.Encode(id, next), next.TTL)
 	call.Purpose = engine.Ending
 	reply, err := b.Engine.Do(ctx, call)
-	return reply.Wrote(), err
+	return next.WithVersion(versionOf(call.Args[0])), reply.Wrote(), err
 }
 
 // Confirm implements record.Scheduler.

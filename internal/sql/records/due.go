@@ -40,7 +40,8 @@ func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.R
 	s.used.Store(true)
 	due := newDue(next.Job.Name, id)
 	if previous == nil && s.batchesJob(next) {
-		swapped, err = s.startInBatch(ctx, due, next, wait)
+		due.Record, err = s.startInBatch(ctx, due, next, wait)
+		swapped = due.Record != nil
 	}
 	if !swapped && err == nil { // a batch also skips a row that is only locked, or has expired
 		swapped, err = call(ctx, s, terms{access: writing, refuseAt: s.refusalTime(), atomic: true}, func(ctx context.Context, conn querier) (bool, error) {
@@ -50,18 +51,21 @@ func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.R
 	return due, swapped && err == nil, err
 }
 
-func (s *Store) startInBatch(ctx context.Context, due record.Due, r *record.Record, wait time.Duration) (started bool, err error) {
+func (s *Store) startInBatch(ctx context.Context, due record.Due, r *record.Record, wait time.Duration) (created *record.Record, err error) {
 	w := s.rowOf(due.ID, r)
 	if !w.isSmall() {
-		return false, nil
+		return nil, nil
 	}
 	if oldest := s.starts.oldest(); oldest != nil && time.Since(oldest.since) > s.Timeout/8 {
-		return false, s.failure(ctx, outage.ErrOverloaded)
+		return nil, s.failure(ctx, outage.ErrOverloaded)
 	}
 	c := &claim{id: rowID(due.ID), record: r}
-	started, _, err = s.writeInBatch(ctx, &s.starts, c,
+	started, _, err := s.writeInBatch(ctx, &s.starts, c,
 		c.id, w.kind, []byte(due.ID), w.version, w.ttl, w.value, []byte(due.Name), wait.Milliseconds(), due.Version, []byte(r.Owner))
-	return started, err
+	if !started {
+		return nil, err
+	}
+	return r.WithVersion(strconv.FormatInt(w.version, 10)), err
 }
 
 func (s *Store) swapDue(ctx context.Context, conn querier, due record.Due, previous, next *record.Record, wait time.Duration) (swapped bool, err error) {

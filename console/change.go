@@ -64,8 +64,17 @@ func (c *change) try() error {
 	}
 	of, reading := c.basis()
 	switch gone := found == nil || found.Vacant(); {
-	case found != nil && found.Decision == c.mark(), gone && c.unconfirmed && c.forgetsAll():
+	case found != nil && found.Decision == c.mark():
+		if err := c.records.ConfirmDecision(c.r.Context(), c.id, found); err != nil {
+			c.unconfirmed = true
+			return err
+		}
+		if c.unconfirmed {
+			c.logDecision(c.decision, c.id, found.Label, true)
+		}
 		c.succeed(!c.unconfirmed, "repeated")
+	case gone && c.unconfirmed && c.forgetsAll():
+		c.succeed(false, "")
 	case gone && c.forgetsAll():
 		c.succeed(true, "gone")
 	case gone:
@@ -74,7 +83,7 @@ func (c *change) try() error {
 		c.succeed(true, "running")
 	case found.InProgress():
 		return record.ErrInProgress
-	case c.Action != retry && of(found) != reading:
+	case c.Action != retry && of(found) != reading && !errors.Is(found.Flaw, record.ErrSealed): // one that does not open has another revision
 		c.showAgain(found, http.StatusConflict, failure{Error: "This record has changed since you opened it: a retry or another operator got there first. " + c.fate()})
 	default:
 		return c.checkAndCarryOut(found)
@@ -137,11 +146,14 @@ func (c *change) carryOut(v view) error {
 
 // logDecision has no limit. It leaves out a result or body, which a secret may be there to hide.
 func (x *exchange) logDecision(d decision, id, label string, confirmed bool) {
-	attrs := []any{"who", x.who, "action", d.Action, "id", id, "step", d.Step, "label", label, "confirmed_by_store", confirmed}
+	message, attrs := "an operator changed a record", []any{"who", x.who, "action", d.Action, "id", id, "step", d.Step, "label", label}
+	if !confirmed {
+		message = "an operator's decision was sent, and may not be saved"
+	}
 	if d.Action == settle && d.Status != "" {
 		attrs = append(attrs, "status", string(d.Status))
 	}
-	x.records.Logger.InfoContext(x.r.Context(), "ginonce: an operator changed a record", attrs...)
+	x.records.Logger.InfoContext(x.r.Context(), "ginonce: "+message, attrs...)
 }
 
 // succeed gives the notice only if the record was so before this request.
@@ -150,7 +162,7 @@ func (c *change) succeed(before bool, notice string) {
 		c.answer(http.StatusOK, "", struct {
 			Done     string `json:"done"`
 			Repeated bool   `json:"repeated,omitempty"`
-		}{c.Action, before})
+		}{c.Action, before && notice != "running"})
 		return
 	}
 	if !before {
@@ -183,6 +195,9 @@ func (c *change) giveUp(err error) {
 	switch {
 	case errors.Is(err, once.ErrUnavailable):
 		status, f.Error, f.Resend = http.StatusServiceUnavailable, unavailable+" It is safe to send a decision again.", true
+		if !c.unconfirmed {
+			f.Error += " One that was sent before may be saved."
+		}
 	case errors.Is(err, once.ErrNotFound):
 		f.Error, f.Record = "This record has gone: it was forgotten, or has expired.", ""
 	case isOvertaken(err):

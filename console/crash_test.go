@@ -25,7 +25,7 @@ const childRedis = "GINONCE_TEST_CHILD_REDIS"
 
 func shop(store once.Store, charge func(context.Context) (string, error)) *gin.Engine {
 	r, order := gin.New(), by.JSON("order")
-	opts := []idempotency.Option{idempotency.WithKey(order), idempotency.WithNote("order", order), idempotency.WithLease(time.Second)}
+	opts := []idempotency.Option{idempotency.WithKey(order), idempotency.WithNote("order", order), idempotency.WithLease(3 * time.Second)}
 	r.POST("/payments", idempotency.New(store, by.Const("ann"), opts...), func(c *gin.Context) {
 		receipt, _ := charge(c)
 		c.String(http.StatusCreated, receipt)
@@ -68,7 +68,10 @@ func fromACrashToItsSettlement(t *testing.T, b browser) {
 	}
 	child.End()
 	go func() { _ = once.Watch(t.Context(), r.Records, 100*time.Millisecond, nil) }()
-	redistest.Await(t, "the alert is raised", func() bool { return r.Logged("work was left unfinished") == 4 })
+	redistest.Await(t, "the alert is raised", func() bool {
+		doubts, _ := once.ListInDoubt(t.Context(), r.Records)
+		return len(doubts) == 4 && r.Logged("work was left unfinished") >= 4
+	})
 	openOrder := func(order string) {
 		b.goTo(site.URL + "/ops/?note=" + order)
 		b.click("POST /")

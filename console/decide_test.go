@@ -215,7 +215,8 @@ func loseTheStoresReply(d *desk) {
 		}
 		assert.Regexp(d.t, "(?i)saved", d.sees("This job is done"))
 	}
-	d.loggedDecisions(2, "confirmed_by_store=false")
+	assert.Equal(d.t, 2, d.Logged("decision was sent, and may not be saved"))
+	d.loggedDecisions(1, `changed a record" who="ann\nroot" action=settle id="a moment"`)
 }
 
 func lookUpThatKeepsFailing(d *desk) {

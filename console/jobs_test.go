@@ -180,6 +180,10 @@ func decideOnAJobsStepAndUndo(d *desk) {
 	c.await(undone, once.InDoubt, "A-3 undo charge")
 	d.visitRecord(undone)
 	d.sees("The undo of charge may have happened", "is not yet undone")
+	require.ErrorContains(d.t, once.ForgetStep(d.t.Context(), d.Records, undone, "charge"), "has begun")
+	revision := get[record](d.t, d.site, "/ops/record?id="+undone).Revision
+	assert.Contains(d.t, d.site.Do("POST", "/ops/change?id="+undone, "action=forget&step=reserve&revision="+revision,
+		"Content-Type", "application/x-www-form-urlencoded").Body, "<b>run this step again</b> at once")
 	d.confirm("It happened", "Settle the undo of charge?")
 	c.await(undone, once.InDoubt, "A-3 undo reserve")
 	c.mu.Lock()
@@ -209,6 +213,8 @@ func withAndWithoutTheSecret(d *desk) {
 	for prefix, text := range map[string]string{"/ops": "opened without WithSecret", "/wrong": "WithSecret was given only"} {
 		d.visit(prefix + "/jobs?name=checkout")
 		d.sees("This server cannot open 1 of its jobs")
+		revision := get[record](d.t, d.site, "/right/record?id=job:checkout:k").Revision
+		assert.Contains(d.t, d.site.Post(prefix+"/change?id=job:checkout:k", `{"action":"cancel","revision":"`+revision+`"}`).Body, text)
 		d.click("job:checkout:k")
 		assert.NotRegexp(d.t, "Decide|Show its input|did not answer", d.sees("This server cannot open this record", text))
 	}

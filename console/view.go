@@ -168,7 +168,7 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 	if unfinished && step.TakesResult() && (v.Undoes == "" || step.State != record.StepDone) {
 		v.Actions = append(v.Actions, settle)
 	}
-	if unfinished && (step.HadEffect() || step.State == record.StepFailed) {
+	if unfinished && (step.HadEffect() || step.State == record.StepFailed) && !r.UndoHasBegun(step) {
 		v.Actions = append(v.Actions, forget)
 	}
 	return v
@@ -250,6 +250,12 @@ func (v view) Step(name string) *stepView {
 		return &v.Steps[at]
 	}
 	return nil
+}
+
+// IsPassed reports whether a later step has had an effect. A worker reaches that, to undo it, only by way of this one.
+func (v view) IsPassed(step *stepView) bool {
+	at := slices.IndexFunc(v.Steps, func(s stepView) bool { return s.Name == step.Name })
+	return slices.ContainsFunc(v.Steps[at+1:], func(s stepView) bool { return s.OnCancel != "" })
 }
 
 // OnCancel returns the steps with that fate, last first, as they are undone.

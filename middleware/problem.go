@@ -9,7 +9,7 @@
 // gets them plain.
 //
 // The two guards combine in either order. The inner one's refusal is never stored, and a lost lock cancels the
-// handler. With InTx, only a dedup guard that comes first holds its lock through the commit.
+// handler. With InTx, the lock is held through the commit.
 //
 // Each guard puts c.Request back when it returns, so outer middleware does not see context values that were added
 // inside. A call of gin.Engine.HandleContext inside a guard resets the Gin context, and leaves the record in doubt.

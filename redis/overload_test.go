@@ -58,6 +58,38 @@ func TestOverloadIsShedAndEnds(t *testing.T) {
 	assert.Equal(t, served.Load()+1, server.Do("dbsize"), "what was refused has left nothing")
 }
 
+func TestARushOfLargeResultsIsStoredBeforeItsCallersReturn(t *testing.T) {
+	t.Parallel()
+	const callers = 50 // Redis takes ten a second, and so needs longer than the timeout
+	network, large := redistest.NewNetwork(t), strings.Repeat("x", 100_000)
+	store := testkit.Open(t, network.Start().URL())
+	var started sync.WaitGroup
+	started.Add(callers)
+	slowDown := sync.OnceFunc(func() {
+		network.Disturb(redistest.Trouble{ReplyDelay: 200 * time.Millisecond}, redistest.From(redistest.Local))
+	})
+	rush := testkit.Go(func() []error {
+		return testkit.Crowd(callers, func(i int) error {
+			_, err := once.Do(t.Context(), store.Store, fmt.Sprint(i), func(context.Context) (string, error) {
+				started.Done()
+				started.Wait()
+				slowDown()
+				return large, nil
+			})
+			return err
+		})
+	})
+	started.Wait()
+	newcomers := 0
+	redistest.Await(t, "new work is refused meanwhile", func() bool {
+		newcomers++
+		_, err := run(t, store, fmt.Sprint("new ", newcomers))
+		return errors.Is(err, redis.ErrUnavailable)
+	})
+	require.NoError(t, errors.Join(testkit.Receive(t, rush)...))
+	assert.NotContains(t, store.Outcomes(event.KindStore), "write_deferred")
+}
+
 func TestLargeResultsThatEndDuringAPauseAreAtWorstNotKept(t *testing.T) {
 	const jobs = 400
 	r, large := testkit.Real(t), strings.Repeat("x", 1<<20)

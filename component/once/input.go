@@ -1,6 +1,8 @@
 package once
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,14 +17,15 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// A job's input is stored without the fields that are zero, so that a deploy which adds one makes no mismatch.
-// Bad UTF-8 is refused, since the job would get other text than its caller gave.
-var inputOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.OmitZeroStructFields(true), jsontext.AllowInvalidUTF8(false),
-	jsonv2.RejectUnknownMembers(true),
+// wholeInput is encoding/json's way, but refuses bad UTF-8, since the job would get other text than its caller gave.
+var wholeInput = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false), jsonv2.RejectUnknownMembers(true),
 	// Package jsonv2 would take a Number of encoding/json for a string.
 	jsonv2.WithMarshalers(jsonv2.MarshalFunc(func(n json.Number) ([]byte, error) { return json.Marshal(n) })),
 	jsonv2.WithUnmarshalers(jsonv2.UnmarshalFunc(func(text []byte, n *json.Number) error { return json.Unmarshal(text, n) })),
 )
+
+// shortInput leaves out the fields that are zero, so that a deploy which adds one makes no mismatch.
+var shortInput = jsonv2.JoinOptions(wholeInput, jsonv2.OmitZeroStructFields(true))
 
 // input is a job's input as it is stored, and as a run gets it from that.
 type input[In any] struct {
@@ -30,24 +33,34 @@ type input[In any] struct {
 	decoded In
 }
 
+// encodeInput gives the short form only if that reads back as the whole one would. It does not if
+// an IsZero method overlooks a field, or an UnmarshalJSON fills in defaults.
 func encodeInput[In any](in In) (given input[In], err error) {
-	text, err := jsonv2.Marshal(&in, inputOptions)
-	switch {
-	case err != nil:
+	text, err := jsonv2.Marshal(&in, shortInput)
+	whole, wholeErr := jsonv2.Marshal(&in, wholeInput)
+	if err = cmp.Or(err, wholeErr); err != nil {
 		return given, fmt.Errorf("its input cannot be stored as JSON: %w", err)
-	case len(text) > record.MaxJobInput:
-		return given, fmt.Errorf("its input has %d bytes of JSON, and may have 1 MiB", len(text))
-	case flawsOf[In]().open && losesContent(reflect.ValueOf(&in)):
+	}
+	if flawsOf[In]().open && losesContent(reflect.ValueOf(&in)) {
 		return given, errors.New("its input cannot be stored as JSON, because it holds a struct with only unexported fields")
 	}
-	given.text = string(text)
+	if len(text) <= record.MaxJobInput && jsonv2.Unmarshal(text, &given.decoded, wholeInput) == nil {
+		if again, _ := jsonv2.Marshal(&given.decoded, wholeInput); bytes.Equal(again, whole) {
+			given.text = string(text)
+			return given, nil
+		}
+	}
+	if len(whole) > record.MaxJobInput {
+		return given, fmt.Errorf("its input has %d bytes of JSON, and may have 1 MiB", len(whole))
+	}
+	given.text = string(whole)
 	given.decoded, err = decodeInput[In](given.text) // if that fails, no run could ever read it
 	return given, err
 }
 
 // decodeInput is stricter than decode: a field that was removed is a failure too.
 func decodeInput[In any](input string) (in In, err error) {
-	if err = jsonv2.Unmarshal([]byte(input), &in, inputOptions); err == nil {
+	if err = jsonv2.Unmarshal([]byte(input), &in, wholeInput); err == nil {
 		err = survives(input, in)
 	}
 	if err != nil {
@@ -57,7 +70,7 @@ func decodeInput[In any](input string) (in In, err error) {
 }
 
 func survives[In any](input string, in In) error {
-	again, err := jsonv2.Marshal(&in, inputOptions)
+	again, err := jsonv2.Marshal(&in, shortInput)
 	if err != nil || string(again) == input {
 		return err
 	}

@@ -41,10 +41,10 @@ func (j *Job[In, Out]) jobType() *record.JobType {
 // an error, a panic or a crash the job is tried again, after waits that double from a second to ten minutes. To give
 // the job up, run returns [Abort]. Its context has none of the caller's values, except for tracing.
 //
-// Every attempt gets the stored input, which is JSON without the fields that have Go's zero value. So adding a field
-// to In causes no mismatch. If In cannot hold the stored input, the attempt fails; it never runs on zero values
-// instead. During a deploy, an old server thus leaves jobs that set a new field to the new servers. Input and result
-// may have 1 MiB of JSON each.
+// Every attempt gets the stored input, as if it had passed through encoding/json. Fields that are zero are not stored,
+// unless the input would then read back otherwise. So adding a field to In causes no mismatch. If In cannot hold the
+// stored input, the attempt fails; it never runs on zero values instead. During a deploy, an old server thus leaves
+// jobs that set a new field to the new servers. Input and result may have 1 MiB of JSON each.
 //
 // A job never expires before it ends. Its input and its steps' results are then erased, and its ending is kept.
 //
@@ -151,7 +151,7 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 		return out, err
 	}
 	out, err = decode[Out](result)
-	records.NoteMisfit(ctx, work, err)
+	records.NoteMisfit(ctx, work, result, err)
 	return out, err
 }
 

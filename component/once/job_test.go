@@ -405,6 +405,47 @@ func TestANumberInAnInputStaysANumber(t *testing.T) {
 	require.ErrorContains(t, err, "the input.Any would change")
 }
 
+type cash struct {
+	Cents    int
+	Currency string
+}
+
+func (c cash) IsZero() bool { return c.Cents == 0 }
+
+type withDefault struct{ Capture bool }
+
+func (w *withDefault) UnmarshalJSON(text []byte) error {
+	type plain withDefault
+	w.Capture = true
+	return json.Unmarshal(text, (*plain)(w))
+}
+
+func TestAJobGetsItsInputThoughThatPassesForZero(t *testing.T) {
+	t.Parallel()
+	type Gift struct{ Wrap bool }
+	type input struct {
+		*Gift
+		Price    cash
+		Override *cash
+		Due      *time.Time
+		Terms    *withDefault
+	}
+	store := testkit.Embedded(t).Records
+	job := once.Define("echo", func(_ context.Context, in input) (input, error) { return in, nil })
+	runWorkers(t, store, job)
+	for i, in := range []input{{Price: cash{0, "EUR"}}, {Override: &cash{}}, {Due: &time.Time{}}, {Terms: &withDefault{}}, {Gift: &Gift{}}} {
+		here, byWorker := fmt.Sprint("here ", i), fmt.Sprint("worker ", i)
+		require.NoError(t, job.Start(t.Context(), store, byWorker, in))
+		awaitState(t, store, job.RecordID(byWorker), once.Done)
+		for _, key := range []string{here, byWorker} {
+			got, err := job.Do(t.Context(), store, key, in)
+			require.NoError(t, err)
+			assert.Equal(t, in, got)
+		}
+		require.ErrorIs(t, job.Start(t.Context(), store, here, input{}), once.ErrMismatch)
+	}
+}
+
 func TestOneJobsAbortIsNotAnothers(t *testing.T) {
 	t.Parallel()
 	store := testkit.Embedded(t).Records

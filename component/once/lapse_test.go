@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -93,6 +94,26 @@ func TestARetryThatStartsNoStepChangesNothing(t *testing.T) {
 			assert.Equal(t, "by hand", outcome(w.run(named("charge", never(t)))))
 		},
 	})
+}
+
+func TestAStepThatWakesAfterItWasForgottenIsLogged(t *testing.T) {
+	t.Parallel()
+	for name, late := range map[string]job{"it succeeds": returns("late"), "it fails": fails(assert.AnError)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, gate := testkit.Embedded(t), testkit.NewGate(t)
+			w := work{t, r.Store, "k"}
+			done := testkit.Go(func() error {
+				return errorOf(w.run(named("charge", func(ctx context.Context) (string, error) { gate.Pass(); return late(ctx) }), once.WithLease(time.Hour)))
+			})
+			gate.Await(t)
+			require.NoError(t, r.Client.PExpire(t.Context(), recordKey, time.Hour).Err()) // only its retention is left
+			require.NoError(t, once.ForgetStep(t.Context(), r.Records, "k", "charge"))
+			gate.Open()
+			require.Error(t, testkit.Receive(t, done))
+			assert.Contains(t, r.Log(), `may have run twice" id=k label="" step=charge`)
+		})
+	}
 }
 
 func TestALapseCancelsOnlyWhatAnotherCouldRepeat(t *testing.T) {

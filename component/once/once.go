@@ -73,7 +73,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	if attempt == nil {
 		if err == nil {
 			if result, err = replay[T](found); found.Returns.Given {
-				records.NoteMisfit(ctx, &c.work, err)
+				records.NoteMisfit(ctx, &c.work, found.Payload, err)
 			}
 		}
 		if e.Outcome = record.OutcomeOf(err, "replayed"); errors.Is(err, record.ErrInTransaction) {

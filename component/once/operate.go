@@ -129,7 +129,8 @@ func SettleStep[T any](ctx context.Context, store Store, key, step string, resul
 }
 
 // ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under
-// the same provider key. It fails as [Settle] does.
+// the same provider key. So does a job that is being undone, if it must get past the step to undo later ones.
+// It fails as [Settle] does, and for a step whose undo has begun.
 func ForgetStep(ctx context.Context, store Store, key, step string) error {
 	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {

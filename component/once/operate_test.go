@@ -1,6 +1,7 @@
 package once_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -47,6 +49,34 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 		require.NoError(t, once.Forget(ctx, store, "k"))
 		assert.Equal(t, "afresh", outcome(do(t, r.Store, returns("afresh"))))
 	})
+}
+
+// beforeRead is a back end that lets something happen before its next Read.
+type beforeRead struct {
+	record.Backend
+	do func()
+}
+
+func (b *beforeRead) Read(ctx context.Context, id string) (*record.Record, error) {
+	b.do()
+	return b.Backend.Read(ctx, id)
+}
+
+func TestAStaleCallerDoesNotMarkACorrectedResult(t *testing.T) {
+	t.Parallel()
+	store, backend := testkit.Embedded(t).Records, &beforeRead{do: func() {}}
+	backend.Backend = record.Of(store).Backend
+	call := func() (int8, error) {
+		slow := record.NewHandle(backend, record.Of(store).Reporter, "")
+		return once.Do(t.Context(), slow, "k", func(context.Context) (int8, error) { return 0, assert.AnError })
+	}
+	require.Error(t, errorOf(call()))
+	require.NoError(t, once.Settle(t.Context(), store, "k", 300))
+	require.ErrorIs(t, errorOf(call()), once.ErrResultUnreadable)
+
+	backend.do = func() { require.NoError(t, once.Settle(t.Context(), store, "k", 30)) }
+	require.ErrorIs(t, errorOf(call()), once.ErrResultUnreadable)
+	require.ErrorIs(t, once.Settle(t.Context(), store, "k", 31), once.ErrSettled)
 }
 
 func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {

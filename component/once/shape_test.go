@@ -44,7 +44,7 @@ func TestAnOperatorsResultMustFitItsType(t *testing.T) {
 	store := testkit.Embedded(t).Records
 	for i, c := range []shapeCase{
 		{leaveA[string], "string", []string{`""`}, nil, []string{"48213377", "null", "{}", "true"}},
-		{leaveA[int], "integer", []string{"-7"}, nil, []string{"7.5", `"7"`, "[]"}},
+		{leaveA[int], "integer", []string{"-7"}, nil, []string{"7.5", `"7"`, "[]", "100000000000000000000"}},
 		{leaveA[float64], "number", []string{"7.5e3"}, nil, []string{`"7"`}},
 		{leaveA[bool], "boolean", []string{"false"}, nil, []string{"0", "{}"}},
 		{leaveA[time.Time], "time", []string{`"2030-01-31T09:00:00Z"`}, nil, []string{`"tomorrow"`, "1"}},

@@ -16,7 +16,7 @@ import (
 // BenchmarkHttptest is the sections router and replay, with requests as a test makes them. Each leaves 6.7 kB of garbage.
 func BenchmarkHttptest(t *testing.B) {
 	gin.SetMode(gin.ReleaseMode)
-	b := &bench{Program: redistest.NewProgram(), rounds: 13, span: 400 * time.Millisecond}
+	b := &bench{Program: &redistest.Program{}, rounds: 13, span: 400 * time.Millisecond}
 	defer b.Close()
 	for t.Loop() {
 		b.firstRequests(redistest.Start(b), crowd, callAsTests)

@@ -74,6 +74,7 @@ func main() {
 		{"tx-mysql", func() { b.transactions(sqltest.StartMySQL(b).NewDatabase(b), nil) }},
 		{"tx-sqlite", func() { b.transactions(sqltest.NewSQLite(b, sqliteInWAL), nil) }},
 		{"bodies", b.bodies},
+		{"console", b.consoles},
 		{"sizes-redis", b.sizesOnRedis},
 		{"sizes-postgresql", func() { b.sizesOnSQL(sqltest.StartPostgreSQL(b).NewDatabase(b), "BYTEA") }},
 		{"sizes-mysql", func() { b.sizesOnSQL(sqltest.StartMySQL(b).NewDatabase(b), "LONGBLOB") }},

@@ -257,12 +257,13 @@ func (a *Attempt) end(left *Record, effect Effect) bool {
 		return false
 	}
 	var stored atomic.Bool
-	mayHaveEffect := w.mode() == Plain && (effect == Happened || effect == Unknown)
+	step := a.steps.unstoredStep()
+	mayHaveEffect := step != "" || w.mode() == Plain && (effect == Happened || effect == Unknown)
 	a.claim.End(left, func(err error) {
 		stored.Store(err == nil)
 		a.release()
 		if mayHaveEffect && errors.Is(err, lease.ErrTaken) {
-			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label)
+			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label, "step", step)
 		}
 	})
 	wasInDoubt := a.previous != nil && a.previous.IsInDoubt()

@@ -58,7 +58,9 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 		job.Failures, job.LastFailure = job.Failures+1, failureText(s.failure.Error())
 		wait = backOff(job.Failures, r.Owner)
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
-		s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
+		if !errors.Is(s.stopped, lease.ErrTaken) { // else the job is another's, and may have ended
+			s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
+		}
 	}
 	r.Owner = newOwner() // or End would bring back a job that has since ended and gone
 	if !s.changed && s.previous != nil {

@@ -219,6 +219,11 @@ func (s *stepper) undo(ctx context.Context) error {
 
 func (s Step) isUndo() bool { return s.Undo == IsUndo }
 
+// UndoHasBegun reports whether the undo of one of the record's steps has had an effect, or may have.
+func (r *Record) UndoHasBegun(step Step) bool {
+	return slices.ContainsFunc(r.Steps, func(s Step) bool { return s.isUndo() && s.Name == UndoPrefix+step.Name && s.mustBeMet() })
+}
+
 // flawInJob says why a step may not start beside the record's job, or without one.
 func (s *stepper) flawInJob(w *Work) error {
 	switch {

@@ -100,6 +100,16 @@ func (s *Store) swap(ctx context.Context, id string, previous, next *Record) (sw
 	return swapped, err
 }
 
+// ConfirmDecision is for a record that has a decision already. The write that stored it may have
+// failed before the replicas had it, or before its job was due.
+func (s *Store) ConfirmDecision(ctx context.Context, id string, found *Record) error {
+	err := s.Confirm(ctx, id)
+	if err == nil && found.HasOpenJob() {
+		_, err = s.Schedule(ctx, found.Job.Name, id, 0)
+	}
+	return err
+}
+
 // change stores what decide returns, which may be found itself, or nil for no record.
 func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide func(found *Record) (*Record, error)) error {
 	expected := expectationOf(ctx, id)
@@ -120,8 +130,11 @@ func (s *Store) change(ctx context.Context, id string, evenDamaged bool, decide 
 			return ErrInProgress
 		}
 		next, err := decide(found)
-		if err != nil || next == found {
+		if err != nil {
 			return err
+		}
+		if next == found {
+			return s.ConfirmDecision(ctx, id, found)
 		}
 		if expected != nil && next != nil {
 			next.Decision = cmp.Or(expected.decision, next.Decision)

@@ -68,12 +68,15 @@ func (s *stepper) passOnReturns() {
 }
 
 // NoteMisfit tells the operator if err, which reading w's stored result gave, is about one that an operator has given.
-func (s *Store) NoteMisfit(ctx context.Context, w *Work, err error) {
+func (s *Store) NoteMisfit(ctx context.Context, w *Work, result string, err error) {
 	if !errors.Is(err, ErrResultUnreadable) {
 		return
 	}
 	found, _ := s.Read(ctx, w.ID) // after any failure, the next caller tries
 	if found == nil || !found.Returns.Given || found.Returns.Misfit != "" && found.Returns.Shape == w.Shape {
+		return
+	}
+	if found.Payload != result && (found.Job == nil || found.Job.Result != result) { // it has been corrected since
 		return
 	}
 	r := *found

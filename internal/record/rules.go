@@ -216,6 +216,8 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 	switch {
 	case !found.Unfinished(), found.Job != nil && found.Job.Ended:
 		return nil, ErrSettled
+	case result == "" && found.UndoHasBegun(step): // no run would meet that undo again, so the job could never end
+		return nil, fmt.Errorf("the undo of the step %q has begun; decide on that, %q, first", name, UndoPrefix+name)
 	case result == "":
 		step = step.withoutOutcome()
 	case step.TakesResult():

@@ -194,6 +194,9 @@ func (a *StepAttempt) succeed(ending Ending) error {
 		step.Result = ""
 	}
 	if err := s.save(&step); err != nil {
+		if a.outcome == "ran" {
+			s.noteUnstored(step.Name)
+		}
 		return fmt.Errorf("it has run, but its result is not stored yet: %w", err)
 	}
 	return unreadable
@@ -208,6 +211,7 @@ func (a *StepAttempt) fail(ending Ending) (harmless bool, err error) {
 	if ending.Effect == Unknown {
 		if !a.work.InTx {
 			s.note(step)
+			s.noteUnstored(step.Name)
 		}
 		return false, ending.Err
 	}

@@ -33,6 +33,7 @@ type stepper struct {
 	changed    bool    // it has started a step, or tried to store one
 	active     bool    // a step is under way
 	tx         *stepTx // of that step, while it is open
+	unstored   string  // a step that may have had its effect, and whose outcome is not stored
 	lastFailed *Step   // the step before, as it is to be kept if the run goes on
 	stopped    error
 	startsOver bool
@@ -197,6 +198,22 @@ func (s *stepper) note(step Step) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.put(step)
+}
+
+func (s *stepper) noteUnstored(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unstored = name
+}
+
+// unstoredStep accepts a nil stepper.
+func (s *stepper) unstoredStep() string {
+	if s == nil {
+		return ""
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unstored
 }
 
 func (s *stepper) put(step Step) {

@@ -45,9 +45,10 @@ func (s *Store) Survey(ctx context.Context, from string) (part Survey, err error
 	if !ok {
 		return part, errNoSurvey
 	}
-	var ids []string
-	ids, part.Next, err = surveyor.ListSome(ctx, from, Window)
-	if _, indexes := s.Backend.(Indexer); indexes && from == "" && part.Next == "" { // what a long index lacks must wait, or be found by Watch
+	ids, next, err := surveyor.ListSome(ctx, from, Window)
+	indexer, indexes := s.Backend.(Indexer)
+	listed := ids
+	if part.Next = next; indexes && from == "" && part.Next == "" { // what a long index lacks must wait, or be found by Watch
 		noIndex := errors.Is(err, ErrNoIndex)
 		if noIndex {
 			err = nil
@@ -62,7 +63,9 @@ func (s *Store) Survey(ctx context.Context, from string) (part Survey, err error
 	}
 	entries, ended, readErr := s.readUnfinished(ctx, ids)
 	s.scanner.forget(ended)
-	part.Entries = entries
+	if part.Entries = entries; indexes && err == nil && readErr == nil {
+		s.scanner.prune(ctx, indexer, listed, ended)
+	}
 	return part, cmp.Or(err, readErr)
 }
 

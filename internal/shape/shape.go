@@ -118,7 +118,7 @@ func (c checker) checkMembers(shape, members map[string]any, path string) error 
 func bare(name string) string { return name[min(len(name), 1):] }
 
 var wanted = map[string]string{
-	String: "a string in double quotes", Integer: "a whole number", Number: "a number", Boolean: "true or false",
+	String: "a string in double quotes", Integer: "a whole number of up to 64 bits", Number: "a number", Boolean: "true or false",
 	Time: `a time such as "2030-01-31T09:00:00Z"`, Base64: "a string in base64",
 }
 
@@ -129,7 +129,8 @@ func fitsWord(word string, value any) bool {
 	case String:
 		return isString
 	case Integer:
-		return isNumber && !strings.ContainsAny(string(number), ".eE")
+		_, err := strconv.ParseUint(strings.TrimPrefix(string(number), "-"), 10, 64)
+		return err == nil
 	case Number:
 		return isNumber
 	case Boolean:

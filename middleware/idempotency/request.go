@@ -165,12 +165,14 @@ func (r *request) finish() {
 
 // store writes the ending to the record. If a withheld answer would now mislead its client, it returns a refusal.
 func (r *request) store(e guard.Ending) *middleware.Problem {
+	committed := false
+	defer func() { r.http.EndTransaction(committed) }()
 	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure, Certain: r.http.Shared.Reject}
 	if r.work.ID != "" && r.work.Replays(ending.Effect) {
 		ending.Payload = r.payloadOf(e)
 	}
 	err := r.attempt.Finish(ending)
-	r.http.EndTransaction(err == nil && e.Verdict == middleware.Done)
+	committed = err == nil && e.Verdict == middleware.Done
 	switch {
 	case !r.settings.guard.Withhold:
 		return nil

@@ -59,6 +59,7 @@ type batch struct {
 	answers       []answer      // unless there is a failure
 	earlierCopies int32         // those before the last try
 	took          time.Duration // zero unless Redis answered
+	answeredAt    time.Time
 }
 
 // newBatch fills entries, which is empty.

@@ -74,6 +74,7 @@ type lane struct {
 	work       chan struct{}
 	queued     atomic.Int64              // the length of queue
 	busySince  atomic.Pointer[time.Time] // when queue was last empty; only the lane of endings notes it
+	trip       atomic.Int64              // the shortest of roundTrips
 	backlog    atomic.Bool               // a call that joins now has to wait for a round trip or more
 
 	mu         sync.Mutex
@@ -83,6 +84,7 @@ type lane struct {
 	roundTrips []time.Duration // the last ones; zero until there have been so many
 	lastSize   int
 	lastStart  time.Time
+	lastAnswer time.Time
 }
 
 func newLane(n *node, maxSenders, maxCalls int) *lane {
@@ -152,7 +154,7 @@ func (l *lane) openBatch(c *callState) *batch {
 // refuses reports whether new work would wait too long: it must be answered in two thirds of the timeout.
 // The senders share the batches ahead of it, and take one round trip for each.
 func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
-	ahead, trip, timeout := len(l.queue), slices.Min(l.roundTrips), l.node.store.config.Timeout
+	ahead, trip, timeout := len(l.queue), time.Duration(l.trip.Load()), l.node.store.config.Timeout
 	wait := timeout/3*2 - 2*trip // the batches under way take one round trip, and the batch itself another
 	if joinsLast {
 		ahead--
@@ -161,7 +163,8 @@ func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
 	case Repeat:
 		ahead *= 2
 	case RecordClaim: // each is followed by an ending, which must not fail, so it leaves room for those
-		if l.node.endings.hasStandingQueue(timeout / 12) { // work in steps waits there once for each of its writes
+		// Work in steps waits among the endings once for each of its writes.
+		if l.node.endings.hasStandingQueue(timeout/12) || l.node.bulky.queueTime() >= timeout/3 {
 			return true
 		}
 		ahead, wait = ahead+int(l.node.endings.queued.Load()), min(wait, timeout/6)
@@ -172,6 +175,18 @@ func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
 // hasStandingQueue tells more work than the senders can do from a burst, which they soon work off.
 func (l *lane) hasStandingQueue(patience time.Duration) bool {
 	return int(l.queued.Load()) >= 2*l.maxSenders && Now().Sub(*l.busySince.Load()) > patience
+}
+
+// queueTime is how long the senders need for the batches that wait.
+func (l *lane) queueTime() time.Duration {
+	return time.Duration(l.trip.Load() * l.queued.Load() / int64(l.maxSenders))
+}
+
+// isMoving tells a Redis that is behind from one that is away.
+func (l *lane) isMoving() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Since(l.lastAnswer) < l.node.store.config.Timeout/2
 }
 
 // withdraw takes back a call whose caller has gone, unless it has left.
@@ -240,7 +255,7 @@ func (l *lane) next(sent *batch) *batch {
 // dropLate fails the batches that would not be answered in time. Sent all the same, they
 // would take the place of those that could, and leave claims behind that have to be undone.
 func (l *lane) dropLate() {
-	trip, timeout := slices.Min(l.roundTrips), l.node.store.config.Timeout
+	trip, timeout := time.Duration(l.trip.Load()), l.node.store.config.Timeout
 	needs := func(place int) time.Duration {
 		return trip*time.Duration(place/l.maxSenders) + min(trip+trip/2, timeout/2)
 	}
@@ -293,7 +308,8 @@ func (l *lane) noteSent(sent *batch) {
 		return
 	}
 	if sent.took > 0 {
-		l.roundTrips = append(slices.Delete(l.roundTrips, 0, 1), sent.took)
+		l.roundTrips, l.lastAnswer = append(slices.Delete(l.roundTrips, 0, 1), sent.took), sent.answeredAt
+		l.trip.Store(int64(slices.Min(l.roundTrips)))
 	}
 	if len(l.spare) <= l.maxSenders { // callers read only the batch's answers
 		clear(sent.entries)

@@ -51,7 +51,7 @@ func fill(t *testing.T, l *lane, batches int) {
 	}
 }
 
-func noteSents(l *lane, n int, took time.Duration) {
+func noteRoundTrips(l *lane, n int, took time.Duration) {
 	for range n {
 		l.noteSent(&batch{took: took})
 	}
@@ -77,7 +77,7 @@ func TestALaneRefusesNewWorkThatWouldWaitTooLong(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withNode(t, func(t *testing.T, n *node) {
-				noteSents(n.ordinary, len(n.ordinary.roundTrips), c.roundTrip)
+				noteRoundTrips(n.ordinary, len(n.ordinary.roundTrips), c.roundTrip)
 				fill(t, n.endings, c.endings)
 				for i := range c.admitted * maxBatchCalls {
 					if err := enqueue(n, callFor(c.purpose)).err; err != nil {
@@ -96,10 +96,10 @@ func TestOneStallIsNotTakenForSlowness(t *testing.T) {
 	withNode(t, func(t *testing.T, n *node) {
 		l := n.ordinary
 		fill(t, l, 10)
-		noteSents(l, len(l.roundTrips), time.Millisecond)
-		noteSents(l, l.maxSenders, time.Second)
+		noteRoundTrips(l, len(l.roundTrips), time.Millisecond)
+		noteRoundTrips(l, l.maxSenders, time.Second)
 		require.NoError(t, enqueue(n, callFor(LockClaim)).err)
-		noteSents(l, 1, time.Second)
+		noteRoundTrips(l, 1, time.Second)
 		assert.ErrorIs(t, enqueue(n, callFor(LockClaim)).err, outage.ErrOverloaded)
 	})
 }
@@ -126,7 +126,7 @@ func TestWorkUnderWayDoesNotQueueBehindNewWork(t *testing.T) {
 
 func TestABatchThatCannotBeAnsweredInTimeIsNotSent(t *testing.T) {
 	withNode(t, func(t *testing.T, n *node) {
-		noteSents(n.ordinary, len(n.ordinary.roundTrips), 400*time.Millisecond)
+		noteRoundTrips(n.ordinary, len(n.ordinary.roundTrips), 400*time.Millisecond)
 		late := enqueue(n, callFor(LockClaim))
 		time.Sleep(2500 * time.Millisecond)
 		fresh := enqueue(n, callFor(LockClaim))
@@ -143,7 +143,7 @@ func TestTheEndOfALongQueueIsDroppedAtOnce(t *testing.T) {
 		l := n.ordinary
 		fill(t, l, 50)
 		batches := append([]*batch(nil), l.queue...)
-		noteSents(l, len(l.roundTrips), 400*time.Millisecond)
+		noteRoundTrips(l, len(l.roundTrips), 400*time.Millisecond)
 		l.dropLate()
 		// Five senders start seven batches each within 2.4 s, which leaves the last one and a half round trips.
 		require.Len(t, l.queue, 35)
@@ -155,7 +155,7 @@ func TestTheEndOfALongQueueIsDroppedAtOnce(t *testing.T) {
 
 func TestExpiredBatchesMakeRoom(t *testing.T) {
 	withNode(t, func(t *testing.T, n *node) {
-		noteSents(n.ordinary, len(n.ordinary.roundTrips), time.Second)
+		noteRoundTrips(n.ordinary, len(n.ordinary.roundTrips), time.Second)
 		fill(t, n.ordinary, 2)
 		require.ErrorIs(t, enqueue(n, callFor(LockClaim)).err, outage.ErrOverloaded)
 		time.Sleep(n.store.config.Timeout)

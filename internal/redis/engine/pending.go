@@ -2,16 +2,21 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/pending"
 )
 
 // The calls here must reach Redis sooner or later, so they wait in a pending.Queue while it is away.
 // The first argument of each must be the start of the value that it replaces.
 
-const maxPendingWrites = 100_000
+const (
+	maxPendingWrites = 100_000
+	patientTries     = 20
+)
 
 // Writer is whoever calls Persist.
 type Writer interface {
@@ -25,12 +30,33 @@ type Writer interface {
 func (s *Store) Persist(call Call, patience time.Duration, writer Writer) {
 	call.Purpose = Ending
 	s.pending.Persist(call.Key, func() bool {
-		reply, err := s.Do(context.Background(), call)
+		reply, err := s.doPatiently(call)
 		if err == nil {
 			writer.Done(reply, nil)
 		}
 		return err == nil
 	}, func() pending.Write { return s.write(call, patience, writer) })
+}
+
+// doPatiently is Do, repeated while Redis only works off the calls ahead. In a rush of large results their
+// callers wait so, where the queue of pending writes would have to drop some.
+func (s *Store) doPatiently(call Call) (Reply, error) {
+	ctx, resent := context.Background(), false
+	for tries := 1; ; tries++ {
+		c := s.newCallState(ctx, call)
+		s.submit(&c, nil, ctx)
+		queuedIn := c.batch
+		reply, err := s.await(ctx, &c)
+		reply.Resent = reply.Resent || resent
+		if err == nil || queuedIn == nil || tries == patientTries {
+			return reply, err
+		}
+		if late := errors.Is(err, outage.ErrOverloaded) || !Now().Before(queuedIn.deadline); !late || !queuedIn.lane.isMoving() {
+			return reply, err
+		}
+		resent = resent || c.unaccounted
+		pause(s.life, time.Until(c.deadline)/2) // it was dropped early if the queue was too long
+	}
 }
 
 // Postpone runs a clean-up in the background until it lands, or patience ends.

@@ -71,8 +71,8 @@ func (b *batch) try() (again bool, err error) {
 	b.connection.Store(conn)
 	sent := Now()
 	err = p.transmit(conn)
-	conn.usedAt = Now()
-	took := conn.usedAt.Sub(sent)
+	now := Now()
+	conn.usedAt = now
 	if err == nil && conn.replID != rules.replID {
 		err = errOtherServer
 	}
@@ -90,7 +90,7 @@ func (b *batch) try() (again bool, err error) {
 		}
 		return !isFromRedis(err), err
 	}
-	b.took = took
+	b.took, b.answeredAt = now.Sub(sent), now
 
 	for i := range p.runs {
 		p.runs[i].distribute(b.answers)

@@ -150,10 +150,10 @@ type Record struct {
 
 	// Legacy means that the record was found as format 1 named it, without the request's path parameters.
 	Legacy bool
-	// UnknownFields has the fields that only a later release knows, as they were stored.
-	UnknownFields string
 	// Unsealed means that a store which has a secret found the record stored without one.
 	Unsealed bool
+	// UnknownFields has the fields that only a later release knows, as they were stored.
+	UnknownFields string
 	// Flaw is why the record is Unreadable, if it is.
 	Flaw error
 

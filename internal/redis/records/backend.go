@@ -105,7 +105,7 @@ func (b *Backend) List(ctx context.Context, visit func(id string) error) error {
 
 // Claim implements record.Backend.
 func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
-	c := &claim{backend: b, id: id, key: b.key(id), record: next, previous: previous}
+	c := claim{backend: b, id: id, key: b.key(id), record: next, previous: previous}
 	var call engine.Call
 	if previous == nil {
 		call = ops.Claim(c.key, b.codec.Encode(id, next), next.TTL)
@@ -122,7 +122,7 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 	var found *record.Record
 	switch {
 	case reply.Wrote():
-		return c, nil, nil
+		return new(c), nil, nil
 	case err == nil && previous == nil && ops.Cut(reply):
 		found, err = b.readLarge(ctx, id, reply, next)
 	case err == nil && previous == nil: // the refusal has the record
@@ -155,10 +155,10 @@ func (b *Backend) readLarge(ctx context.Context, id string, start engine.Reply, 
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.
 func (b *Backend) swap(id string, previous, next *record.Record) engine.Call {
-	length, head, _ := strings.Cut(previous.Version, " ")
 	if previous.State != record.Running {
-		return b.replace(id, head, next, "")
+		return b.replace(id, previous.Version, next, "")
 	}
+	length, head, _ := strings.Cut(previous.Version, " ")
 	return b.replace(id, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
 }
 
@@ -172,18 +172,22 @@ func (b *Backend) replace(id, expected string, next *record.Record, condition st
 	return call
 }
 
-// versionOf returns a value's length, which a saved step changes, and its first line, which changes with the rest.
-func versionOf(value string) string {
-	return strconv.Itoa(len(value)) + " " + value[:strings.IndexByte(value, '\n')+1]
+// versionOf returns a value's first line, which changes with the rest. Before that of a running record comes its length, which a saved step changes.
+func versionOf(r *record.Record, value string) string {
+	head := value[:strings.IndexByte(value, '\n')+1]
+	if r.State != record.Running {
+		return head
+	}
+	return strconv.Itoa(len(value)) + " " + head
 }
 
 // decode returns, with an error, a record that has only its Flaw and its Version.
 func (b *Backend) decode(id, value string, ttl time.Duration) (*record.Record, error) {
 	r, err := b.codec.Decode(id, value)
 	if err != nil {
-		return &record.Record{Version: " " + value[:min(len(value), format.MaxHead)], Flaw: err}, err
+		return &record.Record{Version: value[:min(len(value), format.MaxHead)], Flaw: err}, err
 	}
-	r.TTL, r.Version = ttl, versionOf(value)
+	r.TTL, r.Version = ttl, versionOf(r, value)
 	if ttl < 0 { // somebody took its expiry away
 		r.TTL = cmp.Or(r.DoubtRetention, record.DefaultDoubtRetention)
 	}

@@ -98,7 +98,7 @@ func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *r
 	call := ops.Claim(b.key(id), b.codec.Encode(id, next), next.TTL)
 	call.Purpose = engine.Ending
 	reply, err := b.Engine.Do(ctx, call)
-	return next.WithVersion(versionOf(call.Args[0])), reply.Wrote(), err
+	return next.WithVersion(versionOf(next, call.Args[0])), reply.Wrote(), err
 }
 
 // Confirm implements record.Scheduler.

@@ -58,6 +58,22 @@ func TestOverloadIsShedAndEnds(t *testing.T) {
 	assert.Equal(t, served.Load()+1, server.Do("dbsize"), "what was refused has left nothing")
 }
 
+func TestManyCallsThatLackTheirScriptGoAgainTogether(t *testing.T) {
+	t.Parallel()
+	network := redistest.NewNetwork(t)
+	server, keys := network.Start(), make([]string, 100)
+	store := testkit.Open(t, server.URL())
+	for i := range keys {
+		keys[i] = fmt.Sprint(i)
+	}
+	require.NoError(t, cycle(t.Context(), store.Store, "k"))
+	held, err := lock.TryAcquireAll(t.Context(), store.Store, keys)
+	require.NoError(t, err)
+	server.Do("script", "flush")
+	network.Disturb(redistest.Trouble{ReplyDelay: 100 * time.Millisecond}, redistest.From(redistest.Local))
+	require.NoError(t, held.Release())
+}
+
 func TestARushOfLargeResultsIsStoredBeforeItsCallersReturn(t *testing.T) {
 	t.Parallel()
 	const callers = 50 // Redis takes ten a second, and so needs longer than the timeout

@@ -56,6 +56,11 @@ func (s *Store) runAll(ctx context.Context, calls []Call, await func(context.Con
 		states[i] = s.newCallState(ctx, call)
 		s.submit(&states[i], nil, nil)
 	}
+	for i := range states { // calls that must be sent again then go together, and not one after another
+		if c := &states[i]; c.batch != nil && c.batch.wait(ctx) {
+			s.advance(c)
+		}
+	}
 	for i := range states {
 		results[i].Reply, results[i].Err = await(ctx, &states[i])
 	}

@@ -25,7 +25,7 @@ const (
 // lanes are a node's queues, so that new work never holds up work that is under way.
 type lanes struct {
 	ordinary *lane
-	endings  *lane // takes the results and releases while ordinary has a backlog
+	endings  *lane // takes the results and releases while ordinary has a backlog, unless its own is longer
 	renewals *lane
 	bulky    *lane
 }
@@ -48,7 +48,7 @@ func (ls *lanes) laneFor(c *callState) *lane {
 		return ls.renewals
 	case c.Bulky:
 		return ls.bulky
-	case c.Purpose == Ending && ls.ordinary.backlog.Load():
+	case c.Purpose == Ending && ls.ordinary.backlog.Load() && ls.endings.queued.Load() <= ls.ordinary.queued.Load():
 		return ls.endings
 	}
 	return ls.ordinary

@@ -5,7 +5,7 @@
 //
 // A call whose reply is lost is sent again, with the same outcome. A claim that lands after its caller gave up is
 // undone, until a minute after Redis is back; one that lands later leaves a record in doubt. A result that Redis
-// cannot take is retried from memory, at worst without its answer.
+// cannot take is retried from memory, at worst without its answer. While Redis is only behind, its caller waits.
 //
 // Under overload the excess is refused at once, and renewals, releases and results go first. If a setting turns
 // unsafe, new work is refused within a second, and renewals, results and replays go on. After Redis has restarted

@@ -1,5 +1,18 @@
 // Bench measures ginonce beside its peers on real servers, on loopback.
-// docs/performance.md has the method and the figures.
+// docs/performance.md has the figures. Each caller uses fresh keys and a context that can be cancelled.
+// Wherever records are kept, Redis has appendonly yes for both sides, and each commit waits for the disk.
+//
+// The peers, whose versions are in go.mod:
+//
+//   - The plain lock is SET NX PX and a compare-and-delete script, on go-redis at its defaults.
+//   - redsync and bsm/redislock have their defaults, and do not renew.
+//   - rueidislock has KeyMajority 1 and NoLoopTracking, as its README advises.
+//   - Hand-built pipelines send the plain lock's commands 128 at a time from two goroutines, with no callers to serve.
+//   - The plain lease row is an INSERT, and a DELETE that does not wait for the disk, as ginonce's release does not.
+//   - Fiber has its idempotency middleware on its Redis storage. Its default lock works within one process only.
+//   - River has unique jobs, 1,000 workers as ginonce has, and the same pool. Its FetchCooldown is the best
+//     of 5, 20 and 100 ms, which is the last. With 5 ms its median wait is 19 ms, at a twentieth less rate.
+//   - DBOS runs a workflow for each request, on the same database and with a pool of the same size.
 package main
 
 import (

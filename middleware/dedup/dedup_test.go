@@ -222,7 +222,7 @@ func TestCartsTakeTurns(t *testing.T) {
 		for _, answer := range testkit.Crowd(60, func(i int) testkit.Response {
 			return site.Post("/", fmt.Sprintf(`[{"sku":"%d"},{"sku":"%d"}]`, i%3, (i+1)%3))
 		}) {
-			assert.Equal(t, http.StatusOK, answer.Status)
+			assert.Equal(t, http.StatusOK, answer.Status, r.Log())
 		}
 		for _, count := range sold {
 			assert.EqualValues(t, 40, count.Load())

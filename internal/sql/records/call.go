@@ -71,6 +71,9 @@ func callQuietly[T any](caller context.Context, s *Store, on terms, op operation
 				return err
 			}
 			result, err = runOwn(ctx, s, conn.Conn, on.atomic, op)
+			if isStale := s.server.mayBeStale; err != nil && isStale != nil && isStale(err) && timeLeft(ctx) > s.Timeout/2 {
+				return driver.ErrBadConn // a table that is really gone is reported in the end
+			}
 			if err != nil && on.access == renewing && !s.dialect.isConflict(err) { // it may lead to a primary that no longer is one
 				conn.drop()
 			}
@@ -81,6 +84,11 @@ func callQuietly[T any](caller context.Context, s *Store, on terms, op operation
 		})
 		return result, err
 	}, nil)
+}
+
+func timeLeft(ctx context.Context) time.Duration {
+	deadline, _ := ctx.Deadline() // callContext has set it
+	return time.Until(deadline)
 }
 
 // callContext ends after the timeout, or a moment after the caller's.

@@ -58,6 +58,8 @@ type server struct {
 	inlines      bool               // see inline.go
 	ownIsolation sql.IsolationLevel // for the store's own statements, if the server's default is unfit
 	lockSchema   []string           // statements that keep other servers from creating the table at the same time
+	// mayBeStale reports whether a statement has failed only because its connection has an outdated schema. It may be nil.
+	mayBeStale func(error) bool
 	// claimMany makes a batch of claims, where statements.insertManyLazily cannot. It may be nil.
 	claimMany func(ctx context.Context, conn querier, q *statements, batch []*batched) (owners []string, err error)
 }

@@ -23,7 +23,7 @@ func (sqlite) inspect(ctx context.Context, conn *sql.Conn, _ Config) (server, er
 	if err == nil && !recent {
 		err = errors.New("SQLite " + version + " has no clock in milliseconds; use 3.42 or later")
 	}
-	return server{quoteMark: `"`, connections: 32, singleWriter: true, nestsQueries: true}, err
+	return server{mayBeStale: lacksTable, quoteMark: `"`, connections: 32, singleWriter: true, nestsQueries: true}, err
 }
 
 func (sqlite) schema(table string) []string {
@@ -136,3 +136,7 @@ func sqliteStatements(text string) iter.Seq[[]string] {
 		yield(words)
 	}
 }
+
+// lacksTable is for a connection that read the schema before Open created the tables. It reads that
+// again only if it gets a lock, so while another writes it reports a missing table instead of being busy.
+func lacksTable(err error) bool { return strings.Contains(err.Error(), "no such table") }

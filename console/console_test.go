@@ -184,3 +184,13 @@ func TestAnOutageIsNoEmptyList(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, answer.Status)
 	assert.Contains(t, answer.Body, "The store does not answer")
 }
+
+func TestAScriptCanOpenAKeyThatIsNotUTF8(t *testing.T) {
+	t.Parallel()
+	store := testkit.Embedded(t).Records
+	fail(t, store, "caf\xe9")
+	site := testkit.Serve(t, console.New(store, ann))
+	listed := get[struct{ Records []struct{ Address string } }](t, site, "/").Records
+	require.Len(t, listed, 1)
+	assert.Equal(t, once.InDoubt, get[record](t, site, "/"+listed[0].Address).State)
+}

@@ -31,6 +31,8 @@
 //	POST change?id=                        {"action", "revision", "step", "result"}
 //	POST retry?name=                       tries the name's failing jobs now; repeat it while "more" is true
 //
+// A record's "address" has its id escaped, which also serves a key that is not UTF-8.
+//
 // In find, the parts of a caller or key have a line each. Several matches give 300 and "records".
 //
 // An action is "settle", "forget", "cancel" or "retry"; the last needs no revision. A request is settled with

@@ -16,6 +16,7 @@ import (
 type view struct {
 	once.Record
 	returns
+	Address       string   `json:"address"` // of its page; JSON cannot carry a key that is not UTF-8
 	Revision      string   `json:"revision"`
 	Actions       []string `json:"actions"` // on the whole of it
 	LatestFailure string   `json:"latest_failure,omitempty"`
@@ -82,6 +83,7 @@ type jobView struct {
 
 func viewOf(id string, r *record.Record) view {
 	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision() + "-" + r.Outline(), Actions: actionsOn(r)}
+	v.Address = address("record", "id", id)
 	if r.Unreadable() {
 		v.Failure, v.Unopened, v.NoSecret = r.Cause(), errors.Is(r.Flaw, record.ErrSealed), errors.Is(r.Flaw, record.ErrSecretMissing)
 		v.LatestFailure = v.Failure

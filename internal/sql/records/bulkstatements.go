@@ -54,6 +54,10 @@ const (
 		"@version = b.version, @saves = 0, @expires = {now} + b.ttl, @value = b.value"
 )
 
+// isAtCtid goes before the ctid of b's row. A ctid is unique only within a partition, so the key must match too.
+// IS TRUE keeps the planner from joining by that key.
+const isAtCtid = "(t.id = b.id AND t.part = 0) IS TRUE AND t.ctid = "
+
 // setWith returns setFromB, with a prefix before each column that it sets.
 func setWith(prefix string) string { return strings.ReplaceAll(setFromB, "@", prefix) }
 
@@ -84,14 +88,14 @@ func postgreSQLBulk(q *statements, encode func([][]any) []any, lazily, durably, 
 	ids := table(idColumns, "")
 	m := bulkReads(q, ids+", LATERAL (SELECT *"+ofB+" LIMIT 1) r", encode)
 	m.unlocked = q.render("SELECT r.id FROM " + ids + ", LATERAL (SELECT id" + ofB + " FOR NO KEY UPDATE SKIP LOCKED) r")
-	m.remove = q.render("DELETE FROM {table} t USING " + table(idColumns, durably) + " WHERE t.ctid = (SELECT ctid" + ofB + " AND r.owner = ? FOR UPDATE)")
+	m.remove = q.render("DELETE FROM {table} t USING " + table(idColumns, durably) + " WHERE " + isAtCtid + "(SELECT ctid" + ofB + " AND r.owner = ? FOR UPDATE)")
 
 	insert := func(condition string) string { // ON CONFLICT alone would wait for a holder that is committing
 		return q.render("INSERT " + insertFromB + table(insertColumns, condition) + " WHERE (SELECT 1" + ofB + ") IS NULL" + q.orNothing)
 	}
 	m.insert, m.insertLazily = insert(durably), insert(lazily)
 	m.replace = q.render("UPDATE {table} t" + setWith("") + " FROM " + table(replaceColumns, durably) +
-		" WHERE t.ctid = (SELECT ctid" + ofB + " AND " + isReplaced + " FOR NO KEY UPDATE)")
+		" WHERE " + isAtCtid + "(SELECT ctid" + ofB + " AND " + isReplaced + " FOR NO KEY UPDATE)")
 
 	// It is an upsert, as inSerializableTx is. A row that was gone comes back with saves of -1, and is not counted.
 	m.replaceInTx = q.render("WITH ended AS (INSERT INTO {table} AS r SELECT b.id, 0, b.kind, '', NULL, b.version, -1, {now} + b.ttl, b.value FROM " +

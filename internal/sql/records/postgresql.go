@@ -176,11 +176,11 @@ func (d *postgreSQL) statements(table string) *statements {
 	q.insertManyLazily = q.render("INSERT " + intoTable + "SELECT id, 0, kind, name, owner, version, 0, {now} + ttl, value FROM (" + claims + ") " +
 		"b (id, kind, name, owner, version, ttl, value) WHERE (SELECT 1" + ofBatch + ") IS NULL" + q.orNothing + " RETURNING owner")
 	q.appendMany = q.render("UPDATE {table} t SET version = version + 1, value = value || b.step FROM unnest(" + repeat(bytes, 3) + ") b (step, id, owner) " +
-		"WHERE (t.owner = b.owner) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING t.owner")
+		"WHERE (t.owner = b.owner) IS TRUE AND " + isAtCtid + "(SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING t.owner")
 
 	q.swapMany = q.render("UPDATE {table} t SET kind = b.kind, owner = nullif(b.owner, ''), version = b.version, saves = 0, expires = {now} + b.ttl, value = b.value " +
 		"FROM unnest(" + strings.Join([]string{numbers, bytes, numbers, numbers, bytes, bytes, numbers, bytes}, ", ") + ") b (kind, owner, version, ttl, value, id, previous, caller) " +
-		"WHERE (t.version = b.previous) IS TRUE AND t.ctid = (SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING b.caller")
+		"WHERE (t.version = b.previous) IS TRUE AND " + isAtCtid + "(SELECT ctid" + ofBatch + " FOR NO KEY UPDATE SKIP LOCKED)" + durably + " RETURNING b.caller")
 	jobs := "SELECT unnest(" + strings.Join([]string{bytes, numbers, bytes, numbers, numbers, bytes, bytes, numbers, numbers, bytes}, "), unnest(") +
 		") WHERE true" + setting("lock_timeout", "50ms") + durably
 	q.startMany = q.render("WITH b (id, kind, name, version, ttl, value, job, wait, stamp, caller) AS (" + jobs + "), " +

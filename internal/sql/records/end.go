@@ -94,6 +94,8 @@ func (c *claim) end(ctx context.Context, conn querier, next *record.Record) (sto
 		switch {
 		case err != nil:
 			return false, err
+		case found.record != nil && found.record.Owner == c.record.Owner && found.record.State == record.Running && !c.unsure:
+			stored, err = s.replace(ctx, conn, c.name, found.version, next) // a rival had taken it over, and has put it back
 		case found.record != nil: // an earlier try may have landed
 			return found.record.Owner == c.record.Owner, nil
 		case next == nil || next.Owner != c.record.Owner || c.unsure:
@@ -121,7 +123,7 @@ func (c *claim) replace(ctx context.Context, q querier, next *record.Record) (bo
 	}
 }
 
-// finish is for when the claim is over. If its record has ended, its parts can go. What a crash leaves behind expires.
+// finish is for when the claim is over. If its record has ended, its parts can go. What a crash leaves behind is found by sweepParts.
 func (c *claim) finish(stored bool) {
 	s := c.store
 	c.ended.Store(true)

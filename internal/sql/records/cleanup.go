@@ -5,8 +5,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"github.com/ginonce/ginonce/internal/record"
 )
 
 const (
@@ -17,25 +15,37 @@ const (
 // cleanUp deletes what is no longer needed, in small batches and by primary key, so that it locks no range.
 // It leaves the database alone while nothing else uses the store. After a failure it waits for the next round.
 func (s *Store) cleanUp() {
+	var partsSwept time.Time
 	for s.sleep(sweepInterval/2 + rand.N(sweepInterval)) {
+		if time.Since(partsSwept) >= partsInterval && s.partsDue.Swap(false) {
+			if partsSwept = time.Now(); s.sweepParts() != nil {
+				s.partsDue.Store(true)
+			}
+		}
 		if !s.used.Swap(false) {
 			continue
 		}
+		s.partsDue.Store(true)
 		s.renewPlans(s.q.table, s.q.outgrown, s.q.analyze)
 		s.locks.cleanUp()
-		s.mu.Lock()
-		owners := s.leftover
-		s.leftover = nil
-		s.mu.Unlock()
-		for batch := range slices.Chunk(owners, sweepBatch) {
-			if s.delete(s.q.deleteParts, batch) != nil {
-				break
-			}
-		}
-		for _, kind := range []int{kindEnded, kindNotEnded, kindPart} {
+		s.deleteLeftovers()
+		for _, kind := range []int{kindEnded, kindNotEnded} {
 			for more := true; more; {
 				more = s.sweep(kind) == sweepBatch
 			}
+		}
+	}
+}
+
+// deleteLeftovers deletes the parts of this store's claims that have ended.
+func (s *Store) deleteLeftovers() {
+	s.mu.Lock()
+	owners := s.leftover
+	s.leftover = nil
+	s.mu.Unlock()
+	for batch := range slices.Chunk(owners, sweepBatch) {
+		if s.delete(s.q.deleteParts, batch) != nil {
+			return
 		}
 	}
 }
@@ -65,7 +75,7 @@ func (s *Store) renewPlans(table, ask, analyze string) {
 }
 
 // padded repeats the first of some arguments until their number is a power of two, so that a driver has few statements to prepare.
-func padded(args []any) []any {
+func padded[T any](args []T) []T {
 	args = slices.Clip(args)
 	for len(args)&(len(args)-1) != 0 {
 		args = append(args, args[0])
@@ -104,8 +114,8 @@ func (s *Store) sweep(kind int) (swept int) {
 		}
 		return len(ids)
 	}
-	for i, name := range names {
-		if s.sweepOne(kind, ids[i].([]byte), name) {
+	for _, name := range names {
+		if s.sweepOne(name) {
 			swept++
 		}
 	}
@@ -113,15 +123,9 @@ func (s *Store) sweep(kind int) (swept int) {
 }
 
 // sweepOne is for a row that a renewed lease may keep past its own expiry.
-func (s *Store) sweepOne(kind int, id []byte, name string) (swept bool) {
+func (s *Store) sweepOne(name string) (swept bool) {
 	found, err := s.find(s.life, name, admitted)
-	switch r := found.record; {
-	case err != nil:
-		return false
-	case kind == kindPart:
-		inUse := r != nil && (found.damage != nil || r.State == record.Running && r.Owner == string(id))
-		return !inUse && s.delete(s.q.deleteParts, []any{id}) == nil
-	case r != nil:
+	if err != nil || found.record != nil {
 		return false
 	}
 	_, err = s.replaceFound(s.life, name, found, nil)

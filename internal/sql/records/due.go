@@ -86,6 +86,7 @@ func (s *Store) swapDue(ctx context.Context, conn querier, due record.Due, previ
 
 // Take implements record.Scheduler. While nothing is due, it is one statement that writes nothing.
 func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.Due, err error) {
+	s.partsDue.Store(true)
 	var args []any
 	for _, want := range wants {
 		args = append(args, []byte(want.Name), want.Count)

@@ -55,6 +55,7 @@ type Store struct {
 	locks           *locks
 	heldUp          sync.Map    // the owners whose renewal has yet to land
 	used            atomic.Bool // since the last clean-up
+	partsDue        atomic.Bool // the store was opened or used, or has looked for jobs, since the last sweepParts
 
 	life       context.Context // ends with Close
 	stop       context.CancelFunc
@@ -84,6 +85,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.locks = newLocks(s)
+	s.partsDue.Store(true)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
@@ -101,6 +103,7 @@ func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() error {
 	err := s.pending.Close()
+	s.deleteLeftovers()
 	s.stop()
 	s.background.Wait()
 	s.leave()

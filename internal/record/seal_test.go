@@ -40,7 +40,7 @@ func TestByDefaultADumpHasNothingOfAnAnswer(t *testing.T) {
 			cases = append(cases, [2]string{"/tx", "201"})
 		}
 		for _, test := range cases {
-			c := newOrder(test[0], "")
+			c := newOrder(test[0])
 			first := shop.send(c, test[1])
 			if c.path == "/recovers" {
 				first = shop.send(c, "")
@@ -90,7 +90,7 @@ func storeEverything(t *testing.T, v vault, store *testkit.Store, key string) (d
 	dumps += v.dump()
 	require.NoError(t, once.Settle(ctx, records, key, "TOKEN-settled"))
 
-	shop, c := newShop(t, store), newOrder("/plain", "")
+	shop, c := newShop(t, store), newOrder("/plain")
 	shop.send(c, "502")
 	for range 2 { // a repeat is no conflict, though it is sealed to other bytes
 		require.NoError(t, idempotency.Settle(ctx, records, c.id(), idempotency.Answer{Status: http.StatusOK, Body: []byte("TOKEN-operator ")}))
@@ -136,7 +136,7 @@ func TestAnAnswerThatWasMovedCutOrChangedIsNeverSent(t *testing.T) {
 	inEachVault(t, func(t *testing.T, v vault) {
 		for _, secrets := range [][][]byte{nil, {secretA}} {
 			store := v.open(t, secrets...)
-			shop, neighbour := newShop(t, store), newOrder("/reruns", "")
+			shop, neighbour := newShop(t, store), newOrder("/reruns")
 			shop.send(neighbour, "402")
 			neighbours := v.get(neighbour.id())
 			damages := map[string]func(string) string{
@@ -149,7 +149,7 @@ func TestAnAnswerThatWasMovedCutOrChangedIsNeverSent(t *testing.T) {
 			}
 			for name, damage := range damages {
 				for _, status := range []string{"201", "502"} { // the route would run the second again
-					c := newOrder("/reruns", "")
+					c := newOrder("/reruns")
 					shop.send(c, status)
 					sound, runs, logged := v.get(c.id()), shop.runs.Load(), store.Logged("was changed, cut short or moved")
 					damaged := damage(sound)
@@ -187,7 +187,7 @@ func TestAServerWithoutTheSecretRunsNothingAndLosesNothing(t *testing.T) {
 		ctx, right := t.Context(), v.open(t, secretA)
 		var runs atomic.Int64
 		job := once.Define("mail", func(_ context.Context, to string) (string, error) { return fmt.Sprint(to, runs.Add(1)), nil })
-		shop, done, doubted := newShop(t, right), newOrder("/plain", ""), newOrder("/reruns", "")
+		shop, done, doubted := newShop(t, right), newOrder("/plain"), newOrder("/reruns")
 		first := shop.send(done, "")
 		shop.send(doubted, "502")
 		require.NoError(t, job.Start(ctx, right.Records, "7", "bob"))
@@ -271,7 +271,7 @@ func TestASecretIsAddedAndRotated(t *testing.T) {
 		var results []int
 		for reached = range stages {
 			results, _ = job.Do(t.Context(), stages[reached].Records, "7", 1)
-			shops, orders = append(shops, newShop(t, stages[reached])), append(orders, newOrder("/plain", ""))
+			shops, orders = append(shops, newShop(t, stages[reached])), append(orders, newOrder("/plain"))
 			shops[reached].send(orders[reached], "")
 		}
 		assert.Equal(t, [][]int{{0, 1, 2, 3, 4}, {0, 1, 2, 3, 4}}, [][]int{effects, results})

@@ -1,6 +1,7 @@
 package record_test
 
 import (
+	"crypto/rand"
 	"io/fs"
 	"net/http"
 	"os"
@@ -120,6 +121,13 @@ func newShop(t *testing.T, store *testkit.Store) *tokenShop {
 	return s
 }
 
-func (s *tokenShop) send(c order, do string) testkit.Response { return server{url: s.URL}.send(c, do) }
+// order is one request, with its retries.
+type order struct{ path, key string }
+
+func newOrder(path string) order { return order{path, rand.Text()} }
+
+func (s *tokenShop) send(c order, do string) testkit.Response {
+	return s.Post(c.path, `{"order":"`+c.key+`","amount":5}`, "X-User", "ann", "Idempotency-Key", c.key, "X-Do", do)
+}
 
 func (c order) id() string { return idempotency.RecordID("POST "+c.path, "ann", c.key) }

@@ -1,11 +1,7 @@
-package record_test
+package upgrade_test
 
 import (
-	"crypto/rand"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,60 +18,14 @@ import (
 // firstRelease wrote format 1.
 const firstRelease = "d1bae59"
 
-// build builds a program of testdata with the library of a git revision, or of this tree.
-func build(t *testing.T, revision, program string) (binary string) {
-	run := func(dir string, command ...string) error {
-		cmd := exec.Command(command[0], command[1:]...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS=") // the race detector would slow the build
-		out, err := cmd.CombinedOutput()
-		t.Logf("%s", out)
-		return err
-	}
-	scratch, tree := t.TempDir(), "../.."
-	if revision != "" {
-		err := run(tree, "git", "archive", "--output", filepath.Join(scratch, "tree.tar"), revision)
-		if err != nil && os.Getenv("CI") == "" {
-			t.Skip("this needs git, and the project's history")
-		}
-		require.NoError(t, err)
-		tree = scratch
-		require.NoError(t, run(tree, "tar", "xf", "tree.tar"))
-		require.NoError(t, os.CopyFS(filepath.Join(tree, "internal/record/testdata", program), os.DirFS("testdata/"+program)))
-	}
-	binary = filepath.Join(scratch, program)
-	require.NoError(t, run(tree, "go", "build", "-o", binary, "./internal/record/testdata/"+program))
-	return binary
-}
-
-type server struct {
-	*redistest.Child
-	url string
-}
-
-func startServer(t *testing.T, binary, redisURL string) server {
-	child := redistest.StartCommand(t, exec.Command(binary, redisURL))
-	return server{child, "http://" + child.Hear()}
-}
-
-// order is one request, with its retries.
-type order struct{ path, body, key string }
-
-func newOrder(path, prefix string) order {
-	key := rand.Text()
-	return order{path, prefix + `{"order":"` + key + `","amount":5}`, key}
-}
-
-// send has the handler do as told. Its answer is its run's number, its record's id and its provider key.
-func (s server) send(c order, do string) testkit.Response {
-	return testkit.Send(http.DefaultClient, testkit.Request(http.MethodPost, s.url+c.path, c.body, "X-User", "ann", "Idempotency-Key", c.key, "X-Do", do))
-}
-
+// idAndProviderKey reads an answer, which is its run's number, its record's id and its provider key.
 func idAndProviderKey(r testkit.Response) []string { return strings.Fields(r.Body)[1:] }
 
 func TestUpgradeFromTheFirstRelease(t *testing.T) {
+	t.Parallel()
 	r := testkit.Real(t)
 	oldBinary := build(t, firstRelease, "server")
-	old, current := startServer(t, oldBinary, r.URL), startServer(t, build(t, "", "server"), r.URL)
+	old, current := start(t, oldBinary, r.URL), start(t, build(t, "", "server"), r.URL)
 
 	for _, path := range []string{"/header/1", "/fields/1", "/hooks", "/hooks/billing"} {
 		for _, mark := range []string{"", "\ufeff"} {
@@ -129,7 +79,7 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	})
 
 	t.Run("a crash", func(t *testing.T) {
-		dying, c := startServer(t, oldBinary, r.URL), newOrder("/fields/1", "")
+		dying, c := start(t, oldBinary, r.URL), newOrder("/fields/1", "")
 		go dying.send(c, "hang")
 		told := strings.Fields(dying.Hear())[1:]
 		current.send(c, "201").Refused(t, http.StatusConflict, middleware.InProgress)

@@ -1,52 +1,44 @@
-package record_test
+package upgrade_test
 
 import (
+	"cmp"
 	"net/http"
-	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/internal/testing/redistest"
-	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware"
+	"github.com/ginonce/ginonce/middleware/by"
+	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
 // secondRelease was the first with steps and SQL. Its provider keys lack the prefix or table.
 const secondRelease = "711f1d9"
 
 func TestOldAndNewServersShareAStore(t *testing.T) {
+	t.Parallel()
 	old, current := build(t, secondRelease, "shop"), build(t, "", "shop")
-	share := func(t *testing.T, driver, address string, v vault) {
-		t.Run("a secret", func(t *testing.T) {
-			child := redistest.StartCommand(t, exec.Command(old, driver, address, ""))
-			giveASecret(t, server{child, "http://" + child.Hear()}, v)
-		})
+	onEachStore(t, func(t *testing.T, s store) {
+		t.Run("a secret", func(t *testing.T) { giveASecret(t, start(t, old, s.driver, s.address, ""), s) })
 		for _, namespace := range []string{"", "north"} {
 			for name, binaries := range map[string][2]string{"old first": {old, current}, "new first": {current, old}} {
 				t.Run(name+" "+namespace, func(t *testing.T) {
-					start := func(binary string) server {
-						child := redistest.StartCommand(t, exec.Command(binary, driver, address, namespace))
-						return server{child, "http://" + child.Hear()}
-					}
-					first, second := start(binaries[0]), start(binaries[1])
+					first, second := start(t, binaries[0], s.driver, s.address, namespace), start(t, binaries[1], s.driver, s.address, namespace)
 					takeTurns(t, first, second, binaries[1] == old)
 					race(t, first, second)
 					resumeAfterACrash(t, first, second)
 				})
 			}
 		}
-	}
-	t.Run("Redis", func(t *testing.T) {
-		t.Parallel()
-		r := testkit.Real(t)
-		share(t, "redis", r.URL, onRedis(t, r))
 	})
-	sqltest.Each(t, "WAL|^PostgreSQL$|^MySQL|MariaDB", func(t *testing.T, d sqltest.Database) { share(t, d.Driver, d.DSN, onSQL(t, d)) })
 }
 
 // ran returns what the server ran for a request: each effect's name and provider key.
@@ -101,9 +93,15 @@ func takeTurns(t *testing.T, first, second server, secondIsOld bool) {
 }
 
 // giveASecret rolls out this release and a secret at once.
-func giveASecret(t *testing.T, old server, v vault) {
-	site := newShop(t, v.open(t, secretA))
-	current := server{url: site.URL}
+func giveASecret(t *testing.T, old server, s store) {
+	var runs atomic.Int64
+	router, sealed := gin.New(), s.openSealed(t, []byte(strings.Repeat("s", 32)))
+	router.POST("/plain", idempotency.New(sealed, by.Header("X-User")), func(c *gin.Context) {
+		runs.Add(1)
+		status, _ := strconv.Atoi(c.GetHeader("X-Do"))
+		c.String(cmp.Or(status, http.StatusCreated), "sealed")
+	})
+	current := server{url: testkit.Serve(t, router).URL}
 	before := newOrder("/plain", "")
 	assert.Equal(t, old.send(before, "").Body, current.send(before, "").Body)
 	for do, status := range map[string]int{"": http.StatusCreated, "502": http.StatusBadGateway} { // the old server would run the second again
@@ -114,7 +112,7 @@ func giveASecret(t *testing.T, old server, v vault) {
 		assert.Empty(t, ran(retry))
 		assert.True(t, current.send(c, "").Replayed())
 	}
-	assert.EqualValues(t, 2, site.runs.Load())
+	assert.EqualValues(t, 2, runs.Load())
 }
 
 func race(t *testing.T, first, second server) {

@@ -2,9 +2,10 @@ package sqlstore_test
 
 import (
 	"context"
-	"encoding/hex"
+	"database/sql"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -75,14 +76,20 @@ func bytesLiteral(d sqltest.Database, text string) string {
 
 func TestAnEndingIsStoredThoughARivalPutsTheRunningRecordBackJustAfterIt(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^(PostgreSQL|pgx|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		proxy := redistest.NewProxy(t, d.Server.Addr)
-		l, rival := newLedger(t, d.Via(proxy.Addr), 4, patient), record.Of(newLedger(t, d, 4, patient).Records).Backend
-		ending := " dj "
-		if d.Dialect == sqlstore.MySQL {
-			ending = hex.EncodeToString([]byte(ending))
-		}
-		_, err := once.Do(t.Context(), l.Records, "k", func(ctx context.Context) (string, error) {
+	sqltest.Each(t, "^(SQLite|PostgreSQL pq|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4, patient)
+		rival, putBack := record.Of(l.Records).Backend, make(chan func(), 1)
+		var hasWritten atomic.Bool
+		db := sql.OpenDB(spy{driver: l.db.Driver(), dsn: d.DSN, see: func(statement string) string {
+			if len(putBack) > 0 && strings.HasPrefix(statement, "UPDATE") {
+				hasWritten.Store(true)
+			} else if hasWritten.Swap(false) {
+				(<-putBack)()
+			}
+			return statement
+		}})
+		t.Cleanup(func() { _ = db.Close() })
+		_, err := once.Do(t.Context(), sqltest.Open(t, db, patient).Records, "k", func(ctx context.Context) (string, error) {
 			d.Exec(t, l.db, "UPDATE ginonce_records SET expires = ? WHERE kind = 0", time.Now().Add(time.Minute).UnixMilli())
 			lapsed, err := rival.Read(ctx, "k")
 			require.NoError(t, err)
@@ -90,7 +97,7 @@ func TestAnEndingIsStoredThoughARivalPutsTheRunningRecordBackJustAfterIt(t *test
 			taken.Owner = record.Fingerprint([16]byte{1})
 			claim, _, err := rival.Claim(ctx, "k", lapsed, &taken)
 			require.NotNil(t, claim, err)
-			proxy.DelayReply(ending, func() { claim.End(lapsed, func(err error) { assert.NoError(t, err) }) })
+			putBack <- func() { claim.End(lapsed, func(err error) { assert.NoError(t, err) }) }
 			return "paid", nil
 		}, once.WithLease(time.Hour))
 		require.NoError(t, err)

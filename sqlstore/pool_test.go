@@ -124,14 +124,15 @@ func TestOpenNamesAMissingGrant(t *testing.T) {
 	})
 }
 
-// spy is an SQLite whose statements pass through a function.
+// spy is a database whose statements pass through a function.
 type spy struct {
-	dsn  string
-	see  func(statement string) string
-	conn driver.Conn
+	driver driver.Driver
+	dsn    string
+	see    func(statement string) string
+	conn   driver.Conn
 }
 
-func (s spy) Driver() driver.Driver { return &sqlite.Driver{} }
+func (s spy) Driver() driver.Driver { return s.driver }
 
 func (s spy) Connect(context.Context) (_ driver.Conn, err error) {
 	s.conn, err = s.Driver().Open(s.dsn)
@@ -148,7 +149,7 @@ func (c spied) Prepare(statement string) (driver.Stmt, error) {
 }
 
 func TestOpenRefusesAnSQLiteWithoutMilliseconds(t *testing.T) {
-	db := sql.OpenDB(spy{dsn: sqltest.NewSQLite(t, "").DSN, see: strings.NewReplacer("'subsec'", "'unknown to 3.40'").Replace})
+	db := sql.OpenDB(spy{driver: &sqlite.Driver{}, dsn: sqltest.NewSQLite(t, "").DSN, see: strings.NewReplacer("'subsec'", "'unknown to 3.40'").Replace})
 	defer func() { _ = db.Close() }()
 	refuses(t, db, "use 3.42 or later")
 }
@@ -157,7 +158,7 @@ func TestAnIdleStoreIsSilent(t *testing.T) {
 	dsn := sqltest.NewSQLite(t, "").DSN
 	synctest.Test(t, func(t *testing.T) {
 		var statements atomic.Int64
-		db := sql.OpenDB(spy{dsn: dsn, see: func(statement string) string { statements.Add(1); return statement }})
+		db := sql.OpenDB(spy{driver: &sqlite.Driver{}, dsn: dsn, see: func(statement string) string { statements.Add(1); return statement }})
 		t.Cleanup(func() { _ = db.Close() })
 		store := sqltest.Open(t, db)
 		_, err := once.Do(t.Context(), store.Records, "k", returns("x"))

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
@@ -60,15 +60,7 @@ func (x *exchange) find() {
 	}) {
 		return
 	}
-	p, err := x.known()
-	var found []record.Entry
-	ids := s.ids(p)
-	if err == nil {
-		found, err = x.records.FindAll(x.r.Context(), ids)
-	}
-	if at := slices.IndexFunc(found, func(e record.Entry) bool { return e.ID == ids[0] }); at >= 0 { // as it was typed
-		found = found[at : at+1]
-	}
+	p, found, err := x.lookFor(s)
 	for _, e := range found {
 		p.Records = append(p.Records, viewOf(e.ID, e.Record))
 	}
@@ -89,6 +81,17 @@ func (x *exchange) find() {
 	}
 }
 
+// lookFor tries the search as it was typed, and surveys the store for other spellings only if that finds nothing.
+func (x *exchange) lookFor(s search) (known findPage, found []record.Entry, err error) {
+	if found, _ = x.records.FindAll(x.r.Context(), s.ids(findPage{})[:1]); len(found) > 0 { // the second try reports a failure
+		return known, found, nil
+	}
+	if known, err = x.known(); err == nil {
+		found, err = x.records.FindAll(x.r.Context(), s.ids(known))
+	}
+	return known, found, err
+}
+
 // ids starts with that of the search as it was typed.
 func (s search) ids(known findPage) (ids []string) {
 	if s.ID != "" || s.Job != "" || s.Form == "job" {
@@ -98,15 +101,15 @@ func (s search) ids(known findPage) (ids []string) {
 		}
 		for _, name := range names {
 			for _, key := range spellings(text) {
-				ids = append(ids, jobID(name, key))
+				ids = append(ids, record.JobID(name, key))
 			}
 		}
 		return ids[:min(len(ids), maxSpellings)]
 	}
-	callers, keys := valuesOf(s.Caller), valuesOf(s.Key)
+	callers, requestKeys := valuesOf(s.Caller), valuesOf(s.Key)
 	for _, route := range routesFor(s.Route, s.Params, known.Routes) {
 		for _, caller := range callers {
-			for _, key := range keys {
+			for _, key := range requestKeys {
 				if ids = append(ids, idempotency.RecordID(route.scope, caller, key, route.params...)); len(ids) == maxSpellings {
 					return ids
 				}
@@ -135,13 +138,12 @@ func valuesOf(text string) (values []string) {
 		values = append(values, spellings(text)...)
 		words := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", \t\r\n", r) })
 		for _, parts := range [][]string{lines(text), words} {
-			var joined strings.Builder
-			for _, part := range parts {
+			for i, part := range parts {
 				plain := spellings(part)
-				joined.WriteString(digest.Hex(plain[len(plain)-1]))
+				parts[i] = plain[len(plain)-1]
 			}
-			if len(parts) > 1 && !slices.Contains(values, joined.String()) {
-				values = append(values, joined.String())
+			if joined := keys.Joined(parts); len(parts) > 1 && !slices.Contains(values, joined) {
+				values = append(values, joined)
 			}
 		}
 	}

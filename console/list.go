@@ -83,7 +83,7 @@ func (p *listPage) add(e record.Entry) bool {
 	switch {
 	case e.Kind == record.KindHTTP: // digits would match a part of any digest
 	case e.Job != nil:
-		texts = append(texts, strings.TrimPrefix(e.ID, jobID(e.Job.Name, "")))
+		texts = append(texts, record.JobKey(e.Job.Name, e.ID))
 	default:
 		texts = append(texts, e.ID)
 	}

@@ -133,7 +133,7 @@ func actionsOn(r *record.Record) []string {
 func jobViewOf(id string, r *record.Record) *jobView {
 	job := &jobView{Name: r.Job.Name, Condition: r.Condition(), Failures: r.Job.Failures, Overlong: !r.InGoodHands()}
 	if r.Kind == record.KindJob {
-		job.Key = strings.TrimPrefix(id, jobID(job.Name, ""))
+		job.Key = record.JobKey(job.Name, id)
 	}
 	if job.Condition == record.JobFailing || job.Condition == record.JobDue {
 		job.Wait = r.NextAttempt()
@@ -146,8 +146,6 @@ func jobViewOf(id string, r *record.Record) *jobView {
 	}
 	return job
 }
-
-func jobID(name, key string) string { return "job:" + name + ":" + key }
 
 func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) stepView {
 	v := stepView{

@@ -120,7 +120,7 @@ func checkJobOptions(w *record.Work) error {
 }
 
 // RecordID returns "job:<name>:<key>", by which [Inspect], [Cancel] and the rest know the job.
-func (j *Job[In, Out]) RecordID(key string) string { return "job:" + j.record.Work.Job + ":" + key }
+func (j *Job[In, Out]) RecordID(key string) string { return record.JobID(j.record.Work.Job, key) }
 
 // Do stores the job unless it is there, and runs it here and now, whatever its back-off. If that fails or the process
 // dies, the workers go on. So once the job is stored, its error matches [ErrInProgress] as well as the cause. A job

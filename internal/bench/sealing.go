@@ -6,21 +6,18 @@ import (
 	"math/rand/v2"
 	"strconv"
 
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/redis"
 )
 
-// sealing races the guard against itself. A ratio is the time that a request takes over its time in the clear.
+// sealing races the guard against itself. A ratio is the time that a request takes with a secret over its time without.
 func (b *bench) sealing() {
 	const stored = 10_000
 	server := redistest.Start(b)
-	inClear := b.open(server.URL())
-	record.Of(inClear).ClearAnswers = true
-	stores := []*redis.Store{inClear, b.open(server.URL()), b.open(server.URL(), redis.WithSecret(make([]byte, 32)))}
+	stores := []*redis.Store{b.open(server.URL()), b.open(server.URL(), redis.WithSecret(make([]byte, 32)))}
 
 	var firsts, replays []contender
-	for i, name := range []string{"in the clear", "ginonce by default", "with a secret"} {
+	for i, name := range []string{"ginonce by default", "with a secret"} {
 		first := throughRouter(name, idempotent(stores[i]))
 		firsts = append(firsts, first)
 		replays = append(replays, contender{name: name, work: func(ctx context.Context, _ string) error {

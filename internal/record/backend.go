@@ -97,8 +97,6 @@ var ErrCommittedApart = errors.New("some of its writes may have committed apart 
 type Store struct {
 	Backend
 	*report.Reporter
-	// ClearAnswers is set only by the benchmark, to learn what the sealing of answers costs.
-	ClearAnswers bool
 
 	namespace string
 	renewals  alarm.Clock

@@ -43,6 +43,16 @@ func (r *Run) end() {
 // IsWorkers reports whether it is part of a worker's attempt, for which no caller waits.
 func (r *Run) IsWorkers() bool { return r != nil && r.attempt.work.stop != nil }
 
+// InJob reports whether ctx belongs to a running job, or to work that one has called.
+func InJob(ctx context.Context) bool {
+	for run := RunOf(ctx); run != nil && !run.over.Load(); run, _ = run.Context.Value(runKey{}).(*Run) {
+		if run.attempt.work.Job != "" {
+			return true
+		}
+	}
+	return false
+}
+
 // Value implements context.Context.
 func (r *Run) Value(key any) any {
 	if key == (runKey{}) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -150,6 +151,12 @@ func (s *Store) Scopes() (scopes []string) {
 	}
 	return scopes
 }
+
+// JobID returns the id of a job's record.
+func JobID(name, key string) string { return "job:" + name + ":" + key }
+
+// JobKey is the inverse of JobID.
+func JobKey(name, id string) string { return strings.TrimPrefix(id, JobID(name, "")) }
 
 // WorkedHere returns the names of the jobs that workers of this process run.
 func (s *Store) WorkedHere() (names []string) {

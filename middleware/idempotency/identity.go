@@ -37,7 +37,7 @@ func (r *request) identify(key string) error {
 	}
 	w.ID, w.Label, w.Seed = RecordID(r.http.Scope, caller, key), r.http.Label, fingerprint(payload)
 	w.Fingerprint, w.Reader, r.caller, r.key = w.Seed, r, caller, key
-	s.records.NoteScope(w.Label)
+	s.noteScope(w.Label)
 
 	// Path parameters always count. Format 1 left them out, but for the default fingerprint.
 	switch {
@@ -57,6 +57,18 @@ func (r *request) identify(key string) error {
 	}
 	r.http.ID, r.http.Shared.Record = w.ID, r
 	return nil
+}
+
+// noteScope tells the console's search of a scope. Most guards have only one, and so tell it only once.
+func (s *settings) noteScope(label string) {
+	first := s.firstLabel.Load()
+	if first != nil && *first == label {
+		return
+	}
+	s.records.NoteScope(label)
+	if first == nil {
+		s.firstLabel.Store(new(label))
+	}
 }
 
 // allowForBOM is for a body with a byte order mark, which format 1 compared as bytes.

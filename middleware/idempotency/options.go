@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -41,6 +42,8 @@ type settings struct {
 
 	ownFingerprint, ownRetention bool
 	originalRoute, originalPath  string // of Formerly
+
+	firstLabel atomic.Pointer[string] // of noteScope
 }
 
 type note struct {

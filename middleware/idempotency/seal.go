@@ -21,9 +21,6 @@ func (r *request) sealed(answer *guard.Answer) string {
 	start := id + len(record.SealedAnswer)
 	b := slices.Grow(appendAnswer(append(append(buffer.Bytes, r.work.ID...), record.SealedAnswer...), answer), seal.Overhead)
 	buffer.Bytes = b
-	if r.settings.records.ClearAnswers {
-		return string(b[start:])
-	}
 	return string(r.answerKey().Seal(b[id:start], nil, b[start:], b[:id])) // in place
 }
 

@@ -141,16 +141,30 @@ func (k Key) combine(r *Source) ([]string, error) {
 		if len(combined)*len(values) > MaxValues {
 			return nil, TooMany(part.subject)
 		}
-		longer := make([]string, 0, len(combined)*len(values))
-		for _, value := range values {
-			name := digest.Hex(value) // a long value must not be copied into each combination
-			for _, start := range combined {
-				longer = append(longer, start+name)
-			}
-		}
-		combined = longer
+		combined = extend(combined, values...)
 	}
 	return combined, nil
+}
+
+// Joined returns the value of a Join whose parts have these values.
+func Joined(parts []string) string {
+	combined := []string{""}
+	for _, value := range parts {
+		combined = extend(combined, value)
+	}
+	return combined[0]
+}
+
+// extend returns every combination of a Join's first parts with each value of its next.
+func extend(combined []string, values ...string) []string {
+	longer := make([]string, 0, len(combined)*len(values))
+	for _, value := range values {
+		name := digest.Hex(value) // a long value must not be copied into each combination
+		for _, start := range combined {
+			longer = append(longer, start+name)
+		}
+	}
+	return longer
 }
 
 // TooMany refuses a key with more than MaxValues values.

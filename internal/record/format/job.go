@@ -1,10 +1,6 @@
 package format
 
-import (
-	"strconv"
-
-	"github.com/ginonce/ginonce/internal/record"
-)
+import "github.com/ginonce/ginonce/internal/record"
 
 // The fields of a job, besides tagName, tagFailure for the latest, and tagText for its result.
 const (
@@ -21,7 +17,7 @@ const (
 )
 
 func jobFields(j *record.Job) fields {
-	b := fields(nil).text(tagName, j.Name).text(tagRetention, strconv.FormatInt(j.Retention.Milliseconds(), 10)).text(tagTrace, j.Trace)
+	b := fields(nil).text(tagName, j.Name).duration(tagRetention, j.Retention).text(tagTrace, j.Trace)
 	b = b.number(tagFailures, j.Failures).text(tagFailure, j.LastFailure).flag(tagEnded, j.Ended).flag(tagReusable, j.Reusable)
 	if j.Abort != nil {
 		b = b.abort(tagAbort, *j.Abort)

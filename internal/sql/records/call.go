@@ -35,6 +35,7 @@ type terms struct {
 	refuseAt time.Time
 	hasTurn  bool // it waits with the admitted work for the store's own calls, though not for the application's
 	atomic   bool // its statements need a transaction
+	isHint   bool // nothing rests on what it finds, so no replica need confirm that
 	// keep may take the connection over after a success. It needs a driver that heeds contexts, and may be nil.
 	keep func(connection) bool
 }
@@ -77,13 +78,36 @@ func callQuietly[T any](caller context.Context, s *Store, on terms, op operation
 			if err != nil && on.access == renewing && !s.dialect.isConflict(err) { // it may lead to a primary that no longer is one
 				conn.drop()
 			}
-			if err == nil && on.keep != nil && on.keep(conn) {
+			switch {
+			case err != nil, on.isHint:
+			case on.keep != nil && on.keep(conn): // the commit of its transaction is confirmed
 				conn = connection{}
+			default:
+				if err = s.confirm(ctx, conn); err != nil {
+					result = *new(T)
+				}
 			}
 			return err
 		})
 		return result, err
 	}, nil)
+}
+
+// connect takes a connection of the pool. While the synchronous replicas are away, it keeps new work from writing.
+func (s *Store) connect(ctx, caller context.Context, on terms) (connection, error) {
+	conn, err := s.take(ctx, caller, on)
+	if err != nil {
+		return conn, err
+	}
+	conn.primary, err = s.askPrimary(ctx, conn)
+	if isNew := !on.refuseAt.IsZero(); err == nil && isNew && on.access == writing && s.replication.isAway.Load() {
+		err = s.confirm(ctx, conn)
+	}
+	if err != nil {
+		conn.giveBack()
+		return connection{}, err
+	}
+	return conn, nil
 }
 
 func timeLeft(ctx context.Context) time.Duration {

@@ -97,7 +97,7 @@ func (s *Store) sweep(kind int) (swept int) {
 		ids   []any
 		names []string
 	}
-	rows, err := call(s.life, s, terms{}, func(ctx context.Context, conn querier) (rows expired, err error) {
+	rows, err := call(s.life, s, terms{isHint: true}, func(ctx context.Context, conn querier) (rows expired, err error) {
 		var id, name string
 		err = each(ctx, conn, s.q.expired, []any{kind}, func() {
 			rows.ids, rows.names = append(rows.ids, []byte(id)), append(rows.names, name)

@@ -19,7 +19,7 @@ import (
 // CheckJobs implements record.Scheduler.
 func (s *Store) CheckJobs() error { return s.noJobs }
 
-// Confirm implements record.Scheduler. A job's record is on the disk before anybody can read it.
+// Confirm implements record.Scheduler. Each read has been confirmed already: see replica.go.
 func (*Store) Confirm(context.Context, string) error { return nil }
 
 func newDue(name, id string) record.Due { return record.Due{Name: name, ID: id, Version: rand.Int64()} }
@@ -91,7 +91,7 @@ func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.D
 	for _, want := range wants {
 		args = append(args, []byte(want.Name), want.Count)
 	}
-	found, err := call(ctx, s, terms{refuseAt: s.refusalTime()}, func(ctx context.Context, conn querier) (found []record.Due, err error) {
+	found, err := call(ctx, s, terms{refuseAt: s.refusalTime(), isHint: true}, func(ctx context.Context, conn querier) (found []record.Due, err error) {
 		var due record.Due
 		err = each(ctx, conn, s.q.render(selectDue(len(wants))), args, func() { found = append(found, due) }, &due.Name, &due.ID, &due.Stray)
 		return found, err

@@ -162,13 +162,14 @@ const (
 // connection is one that a call or a transaction has for now.
 type connection struct {
 	*sql.Conn
-	gate   *gate               // may be nil
-	writer *semaphore.Weighted // may be nil
-	inTx   bool                // a claim has opened the work's transaction on it
+	gate    *gate               // may be nil
+	writer  *semaphore.Weighted // may be nil
+	inTx    bool                // a claim has opened the work's transaction on it
+	primary string              // see askPrimary
 }
 
-// connect waits in line, and then takes a connection. New work's wait in line also ends with caller.
-func (p *pool) connect(ctx, caller context.Context, on terms) (c connection, err error) {
+// take waits in line, and then takes a connection. New work's wait in line also ends with caller.
+func (p *pool) take(ctx, caller context.Context, on terms) (c connection, err error) {
 	if on.access == renewing {
 		c.Conn, err = p.connectEvenIfFull(ctx)
 	} else {

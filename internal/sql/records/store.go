@@ -45,6 +45,7 @@ type Store struct {
 	noJobs        error // why it cannot keep jobs, if it cannot
 	noLocks       error // the same for locks
 	heedsContexts bool  // the driver gives up on a silent server when its context ends
+	replication   replication
 
 	queues          *wait.Queues
 	pending         *pending.Queue

@@ -179,7 +179,9 @@ func (t *Tx) finish(commit func(context.Context) error) error {
 		err = t.seal()
 		apart.Store(t.session.committedApart()) // in case the database does not answer
 		if err == nil && commit != nil {
-			err = commit(ctx)
+			if err = commit(ctx); err == nil {
+				err = s.confirm(ctx, t.conn)
+			}
 		}
 		var unclean error
 		if err != nil || commit == nil {

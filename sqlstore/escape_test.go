@@ -88,23 +88,25 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 	}
 	only := map[sqlstore.Dialect]map[string][][]string{
 		sqlstore.PostgreSQL: {
-			together: {{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "ADD"}, {"BEGIN", "ADD"}, {"DO $$ BEGIN ADD; END $$"}},
+			together: {{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "ADD"}, {"BEGIN", "ADD"}, {"DO $$ BEGIN ADD; END $$"}, {"SELECT $$; rollback$$; ADD"}},
 			neither: {
 				{"ADD", "END"}, {"ADD", "-- a\rCOMMIT\n"}, {"ADD", "/* /* a */ b */ COMMIT"}, {"ADD", "COMMIT AND CHAIN", "ADD"},
 				{"ADD", "ROLLBACK AND CHAIN", "ADD"}, {"ADD", "ABORT"}, {"ADD", "PREPARE TRANSACTION 'a'"}, {"ADD", "CALL commits()"},
 				{"ADD", "CLOSE ALL", "COMMIT"}, {"SELECT nonsense", "COMMIT; ADD"},
 				{"ADD; SELECT 1 / 0 AS close"}, {"-- may fail; then we abort\nSELECT nonsense"}, {"ADD; SELECT nonsense; ROLLBACK"},
-			},
-			inDoubt: {
 				{"ROLLBACK; ADD"}, {"ADD; CLOSE ALL; COMMIT"}, {"ROLLBACK; ADD; COMMIT; BEGIN; SELECT nonsense"},
-				{"SAVEPOINT a", "SELECT nonsense", "COMMIT; ADD"},
+				{"SAVEPOINT a", "SELECT nonsense", "COMMIT; ADD"}, {`SELECT $a$ ' $a$, E'\'', '\' /* /* */ ' */; ABORT; ADD`},
 			},
 		},
 		sqlstore.MySQL: {
-			together: {{"ADD", "SET autocommit = 0"}},
+			together: {{"ADD", "SET autocommit = 0"}, {"ADD", "CALL reads_only()", "SELECT nonsense", "ADD"}, {"SELECT nonsense", "ADD"}},
 			neither: {
-				{"ADD", "CALL commits()"}, {"ADD", "CALL hides()"}, {"ADD", "# a\nCOMMIT"}, {"ADD", "/*!50000 COMMIT */"}, {"ADD", "BEGIN"}, {"ADD", "TRUNCATE seats"},
-				{"ADD", "LOCK TABLES entries WRITE"}, {"ADD", "PREPARE p FROM 'CREATE TABLE more (n INTEGER)'", "EXECUTE p"}, {"ROLLBACK; ADD"},
+				{"ADD", "# a\nCOMMIT"}, {"ADD", "BEGIN"}, {"ADD", "TRUNCATE seats"}, {"ADD", "LOCK TABLES entries WRITE"}, {"ROLLBACK; ADD"},
+				{"ADD", "CALL reads_only()", "COMMIT"},
+			},
+			inDoubt: {
+				{"ADD", "CALL commits()"}, {"ADD", "CALL hides()", "ADD"}, {"ADD", "/*!50000 COMMIT */"}, {"ADD", "SET autocommit = 0", "SET autocommit = 1"},
+				{"ADD", "PREPARE p FROM 'CREATE TABLE more (n INTEGER)'", "EXECUTE p"}, {"ADD", "/*!50000 ROLLBACK AND CHAIN */; ADD; CALL commits()"},
 			},
 		},
 		sqlstore.SQLite: {
@@ -119,9 +121,6 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 		if d.Dialect == sqlstore.MySQL {
 			d.DSN += "?multiStatements=true"
 		}
-		if strings.HasSuffix(t.Name(), "MySQL") {
-			d.DSN += "&xa_detach_on_prepare=OFF" // for temporary tables
-		}
 		l := newLedger(t, d, 4)
 		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER UNIQUE)")
 		switch d.Dialect {
@@ -129,6 +128,7 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 			d.Exec(t, l.db, "CREATE PROCEDURE commits() LANGUAGE plpgsql AS 'BEGIN COMMIT; END'")
 		case sqlstore.MySQL:
 			d.Exec(t, l.db, "CREATE PROCEDURE commits() COMMIT")
+			d.Exec(t, l.db, "CREATE PROCEDURE reads_only() DO 1")
 			d.Exec(t, l.db, "CREATE PROCEDURE hides() BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN END; ROLLBACK; END")
 		}
 		for _, table := range []map[string][][]string{everywhere, only[d.Dialect]} {

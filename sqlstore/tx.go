@@ -19,15 +19,17 @@ type Querier interface {
 // the Gin context. The work's deadline and cancellation reach every query. Outside such work its calls fail, as they
 // do on a store of package pgxstore; they never fall back to the pool.
 //
-// Savepoints, procedures and prepared statements are part of the transaction. On MySQL, temporary tables need
-// xa_detach_on_prepare=OFF. The work may run SET LOCAL search_path, SET LOCAL ROLE or USE, and the pool gets its
-// connection back unchanged. If a function changes the role, a process's first such commit may fail, and its retry
-// succeeds.
+// Savepoints, procedures and prepared statements are part of the transaction. The work may run SET LOCAL search_path,
+// SET LOCAL ROLE or USE, and the pool gets its connection back unchanged. If a function changes the role, a process's
+// first such commit may fail, and its retry succeeds.
 //
-// Work that tries to end the transaction does not commit, and a retry runs. That covers COMMIT and ROLLBACK, also
-// from a procedure, and on MySQL a change of the schema.
+// Work that tries to end the transaction does not commit, and a retry runs. That covers COMMIT and ROLLBACK, and on
+// MySQL a change of the schema.
 //
-// Some writes cannot be taken back, and leave the record in doubt: on PostgreSQL, those that follow a ROLLBACK in the
-// same text or batch; on MySQL, those to a MyISAM table in work that then fails. After a crash or a lost connection,
-// a retry repeats a write to a MyISAM table.
+// MySQL cannot refuse those to a CALL or an EXECUTE. If one ends the transaction, the record is in doubt, after a crash
+// too. So it is if the database goes away after such a statement, and cannot be asked. From its first such statement or
+// savepoint on, the work cannot be taken over while its connection lasts.
+//
+// A write to a MyISAM table leaves doubt if the work then fails. After a crash a retry repeats that write, and also what
+// a procedure has committed after ROLLBACK AND CHAIN, or after ROLLBACK and a transaction that it declares READ WRITE.
 func Tx(ctx context.Context) Querier { return records.SQLQuerierOf(ctx) }

@@ -90,6 +90,11 @@ type Tx interface {
 	Rollback() error
 }
 
+// StepTx is a Tx that must know its step before the step runs. If the step commits by itself, begun commits with it.
+type StepTx interface {
+	BeginStep(begun Step)
+}
+
 // ErrCommittedApart is a Tx's word that some of the work's writes may have lasted without the record.
 var ErrCommittedApart = errors.New("some of its writes may have committed apart from its record")
 

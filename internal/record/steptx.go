@@ -20,6 +20,9 @@ func (s *stepper) beginTx(ctx context.Context, isolation int, begun Step) (Tx, e
 	if err != nil {
 		return nil, err
 	}
+	if tx, ok := tx.(StepTx); ok {
+		tx.BeginStep(begun)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.run.over.Load() {

@@ -157,7 +157,7 @@ func TestNoCallEndsTheTransaction(t *testing.T) {
 			"ADD|SAVEPOINT a|ADD|ROLLBACK TO a|ADD": {done, 2},
 			"ADD|SELECT 1 / 0":                      {runsAgain, 0},
 			"ADD -- a|COMMIT|ADD":                   {runsAgain, 0},
-			"ROLLBACK|ADD":                          {inDoubt, 1},
+			"ROLLBACK|ADD":                          {runsAgain, 0},
 		} {
 			assert.Equal(t, want, l.outcomeOf(func(ctx context.Context, tx pgx.Tx, key string) {
 				tx.SendBatch(ctx, batchOf(key, strings.Split(statements, "|")...))

@@ -15,7 +15,6 @@ import (
 // bulkTx is a record.BulkTx.
 type bulkTx struct {
 	*Tx
-	claims []*claim
 	others *bulkSession
 }
 
@@ -34,15 +33,15 @@ func (b *bulk) Begin(ctx context.Context, of []record.Claim, isolation int) (rec
 	}
 	t := begun.(*Tx)
 	others := &bulkSession{session: t.session, tx: t}
-	t.session = others
-	return bulkTx{t, claims, others}, nil
+	t.session, t.bulk = others, claims
+	return bulkTx{t, others}, nil
 }
 
 // CommitAll implements record.BulkTx.
 func (t bulkTx) CommitAll(records []*record.Record) error {
 	endings := make([]bulkEnding, len(records))
 	for i, r := range records {
-		endings[i] = bulkEnding{claim: t.claims[i], next: r}
+		endings[i] = bulkEnding{claim: t.bulk[i], next: r}
 	}
 	sortEndings(endings)
 	last := len(endings) - 1
@@ -64,11 +63,16 @@ func (b *bulkSession) reclaim(ctx context.Context) (*ownersWrites, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := b.tx.store
-	for _, rows := range s.portions(b.rows) {
-		if owned, err := s.changedAll(ctx, b.tx.conn, s.q.bulk.replaceInTx, rows, b.tx.claim.owner); !owned || err != nil {
-			return nil, cmp.Or(b.refused(err), err, lease.ErrTaken)
+	return writes, b.tx.replaceAll(ctx, b.rows)
+}
+
+// replaceAll fails unless all the rows are still the bulk's.
+func (t *Tx) replaceAll(ctx context.Context, all [][]any) error {
+	s := t.store
+	for _, rows := range s.portions(all) {
+		if owned, err := s.changedAll(ctx, t.conn, s.q.bulk.replaceInTx, rows, t.claim.owner); !owned || err != nil {
+			return cmp.Or(t.session.refused(err), err, lease.ErrTaken)
 		}
 	}
-	return writes, nil
+	return nil
 }

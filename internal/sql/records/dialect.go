@@ -43,7 +43,7 @@ type dialect interface {
 	// It goes by codes, because messages are translated, and knows no driver by name.
 	isConflict(err error) bool
 	// begin opens the work's transaction.
-	begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel) (session, error)
+	begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel, tx marker) (session, error)
 }
 
 // server is what the store must know of a database.
@@ -64,8 +64,8 @@ type server struct {
 	claimMany func(ctx context.Context, conn querier, q *statements, batch []*batched) (owners []string, err error)
 }
 
-// session is the work's transaction in one dialect. It sees to it that the work cannot commit by
-// itself, and that nothing is sent once the transaction has gone. It is used by one goroutine at a time.
+// session is the work's transaction in one dialect. It sees to it that the work cannot commit by itself unseen,
+// and that nothing is written once the transaction has gone. It is used by one goroutine at a time.
 //
 // An error from allow, refused or reclaim means that the transaction must not commit.
 type session interface {

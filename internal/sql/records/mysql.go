@@ -1,9 +1,7 @@
 package records
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -18,11 +16,12 @@ import (
 
 // MySQL's codes.
 const (
-	changedSinceRead   = 1020
-	incompleteRollback = 1196
-	lockTimeout        = 1205
-	deadlock           = 1213
-	refusedByXA        = 1399
+	changedSinceRead    = 1020
+	incompleteRollback  = 1196
+	lockTimeout         = 1205
+	deadlock            = 1213
+	noSuchSavepoint     = 1305
+	readOnlyTransaction = 1792
 )
 
 // statementOverhead is more than a statement takes besides its record's value.
@@ -159,108 +158,4 @@ func (d *mySQL) unlessLocked(ctx context.Context, conn querier, statement string
 		return 0, err
 	}
 	return result.RowsAffected()
-}
-
-// mySQLSession is an XA transaction. In one, the server refuses all that would commit: COMMIT, in a procedure
-// too, and changes to the schema. After a deadlock it refuses every write, where it would else commit each.
-// The transaction commits in one phase, so nothing of it outlasts its connection.
-type mySQLSession struct {
-	*mySQL
-	conn   *sql.Conn
-	writes *ownersWrites
-	id     string
-
-	endsBefore string // as countEnds found before the first statement that might add one
-
-	ended                bool // XA END has been sent
-	apart                bool // the work has written to a table without transactions
-	mayHaveUse, setsRole bool
-}
-
-func (d *mySQL) begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel) (session, error) {
-	s := &mySQLSession{mySQL: d, conn: conn.Conn, writes: &q.inTx, id: "'" + rand.Text() + "'"}
-	var statements []string
-	if level != sql.LevelDefault {
-		statements = append(statements, "SET TRANSACTION ISOLATION LEVEL "+level.String())
-	}
-	return s, execAll(ctx, conn, append(statements, "XA START "+s.id)...)
-}
-
-func (s *mySQLSession) allow(ctx context.Context, text string) (err error) {
-	if s.endsBefore == "" && mayStartWith(text, "call", "execute", "commit", "rollback", "begin", "start") {
-		s.endsBefore, err = s.countEnds(ctx)
-	}
-	s.mayHaveUse = s.mayHaveUse || mayStartWith(text, "use")
-	s.setsRole = s.setsRole || mayStartWith(text, "set") && strings.Contains(strings.ToLower(text), "role")
-	return err
-}
-
-// countEnds returns how often the session has tried to end a transaction. The server's refusal may go unseen,
-// if it follows a result set or a procedure handles it. Work that meant to roll back must not then commit.
-func (s *mySQLSession) countEnds(ctx context.Context) (counts string, err error) {
-	var count string
-	err = each(ctx, s.conn, "SHOW SESSION STATUS WHERE Variable_name IN ('Com_begin', 'Com_commit', 'Com_rollback')", nil,
-		func() { counts += count + " " }, new(string), &count)
-	return counts, err
-}
-
-func (*mySQLSession) refused(err error) error {
-	switch numberIn(err, "Number") {
-	case refusedByXA:
-		return errWouldEnd
-	case deadlock:
-		return errRolledBack
-	}
-	return nil
-}
-
-// reclaim sees to it that the server does not keep the record locked for good if the commit gets lost.
-func (s *mySQLSession) reclaim(ctx context.Context) (*ownersWrites, error) {
-	if s.endsBefore != "" {
-		if ends, err := s.countEnds(ctx); ends != s.endsBefore {
-			return nil, cmp.Or(err, errWouldEnd)
-		}
-	}
-	return s.writes, execAll(ctx, s.conn, s.untilTimeout)
-}
-
-func (s *mySQLSession) commit(ctx context.Context) error {
-	s.ended = true
-	return execAll(ctx, s.conn, "XA END "+s.id, "XA COMMIT "+s.id+" ONE PHASE")
-}
-
-func (s *mySQLSession) rollback(ctx context.Context) error {
-	if !s.ended {
-		s.apart = s.wroteWithoutTransaction(ctx)
-		_ = execAll(ctx, s.conn, "XA END "+s.id) // it fails after a deadlock, and is not needed then
-	}
-	return execAll(ctx, s.conn, "XA ROLLBACK "+s.id)
-}
-
-// wroteWithoutTransaction reports whether the work has changed a table that cannot roll back. Only a rollback to a
-// savepoint warns of that, for the whole transaction. It also warns of temporary tables, which do no harm.
-func (s *mySQLSession) wroteWithoutTransaction(ctx context.Context) (wrote bool) {
-	if execAll(ctx, s.conn, "SAVEPOINT ginonce", "ROLLBACK TO ginonce") != nil {
-		return false
-	}
-	var code int
-	_ = each(ctx, s.conn, "SHOW WARNINGS", nil, func() { wrote = wrote || code == incompleteRollback }, new(string), &code, new(string))
-	if wrote {
-		_ = each(ctx, s.conn, "SELECT count(*) > 0 FROM information_schema.tables JOIN information_schema.engines USING (engine) "+
-			"WHERE transactions = 'NO' AND table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
-			nil, func() {}, &wrote) // after an error, it may have
-	}
-	return wrote
-}
-
-func (s *mySQLSession) committedApart() bool { return s.apart }
-
-func (s *mySQLSession) reset(ctx context.Context) error {
-	switch {
-	case s.setsRole, s.mayHaveUse && s.database == "":
-		return errors.New("there is no way back to how the session was")
-	case s.mayHaveUse:
-		return execAll(ctx, s.conn, s.asBefore, "USE "+s.database)
-	}
-	return execAll(ctx, s.conn, s.asBefore)
 }

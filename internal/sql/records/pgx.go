@@ -76,8 +76,8 @@ func (q Querier) textOf(statement string) string {
 			return text.(string)
 		}
 	}
-	if !strings.ContainsAny(statement, " \t\r\n;") && !isOneOf(statement, "commit", "end") {
-		return "ROLLBACK" // it is a name from before the transaction, and may stand for the worst
+	if !strings.ContainsAny(statement, " \t\r\n;") && !isOneOf(statement, "commit", "end", "rollback", "abort") {
+		return "ROLLBACK TO unknown" // it is a name from before the transaction, so the session must ask what it has done
 	}
 	return statement
 }

@@ -212,7 +212,7 @@ type postgreSQLSession struct {
 	mayHaveRole bool
 }
 
-func (d *postgreSQL) begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel) (session, error) {
+func (d *postgreSQL) begin(ctx context.Context, conn connection, q *statements, level sql.IsolationLevel, _ marker) (session, error) {
 	s, statement := &postgreSQLSession{postgreSQL: d, conn: conn.Conn, writes: &q.inTx}, "BEGIN"
 	if level == sql.LevelSerializable || level == sql.LevelDefault && d.serializable {
 		s.writes = &q.inSerializableTx
@@ -247,12 +247,28 @@ func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
 			return err
 		}
 	}
-	if mayEnd {
-		// Once a statement has failed, COMMIT is a rollback too.
-		s.mustAsk = true
-		s.mayHaveLeft = s.mayHaveLeft || maySplit(text) && (aborted || mayStartWith(text, "rollback", "abort", "close"))
+	if !mayEnd {
+		return nil
 	}
+	mayLeave := maySplit(text) && (aborted || mayStartWith(text, "rollback", "abort", "close"))
+	if mayLeave && dropsTheCursor(text, aborted) { // the rest of the text would commit, and after a crash nobody would know
+		return errWouldEnd
+	}
+	s.mustAsk, s.mayHaveLeft = true, s.mayHaveLeft || mayLeave
 	return nil
+}
+
+// dropsTheCursor reads text with either value of standard_conforming_strings. In a transaction that has failed, COMMIT is a rollback too.
+func dropsTheCursor(text string, aborted bool) bool {
+	for _, escapes := range []bool{false, true} {
+		for w := range statementsIn(text, skipInPostgreSQL(escapes)) {
+			closes := w.has(0, "close") && (len(w) == 1 || w.has(1, "all", "ginonce")) // a name in quotes is no word
+			if closes || w.rollsAllBack() || w.has(0, "abort") || aborted && w.has(0, "commit", "end", "prepare") {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // ask fails unless the transaction is still the one that has the cursor.

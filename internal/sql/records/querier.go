@@ -71,6 +71,9 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 		return result, errOpenRows
 	}
 	if t.broken == nil {
+		t.broken = t.refusedRows()
+	}
+	if t.broken == nil {
 		t.broken = t.session.allow(ctx, text)
 	}
 	if t.broken != nil {
@@ -92,6 +95,14 @@ func (t *Tx) hasOpenRows() bool {
 	}
 	_, closed := t.rows.Columns()
 	return closed == nil
+}
+
+// refusedRows tells the session if the work's last query has failed while its rows were read or closed.
+func (t *Tx) refusedRows() error {
+	if t.rows == nil || t.store.server.nestsQueries || t.rows.Err() == nil { // nested rows may be in use
+		return nil
+	}
+	return t.session.refused(t.rows.Err())
 }
 
 func (t *Tx) opened(rows *sql.Rows, err error) (*sql.Rows, error) {

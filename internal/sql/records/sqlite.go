@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"iter"
 	"slices"
 	"strings"
 )
@@ -61,7 +60,7 @@ type sqliteSession struct {
 }
 
 // begin takes the lock at once: a transaction that reads first could not go on to write after another has.
-func (sqlite) begin(ctx context.Context, conn connection, q *statements, _ sql.IsolationLevel) (session, error) {
+func (sqlite) begin(ctx context.Context, conn connection, q *statements, _ sql.IsolationLevel, _ marker) (session, error) {
 	return sqliteSession{conn.Conn, &q.inTx}, execAll(ctx, conn, "BEGIN IMMEDIATE")
 }
 
@@ -92,49 +91,17 @@ func (sqliteSession) reset(context.Context) error { return nil }
 
 func endsSQLiteTransaction(text string) bool {
 	inTrigger := false // its statements end with semicolons too, and END closes it
-	for words := range sqliteStatements(text) {
-		switch word := func(i int, spellings ...string) bool { return i < len(words) && isOneOf(words[i], spellings...) }; {
+	for w := range statementsIn(text, skipInSQLite) {
+		switch {
 		case inTrigger:
-			inTrigger = !word(0, "end")
-		case word(0, "create"):
-			inTrigger = word(1, "trigger") || word(1, "temp", "temporary") && word(2, "trigger")
-		case word(0, "commit", "end"), word(0, "rollback") && !word(1, "to") && !word(2, "to") && !word(3, "to"):
+			inTrigger = !w.has(0, "end")
+		case w.has(0, "create"):
+			inTrigger = w.has(1, "trigger") || w.has(1, "temp", "temporary") && w.has(2, "trigger")
+		case w.has(0, "commit", "end"), w.rollsAllBack():
 			return true
 		}
 	}
 	return false
-}
-
-// sqliteStatements yields the words of each statement, without comments and what is in quotes.
-func sqliteStatements(text string) iter.Seq[[]string] {
-	closers := map[string]string{"--": "\n", "/*": "*/", "'": "'", `"`: `"`, "`": "`", "[": "]"}
-	isInWord := func(b byte) bool { return !isNoLetter(rune(b)) || b >= '0' && b <= '9' || b == '$' || b >= 0x80 }
-	return func(yield func([]string) bool) {
-		var words []string
-		for text != "" {
-			size := 0
-			for size < len(text) && isInWord(text[size]) {
-				size++
-			}
-			switch one, two := text[:1], text[:min(2, len(text))]; {
-			case strings.HasPrefix(text, "\ufeff"): // white space to SQLite
-				text = text[len("\ufeff"):]
-			case size > 0:
-				words, text = append(words, text[:size]), text[size:]
-			case closers[one] != "":
-				_, text, _ = strings.Cut(text[1:], closers[one])
-			case closers[two] != "":
-				_, text, _ = strings.Cut(text[2:], closers[two])
-			case one == ";" && !yield(words):
-				return
-			case one == ";":
-				words, text = nil, text[1:]
-			default:
-				text = text[1:]
-			}
-		}
-		yield(words)
-	}
 }
 
 // lacksTable is for a connection that read the schema before Open created the tables. It reads that

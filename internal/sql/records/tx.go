@@ -31,6 +31,11 @@ type Tx struct {
 	claim    *claim // may be nil
 	conn     connection
 
+	// These are for the mark: see txmark.go.
+	step           *record.Step // nil unless the transaction is a step's
+	bulk           []*claim     // nil unless the transaction is a bulk's
+	versionAtBegin int64
+
 	mu      sync.Mutex
 	session session
 	broken  error     // why it must not commit
@@ -48,6 +53,8 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 	t, refuseAt := &Tx{store: s}, admitted
 	if t.claim, _ = of.(*claim); t.claim == nil {
 		refuseAt = s.refusalTime()
+	} else {
+		t.versionAtBegin = t.claim.version
 	}
 	if t.claim == nil || !t.claim.hasTurn.Swap(false) {
 		if err := t.awaitTurn(caller, refuseAt); err != nil {
@@ -98,7 +105,7 @@ func (t *Tx) begin(ctx context.Context, level sql.IsolationLevel) (err error) {
 			return err
 		}
 	}
-	if t.session, err = s.dialect.begin(ctx, t.conn, s.q, level); err != nil {
+	if t.session, err = s.dialect.begin(ctx, t.conn, s.q, level, t); err != nil {
 		if !s.dialect.isConflict(err) {
 			t.conn.drop()
 		}
@@ -214,19 +221,23 @@ func (t *Tx) seal() error {
 	for _, closer := range slices.Backward(closers) {
 		closer()
 	}
-	return broken
+	return cmp.Or(broken, t.refusedRows())
 }
 
-// hasCommitted finds out about a commit that gave an error. Its transaction has the record's row
-// until it has gone one way or the other, so a write to that row waits for the answer.
-func (c *claim) hasCommitted(step *record.Step) bool {
+// readOnceUnlocked waits for a transaction that has written the record's row to go one way or the other.
+func (c *claim) readOnceUnlocked(ctx context.Context) (stored, error) {
 	s := c.store
-	found, err := call(context.Background(), s, terms{access: writing}, func(ctx context.Context, conn querier) (stored, error) {
+	return call(ctx, s, terms{access: writing}, func(ctx context.Context, conn querier) (stored, error) {
 		if _, err := conn.ExecContext(ctx, s.q.lock, c.id); err != nil {
 			return stored{}, err
 		}
 		return s.read(ctx, conn, c.name)
 	})
+}
+
+// hasCommitted finds out about a commit that gave an error.
+func (c *claim) hasCommitted(step *record.Step) bool {
+	found, err := c.readOnceUnlocked(context.Background())
 	r := found.record
 	c.unsure = err != nil || found.damage != nil
 	switch {

@@ -5,8 +5,7 @@ import (
 	"strings"
 )
 
-// The work's SQL is not parsed here. Its words only tell when it is worth asking the database
-// what has become of the transaction.
+// These only tell when it is worth asking the database what has become of the transaction. words.go reads exactly.
 
 // mayStartWith reports whether any statement in text could start with one of the verbs.
 func mayStartWith(text string, verbs ...string) bool {

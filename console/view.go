@@ -62,6 +62,8 @@ type stepView struct {
 	// MayHaveHappened holds also if a retry has the means to find out.
 	MayHaveHappened bool `json:"may_have_happened,omitempty"`
 	NotKept         bool `json:"-"`
+
+	needsPerson bool
 }
 
 // jobView is of a job of once.Define.
@@ -151,7 +153,7 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 	v := stepView{
 		StepRecord: once.StepRecord{Name: step.Name, State: once.State(r.StatusOf(step)), ProviderKey: r.Provider.StepKey(id, step), Failure: step.Failure()},
 		returns:    returnsOf(step.Returns, step.Result), Actions: []string{},
-		MayHaveHappened: step.HadEffect() && step.State != record.StepDone, NotKept: step.State == record.StepDone && step.Result == "",
+		needsPerson: r.NeedsOperator(step), MayHaveHappened: step.HasEffect() && step.State != record.StepDone, NotKept: step.State == record.StepDone && step.Result == "",
 	}
 	if step.State == record.StepBegun {
 		v.Host = cmp.Or(step.Host, r.Host)
@@ -159,7 +161,7 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 	switch {
 	case step.Undo == record.IsUndo:
 		v.Undoes = strings.TrimPrefix(step.Name, record.UndoPrefix)
-	case r.Job == nil, !step.HadEffect():
+	case r.Job == nil, !step.HasEffect():
 	case step.Undo == record.HasUndo:
 		v.OnCancel = "undone"
 	default:
@@ -168,7 +170,7 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 	if unfinished && step.TakesResult() && (v.Undoes == "" || step.State != record.StepDone) {
 		v.Actions = append(v.Actions, settle)
 	}
-	if unfinished && (step.HadEffect() || step.State == record.StepFailed) && !r.UndoHasBegun(step) {
+	if unfinished && (step.HasEffect() || step.State == record.StepFailed || step.Rejected) && !r.UndoHasBegun(step) {
 		v.Actions = append(v.Actions, forget)
 	}
 	return v
@@ -232,7 +234,9 @@ func (s stepView) Badge() once.State {
 func (v view) OpenJob() bool { return v.Job != nil && v.Job.Condition != "" }
 
 // NeedsPerson reports whether no retry gets past the step.
-func (s stepView) NeedsPerson() bool { return s.State == once.InDoubt || s.Misfit != "" }
+func (s stepView) NeedsPerson() bool {
+	return s.needsPerson && s.State == once.InDoubt || s.Misfit != ""
+}
 
 // Doubtful returns the step that the operator should look at first, or nil.
 func (v view) Doubtful() *stepView {

@@ -58,7 +58,7 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 	fresh := batch.Fresh()
 	var failure error
 	if len(fresh) > 0 {
-		e.Outcome, failure = runBatch(ctx, batch, job)
+		e.Outcome, failure = runBatch(ctx, batch, &terms, job)
 	}
 	if failure == nil {
 		batch.AwaitOthers(ctx)
@@ -66,7 +66,7 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 	notDone := batch.Refusals()
 	if failure != nil {
 		for _, key := range fresh {
-			notDone[key] = failure
+			notDone[key] = cmp.Or(notDone[key], failure)
 		}
 	}
 	if len(notDone) > 0 {
@@ -79,19 +79,19 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 }
 
 // runBatch returns the outcome for the event, and why the fresh keys are not done.
-func runBatch(ctx context.Context, batch *record.Batch, job func(context.Context, []string) error) (outcome string, err error) {
+func runBatch(ctx context.Context, batch *record.Batch, terms *record.Work, job func(context.Context, []string) error) (outcome string, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	batch.Bind(ctx, cancel)
 	c := &call[struct{}]{job: func(ctx context.Context) (struct{}, error) { return struct{}{}, job(ctx, batch.Fresh()) }}
-	switch ending, err := c.perform(batchAttempt{batch}); {
-	case err != nil, ending.Effect == record.Untried:
-		err = cmp.Or(err, ending.Err)
-		return record.OutcomeOf(err, ""), err
+	switch ending, _ := c.perform(batchAttempt{batch}); { // each key has its own error
+	case ending.Effect == record.Untried:
+		return record.OutcomeOf(ending.Err, ""), ending.Err
 	case ending.Err != nil:
-		return "failed", unmark(ending.Err)
+		return "failed", ownFailure(terms, ending)
 	}
-	return "ran", nil
+	err = batch.Refusals()[batch.Fresh()[0]] // a commit fails for all or none
+	return record.OutcomeOf(err, "ran"), err
 }
 
 // batchAttempt is an attempt that has no look-up.

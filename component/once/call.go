@@ -30,7 +30,7 @@ type attempt interface {
 var errExited = errors.New("the job's goroutine exited")
 
 func failed(effect record.Effect, err error) record.Ending {
-	return record.Ending{Effect: effect, Failure: err.Error(), Err: err}
+	return record.Ending{Effect: effect, Failure: err.Error(), Err: err, Certain: effect == record.Declined}
 }
 
 // perform looks up, runs and finishes. It returns how the attempt ended, and what Finish has returned.
@@ -45,10 +45,14 @@ func (c *call[T]) perform(a attempt) (ending record.Ending, err error) {
 	}()
 
 	if ctx := a.LookUp(); ctx != nil {
-		if c.result, c.recovered, err = c.lookUp(ctx); err != nil {
-			return failed(record.Untried, a.Inconclusive(unmark(err))), nil
-		}
-		if c.recovered {
+		result, found, err := c.lookUp(ctx)
+		switch err = record.Usable(err); {
+		case record.EffectOf(err) == record.Declined:
+			return failed(record.Declined, err), nil
+		case err != nil:
+			return failed(record.Untried, a.Inconclusive(err)), nil
+		case found:
+			c.result, c.recovered = result, true
 			return c.happened(), nil
 		}
 	}
@@ -58,14 +62,11 @@ func (c *call[T]) perform(a attempt) (ending record.Ending, err error) {
 		return failed(record.Untried, err), nil
 	}
 	ending.Effect = record.Unknown
-	switch c.result, err = c.job(ctx); {
-	case err == nil:
-		return c.happened(), nil
-	case isRetryable(err):
-		return failed(record.NotStarted, err), nil
-	default:
-		return failed(record.Unknown, err), nil
+	if c.result, err = c.job(ctx); err != nil {
+		err = record.Usable(err)
+		return failed(record.EffectOf(err), err), nil
 	}
+	return c.happened(), nil
 }
 
 // happened has no payload for a result that JSON cannot hold. The work is done all the same, and not even

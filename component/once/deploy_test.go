@@ -94,7 +94,7 @@ func TestADeployRepeatsNoEffect(t *testing.T) {
 			require.ErrorIs(t, errorOf(w.run(named("pay", never(t), once.RerunOnFailure()))), once.ErrOutcomeUnknown)
 			w.interrupt(named("charge", declines, once.RerunOnFailure()))
 			require.ErrorIs(t, errorOf(w.run(named("pay", never(t)))), once.ErrOutcomeUnknown, "the first call may yet land")
-			assert.Equal(t, key, outcome(w.run(named("pay", providerKey, once.Formerly("charge")))))
+			assert.Equal(t, key, outcome(w.run(named("pay", providerKey, once.Formerly("charge"), once.RerunOnFailure()))))
 		},
 		"new work has the former name too": func(t *testing.T, w work) {
 			w.interrupt(named("pay", returns("C"), once.Formerly("charge")))

@@ -2,6 +2,9 @@ package once
 
 import (
 	"errors"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
@@ -30,37 +33,49 @@ var (
 	ErrResultUnreadable = record.ErrResultUnreadable
 )
 
-// Retryable marks err to say that nothing happened, so that the work or step may run again. It is the only kind of
-// error that frees the key. Retryable(nil) is nil.
-func Retryable(err error) error {
+// Reject marks err as the provider's final no to the operation itself, as with a declined card. A step, an undo, a
+// look-up or the function of [Do] may return it. It ends doubt, and the next run gets a new [ProviderKey].
+// Reject(nil) is nil.
+//
+// Outside a job, a retry runs the rejected work or step again. In a [Job] the step never runs again, unless it is
+// [Independent]. A job that returns the step's error aborts if no step has had an effect. Otherwise it is reported,
+// since it must choose between going on and [Abort]. A rejected undo waits for an operator.
+func Reject(err error) error { return record.Mark(record.Declined, err) }
+
+// Retryable marks err to say that the provider never got this call, or turned it away, as with a 429 or a 401. The
+// work or step is then as it was before the call, and keeps its [ProviderKey]. If it was in doubt it stays so, and
+// the caller's error matches [ErrOutcomeUnknown] as well as err. Retryable(nil) is nil.
+//
+// This mark and that of [Reject] speak only for the function that made them. Outer work that passes such an error on
+// is in doubt, and so is a function that joins it with others.
+func Retryable(err error) error { return record.Mark(record.NotStarted, err) }
+
+// RetryAfter is [Retryable] for a provider that says when to try again. err may be nil.
+func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
-		return nil
+		err = fmt.Errorf("try again after %v", d)
 	}
-	return &marked{error: err, retryable: true}
+	return Retryable(err)
 }
 
-type marked struct {
-	error
-	retryable bool
+// notRun has the errors with which a call tells its caller that the function did not run, or had run before.
+var notRun = []error{ErrUnavailable, ErrInProgress, ErrMismatch, ErrResultUnreadable}
+
+// ownFailure returns the error of a function that has run, as the caller of [Do] gets it.
+func ownFailure(work *record.Work, ending record.Ending) error {
+	inDoubt := ending.Effect == record.Unknown && !work.InTx && !work.InSteps
+	if inDoubt && slices.ContainsFunc(notRun, func(target error) bool { return errors.Is(ending.Err, target) }) {
+		return nestedFailure{ending.Err}
+	}
+	return record.Unmark(ending.Err)
 }
 
-func (m *marked) Unwrap() error { return m.error }
+// nestedFailure is one of notRun that a function got from a nested call, and has passed on. The function itself has run.
+type nestedFailure struct{ cause error }
 
-// isRetryable does not look into joined errors: one harmless failure says nothing of the others.
-func isRetryable(err error) bool {
-	for ; err != nil; err = errors.Unwrap(err) {
-		if m, ok := err.(*marked); ok { //nolint:errorlint // errors.As would enter joined errors
-			return m.retryable
-		}
-	}
-	return false
-}
+func (e nestedFailure) Error() string      { return fmt.Sprintf("%v: %v", ErrOutcomeUnknown, e.cause) }
+func (e nestedFailure) As(target any) bool { return errors.As(e.cause, target) }
 
-// unmark takes the mark off, so that a job which calls Do and returns its error
-// does not free its own key by accident.
-func unmark(err error) error {
-	if isRetryable(err) {
-		return &marked{error: err}
-	}
-	return err
+func (e nestedFailure) Is(target error) bool {
+	return target == ErrOutcomeUnknown || !slices.Contains(notRun, target) && errors.Is(e.cause, target)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -24,9 +23,8 @@ type flaky struct {
 }
 
 func newFlaky(on *testkit.Store) *flaky {
-	f, reporter := &flaky{Store: &testkit.Store{}}, report.New()
-	reporter.Logger, reporter.Observers = f.Logger(), append(reporter.Observers, f.Observe)
-	f.Records = record.NewHandle(flakyBackend{record.Of(on.Records).Backend, f}, reporter, "")
+	f := &flaky{}
+	f.Store = testkit.On(flakyBackend{record.Of(on.Records).Backend, f})
 	return f
 }
 

@@ -91,7 +91,7 @@ func (j *Job[In, Out]) runStored(ctx context.Context, stored string) (string, er
 func (j *Job[In, Out]) runDecoded(ctx context.Context, in In) (string, error) {
 	out, err := j.run(ctx, in)
 	if err != nil {
-		return "", err
+		return "", record.Usable(err)
 	}
 	result, _ := encode(out) // the job is done all the same, and its callers get ErrResultUnreadable
 	return result, nil

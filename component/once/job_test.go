@@ -208,7 +208,7 @@ func TestNothingIsUndoneWhileAStepIsInDoubt(t *testing.T) {
 		}{
 			"it had charged":        {nil, "reserve, charge, refund charged, release reserved"},
 			"the bank is away":      {[]error{once.Retryable(assert.AnError)}, "reserve, charge, refund charged, release reserved"},
-			"the rerun is declined": {[]error{once.Retryable(errCardDeclined)}, "reserve, release reserved"},
+			"the rerun is declined": {[]error{once.Reject(errCardDeclined)}, "reserve, release reserved"},
 		} {
 			s := newShop(map[string][]error{"charge": append([]error{assert.AnError}, c.rerun...)})
 			_, err := s.Do(t.Context(), p.Records, name, book)
@@ -271,10 +271,10 @@ func TestAJobThatIsCancelledAsItEndsIsNotSaidToBeDone(t *testing.T) {
 	})
 }
 
-func TestAfterACancelOnlyAnAddedStepStartsAndItIsTriedAgain(t *testing.T) {
+func TestAfterACancelNoStepStartsThatWouldStand(t *testing.T) {
 	t.Parallel()
 	store := testkit.Embedded(t).Records
-	s := newShop(map[string][]error{"ship": {assert.AnError}, "screen": {once.Retryable(assert.AnError)}})
+	s := newShop(map[string][]error{"ship": {assert.AnError}})
 	opts := map[string]once.Option{
 		"reserve": once.Undo(func(ctx context.Context, _ bool) error { return s.do(ctx, "release") }),
 		"screen":  once.Added(), "ship": once.NoUndo(),
@@ -293,9 +293,8 @@ func TestAfterACancelOnlyAnAddedStepStartsAndItIsTriedAgain(t *testing.T) {
 	require.NoError(t, once.Cancel(t.Context(), store, s.RecordID("k")))
 
 	require.ErrorContains(t, deploy("ship", "reserve"), `skipped the finished step "reserve"`)
-	require.ErrorIs(t, deploy("screen", "reserve", "ship"), assert.AnError)
 	require.ErrorIs(t, deploy("screen", "reserve", "ship"), once.ErrAborted)
-	assert.Equal(t, "reserve, screen, release", s.done())
+	assert.Equal(t, "reserve, release", s.done())
 }
 
 func TestAJobThatPanicsIsUndoneByACancelThatNoDeploySkips(t *testing.T) {

@@ -97,7 +97,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 		e.Outcome = "ran"
 		fallthrough
 	default:
-		return c.result, unmark(ending.Err)
+		return c.result, ownFailure(&c.work, ending)
 	}
 }
 

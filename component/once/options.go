@@ -50,9 +50,21 @@ func WithNote(name, value string) Option {
 	return Option{func(w *record.Work) { w.AddNote(name, value) }}
 }
 
-// RerunOnFailure runs a job in doubt again. It chooses at-least-once, for work
-// where a loss is worse than a repeat.
+// RerunOnFailure runs work, a step or an undo again when it is in doubt. It is for an effect that is safe to repeat,
+// or whose loss is worse than a repeat. If only a provider key makes the repeat safe, use [RerunWithin].
 func RerunOnFailure() Option { return Option{func(w *record.Work) { w.Reruns = true }} }
+
+// RerunWithin is [RerunOnFailure] for a provider that remembers a [ProviderKey] for d. No rerun starts later than d
+// after the first call in doubt began, even after a look-up that finds nothing. The work then needs an operator,
+// unless its look-up finds it. Take a margin off the provider's figure, for a slow call and for your servers' clocks.
+func RerunWithin(d time.Duration) Option {
+	return Option{func(w *record.Work) { w.Reruns, w.RerunWindow = true, &d }}
+}
+
+// ReadOnly says that a step has no effect, as when it checks the stock. It is never in doubt, and any error of its own
+// counts as [Retryable] unless it is from [Reject]. Its result is stored like any other. It needs no [Undo], [NoUndo]
+// or [Added], and a deploy may remove it.
+func ReadOnly() Option { return Option{func(w *record.Work) { w.Step.ReadOnly = true }} }
 
 // InTx runs work or a step in a transaction of a sqlstore, which sqlstore.Tx gives. The function must have no effect
 // outside that transaction. Its writes commit with the record if it returns nil. After anything else, a crash too,
@@ -98,7 +110,7 @@ func Independent() Option { return Option{func(w *record.Work) { w.Step.Independ
 // configure sets work up, and returns the store's records.
 func configure(work *record.Work, store Store, key string, opts []Option) (*record.Store, error) {
 	*work = record.NewWork(record.KindJob)
-	work.ID = key
+	work.ID, work.ForgetsRejections = key, true
 	for _, opt := range opts {
 		opt.apply(work)
 	}
@@ -108,7 +120,7 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 		return nil, err
 	}
 	if work.Step != (record.StepOptions{}) {
-		return nil, errors.New("once: Formerly, Added, Independent, Undo and NoUndo are options of a step")
+		return nil, errors.New("once: ReadOnly, Formerly, Added, Independent, Undo and NoUndo are options of a step")
 	}
 	if work.Workers != 0 {
 		return nil, errors.New("once: WithWorkers is an option of Define")

@@ -73,11 +73,11 @@ func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 		}
 	}
 	_, kept := errors.AsType[record.KeptFailure](err)
-	switch own := ending.Effect == record.Unknown || ending.Effect == record.NotStarted; {
-	case err == nil:
+	switch own := ending.Effect != record.Happened && ending.Effect != record.Untried; {
+	case err == nil, errors.Is(err, record.ErrSkipped):
 		return c.result, nil
 	case kept, own && errors.Is(err, ending.Err):
-		return *new(T), unmark(err)
+		return *new(T), record.Unmark(err)
 	}
 	return *new(T), fmt.Errorf("once: step %.80q: %w", c.work.ID, err)
 }
@@ -88,7 +88,7 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 		opt.apply(work)
 	}
 	rest := *work
-	rest.InTx, rest.Isolation, rest.Reruns, rest.Step = false, 0, false, record.StepOptions{}
+	rest.InTx, rest.Isolation, rest.Reruns, rest.RerunWindow, rest.Step = false, 0, false, nil, record.StepOptions{}
 	work.ID = name
 	switch stored := work.StoredName(); {
 	case name == "" || len(name) > record.MaxStepName:
@@ -96,7 +96,7 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 	case stored == "" || len(stored) > record.MaxStepName:
 		return fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(stored), record.MaxStepName)
 	case !reflect.DeepEqual(rest, record.NewWork(record.KindJob)):
-		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, Formerly, Added, Independent, Undo and NoUndo")
+		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo and NoUndo")
 	}
 	return nil
 }

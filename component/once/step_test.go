@@ -153,12 +153,14 @@ func TestTheProviderKeysOfSteps(t *testing.T) {
 			seen += " "
 		}
 		attempt(once.Retryable(errDeclined), false)
+		attempt(once.Reject(errDeclined), false)
 		attempt(errDeclined, false)
 		assert.Equal(t, "interrupted charge:interrupted", states(t, r.Store))
 		attempt(once.Retryable(errDeclined), false)
+		attempt(once.Reject(errDeclined), false)
 		attempt(nil, true)
 		attempt(nil, false)
-		assert.Equal(t, "AB AC ACC AC DE ", seen)
+		assert.Equal(t, "AB AB AC ACC ACC AD EF ", seen)
 	})
 }
 

@@ -27,7 +27,7 @@ func Abort(cause error) error {
 	if cause == nil {
 		cause = errors.New("no cause was given")
 	}
-	return &record.AbortMark{Cause: cause}
+	return &record.AbortMark{Cause: record.Usable(cause)}
 }
 
 // Undo is an option of a job's step. If the job is aborted, undo gets the step's result. It runs as a step
@@ -42,7 +42,7 @@ func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option)
 	case undo == nil:
 		u.Flaw = errors.New("its function is nil")
 	case u.Work.Step != (record.StepOptions{}):
-		u.Flaw = errors.New("it takes only the options InTx, WithIsolation and RerunOnFailure")
+		u.Flaw = errors.New("it takes only the options InTx, WithIsolation, RerunOnFailure and RerunWithin")
 	}
 	u.Run = func(ctx context.Context, name, stored string) error {
 		result, err := decode[T](stored)
@@ -50,7 +50,7 @@ func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option)
 			return err
 		}
 		c := &call[bool]{work: u.Work, isStep: true, job: func(ctx context.Context) (bool, error) { return true, undo(ctx, result) }}
-		c.work.ID, c.work.Step.Independent = name, true
+		c.work.ID = name
 		_, err = c.runStep(ctx, nil)
 		return err
 	}
@@ -69,6 +69,8 @@ func checkUndo[T any](step record.StepOptions) error {
 		return fmt.Errorf("Undo: %w", undo.Flaw)
 	case step.NoUndo:
 		return errors.New("it has both Undo and NoUndo")
+	case step.ReadOnly:
+		return errors.New("it has both Undo and ReadOnly")
 	case undo.Type != reflect.TypeFor[T]():
 		return fmt.Errorf("Undo: its function takes a %v, but the step returns a %v", undo.Type, reflect.TypeFor[T]())
 	}

@@ -108,9 +108,15 @@ func (a *Attempt) Inconclusive(cause error) error {
 
 // Start returns the work's context, with its transaction or its steps. From here on, silence means doubt.
 func (a *Attempt) Start() (_ context.Context, err error) {
-	switch err = ended(&a.run); { // work that began on an ended context would fail, and be in doubt for nothing
-	case err != nil && a.recovering() && a.work.Recovers:
+	err = ended(&a.run) // work that began on an ended context would fail, and be in doubt for nothing
+	switch {
+	case !a.recovering():
+	case err == nil:
+		err = a.work.mayRerun(a.previous.Started)
+	case a.work.Recovers:
 		err = a.Inconclusive(err) // another caller may have the record by now
+	}
+	switch {
 	case err != nil:
 	case a.work.InTx:
 		a.run.tx, err = a.begin(&a.run, a.work.Isolation)
@@ -204,7 +210,7 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 		return a.finishJob(ending)
 	}
 
-	w, state := a.work, a.work.stateAfter(ending.Effect)
+	w, said, state := a.work, ending, a.work.stateAfter(ending.Effect)
 	switch tx := a.run.tx; {
 	case a.steps != nil:
 		state, err = a.steps.conclude(&ending, state)
@@ -219,15 +225,29 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 		state = Free
 	}
 	switch {
-	case !w.InTx:
-	case errors.Is(err, ErrCommittedApart):
+	case w.InTx && errors.Is(err, ErrCommittedApart):
 		failure := a.reportApart(err, ending.Failure)
 		ending, state, err = Ending{Effect: Unknown, Failure: failure.Error()}, InDoubt, fmt.Errorf("%w: %w", ErrOutcomeUnknown, failure)
-	case a.recovering() && !w.Recovers && (ending.Effect == Unknown || err != nil):
-		ending.Effect = Untried // it has rolled back, which says nothing of the attempt before
+	case !a.recovering(), said.Effect == Untried, said.endsDoubt() && err == nil:
+	case said.Effect == Unknown && w.mode() == Plain: // its own answer is now the one in doubt
+	default: // this attempt says nothing of the one before
+		if ending.Effect = Untried; a.steps != nil && a.steps.changed {
+			ending.Effect, state, a.running.Mode = Unknown, InDoubt, Plain
+		}
+		if err == nil && said.Effect != Unknown {
+			err = stillInDoubt(said.Err)
+		}
 	}
 	a.end(w.onEnd(*a.running, a.previous, ending, state), ending.Effect)
 	return err
+}
+
+// stillInDoubt is the error of a call that had no effect, after one that may have had. The cause may be nil.
+func stillInDoubt(cause error) error {
+	if cause == nil {
+		return ErrOutcomeUnknown
+	}
+	return fmt.Errorf("%w, and this call was turned away: %w", ErrOutcomeUnknown, cause)
 }
 
 // reportApart logs a transaction's ErrCommittedApart, and returns the failure to store. That

@@ -1,7 +1,6 @@
 package record
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -64,7 +63,7 @@ func idsOf(members []*member) []string {
 	return ids
 }
 
-// Refusals returns, by id, why a record is neither Fresh nor done.
+// Refusals returns, by id, why a record is neither Fresh nor done, or did not end as Finish was told.
 func (b *Batch) Refusals() map[string]error {
 	refusals := map[string]error{}
 	for _, m := range b.members {
@@ -98,8 +97,9 @@ func (b *Batch) Start() (_ context.Context, err error) {
 	return &b.run, err
 }
 
-// Finish is as on Attempt, with the same ending for each record. They keep no result.
-func (b *Batch) Finish(ending Ending) (err error) {
+// Finish is as on Attempt, with the same ending for each record. They keep no result. It returns nil, since each
+// record has an error of its own among the Refusals.
+func (b *Batch) Finish(ending Ending) error {
 	ending.Payload = b.terms.Kind.NotKept()
 	b.run.end()
 	if b.tx != nil {
@@ -113,10 +113,10 @@ func (b *Batch) Finish(ending Ending) (err error) {
 		return nil
 	}
 	for _, m := range b.fresh {
-		err = cmp.Or(err, m.attempt.Finish(ending))
+		m.err = m.attempt.Finish(ending)
 	}
 	b.bulk.Close()
-	return err
+	return nil
 }
 
 func (b *Batch) endTx(ending Ending) error {
@@ -147,7 +147,7 @@ func (b *Batch) finishSideBySide(ending Ending) {
 			size = min(size, waveSize)
 		}
 		sideBySide(rest[:size], func(_ int, m *member) {
-			_ = m.attempt.Finish(ending) // only a transaction or steps can fail it
+			m.err = m.attempt.Finish(ending)
 			if !m.attempt.released.Load() {
 				putOff.Store(true)
 			}

@@ -109,7 +109,7 @@ func (s *Store) claim(ctx context.Context, w *Work) (attempt *Attempt, found *Re
 
 func (s *Store) claimInPlaceOf(ctx context.Context, w *Work, previous *Record) (*Attempt, *Record, error) {
 	running, sent := w.onClaim(previous), time.Now()
-	if previous != nil && w.resumes(previous) && previous.awaitsOperator() {
+	if previous != nil && w.resumes(previous) && previous.IsInDoubt() && previous.awaitsOperator() {
 		// This run will most likely stop at that step. So it claims the record only if it comes to start
 		// one, and is not in the way of the operator, or of an owner that has only paused.
 		return &Attempt{store: s, work: w, previous: previous, running: running}, nil, nil

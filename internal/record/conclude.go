@@ -49,7 +49,7 @@ func (s *stepper) conclude(ending *Ending, wanted State) (State, error) {
 	defer s.mu.Unlock()
 	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
 	// No retry will mend work that succeeds without one of its steps, so that is for an operator.
-	escalates := ending.Effect == Happened && s.stopped == nil && s.resuming() && s.previous.State == Interrupted
+	escalates := s.resuming() && s.previous.State == Interrupted && (ending.Effect == Happened && s.stopped == nil || s.previous.awaitsOperator())
 	state, err := s.stateAllowed(ending, wanted)
 	if s.resuming() && !s.changed && !state.Ended() && !escalates {
 		ending.Effect = Untried // the record goes back as it was, to an owner that may only have paused
@@ -65,6 +65,9 @@ func (s *stepper) stateAllowed(ending *Ending, wanted State) (State, error) {
 		return InDoubt, err
 	}
 	var refusal error
+	if ending.Effect == NotStarted && s.doubt() != nil {
+		refusal = stillInDoubt(ending.Err)
+	}
 	if s.stopped != nil {
 		ending.Failure = s.stopped.Error()
 	}
@@ -75,7 +78,7 @@ func (s *stepper) stateAllowed(ending *Ending, wanted State) (State, error) {
 	switch {
 	case s.startsOver && wanted != Done:
 		r.Steps, r.Provider.Round, r.Provider.Spent = nil, r.Provider.Round+1, !s.work.FixedProviderKey
-	case slices.ContainsFunc(r.Steps, Step.NeedsOperator):
+	case slices.ContainsFunc(r.Steps, r.NeedsOperator):
 		return InDoubt, refusal
 	case wanted == Free && hasEffect(r.Steps):
 		return Interrupted, refusal

@@ -42,6 +42,7 @@ type Job struct {
 
 	Failures    int // of its attempts
 	LastFailure string
+	Rejected    bool // its latest attempt returned a rejection after an effect, and only its author knows what next
 
 	Abort    *Abort // the decision to undo it; may be nil
 	Ended    bool   // it is done, or with Abort undone
@@ -86,7 +87,8 @@ func (r *Record) HasOpenJob() bool { return r.Job != nil && !r.Job.Ended }
 func (r *Record) InGoodHands() bool { return r.Job != nil && (r.Job.Ended || !r.worries()) }
 
 func (r *Record) worries() bool {
-	return r.Job.Failures >= worryingFailures || time.Since(r.Started) >= worryingAge || r.awaitsOperator()
+	return r.Job.Failures >= worryingFailures || time.Since(r.Started) >= worryingAge || r.awaitsOperator() ||
+		r.Job.Rejected || slices.ContainsFunc(r.Steps, Step.PassedInDoubt)
 }
 
 // changeJob gives the record a copy of its job, to change.
@@ -125,7 +127,7 @@ func asWaiting(r Record) *Record {
 // asEnded returns r with its job ended, and without what that no longer needs.
 func asEnded(r Record) *Record {
 	job := r.changeJob()
-	job.Ended, job.Input, job.Trace = true, "", ""
+	job.Ended, job.Input, job.Trace, job.Rejected = true, "", "", false
 	r.State, r.Payload, r.Failure, r.Reported = JobEnded, "", "", false
 	r.Steps, r.TTL, r.DoubtRetention = withoutResults(r.Steps), job.Retention, 0
 	if job.Result != "" || job.Abort != nil {
@@ -220,7 +222,7 @@ func onCancel(found *Record) (*Record, error) {
 		return nil, fmt.Errorf("%w: the job is done", ErrSettled)
 	}
 	for _, step := range found.Steps {
-		if job.Abort == nil && step.mustBeMet() && step.Undo == Stands {
+		if job.Abort == nil && step.HasEffect() && step.Undo == Stands {
 			return nil, fmt.Errorf("the step %q has neither Undo nor NoUndo, so the job cannot be stopped after it", step.Name)
 		}
 	}
@@ -236,6 +238,6 @@ func onCancel(found *Record) (*Record, error) {
 	if job.Ended {
 		return &r, nil
 	}
-	job.LastFailure = "" // it is no longer to get past that
+	job.LastFailure, job.Rejected = "", false // it is no longer to get past that
 	return asWaiting(r), nil
 }

@@ -58,7 +58,12 @@ func (s *stepper) leaveJobOpen(r Record) *Record {
 		job.Failures, job.LastFailure = job.Failures+1, failureText(s.failure.Error())
 		wait = backOff(job.Failures, r.Owner)
 		r.Failure = cmp.Or(r.Failure, job.LastFailure)
-		if !errors.Is(s.stopped, lease.ErrTaken) { // else the job is another's, and may have ended
+		isNews := s.rejected && !job.Rejected
+		switch job.Rejected = s.rejected; {
+		case errors.Is(s.stopped, lease.ErrTaken): // the job is another's, and may have ended
+		case isNews:
+			s.store.Log(report.Each, slog.LevelError, "a job was rejected, and needs its author or an operator", "id", s.work.ID, "job", job.Name, "error", s.failure)
+		default:
 			s.store.Log(report.Each, slog.LevelWarn, "a job failed, and will be tried again", "id", s.work.ID, "job", job.Name, "failures", job.Failures, "error", s.failure)
 		}
 	}

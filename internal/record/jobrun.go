@@ -58,18 +58,19 @@ type jobRun struct {
 	endedJob bool  // this attempt has brought it to its end
 	failure  error // of the job in this attempt
 
-	undos       []func(context.Context) error // of the finished steps that this run has met, in that order
-	leavesSome  bool                          // one of those steps has neither Undo nor NoUndo
-	declined    string                        // the step before, if it has just failed without effect
-	declinedErr error
-	ownStop     bool // the run was stopped by a step's own error
+	undos      []func(context.Context) error // of the finished steps that this run has met, in that order
+	leavesSome bool                          // one of those steps has neither Undo nor NoUndo
+	rejections []error                       // that steps have given this run
+	retryable  []error                       // the failures of steps that the next attempt would run again
+	rejected   bool                          // the job has returned a rejection, and is not aborted
+	ownStop    bool                          // the run was stopped by a step's own error
 }
 
 // runJob runs the job, and its undos if it is aborted. ctx gives it only its trace and its end.
 func (s *stepper) runJob(caller context.Context, job *JobType) (result string, err error) {
 	ctx := endingWith(context.WithValue(s.store.Detached(caller), runKey{}, &s.run), caller)
 	s.mu.Lock()
-	input, aborted, touched := s.running.Job.Input, s.running.Job.Abort != nil, slices.ContainsFunc(s.steps, Step.mustBeMet)
+	input, aborted, touched := s.running.Job.Input, s.running.Job.Abort != nil, slices.ContainsFunc(s.steps, Step.HasEffect)
 	s.inJob = true
 	s.mu.Unlock()
 	failure := errJobPanicked
@@ -120,11 +121,17 @@ func (s *stepper) decide(ctx context.Context, result string, err error) (cause, 
 	defer s.mu.Unlock()
 	mark, _ := errors.AsType[*AbortMark](err)
 	decision := s.running.Job.Abort
+	s.rejected = decision == nil && s.stopped == nil && s.isRejection(err)
+	if s.rejected && mark == nil && !hasEffect(s.steps) {
+		mark = &AbortMark{err}
+	}
 	switch {
 	case s.run.over.Load():
 		return nil, errWorkEnded
 	case decision == nil && err == nil:
 		return nil, s.endDone(result)
+	case mark == nil && s.rejected:
+		return nil, fmt.Errorf("a step was rejected after others had their effect, so the job must go on without it, or return once.Abort to undo them: %w", err)
 	case mark == nil && err != nil && (decision == nil || !s.hasMetAll()):
 		return nil, err
 	case s.active:
@@ -135,17 +142,20 @@ func (s *stepper) decide(ctx context.Context, result string, err error) (cause, 
 	if failure = cmp.Or(ended(ctx), s.checkAllMet()); failure != nil {
 		return nil, failure
 	}
-	settles := mark != nil && s.settleDeclined(mark)
-	if decision == nil {
+	if s.rejected = false; decision == nil {
 		cause = mark.Cause
 		s.running.changeJob().Abort = &Abort{Fingerprint: s.running.Fingerprint, Cause: keep(cause)}
+		failure = s.storeDecision(ctx)
 	} else {
 		cause = decision.Cause
 	}
-	if decision == nil || settles {
-		failure = s.storeDecision(ctx, decision)
-	}
 	return cause, cmp.Or(failure, s.doubtBeforeUndoing())
+}
+
+// isRejection reports whether the job has returned a rejection, and nothing that another attempt could mend.
+func (s *stepper) isRejection(err error) bool {
+	returned := func(failure error) bool { return errors.Is(err, failure) }
+	return EffectOf(err) == Declined || slices.ContainsFunc(s.rejections, returned) && !slices.ContainsFunc(s.retryable, returned)
 }
 
 func (s *stepper) endDone(result string) error {
@@ -160,24 +170,13 @@ func (s *stepper) endDone(result string) error {
 	return nil
 }
 
-// settleDeclined ends the doubt about a step whose rerun has failed without effect, if that is why the job aborts.
-func (s *stepper) settleDeclined(mark *AbortMark) bool {
-	if s.declinedErr == nil || !errors.Is(mark, s.declinedErr) {
-		return false
-	}
-	step := &s.steps[s.places[s.declined]]
-	wasDoubted := step.Doubted
-	step.State, step.Chain, step.Doubted, step.Serial = StepFailed, chainOf(s.declinedErr), false, step.Serial+1
-	return wasDoubted
-}
-
-// storeDecision stores the whole record. If the attempt cannot even claim that, the decision is as it was before.
-func (s *stepper) storeDecision(ctx context.Context, before *Abort) error {
+// storeDecision stores the whole record. If the attempt cannot even claim that, there is no decision.
+func (s *stepper) storeDecision(ctx context.Context) error {
 	if s.claim != nil {
 		return s.replace()
 	}
 	decided := s.running.Job
-	s.running.changeJob().Abort = before
+	s.running.changeJob().Abort = nil
 	if err := s.take(ctx); err != nil {
 		return err
 	}
@@ -188,9 +187,9 @@ func (s *stepper) storeDecision(ctx context.Context, before *Abort) error {
 // doubtBeforeUndoing returns why undoing must wait, if it must: an effect might then escape its undo.
 func (s *stepper) doubtBeforeUndoing() error {
 	for _, step := range s.steps {
-		if !step.isUndo() && (step.Blocks() || step.mustBeMet() && step.State != StepDone) {
-			return fmt.Errorf("%w: the step %q is in doubt, and nothing is undone until it has ended; if it had no effect, "+
-				"it must return Retryable and the job Abort with that error, or an operator must forget it: %s", ErrOutcomeUnknown, step.Name, step.Failure())
+		if !step.isUndo() && (step.Blocks() || step.PassedInDoubt()) && !s.running.Waives(step) {
+			return fmt.Errorf("%w: the step %q is in doubt, and nothing is undone until it has a result, returns once.Reject, "+
+				"or is settled by an operator: %s", ErrOutcomeUnknown, step.Name, step.Failure())
 		}
 	}
 	return nil
@@ -221,7 +220,7 @@ func (s Step) isUndo() bool { return s.Undo == IsUndo }
 
 // UndoHasBegun reports whether the undo of one of the record's steps has had an effect, or may have.
 func (r *Record) UndoHasBegun(step Step) bool {
-	return slices.ContainsFunc(r.Steps, func(s Step) bool { return s.isUndo() && s.Name == UndoPrefix+step.Name && s.mustBeMet() })
+	return slices.ContainsFunc(r.Steps, func(s Step) bool { return s.isUndo() && s.Name == UndoPrefix+step.Name && s.HasEffect() })
 }
 
 // flawInJob says why a step may not start beside the record's job, or without one.
@@ -243,13 +242,14 @@ func (s *stepper) flawInJob(w *Work) error {
 // isAborting reports whether the job's function runs only to hand in its undos.
 func (s *stepper) isAborting() bool { return s.inJob && !s.undoing && s.running.Job.Abort != nil }
 
-// afterDecision returns a step as such a run meets it. What has had no effect does not run again, and what may have had one does.
-// An added step does too: the job has never got past it, so its failure would keep every run from the undos.
-func afterDecision(w *Work, step Step) Step {
-	switch {
-	case step.State == StepFailed && step.Doubted:
-		step.State, step.Chain = StepOpen, ""
-	case step.State == StepOpen && !step.Doubted && step.Result != "" && !w.Step.Added:
+// isSkipped reports whether such a run passes a step over. The steps to be undone began without it.
+func isSkipped(w *Work, step Step) bool {
+	return step.State == StepOpen && (w.Step.Added || w.Step.ReadOnly)
+}
+
+// afterDecision returns a step as such a run meets it. What has failed without effect does not run again.
+func afterDecision(step Step) Step {
+	if step.State == StepOpen && step.Result != "" {
 		step.State = StepFailed
 	}
 	return step
@@ -257,7 +257,7 @@ func afterDecision(w *Work, step Step) Step {
 
 // wouldStand reports whether such a run would start the step afresh, and could not undo it.
 func wouldStand(w *Work, step Step) bool {
-	return step.State == StepOpen && !step.mustBeMet() && !w.Step.Added && w.Step.Undo == nil
+	return step.State == StepOpen && !step.Rejected && w.Step.Undo == nil
 }
 
 // noteFinished takes in the undo of a step whose result the job has got.
@@ -268,7 +268,7 @@ func (s *stepper) noteFinished(w *Work, result string) {
 	case s.undoing:
 	case undo != nil:
 		s.undos = append(s.undos, func(ctx context.Context) error { return undo.Run(ctx, name, result) })
-	case w.Step.NoUndo:
+	case w.Step.NoUndo, w.Step.ReadOnly:
 	case s.steps[s.places[w.StoredName()]].Undo == HasUndo:
 		s.undos = append(s.undos, func(context.Context) error {
 			return fmt.Errorf("the step %q had Undo when it ran; give it that again, or NoUndo if it may stand", w.ID)

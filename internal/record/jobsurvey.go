@@ -39,7 +39,7 @@ func (r *Record) Condition() Condition {
 		return ""
 	case r.InProgress():
 		return JobRunning
-	case slices.ContainsFunc(r.Steps, func(s Step) bool { return s.NeedsOperator() || s.Returns.Misfit != "" }):
+	case r.Job.Rejected, slices.ContainsFunc(r.Steps, func(s Step) bool { return r.NeedsOperator(s) || s.Returns.Misfit != "" }):
 		return JobNeedsPerson
 	case r.NextAttempt() > 0, r.Job.LastFailure != "":
 		return JobFailing

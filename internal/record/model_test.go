@@ -46,13 +46,15 @@ type history struct {
 	working []*caller
 	log     []string
 	runs    int
+	doubts  map[*caller]model // that callers have taken over
+	ousted  map[*caller]bool  // a renewal has found another owner, so none follows
 }
 
 func TestRandomHistories(t *testing.T) {
 	runs := 0
 	for seed := range uint64(300) {
 		inMemory(t, fmt.Sprint("seed ", seed), func(t *testing.T, m *recordtest.Memory) {
-			h := &history{T: t, random: rand.New(rand.NewPCG(seed, 0)), backend: m}
+			h := &history{T: t, random: rand.New(rand.NewPCG(seed, 0)), backend: m, doubts: map[*caller]model{}, ousted: map[*caller]bool{}}
 			defer func() {
 				for _, c := range h.working {
 					c.end(record.Unknown, "")
@@ -93,6 +95,9 @@ func (h *history) call() string {
 	require.Equal(h, want, c.outcome, "%q", h.log)
 	if want == "" {
 		require.True(h, c.atWork())
+		if m.doubtful() {
+			h.doubts[c] = *m
+		}
 		*m, h.working, h.runs = model{"running", fingerprint, "", c, doubtTicks}, append(h.working, c), h.runs+1
 	}
 	return fmt.Sprint("call ", fingerprint, way)
@@ -106,7 +111,11 @@ func (h *history) end() string {
 	c := h.working[i]
 	h.working = slices.Delete(h.working, i, i+1)
 	c.end(effect, payload)
-	if h.model.owner == c || h.model.state == "" && h.model.ticksLeft <= 0 { // a result is kept unless another has the record
+	if doubt, tookOver := h.doubts[c]; tookOver && (effect == record.Declined || effect == record.NotStarted) { // neither is evidence
+		if h.model.owner == c {
+			h.model = doubt
+		}
+	} else if h.model.owner == c || h.model.state == "" && h.model.ticksLeft <= 0 { // a result is kept unless another has the record
 		fingerprint := c.work.Fingerprint
 		h.model = map[record.Effect]model{
 			record.Happened: {"done", fingerprint, payload, c, answerTicks},
@@ -130,9 +139,12 @@ func (h *history) tick() string {
 	advance(tick)
 	m := &h.model
 	m.ticksLeft--
+	for _, c := range h.working {
+		h.ousted[c] = h.ousted[c] || c != m.owner && !c.paused.Load()
+	}
 	if m.state == "running" || m.state == "lapsed" {
 		m.state = "lapsed"
-		if !m.owner.paused.Load() {
+		if !m.owner.paused.Load() && !h.ousted[m.owner] {
 			m.state, m.ticksLeft = "running", doubtTicks
 		}
 	}

@@ -44,7 +44,7 @@ func (r *Record) StatusOf(step Step) string {
 	switch {
 	case step.State == StepBegun && r.InProgress():
 		return "running"
-	case step.NeedsOperator():
+	case step.Blocks() && (r.NeedsOperator(step) || r.Waives(step)), step.PassedInDoubt():
 		return "in_doubt"
 	case step.State == StepBegun:
 		return "interrupted"

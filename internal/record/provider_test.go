@@ -33,7 +33,7 @@ func TestAStoredRecordKeepsItsProviderKeyInANamespace(t *testing.T) {
 	}
 	noAnswer := errors.New("no answer")
 
-	inMemory(t, "freed after doubt", func(t *testing.T, m *recordtest.Memory) {
+	inMemory(t, "turned away after doubt", func(t *testing.T, m *recordtest.Memory) {
 		key := keyOf(t, open(m, ""), noAnswer)
 		assert.Equal(t, key, keyOf(t, open(m, "north"), once.Retryable(noAnswer)))
 		assert.Equal(t, key, keyOf(t, open(m, "north"), nil))

@@ -190,12 +190,12 @@ func (r *Record) Unfinished() bool {
 
 // IsInDoubt reports whether the record is Unfinished, and resuming its steps will not mend that.
 func (r *Record) IsInDoubt() bool {
-	return r.State == InDoubt || r.Lapsed() && (r.Mode == Plain || slices.ContainsFunc(r.Steps, Step.NeedsOperator))
+	return r.State == InDoubt || r.Lapsed() && (r.Mode == Plain || slices.ContainsFunc(r.Steps, r.NeedsOperator))
 }
 
 // awaitsOperator reports whether the record is Unfinished, and has a step that no retry has the means to settle.
 func (r *Record) awaitsOperator() bool {
-	return r.Unfinished() && slices.ContainsFunc(r.Steps, Step.NeedsOperator)
+	return r.Unfinished() && slices.ContainsFunc(r.Steps, r.NeedsOperator)
 }
 
 const lapseCause = "its process died or stalled, and its lease ran out"

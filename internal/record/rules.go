@@ -44,7 +44,7 @@ func (w *Work) onFound(found *Record) (takeOver bool, err error) {
 	case found.InProgress():
 		return false, ErrInProgress
 	}
-	return found.Unfinished() && (w.settlesDoubt() || w.resumes(found)), nil
+	return found.Unfinished() && (w.Recovers || w.Reruns && w.mayRerun(found.Started) == nil || w.resumes(found)), nil
 }
 
 // onClaim returns the record of a new attempt in place of previous, which may be nil.
@@ -133,7 +133,7 @@ func (w *Work) Replays(effect Effect) bool { return w.stateAfter(effect) != Free
 
 // asFree returns r with nothing but its provider keys, or nil if the next attempt would come to the same ones.
 func (w *Work) asFree(r Record) *Record {
-	// A job is never Declined, so its key stays. But in a namespace, releases differ in the key of a new record.
+	// Only a request can be Declined without being Certain. In a namespace, releases also differ in the key of a new record.
 	doubtMatters := r.Provider.Doubted && (r.Kind == KindHTTP || isMixed(w.Seed))
 	if doubtMatters {
 		r.TTL = max(r.TTL, w.DoubtRetention)
@@ -226,6 +226,7 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 			return nil, err
 		}
 		step.State, step.Result, step.Chain, step.Returns, step.Host = StepDone, result, "", returns, ""
+		step.Rejected, step.Spent, step.Began = false, false, time.Time{}
 	case step.Result != result:
 		return nil, fmt.Errorf("%w for the step %q", ErrSettled, name)
 	}
@@ -233,10 +234,11 @@ func onSettleStep(found *Record, name, result string) (*Record, error) {
 	r.Failure, r.Steps = found.Cause(), slices.Clone(r.Steps)
 	r.Steps[at] = step
 	if r.Job != nil {
-		r.changeJob().LastFailure = "" // it has been seen to
+		job := r.changeJob()
+		job.LastFailure, job.Rejected = "", false // it has been seen to
 		return asWaiting(*r), nil
 	}
-	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, Step.NeedsOperator) {
+	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, r.NeedsOperator) {
 		r.State = InDoubt
 	}
 	return r, nil

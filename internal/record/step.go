@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // The limits on steps. Results count as JSON.
@@ -51,6 +52,12 @@ type Step struct {
 	Resumable bool
 	// Bypassed means that a run which had not met it went on to a new step, which may be this one under another name.
 	Bypassed bool
+	// Rejected means that a provider gave its final no to a job's step, which therefore does not run again.
+	Rejected bool
+	// ReadOnly means that it has no effect, even when it is StepDone.
+	ReadOnly bool
+	// Began is when the first call that is still in doubt began, if it is StepBegun. Earlier releases stored none.
+	Began time.Time
 
 	Undo    UndoKind
 	Returns Returns
@@ -58,30 +65,43 @@ type Step struct {
 	Host string
 
 	// Its provider key moves as its record's does.
-	Place          int
-	Spent, Doubted bool
+	Place int
+	Spent bool
+	// Doubted means that its provider key may have been used. A StepOpen with it was forgotten by an operator.
+	// A StepFailed with it is of an earlier release, which let the work go on past a step in doubt.
+	Doubted bool
 }
 
 // Blocks reports whether the work cannot go past the step without knowing more.
 func (s Step) Blocks() bool { return s.State == StepBegun || s.State == StepDone && s.Result == "" }
 
-// NeedsOperator reports whether the step Blocks, and no retry will settle it.
-func (s Step) NeedsOperator() bool { return s.Blocks() && (s.State != StepBegun || !s.Resumable) }
+// NeedsOperator reports whether no retry will get past one of the record's steps.
+func (r *Record) NeedsOperator(s Step) bool {
+	if s.Blocks() {
+		return !r.Waives(s) && (s.State != StepBegun || !s.Resumable)
+	}
+	return s.Rejected && s.isUndo()
+}
 
-// hasEffect reports whether the step has had one, or may have.
-func (s Step) hasEffect() bool { return s.State == StepBegun || s.State == StepDone || s.Doubted }
+// Waives reports whether a step that Blocks holds nothing up. The job is to be undone, and the step stands either way.
+func (r *Record) Waives(s Step) bool {
+	return s.Blocks() && s.Undo == MayStand && r.Job != nil && r.Job.Abort != nil
+}
 
-func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.hasEffect) }
+// PassedInDoubt reports whether an earlier release let the work go on, though the step may have had its effect.
+func (s Step) PassedInDoubt() bool { return s.State == StepFailed && s.Doubted }
 
-// mustBeMet is hasEffect, but for a step that an operator has forgotten: only that is open without a failure.
-func (s Step) mustBeMet() bool { return s.hasEffect() && (s.State != StepOpen || s.Result != "") }
+// HasEffect reports whether the step has had one or may have, and no operator has said otherwise.
+func (s Step) HasEffect() bool {
+	return s.State == StepBegun || s.State == StepDone && !s.ReadOnly || s.PassedInDoubt()
+}
 
-// HadEffect reports whether the step has had one or may have, and no operator has said otherwise.
-func (s Step) HadEffect() bool { return s.mustBeMet() }
+func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.HasEffect) }
 
 // withoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
 func (s Step) withoutOutcome() Step {
-	s.State, s.Result, s.Chain, s.Doubted = StepOpen, "", "", s.hasEffect()
+	s.Doubted = s.Doubted || s.HasEffect()
+	s.State, s.Result, s.Chain, s.Rejected, s.Began = StepOpen, "", "", false, time.Time{}
 	s.Returns, s.Host = Returns{Shape: s.Returns.Shape}, ""
 	return s
 }

@@ -16,6 +16,8 @@ type StepAttempt struct {
 	steps *stepper
 	work  *Work
 	step  Step
+	// inDoubt means that an earlier call may have had the effect.
+	inDoubt bool
 
 	ctx    context.Context // for the step's function
 	leased context.Context // it also ends when the lease lapses
@@ -39,24 +41,30 @@ func BeginStep(ctx context.Context, w *Work, flaw error) (*StepAttempt, error) {
 	a.ctx, a.span = s.store.Start(run.Within(ctx), event.KindStep, w.ID)
 	var err error
 	if a.step, err = s.enter(w, cmp.Or(flaw, w.Check(s.store))); err != nil {
-		a.report(OutcomeOf(err, ""))
+		if !errors.Is(err, ErrSkipped) {
+			a.outcome = OutcomeOf(err, "")
+		}
+		a.report(a.outcome)
 		return nil, err
 	}
 	a.step.Returns = Returns{Shape: w.Shape} // for when it is saved
 	switch step := &a.step; {
 	case step.State == StepDone:
 		return a, nil
-	case step.State == StepFailed:
-		s.leave(nil, false)
+	case step.Rejected && step.isUndo():
+		err = errUndoRejected(step.Name, KeptFailure{step.Result, step.Chain})
+	case step.State == StepFailed, step.Rejected:
+		err = s.replayFailure(*step)
 		a.report(a.outcome)
-		return nil, KeptFailure{step.Result, step.Chain}
+		return nil, err
 	case step.State == StepBegun && !w.settlesDoubt():
 		err = fmt.Errorf("%w: %s", ErrOutcomeUnknown, cmp.Or(step.Result, "it was begun, and did not end"))
-	case step.State == StepBegun:
-		step.Doubted = true
+	case step.State == StepBegun && !w.Recovers:
+		err = a.mayRerun()
 	case step.Spent:
 		step.Place, step.Spent = step.Place+1, false
 	}
+	a.inDoubt, a.step.Doubted = a.step.State == StepBegun, false
 	if err == nil {
 		err = a.bind()
 	}
@@ -64,6 +72,24 @@ func BeginStep(ctx context.Context, w *Work, flaw error) (*StepAttempt, error) {
 		return nil, a.Finish(Ending{Effect: Untried, Err: err})
 	}
 	return a, nil
+}
+
+func errUndoRejected(name string, cause error) error {
+	return fmt.Errorf("%q was rejected, and waits for an operator to settle or forget it: %w", name, cause)
+}
+
+// mayRerun returns why the step in doubt must not run again, if it must not. The step then needs an operator.
+func (a *StepAttempt) mayRerun() error {
+	s, since := a.steps, a.step.Began
+	if since.IsZero() {
+		since = s.running.Started
+	}
+	refusal := a.work.mayRerun(since)
+	if refusal != nil && a.step.Resumable {
+		a.step.Resumable = false
+		s.noteChange(a.step)
+	}
+	return refusal
 }
 
 func (a *StepAttempt) bind() (err error) {
@@ -105,15 +131,26 @@ func (a *StepAttempt) Start() (context.Context, error) {
 		return nil, a.Inconclusive(err) // another caller may have the record by now
 	}
 	a.leaveInner()
+	if a.inDoubt {
+		if err := a.mayRerun(); err != nil {
+			return nil, err
+		}
+	}
 	if err := cmp.Or(s.makeWayFor(w, &a.step), ended(a.leased)); err != nil {
 		return nil, err
 	}
 	begun := a.step
 	begun.State, begun.Result, begun.Resumable, begun.Host = StepBegun, "", w.settlesDoubt(), ""
+	if !a.inDoubt {
+		begun.Began = time.Now().Truncate(time.Millisecond)
+	}
 	a.outcome = "ran"
 	if w.InTx {
 		tx, err := s.beginTx(a.ctx, w.Isolation, begun)
 		return a.enterInner(a.ctx, tx), err
+	}
+	if w.Step.ReadOnly {
+		return a.enterInner(a.ctx, nil), nil
 	}
 	err := s.save(&begun)
 	if err == nil {
@@ -155,7 +192,9 @@ func (a *StepAttempt) Finish(ending Ending) error {
 	case Happened:
 		err = a.succeed(ending)
 	default:
-		a.outcome = "failed"
+		if a.outcome = "failed"; a.work.Step.ReadOnly && ending.Effect == Unknown {
+			ending.Effect = NotStarted
+		}
 		harmless, err = a.fail(ending)
 	}
 	if err == nil {
@@ -164,7 +203,7 @@ func (a *StepAttempt) Finish(ending Ending) error {
 	if err == nil || harmless {
 		a.steps.leave(nil, false)
 	} else {
-		own := ending.Effect == Unknown && errors.Is(err, ending.Err) && ended(a.leased) == nil
+		own := (ending.Effect == Unknown || ending.Effect == NotStarted && a.inDoubt) && errors.Is(err, ending.Err) && ended(a.leased) == nil
 		a.steps.leave(fmt.Errorf("the step %q failed: %w", a.work.ID, err), own)
 	}
 	if a.outcome != "failed" {
@@ -181,7 +220,7 @@ func (a *StepAttempt) succeed(ending Ending) error {
 	if len(ending.Payload) > s.room() {
 		unreadable = fmt.Errorf("%w: %w", ErrResultUnreadable, errResultTooLarge)
 	}
-	step.State, step.Result, step.Host = StepDone, ending.Payload, ""
+	step.State, step.Result, step.Host, step.Began = StepDone, ending.Payload, "", time.Time{}
 	if unreadable == nil && step.Result != "" {
 		step.Returns = Returns{}
 	}
@@ -190,11 +229,13 @@ func (a *StepAttempt) succeed(ending Ending) error {
 		return s.commit(step)
 	case inTx:
 		return cmp.Or(s.rollBack(unreadable.Error()), fmt.Errorf("it was rolled back, or else %v", unreadable)) //nolint:errorlint // the step is not done
+	case unreadable != nil && step.ReadOnly:
+		return fmt.Errorf("its result cannot be kept: %v", unreadable) //nolint:errorlint // the step is not done
 	case unreadable != nil:
 		step.Result = ""
 	}
 	if err := s.save(&step); err != nil {
-		if a.outcome == "ran" {
+		if a.outcome == "ran" && !step.ReadOnly {
 			s.noteUnstored(step.Name)
 		}
 		return fmt.Errorf("it has run, but its result is not stored yet: %w", err)
@@ -208,24 +249,42 @@ func (a *StepAttempt) fail(ending Ending) (harmless bool, err error) {
 		return false, err
 	}
 	step.Result = cmp.Or(failureText(ending.Failure), "it failed") // without a text it would look forgotten
-	if ending.Effect == Unknown {
+	switch {
+	case ending.Effect == Unknown:
 		if !a.work.InTx {
 			s.note(step)
 			s.noteUnstored(step.Name)
 		}
+		if _, aborts := errors.AsType[*AbortMark](ending.Err); aborts {
+			return false, fmt.Errorf("%w (Abort says nothing of a step's effect: have the step return once.Reject, and the job Abort)", ending.Err)
+		}
 		return false, ending.Err
+	case ending.Effect == NotStarted && a.inDoubt:
+		s.note(step)
+		return false, stillInDoubt(ending.Err)
 	}
-	step.State, step.Spent = StepOpen, !step.Doubted
+	rejected := ending.Effect == Declined
+	step.State, step.Spent, step.Host, step.Began = StepOpen, rejected, "", time.Time{}
+	if step.Rejected = rejected && s.hasJob() && !a.work.Step.Independent; step.Rejected {
+		step.Chain = chainOf(ending.Err)
+	}
 	if err := s.save(&step); err != nil {
 		return false, errors.Join(ending.Err, err)
 	}
-	if s.run.Err() != nil || errors.Is(a.ctx.Err(), context.Canceled) { // that is no result, and the next attempt need not meet it
+	switch {
+	case step.Rejected && step.isUndo():
+		return false, errUndoRejected(step.Name, ending.Err)
+	case !rejected && (s.run.Err() != nil || errors.Is(a.ctx.Err(), context.Canceled)): // that is no result, and the next attempt need not meet it
 		return false, ending.Err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.declined, s.declinedErr = step.Name, ending.Err
-	if !a.work.Step.Independent {
+	if step.Rejected {
+		s.rejections = append(s.rejections, ending.Err)
+	} else {
+		s.retryable = append(s.retryable, ending.Err)
+	}
+	if !a.work.Step.Independent && !step.isUndo() {
 		step.State, step.Chain = StepFailed, chainOf(ending.Err)
 		s.lastFailed = &step
 	}

@@ -5,7 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/report"
 )
 
 // Work in steps runs from the top in every attempt. A finished step gives its stored result,
@@ -18,6 +22,8 @@ import (
 var (
 	errNotInSteps = errors.New("it is outside work that has the option InSteps")
 	errWorkEnded  = errors.New("its work has ended")
+	// ErrSkipped is for a step that is to return zero and nil.
+	ErrSkipped = errors.New("the step is skipped")
 )
 
 // stepper runs the steps of one attempt, one at a time.
@@ -57,12 +63,17 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 	if at, known := s.places[step.Name]; known {
 		step = s.steps[at]
 	}
-	if step.State == StepFailed && w.Step.Independent { // it was kept before the step had the option
-		step.State, step.Chain = StepOpen, ""
-	}
 	aborting := s.isAborting()
-	if aborting {
-		step = afterDecision(w, step)
+	step = asDeclared(w, step, aborting)
+	if step.Undo = w.Step.undoKind(); s.undoing {
+		step.Undo = IsUndo
+	}
+	if _, known := s.places[step.Name]; known && (step.Blocks() || step.ReadOnly) {
+		s.put(step)
+	}
+	waived, skipped := s.running.Waives(step), aborting && isSkipped(w, step)
+	if aborting && !skipped {
+		step = afterDecision(step)
 	}
 	flaw = cmp.Or(flaw, s.flawInJob(w))
 	switch {
@@ -70,7 +81,7 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 		return Step{}, errWorkEnded
 	case s.stopped != nil:
 		return Step{}, fmt.Errorf("it was not started, because %w", s.stopped)
-	case aborting && !s.active && s.hasMetAll():
+	case aborting && !s.active && s.hasMetAll() && (!skipped || !w.Step.Added):
 		return Step{}, s.running.Job.Abort.Err()
 	case flaw != nil:
 	case s.active:
@@ -83,7 +94,7 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 		flaw = errors.New("it comes after StartOver")
 	case s.isNew(w, step):
 		flaw = s.checkNew(w)
-	case aborting && wouldStand(w, step):
+	case aborting && !skipped && wouldStand(w, step):
 		flaw = s.checkAllMet()
 	}
 	if flaw == nil {
@@ -93,11 +104,48 @@ func (s *stepper) enter(w *Work, flaw error) (Step, error) {
 		s.stopped = fmt.Errorf("the step %q was refused: %w", w.ID, flaw)
 		return Step{}, flaw
 	}
-	s.active, s.met[step.Name], s.declinedErr = true, true, nil
-	if step.Undo = w.Step.undoKind(); s.undoing {
-		step.Undo = IsUndo
+	s.met[step.Name] = true
+	switch {
+	case skipped, waived && w.Step.Added:
+		return Step{}, ErrSkipped
+	case waived:
+		return Step{}, fmt.Errorf("%w: its job is to be undone, and it may stand", ErrOutcomeUnknown)
 	}
+	s.active = true
 	return step, nil
+}
+
+// asDeclared returns a stored step as its options have it now, which a deploy may have changed.
+func asDeclared(w *Work, step Step, aborting bool) Step {
+	switch step.ReadOnly = w.Step.ReadOnly; {
+	case step.ReadOnly && step.Blocks():
+		step = step.withoutOutcome()
+	case step.PassedInDoubt() && (aborting || w.Step.Independent): // the path no longer rests on its failure
+		step.State, step.Chain = StepBegun, ""
+	case w.Step.Independent && (step.State == StepFailed || step.Rejected):
+		step.State, step.Chain, step.Rejected = StepOpen, "", false
+	}
+	return step
+}
+
+// replayFailure ends the step under way with the failure that it has stored.
+func (s *stepper) replayFailure(step Step) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	failure := KeptFailure{step.Result, step.Chain}
+	if s.active = false; step.Rejected {
+		s.rejections = append(s.rejections, failure)
+	}
+	if step.State == StepOpen {
+		step.State = StepFailed
+		s.lastFailed = &step
+	}
+	if step.PassedInDoubt() {
+		s.store.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: s.work.Label})
+		s.store.Log(report.Each, slog.LevelError, "an earlier release let work go on past a step in doubt; check whether it had its effect",
+			"id", s.work.ID, "label", s.work.Label, "step", step.Name, "provider_key", s.running.Provider.StepKey(s.work.ID, step))
+	}
+	return failure
 }
 
 // keepLastFailure is for a run that goes on after a harmless failure. What it does next may
@@ -108,6 +156,9 @@ func (s *stepper) keepLastFailure() error {
 		return nil
 	}
 	s.lastFailed = nil
+	if !step.Rejected {
+		s.retryable = s.retryable[:len(s.retryable)-1]
+	}
 	return s.saveLocked(step)
 }
 
@@ -198,6 +249,14 @@ func (s *stepper) note(step Step) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.put(step)
+}
+
+// noteChange changes a step in memory, and has the attempt's ending store it.
+func (s *stepper) noteChange(step Step) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.put(step)
+	s.changed = true
 }
 
 func (s *stepper) noteUnstored(name string) {

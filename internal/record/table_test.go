@@ -103,10 +103,10 @@ func TestEveryEnding(t *testing.T) {
 		ttl              time.Duration
 	}{
 		"happened":            {record.Happened, false, "done(a,p)", "done(a,p)", day},
-		"declined":            {record.Declined, false, "rejected(a,p)", "rejected(a,p)", day},
-		"declined, forgotten": {record.Declined, true, "none", "none", 0},
+		"declined":            {record.Declined, false, "rejected(a,p)", "doubt(a,old)", time.Hour},
+		"declined, forgotten": {record.Declined, true, "none", "doubt(a,old)", time.Hour},
 		"unknown":             {record.Unknown, false, "doubt(a,p)", "doubt(a,p)", month},
-		"not started":         {record.NotStarted, false, "none", "none", 0},
+		"not started":         {record.NotStarted, false, "none", "doubt(a,old)", time.Hour},
 		"untried":             {record.Untried, false, "none", "doubt(a,old)", time.Hour},
 	} {
 		inMemory(t, name, func(t *testing.T, m *recordtest.Memory) {

@@ -31,14 +31,14 @@ type Entry struct {
 	*Record
 }
 
-// Doubts returns every record that is in doubt or unreadable, oldest first.
+// Doubts returns every record that needs a person, oldest first.
 func (s *Store) Doubts(ctx context.Context) ([]Entry, error) {
 	ids, err := s.listAll(ctx)
 	if err != nil {
 		return nil, err
 	}
 	entries, _, err := s.readUnfinished(ctx, ids)
-	return slices.DeleteFunc(entries, func(e Entry) bool { return !e.IsInDoubt() && !e.Unreadable() }), err
+	return slices.DeleteFunc(entries, func(e Entry) bool { return !e.needsPerson() }), err
 }
 
 // Unfinished returns the records that are unfinished or unreadable, oldest first, at a cost that does not
@@ -107,6 +107,11 @@ func (s *Store) readUnfinished(ctx context.Context, ids []string) (entries []Ent
 	})
 	slices.SortFunc(entries, ByAge)
 	return entries, ended, err
+}
+
+// needsPerson reports whether no retry is likely to end the work.
+func (r *Record) needsPerson() bool {
+	return r.Unreadable() || r.IsInDoubt() || r.HasOpenJob() && r.Job.Rejected
 }
 
 // needsAttention reports whether an operator should hear of the record.

@@ -15,14 +15,14 @@ import (
 var errUnmet = fmt.Errorf("%w: this run has not met all of its steps", ErrOutcomeUnknown)
 
 // unmet returns a step of an earlier attempt that may have had an effect, and that this run has not come to.
-func (s *stepper) unmet() (name string, found bool) {
+func (s *stepper) unmet() (_ Step, found bool) {
 	at := slices.IndexFunc(s.steps[:s.inherited], func(step Step) bool {
-		return step.mustBeMet() && !s.met[step.Name] && (s.undoing || !step.isUndo())
+		return step.HasEffect() && !s.running.Waives(step) && !s.met[step.Name] && (s.undoing || !step.isUndo())
 	})
 	if at < 0 {
-		return "", false
+		return Step{}, false
 	}
-	return s.steps[at].Name, true
+	return s.steps[at], true
 }
 
 func (s *stepper) hasMetAll() bool {
@@ -33,7 +33,7 @@ func (s *stepper) hasMetAll() bool {
 // isNew reports whether step, which w describes, is about to start and may be another under a new name.
 func (s *stepper) isNew(w *Work, step Step) bool {
 	_, known := s.places[step.Name]
-	return !s.undoing && !w.Step.Added && (!known || step.Bypassed && step.State == StepOpen)
+	return !s.undoing && !w.Step.Added && !w.Step.ReadOnly && (!known || step.Bypassed && step.State == StepOpen)
 }
 
 // checkNew refuses a new step that might repeat an unmet one.
@@ -44,7 +44,7 @@ func (s *stepper) checkNew(w *Work) error {
 	}
 	return s.reportUnmet(fmt.Errorf("%w: the new step %[2]q comes before %[3]q, which an earlier run began. "+
 		"If it is that step renamed, give it once.Formerly(%[3]q); if it was added, once.Added(). "+
-		"If %[3]q was removed or moved, put it back, or forget it with once.ForgetStep", errUnmet, w.ID, unmet))
+		"If %[3]q was removed or moved, %[4]s", errUnmet, w.ID, unmet.Name, cureFor(unmet)))
 }
 
 // checkAllMet refuses an ending that takes no account of an unmet step.
@@ -54,7 +54,15 @@ func (s *stepper) checkAllMet() error {
 		return nil
 	}
 	return s.reportUnmet(fmt.Errorf("%w: the run skipped the finished step %q. Move checks that can come out otherwise on a retry "+
-		"into a step; if the step was removed, put it back, or forget it with once.ForgetStep", errUnmet, unmet))
+		"into a step; if the step was removed, %s", errUnmet, unmet.Name, cureFor(unmet)))
+}
+
+// cureFor advises on a step that the code no longer has. To forget a step is to lose its undo.
+func cureFor(unmet Step) string {
+	if unmet.Undo == HasUndo {
+		return "put it back until its jobs have ended, since only then can it be undone"
+	}
+	return "put it back, or forget it with once.ForgetStep"
 }
 
 func (s *stepper) reportUnmet(err error) error {

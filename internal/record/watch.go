@@ -203,5 +203,5 @@ func (w *watcher) exclusively(ctx context.Context, id string) {
 			w.Log(report.Each, slog.LevelWarn, "reconcile failed", "id", id, "label", found.Label, "error", err)
 		}
 	}()
-	err = w.reconcile(Expecting(ctx, id, found.Revision()), Entry{id, found})
+	err = Usable(w.reconcile(Expecting(ctx, id, found.Revision()), Entry{id, found}))
 }

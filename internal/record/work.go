@@ -42,6 +42,8 @@ type Work struct {
 	Isolation     int // of database/sql
 	// Recovers and Reruns each let the caller take over a record in doubt. The first has a look-up come before a new run.
 	Recovers, Reruns bool
+	// RerunWindow, unless nil, is how long after the first call in doubt a rerun may start.
+	RerunWindow *time.Duration
 	// ForgetsRejections has rejected work run again, even with the same fingerprint.
 	ForgetsRejections bool
 	// FixedProviderKey keeps the work's own provider key from ever moving.
@@ -67,13 +69,15 @@ type StepOptions struct {
 	Independent bool
 	Undo        *Undo // may be nil
 	NoUndo      bool
+	// ReadOnly means that it has no effect.
+	ReadOnly bool
 }
 
 func (o StepOptions) undoKind() UndoKind {
 	switch {
 	case o.Undo != nil:
 		return HasUndo
-	case o.NoUndo:
+	case o.NoUndo, o.ReadOnly:
 		return MayStand
 	}
 	return Stands
@@ -102,6 +106,8 @@ func (w *Work) Check(store *Store) error {
 		return errors.New("InTx: it cannot stand beside InSteps; give once.InTx to a step instead")
 	case w.Isolation != 0 && !w.InTx:
 		return errors.New("WithIsolation: it needs InTx")
+	case w.RerunWindow != nil && *w.RerunWindow <= 0:
+		return fmt.Errorf("RerunWithin: %v is not positive", *w.RerunWindow)
 	case w.Wait < 0:
 		return fmt.Errorf("WithWait: %v is negative", w.Wait)
 	case w.Retention < time.Millisecond || w.Retention > maxRetention:
@@ -141,6 +147,14 @@ func (w *Work) mode() Mode {
 
 func (w *Work) settlesDoubt() bool { return w.Recovers || w.Reruns }
 
+// mayRerun returns why a call that has been in doubt since the given time must not be made again, if it must not.
+func (w *Work) mayRerun(since time.Time) error {
+	if w.RerunWindow == nil || time.Since(since) < *w.RerunWindow {
+		return nil
+	}
+	return fmt.Errorf("%w: it has been in doubt for over the %v of RerunWithin, and needs an operator", ErrOutcomeUnknown, *w.RerunWindow)
+}
+
 func (w *Work) resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
 
 // Ending is how an attempt ended.
@@ -153,6 +167,9 @@ type Ending struct {
 	// Err is what a step's caller is to get: its failure, or why its result cannot be read.
 	Err error
 }
+
+// endsDoubt reports whether the ending is evidence of how an earlier attempt ended.
+func (e Ending) endsDoubt() bool { return e.Effect == Happened || e.Effect == Declined && e.Certain }
 
 // Effect is what is known of an attempt's effect.
 type Effect int

@@ -181,7 +181,7 @@ func (w *worker) serve(due Due) {
 	wasStray, delay := due.Stray, firstBackOff
 	due.Stray = errors.Is(err, ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
 	switch {
-	case due.Stray && wasStray:
+	case due.Stray && wasStray && !found.mayGainJob():
 		w.Remove(due)
 		return
 	case due.Stray:
@@ -202,6 +202,9 @@ func (w *worker) serve(due Due) {
 	}
 	_ = w.PutOff(w.jobs, due, delay) // if this fails, it is due again after a lease
 }
+
+// mayGainJob reports whether the record, which may be nil, has an owner whose write of a job could still land.
+func (r *Record) mayGainJob() bool { return r != nil && r.State == Running && r.Job == nil }
 
 // attempt reports false if it could not claim the job.
 func (w *worker) attempt(due Due, found *Record) (claimed bool) {

@@ -1,6 +1,7 @@
 package idempotency_test
 
 import (
+	"context"
 	"crypto/rand"
 	"net/http"
 	"testing"
@@ -114,20 +115,51 @@ func TestAPayloadThatComesBackDoesNotMeetItsOldDecline(t *testing.T) {
 	s.expect(t, 201, payment)
 }
 
-func TestAKeyThatHasBeenInDoubtStays(t *testing.T) {
+func TestOnlyEvidenceEndsDoubt(t *testing.T) {
 	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
-		for _, between := range [][]string{{"invalid"}, {"not sent", "invalid"}, {"limited", "invalid", "invalid"}} {
-			for _, last := range []string{payment, otherPayment} {
-				s := newShop(t, r.Records, byOrder)
-				s.funded = true
-				s.expect(t, 502, payment, "X-Do", "lost reply")
-				for _, mishap := range between {
-					s.send(payment, "X-Do", mishap, "X-Blind", "yes")
-				}
-				s.expect(t, 201, last)
-				assert.Equal(t, 1, s.charges, between)
+		for _, opts := range [][]idempotency.Option{nil, {byOrder}} {
+			s := newShop(t, r.Records, opts...)
+			s.funded = true
+			s.expect(t, 502, payment, "X-Do", "lost reply")
+			for mishap, status := range map[string]int{"invalid": 400, "not sent": 503, "limited": 429} {
+				s.expect(t, status, payment, "X-Do", mishap, "X-Blind", "yes")
+				found, err := once.Inspect(t.Context(), r.Records, s.id)
+				require.NoError(t, err)
+				assert.Equal(t, once.InDoubt, found.State, mishap)
 			}
+			s.expect(t, 422, otherPayment)
+			assert.Equal(t, "recovered", s.pay().Body, "a rerun would charge again, if the bank has forgotten the key")
+			assert.Equal(t, 1, s.charges)
 		}
+	})
+}
+
+func TestARefusalAfterDoubtIsHeldBackWithStepsOrATransaction(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		modes := map[string]idempotency.Option{"steps": idempotency.InSteps()}
+		if r.Store.Store == nil {
+			modes["transaction"] = idempotency.InTx()
+		}
+		for name, mode := range modes {
+			scope, lookUps := idempotency.WithScope(name), 0
+			serve(t, r.Store, panics, scope).pay()
+			for _, status := range []int{http.StatusTooManyRequests, http.StatusBadRequest} {
+				serve(t, r.Store, func(c *gin.Context) {
+					_, _ = once.Step(c, "check", func(context.Context) (bool, error) { return true, nil }, once.ReadOnly())
+					c.String(status, "no")
+				}, scope, mode, idempotency.WithRecover(func(c *gin.Context) {
+					lookUps++
+					idempotency.RunAgain(c)
+				})).pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
+			}
+			assert.Equal(t, 2, lookUps, name)
+		}
+
+		site := serve(t, r.Store, func(c *gin.Context) {
+			_, _ = once.Step(c, "charge", func(context.Context) (bool, error) { return false, assert.AnError }, once.RerunOnFailure())
+			c.String(http.StatusTooManyRequests, "later")
+		}, idempotency.WithScope("a step in doubt"), idempotency.InSteps())
+		site.pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
 	})
 }
 
@@ -177,6 +209,6 @@ func TestTheHandlerMayVouchForADecline(t *testing.T) {
 	s.expect(t, 502, payment, "X-Do", "lost reply")
 	s.funded = true
 	s.expect(t, 402, payment, "X-Blind", "yes")
-	s.expect(t, 402, payment, "X-Do", "sure")
+	s.expect(t, 402, payment, "X-Do", "sure", "X-Blind", "yes")
 	s.expect(t, 201, payment)
 }

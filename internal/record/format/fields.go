@@ -40,6 +40,9 @@ const (
 	tagChain     = 'h'
 	tagBypassed  = 'b'
 	tagHost      = 'w'
+	tagRejected  = 'r'
+	tagReadOnly  = 'q'
+	tagBegan     = 'i'
 )
 
 type fields []byte
@@ -75,6 +78,10 @@ func (b fields) step(s record.Step) fields {
 	if s.Undo != record.Stands {
 		content = content.text(tagUndo, string(s.Undo))
 	}
+	if !s.Began.IsZero() {
+		content = content.text(tagBegan, strconv.FormatInt(s.Began.UnixMilli(), 10))
+	}
+	content = content.flag(tagRejected, s.Rejected).flag(tagReadOnly, s.ReadOnly)
 	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed).text(tagHost, s.Host).returns(s.Returns))
 }
 
@@ -276,6 +283,12 @@ func (d *decoder) step(rest string) (s record.Step) {
 			s.Host = content
 		case tagReturns:
 			s.Returns = d.returns(content)
+		case tagRejected:
+			s.Rejected = true
+		case tagReadOnly:
+			s.ReadOnly = true
+		case tagBegan:
+			s.Began = time.UnixMilli(d.duration(content).Milliseconds())
 		case tagBypassed:
 			s.Bypassed = true
 		case tagPlace:
@@ -285,6 +298,9 @@ func (d *decoder) step(rest string) (s record.Step) {
 		case tagDoubted:
 			s.Doubted = true
 		}
+	}
+	if s.State == record.StepOpen && s.Doubted && s.Result != "" { // an earlier release took a rerun that was turned away for evidence
+		s.State = record.StepBegun
 	}
 	return s
 }

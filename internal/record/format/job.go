@@ -4,21 +4,22 @@ import "github.com/ginonce/ginonce/internal/record"
 
 // The fields of a job, besides tagName, tagFailure for the latest, and tagText for its result.
 const (
-	tagInput     = 'i'
-	tagTrace     = 'w'
-	tagRetention = 'r'
-	tagFailures  = 'c'
-	tagEnded     = 'e'
-	tagReusable  = 'y'
-	tagAbort     = 'x' // fields: tagName for the fingerprint, tagText, tagChain, tagCancelled
-	tagEarlier   = 'b' // as tagAbort
+	tagInput       = 'i'
+	tagTrace       = 'w'
+	tagRetention   = 'r'
+	tagFailures    = 'c'
+	tagEnded       = 'e'
+	tagReusable    = 'y'
+	tagJobRejected = 'j'
+	tagAbort       = 'x' // fields: tagName for the fingerprint, tagText, tagChain, tagCancelled
+	tagEarlier     = 'b' // as tagAbort
 
 	tagCancelled = 'c'
 )
 
 func jobFields(j *record.Job) fields {
 	b := fields(nil).text(tagName, j.Name).duration(tagRetention, j.Retention).text(tagTrace, j.Trace)
-	b = b.number(tagFailures, j.Failures).text(tagFailure, j.LastFailure).flag(tagEnded, j.Ended).flag(tagReusable, j.Reusable)
+	b = b.number(tagFailures, j.Failures).text(tagFailure, j.LastFailure).flag(tagEnded, j.Ended).flag(tagReusable, j.Reusable).flag(tagJobRejected, j.Rejected)
 	if j.Abort != nil {
 		b = b.abort(tagAbort, *j.Abort)
 	}
@@ -48,6 +49,8 @@ func (d *decoder) job(rest string) *record.Job {
 			j.LastFailure = content
 		case tagEnded:
 			j.Ended = true
+		case tagJobRejected:
+			j.Rejected = true
 		case tagReusable:
 			j.Reusable = true
 		case tagAbort:

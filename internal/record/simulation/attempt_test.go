@@ -139,7 +139,7 @@ func (a *attempt) write(what string, apply func() error) error {
 
 func (l link) Claim(ctx context.Context, id string, previous, next *record.Record) (_ record.Claim, found *record.Record, err error) {
 	a := l.attempt
-	a.require(a.handling || previous == nil || !slices.ContainsFunc(previous.Steps, record.Step.NeedsOperator),
+	a.require(a.handling || previous == nil || !slices.ContainsFunc(previous.Steps, previous.NeedsOperator),
 		"a retry takes a record that waits for an operator or a late result")
 	a.owner, a.previous = next.Owner, previous
 	err = a.write("claim", func() (err error) {

@@ -109,7 +109,7 @@ func (s *server) operate() {
 	for _, step := range found.Steps {
 		receipt := found.Provider.StepKey(s.id, step)
 		switch {
-		case !found.Unfinished(), !step.NeedsOperator():
+		case !found.Unfinished(), !found.NeedsOperator(step):
 			continue
 		case s.acted[receipt] && step.Undo == record.IsUndo:
 			s.spawn(func() { _ = once.SettleStep(ctx, s.store, s.id, step.Name, true) })

@@ -22,6 +22,7 @@ import (
 	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
@@ -71,6 +72,14 @@ func connect(t testing.TB, opts []redis.Option, open func([]redis.Option) (*redi
 	require.NoError(t, err)
 	s.Records = s.Store
 	t.Cleanup(func() { _ = s.Close() }) // tests that break Redis leave writes pending
+	return s
+}
+
+// On returns a store on a back end of the test's own.
+func On(backend record.Backend) *Store {
+	s, reporter := &Store{}, report.New()
+	reporter.Logger, reporter.Observers = s.Logger(), append(reporter.Observers, s.Observe)
+	s.Records = record.NewHandle(backend, reporter, "")
 	return s
 }
 

@@ -51,6 +51,7 @@ func build(t *testing.T, revision, program string) (binary string) {
 // store is where servers keep their records.
 type store struct {
 	driver, address string
+	database        *sqltest.Database                            // nil for Redis
 	openSealed      func(t *testing.T, secret []byte) once.Store // in this process
 }
 
@@ -58,12 +59,12 @@ func onEachStore(t *testing.T, test func(t *testing.T, s store)) {
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
 		url := testkit.Real(t).URL
-		test(t, store{"redis", url, func(t *testing.T, secret []byte) once.Store {
+		test(t, store{"redis", url, nil, func(t *testing.T, secret []byte) once.Store {
 			return testkit.Open(t, url, redis.WithSecret(secret)).Records
 		}})
 	})
 	sqltest.Each(t, "WAL|^PostgreSQL$|^MySQL|MariaDB", func(t *testing.T, d sqltest.Database) {
-		test(t, store{d.Driver, d.DSN, func(t *testing.T, secret []byte) once.Store {
+		test(t, store{d.Driver, d.DSN, &d, func(t *testing.T, secret []byte) once.Store {
 			return sqltest.Open(t, d.Connect(t, 4), sqlstore.WithSecret(secret)).Records
 		}})
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/middleware/dedup"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
 // deployment is a form of store, and the faults that are particular to it. Redis's servers
@@ -27,11 +28,12 @@ type deployment struct {
 var deployments = map[string]func(*rig) deployment{
 	"single": single, "proxy": shardingProxy, "address": movingAddress, "sentinel": sentinel, "cluster": cluster,
 	"postgresql": database(sqltest.StartPostgreSQL), "mysql": database(sqltest.StartMySQL),
+	"mysql80": database(sqltest.StartOldMySQL), "mariadb": database(sqltest.StartMariaDB, "--log-bin=binlog"),
 }
 
-func database(start func(redistest.T, ...string) *sqltest.Server) func(*rig) deployment {
+func database(start func(redistest.T, ...string) *sqltest.Server, settings ...string) func(*rig) deployment {
 	return func(r *rig) deployment {
-		server := start(r.program)
+		server := start(r.program, settings...)
 		d := server.NewDatabase(r.program)
 		_, err := d.Connect(r.program, 1).Exec("CREATE TABLE entries (k VARCHAR(100), receipt VARCHAR(100))")
 		r.program.Check(err)
@@ -46,6 +48,9 @@ func database(start func(redistest.T, ...string) *sqltest.Server) func(*rig) dep
 				server.Kill()
 				linger(random, 0, storeTimeout)
 				server.Restart()
+				if d.Dialect == sqlstore.MySQL {
+					r.program.Check(r.history.readPrepared(d.Connect(r.program, 1)))
+				}
 			}},
 			everywhere("freeze all connections", redistest.Trouble{Stall: true}),
 			everywhere("drop all replies, those to commits too", redistest.Trouble{DropReplies: true}),

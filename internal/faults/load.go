@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -43,7 +42,7 @@ type load struct {
 	running          sync.WaitGroup
 }
 
-func startLoad(r *rig, routes []string, seed uint64) *load {
+func startLoad(r *rig, routes, batchRoutes []string, seed uint64) *load {
 	l := &load{rig: r, history: r.history, routes: routes, client: &http.Client{Timeout: 4 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 4 * clients}}}
 	for i := range lockKeys {
 		l.history.begin("/locked", fmt.Sprint("lock-", i))
@@ -59,6 +58,13 @@ func startLoad(r *rig, routes []string, seed uint64) *load {
 	}
 	for client := 0; client < orderClients && slices.Contains(routes, "/steps"); client++ {
 		l.running.Go(func() { l.placeOrders(rand.New(rand.NewPCG(seed, uint64(1+clients+client))), client) })
+	}
+	for i, route := range batchRoutes {
+		for client := range batchClients {
+			l.running.Go(func() {
+				l.sendBatches(rand.New(rand.NewPCG(seed, uint64(1+clients+orderClients+i*batchClients+client))), route)
+			})
+		}
 	}
 	return l
 }
@@ -132,18 +138,16 @@ func (l *load) swamp(s *server, size int, d time.Duration, patience func() time.
 
 // serveLater retries keys that a crowd has left. No server has died meanwhile, so none may be in doubt.
 func (l *load) serveLater(keys []string) {
-	var running sync.WaitGroup
-	for some := range slices.Chunk(keys, len(keys)/clients+1) {
-		running.Go(func() {
-			for _, key := range some {
-				if undecided("/once", l.send("/once", key)) {
-					l.persist("/once", key, int(3*lease/retryPause))
-				}
-				l.history.mustHaveSucceeded(key)
+	var calls []func()
+	for _, key := range keys {
+		calls = append(calls, func() {
+			if undecided("/once", l.send("/once", key)) {
+				l.persist("/once", key, int(3*lease/retryPause))
 			}
+			l.history.mustHaveSucceeded(key)
 		})
 	}
-	running.Wait()
+	inParallel(calls)
 }
 
 func (l *load) send(route, key string, header ...string) (status int) {
@@ -171,29 +175,7 @@ func (l *load) stop(requests int) {
 		l.awaitService()
 	}
 	l.stopping.Store(true)
-	l.running.Wait()
-}
-
-// askAgain sends every key once more, and on until it is decided. A record that
-// was lost now runs twice.
-func (l *load) askAgain() {
-	keys := make(chan [2]string)
-	for range clients {
-		l.running.Go(func() {
-			for k := range keys {
-				if undecided(k[0], l.send(k[0], k[1])) {
-					l.persist(k[0], k[1], int(3*lease/retryPause))
-				}
-			}
-		})
-	}
-	l.history.mu.Lock()
-	jobs := maps.Clone(l.history.jobs)
-	l.history.mu.Unlock()
-	for key, j := range jobs {
-		keys <- [2]string{j.route, key}
-	}
-	close(keys)
+	l.rig.provider.Calm()
 	l.running.Wait()
 }
 

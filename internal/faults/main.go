@@ -2,23 +2,26 @@
 // that the promises held. docs/guarantees.md has the figures. With -plain it runs a plain SET NX guard, which it must
 // catch.
 //
-// Server processes with default options serve clients that double-click and retry, and others that send a job once
-// and never return. On PostgreSQL one server has pgxstore. Redis has appendonly yes and is otherwise as it comes, but
-// for appendfsync always behind the proxy that hides INFO. Effects go to a ledger outside the store. The seed decides
-// the faults and the requests, but not their timing.
+// Server processes with default options serve clients that double-click and retry, others that send a job once and
+// never return, and others that deliver overlapping batches. On PostgreSQL one server has pgxstore. MariaDB has a
+// binary log. Redis has appendonly yes and is otherwise as it comes, but for appendfsync always behind the proxy that
+// hides INFO. Effects go to a ledger outside the store, and payments to a provider that misbehaves: see its package.
+// The seed decides the faults and the requests, but not their timing.
 //
 // The test kills, pauses and overloads servers, and has crowds hang up. It drops connections and replies, delays
 // commands and flushes scripts. It pauses, kills and restarts Redis and the databases. It fails primaries over, and
 // partitions them with a server left on the old side. It moves an address while old connections live, loads replicas
-// slowly, and moves slots. It also injects pairs of these. Afterwards it sends every key again, and checks that:
+// slowly, and moves slots. It also injects pairs of these. Afterwards it sends every key again, and an operator
+// settles what has outlasted RerunWithin by the provider's ledger. The test then checks that:
 //
 //   - without recovery, no handler started twice, all successes for a key have one body, and over 90% of keys
 //     succeeded;
-//   - with recovery, steps or a transaction, every key has exactly one effect;
-//   - no transaction was in doubt, and no client heard of a success that did not commit;
+//   - with recovery, steps or DoOrRecover, every key has exactly one charge;
+//   - every transaction, a batch's too, committed once, none was in doubt or left prepared, and no client heard of a
+//     success that did not commit;
 //   - no key that a crowd was refused, or hung up on, was in doubt;
-//   - workers have shipped or refunded every job that its caller saw accepted, and any other is whole or has done
-//     nothing;
+//   - workers have ended every job: one that is done has one charge and one parcel, and any other has kept nothing;
+//   - under 10% of payments needed the operator;
 //   - no two holdings of a lock overlapped, and fences rose from each holder to the next.
 package main
 
@@ -37,6 +40,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/faults/provider"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 )
 
@@ -53,7 +57,7 @@ type plan struct {
 	kinds            *regexp.Regexp
 	server           []string // its command
 	verbose          bool
-	withoutSteps     bool // the code under test has none
+	plain            bool // the code under test is a plain guard
 }
 
 func main() {
@@ -62,9 +66,9 @@ func main() {
 	flag.IntVar(&p.requests, "requests", 100_000, "the least number of requests")
 	flag.IntVar(&p.faults, "faults", 300, "the number of faults")
 	flag.BoolVar(&p.verbose, "v", false, "print each fault, and the stores' logs")
-	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side; also postgresql and mysql")
+	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side; also postgresql, mysql, mysql80 and mariadb")
 	kinds := flag.String("kinds", "", "inject only the faults whose name matches this `pattern`")
-	plain := flag.Bool("plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
+	flag.BoolVar(&p.plain, "plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
 	limit := flag.Duration("limit", time.Hour, "give up after this long")
 	flag.Parse()
 
@@ -80,8 +84,7 @@ func main() {
 	p.kinds, err = regexp.Compile(*kinds)
 	program.Check(err)
 	p.requests, p.faults = (p.requests+len(names)-1)/len(names), (p.faults+len(names)-1)/len(names)
-	p.withoutSteps = *plain
-	p.server = []string{buildApp(program), fmt.Sprint("-plain=", *plain), fmt.Sprint("-log=", p.verbose)}
+	p.server = []string{buildApp(program), fmt.Sprint("-plain=", p.plain), fmt.Sprint("-log=", p.verbose)}
 
 	var (
 		running    sync.WaitGroup
@@ -97,38 +100,48 @@ func main() {
 	running.Wait()
 	program.Close()
 	fmt.Printf("violations in all: %d\n", violations.Load())
-	if (violations.Load() > 0) != *plain {
+	if (violations.Load() > 0) != p.plain {
 		os.Exit(1)
 	}
 }
 
 func (p plan) run(program *redistest.Program, name string, out io.Writer) (violations int) {
 	began := time.Now()
-	r := &rig{program: program, network: redistest.NewNetwork(program), history: newHistory()}
+	r := &rig{program: program, network: redistest.NewNetwork(program), provider: provider.New(p.seed)}
+	r.history = newHistory(r.provider.Account)
 	d := deployments[name](r)
-	routes := []string{"/once", "/recovered", "/locked", "/steps"}
+	routes, batchRoutes := []string{"/once", "/recovered", "/locked", "/steps", "/do"}, []string{batchRoute}
 	switch {
 	case d.database != nil:
-		routes = append(routes, "/tx")
-	case p.withoutSteps:
-		routes = routes[:3]
+		routes, batchRoutes = append(routes, "/tx"), append(batchRoutes, txBatchRoute)
+	case p.plain:
+		routes, batchRoutes = routes[:3], nil
+		r.provider.Calm() // so that the faults alone must catch the guard
 	}
 	r.startServers(p.server, d)
-	r.load = startLoad(r, routes, p.seed)
+	r.load = startLoad(r, routes, batchRoutes, p.seed)
 
 	injected, slowest := p.inject(r, name, d)
 	r.load.stop(p.requests)
 	underFaults := r.load.requests.Load()
-	r.load.askAgain()
-	r.awaitOrders(d)
+	r.load.windUp()
+	if d.database != nil {
+		program.Check(r.history.readRows(d.database.Connect(program, 1)))
+	}
 
 	fmt.Fprintf(out, "== %s, seed %d, %v\n", name, p.seed, time.Since(began).Round(time.Second))
 	fmt.Fprintf(out, "requests: %d under faults, %d afterwards\nfaults: %d\n", underFaults, r.load.requests.Load()-underFaults, p.faults)
-	for _, name := range slices.Sorted(maps.Keys(injected)) {
-		fmt.Fprintf(out, "  %3d %s\n", injected[name], name)
-	}
+	printCounts(out, injected)
+	fmt.Fprintln(out, "the provider:")
+	printCounts(out, r.provider.Mishaps())
 	fmt.Fprintf(out, "longest wait for 100 successes after a fault: %v\n", slowest.Round(100*time.Millisecond))
 	return r.history.report(out)
+}
+
+func printCounts(out io.Writer, counts map[string]int) {
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		fmt.Fprintf(out, "%6d %s\n", counts[name], name)
+	}
 }
 
 // inject has each kind of fault come once before any comes twice.

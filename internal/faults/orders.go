@@ -5,35 +5,34 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
-	"net/url"
 	"slices"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/faults/provider"
 )
 
-const (
-	orderClients = 4
-	// orderPatience outlasts the back-off of a job that has failed all through the last faults.
-	orderPatience = 3 * time.Minute
-)
+const orderClients = 4
 
 // order is a job whose caller sends one request, and never another.
 type order struct {
+	route   string
 	soldOut bool
 	request span
 	status  int
-	effects map[string]int
+	state   string // of its record, once the faults have stopped
 }
 
 // placeOrders is one such caller after another.
 func (l *load) placeOrders(random *rand.Rand, client int) {
 	for n := 0; !l.stopping.Load(); n++ {
-		key, route := fmt.Sprint("order-", client, "-", n), []string{"/job/start", "/job/run"}[random.IntN(2)]
-		o, take := &order{soldOut: random.IntN(2) == 0, effects: map[string]int{}}, time.Duration(random.IntN(200))*time.Millisecond
+		key, take := fmt.Sprint("order-", client, "-", n), time.Duration(random.IntN(200))*time.Millisecond
+		o := &order{route: []string{"/job/start", "/job/run"}[random.IntN(2)], soldOut: random.IntN(2) == 0}
+		query := fmt.Sprint("?key=", key, "&sold-out=", o.soldOut, "&when-busy=", []string{"wait", "abort", "second-card"}[random.IntN(3)])
 		h := l.history
 		h.mu.Lock()
 		h.orders[key], o.request.from = o, time.Now().UnixNano()
 		h.mu.Unlock()
-		status, _ := post(l.client, fmt.Sprint(*l.rig.anyServer().url.Load(), route, "?key=", key, "&sold-out=", o.soldOut), "X-Take", take.String())
+		status, _ := post(l.client, *l.rig.anyServer().url.Load()+o.route+query, "X-Take", take.String())
 		h.mu.Lock()
 		o.status, o.request.to = status, time.Now().UnixNano()
 		h.mu.Unlock()
@@ -41,82 +40,86 @@ func (l *load) placeOrders(random *rand.Rand, client int) {
 	}
 }
 
-// provide is the ledger's part for orders. It goes by the provider key, as a bank does.
-func (h *history) provide(facts url.Values) (receipt string) {
-	action, provider := facts.Get("action"), facts.Get("provider")
-	if action != "find" && h.receipts[provider] == "" {
-		h.receipts[provider] = action
-		h.orders[facts.Get("key")].effects[action]++
+// inspections returns the calls that read the state of each order that has not ended. They run no job: workers must.
+func (l *load) inspections() (calls []func()) {
+	h := l.history
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for key, o := range h.orders {
+		if !o.ended() {
+			calls = append(calls, func() {
+				_, state := post(l.client, *l.rig.anyServer().url.Load()+o.route+"/state?key="+key)
+				h.mu.Lock()
+				defer h.mu.Unlock()
+				o.state = state
+			})
+		}
 	}
-	return h.receipts[provider]
+	return calls
 }
 
 func (o *order) accepted() bool { return succeeded(o.status) || o.status == http.StatusGone }
 
-// balances reports whether the order is done or undone. One that its caller did not see accepted may also have done nothing.
-func (o *order) balances(hasRows bool) bool {
-	want := map[string]int{"reserve": 1, "charge": 1, "ship": 1}
-	if o.soldOut {
-		want = map[string]int{"reserve": 1, "charge": 1, "refund": 1, "release": 1}
-	}
-	if !hasRows {
-		delete(want, "reserve")
-		delete(want, "release")
-	}
-	return maps.Equal(o.effects, want) || !o.accepted() && len(o.effects) == 0
+// ended counts a record that is absent: its job was never stored, or its request has freed the key after an abort.
+func (o *order) ended() bool {
+	return slices.Contains([]string{"done", "aborted", "absent"}, o.state)
 }
 
-// unbalanced returns the keys of the orders that do not balance, and counts apart those that may have lost every copy.
-func (h *history) unbalanced() (keys []string, lost int) {
-	for key, o := range h.orders {
-		switch {
-		case o.balances(h.hasRows):
-		case slices.ContainsFunc(h.losses, func(s span) bool { return s.from <= o.request.to && o.request.from <= s.to }):
-			lost++
-		default:
-			keys = append(keys, key)
+// effectsOf returns what an order has left in the provider's ledger and in the database.
+func (h *history) effectsOf(key string) map[string]int {
+	effects := map[string]int{}
+	maps.Copy(effects, h.account(key).Effects)
+	for _, action := range []string{"reserve", "release"} {
+		if rows := h.rows[key+" "+action]; rows != nil {
+			effects[action] = len(rows)
 		}
 	}
-	return keys, lost
+	return effects
 }
 
-// awaitOrders gives the workers time to end what is left. It reads a database's rows as it goes.
-func (r *rig) awaitOrders(d deployment) {
-	h, read := r.history, func() error { return nil }
-	if d.database != nil {
-		db := d.database.Connect(r.program, 1)
-		read = func() error { return h.readRows(db) }
+// faultOf returns the rule that an order breaks, or "".
+func (h *history) faultOf(key string, o *order) string {
+	e, done := h.effectsOf(key), o.state == "done"
+	charges, stockTaken := e[provider.Charge], e["reserve"]-e["release"]
+	switch {
+	case !o.ended():
+		return "a job ended neither done nor undone"
+	case charges > 1:
+		return "a job charged twice"
+	case e[provider.Refund] > charges:
+		return "a job refunded more than it had charged"
+	case done && (o.soldOut || charges != 1 || e[provider.Refund] != 0 || e[provider.Ship] != 1):
+		return "a job was done without exactly one charge and one parcel"
+	case !done && (charges > e[provider.Refund] || e[provider.Ship] != 0):
+		return "a job was aborted, and kept money or shipped"
+	case e["reserve"] > 1, done && h.rows != nil && stockTaken != 1, !done && stockTaken != 0:
+		return "a job's stock does not balance"
+	case o.status == http.StatusCreated && !done, o.status == http.StatusGone && done:
+		return "a job's caller heard a wrong ending"
+	case o.status == http.StatusAccepted && o.state == "absent":
+		return "a job was accepted and lost"
+	case !done && (o.accepted() || len(e) > 0) && !o.soldOut && !h.account(key).Refused:
+		return "a job was aborted for no reason"
 	}
-	for end := time.Now().Add(orderPatience); time.Now().Before(end); time.Sleep(time.Second) {
-		r.program.Check(read())
-		h.mu.Lock()
-		left, _ := h.unbalanced()
-		h.mu.Unlock()
-		if left == nil {
-			return
-		}
-	}
+	return ""
 }
 
-func (h *history) checkOrders(violations map[string][]string, counts map[string]int) {
+func (h *history) checkOrders(f *findings) {
 	const neverRetried = "jobs that were never retried"
 	for key, o := range h.orders {
-		counts[neverRetried]++
+		f.counts[neverRetried]++
+		effects := h.effectsOf(key)
 		switch {
-		case o.status == http.StatusCreated && o.soldOut, o.status == http.StatusGone && !o.soldOut:
-			violations["a job's caller heard a wrong ending"] = append(violations["a job's caller heard a wrong ending"], key)
 		case o.accepted():
-			counts[neverRetried+", and that their caller saw accepted"]++
-		case len(o.effects) > 0:
-			counts[neverRetried+", and that went on though their request failed"]++
+			f.counts[neverRetried+", and that their caller saw accepted"]++
+		case len(effects) > 0:
+			f.counts[neverRetried+", and that went on though their request failed"]++
 		}
-	}
-	keys, lost := h.unbalanced()
-	if lost > 0 {
-		counts["apart: jobs that did not end after every copy of their record was lost"] = lost
-	}
-	for _, key := range keys {
-		o := h.orders[key]
-		violations["a job ended neither done nor undone"] = append(violations["a job ended neither done nor undone"], fmt.Sprint(key, " ", o.status, " ", o.effects))
+		rule := h.faultOf(key, o)
+		if rule != "" && (h.lostCall(key) || slices.ContainsFunc(h.losses, func(s span) bool { return s.from <= o.request.to && o.request.from <= s.to })) {
+			f.counts["apart: jobs that went wrong after every copy of a write was lost"]++
+		} else {
+			f.note(rule != "", rule, fmt.Sprint(key, " ", o.status, " ", o.state, " ", effects))
+		}
 	}
 }

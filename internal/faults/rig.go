@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/faults/provider"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 )
 
@@ -22,11 +24,12 @@ type fault struct {
 
 // rig is one deployment of a store, the server processes, and the network between them all.
 type rig struct {
-	program *redistest.Program
-	network *redistest.Network
-	history *history
-	load    *load
-	servers [3]server
+	program  *redistest.Program
+	network  *redistest.Network
+	history  *history
+	provider *provider.Provider
+	load     *load
+	servers  [3]server
 }
 
 type server struct {
@@ -40,7 +43,10 @@ type server struct {
 // startServers has the first server open Redis's URL, and the others wrap a client. To a database, each has its own relay,
 // and on PostgreSQL the first has a pgxpool.
 func (r *rig) startServers(command []string, d deployment) {
-	ledger := httptest.NewServer(r.history)
+	outside := http.NewServeMux()
+	outside.Handle("/", r.history)
+	outside.Handle("/provider", r.provider)
+	ledger := httptest.NewServer(outside)
 	r.program.Cleanup(ledger.Close)
 	for i := range r.servers {
 		s := &r.servers[i]

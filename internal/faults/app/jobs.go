@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/faults/provider"
+	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
 // order is the input of a job.
@@ -17,15 +18,17 @@ type order struct {
 	Key     string
 	Take    time.Duration
 	SoldOut bool
+	// WhenBusy is what the job does if its charge is turned away: "wait", "abort" or "second-card".
+	WhenBusy string
 }
 
 func orderOf(c *gin.Context) order {
-	return order{c.Query("key"), requested(c), c.Query("sold-out") == "true"}
+	return order{c.Query("key"), requested(c), c.Query("sold-out") == "true", c.Query("when-busy")}
 }
 
 var errSoldOut = errors.New("sold out")
 
-// serveJobs adds a route that starts a checkout and one that runs it, and works on both kinds.
+// serveJobs adds routes that start a checkout, run one and tell its state, and works on the checkouts.
 func (a *application) serveJobs(router *gin.Engine, store once.Store, inSteps gin.HandlerFunc) {
 	checkout := once.Define("checkout", a.runCheckout)
 	go func() { must(once.Work(context.Background(), store, checkout)) }()
@@ -45,31 +48,23 @@ func (a *application) serveJobs(router *gin.Engine, store once.Store, inSteps gi
 			c.String(http.StatusCreated, "shipped")
 		}
 	})
+	state := func(id func(key string) string) gin.HandlerFunc {
+		return func(c *gin.Context) {
+			switch found, err := once.Inspect(c.Request.Context(), store, id(c.Query("key"))); {
+			case errors.Is(err, once.ErrNotFound):
+				c.String(http.StatusOK, "absent")
+			case err != nil:
+				c.Status(http.StatusServiceUnavailable)
+			default:
+				c.String(http.StatusOK, "%s", found.State)
+			}
+		}
+	}
+	router.POST("/job/start/state", state(checkout.RecordID))
+	router.POST("/job/run/state", state(func(key string) string { return idempotency.RecordID("POST /job/run", tester, key) }))
 }
 
 func (a *application) runCheckout(ctx context.Context, o order) (string, error) {
-	ask := func(ctx context.Context, action string) string {
-		return a.post("/job", url.Values{"key": {o.Key}, "action": {action}, "provider": {once.ProviderKey(ctx)}})
-	}
-	effect := func(action string) func(context.Context) (string, error) {
-		return func(ctx context.Context) (string, error) {
-			time.Sleep(o.Take / 4) // so that some attempts die before their effect, and some after
-			defer time.Sleep(o.Take / 4)
-			if action == "ship" && o.SoldOut {
-				return "", once.Retryable(errSoldOut)
-			}
-			return ask(ctx, action), nil
-		}
-	}
-	find := func(ctx context.Context) (string, bool, error) {
-		receipt := ask(ctx, "find")
-		return receipt, receipt != "", nil
-	}
-	refund := once.Undo(func(ctx context.Context, _ string) error {
-		_, err := effect("refund")(ctx)
-		return err
-	}, once.RerunOnFailure())
-
 	if *driver != "" {
 		release := once.Undo(func(ctx context.Context, _ string) error {
 			_, err := enter(ctx, o.Key+" release")
@@ -80,12 +75,35 @@ func (a *application) runCheckout(ctx context.Context, o order) (string, error) 
 			return "", err
 		}
 	}
-	if _, err := once.StepOrRecover(ctx, "charge", effect("charge"), find, refund); err != nil {
+
+	err := a.chargeStep(ctx, "charge", o)
+	if errors.Is(err, provider.ErrBusy) && o.WhenBusy == "second-card" {
+		err = a.chargeStep(ctx, "second card", o)
+	}
+	if err == nil {
+		_, err = once.Step(ctx, "in stock", o.checkStock, once.ReadOnly())
+	}
+	switch {
+	case errors.Is(err, provider.ErrDeclined), errors.Is(err, errSoldOut), errors.Is(err, provider.ErrBusy) && o.WhenBusy == "abort":
+		return "", once.Abort(err)
+	case err != nil:
 		return "", err
 	}
-	parcel, err := once.StepOrRecover(ctx, "ship", effect("ship"), find)
-	if errors.Is(err, errSoldOut) {
-		return "", once.Abort(err)
+	return once.StepOrRecover(ctx, "ship", a.effect(provider.Ship, o.Key, o.Take), a.find, rerunWithin)
+}
+
+func (a *application) chargeStep(ctx context.Context, name string, o order) error {
+	refund := func(ctx context.Context, _ string) error {
+		_, err := a.effect(provider.Refund, o.Key, o.Take)(ctx)
+		return err
 	}
-	return parcel, err
+	_, err := once.StepOrRecover(ctx, name, a.effect(provider.Charge, o.Key, o.Take), a.find, rerunWithin, once.Undo(refund, rerunWithin))
+	return err
+}
+
+func (o order) checkStock(context.Context) (bool, error) {
+	if o.SoldOut {
+		return false, once.Reject(errSoldOut)
+	}
+	return true, nil
 }

@@ -20,10 +20,14 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/faults/provider"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
+
+// tester is the caller of every request.
+const tester = "tester"
 
 // guards is the code under test.
 type guards struct {
@@ -39,17 +43,18 @@ func main() {
 	flag.Parse()
 	logging.Disable()
 	gin.SetMode(gin.ReleaseMode)
-	app := &application{ledger: *ledger, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}
+	app := &application{ledger: *ledger, client: client, provider: provider.Client{URL: *ledger + "/provider", HTTP: client}}
 	router := gin.New()
 	router.Use(gin.RecoveryWithWriter(nil))
 	if *plain {
-		client, _ := newClient()
-		app.guards = plainGuards(client)
+		redisClient, _ := newClient()
+		app.guards = plainGuards(redisClient)
 	} else {
 		app.useGinonce(router)
 	}
 	router.POST("/once", app.once, app.act)
-	router.POST("/recovered", app.recovered, app.charge)
+	router.POST("/recovered", app.recovered, app.pay)
 	router.POST("/locked", app.locked, app.hold)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(err)
@@ -71,7 +76,7 @@ type store interface {
 }
 
 func (a *application) ginonceGuards(store store) guards {
-	caller, key := by.Const("tester"), by.Query("key")
+	caller, key := by.Const(tester), by.Query("key")
 	return guards{
 		once:        idempotency.New(store, caller, idempotency.WithKey(key)),
 		recovered:   idempotency.New(store, caller, idempotency.WithKey(key), idempotency.WithRecover(a.lookUp)),
@@ -84,11 +89,12 @@ func (a *application) ginonceGuards(store store) guards {
 	}
 }
 
-// application's effects go to the ledger, which is outside the store under test.
+// application's effects go to the ledger and the provider, which are outside the store under test.
 type application struct {
 	guards
-	ledger string
-	client *http.Client
+	ledger   string
+	client   *http.Client
+	provider provider.Client
 }
 
 func (a *application) tell(c *gin.Context, what string, facts url.Values) string {
@@ -128,22 +134,6 @@ func requested(c *gin.Context) time.Duration {
 }
 
 func (a *application) act(c *gin.Context) { work(c, a.tell(c, "/start", url.Values{})) }
-
-func (a *application) charge(c *gin.Context) {
-	time.Sleep(requested(c)) // so that some attempts die before their effect
-	if c.GetHeader("X-Fail") == "early" {
-		panic("as asked")
-	}
-	work(c, a.tell(c, "/charge", url.Values{"provider": {a.providerKey(c)}}))
-}
-
-func (a *application) lookUp(c *gin.Context) {
-	if receipt := a.tell(c, "/find", url.Values{"provider": {a.providerKey(c)}}); receipt != "" {
-		c.String(http.StatusCreated, "%s", receipt)
-	} else {
-		idempotency.RunAgain(c)
-	}
-}
 
 // hold reports the moments at which it surely held the lock: it reads the clock
 // first, and then sees that the holding has not ended.

@@ -42,7 +42,7 @@ func plainGuards(client goredis.UniversalClient) guards {
 		c.Writer = tee
 		defer func() {
 			if tee.body == failed && c.FullPath() == "/recovered" {
-				client.Del(ctx, key) // the ledger deduplicates
+				client.Del(ctx, key) // the provider deduplicates
 			} else {
 				client.Set(ctx, key, tee.body, 24*time.Hour)
 			}

@@ -7,8 +7,6 @@ import (
 	"flag"
 	"log/slog"
 	"net/http"
-	"net/url"
-	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -27,19 +25,23 @@ var (
 	dsn    = flag.String("dsn", "", "the database's `name`")
 )
 
-// useGinonce sets the guards, and adds the routes in steps and in transactions.
+// useGinonce sets the guards, and adds the routes that a plain guard lacks.
 func (a *application) useGinonce(router *gin.Engine) {
-	caller, key := by.Const("tester"), idempotency.WithKey(by.Query("key"))
+	caller, key := by.Const(tester), idempotency.WithKey(by.Query("key"))
 	var store store
 	if *driver == "" {
 		store = connect()
 	} else {
 		store = openDatabase()
 		router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
+		router.POST("/batch/tx", serveBatch(store, once.InTx(), enter))
 	}
 	a.guards = a.ginonceGuards(store)
 	inSteps := idempotency.New(store, caller, key, idempotency.InSteps())
-	router.POST("/steps", inSteps, a.checkOut)
+	router.POST("/steps", inSteps, a.payInSteps)
+	router.POST("/do", a.payWithDo(store))
+	router.POST("/batch", serveBatch(store, once.RerunOnFailure(), a.handleMessage))
+	router.POST("/operator", a.operate(store))
 	a.serveJobs(router, store, inSteps)
 }
 
@@ -77,28 +79,6 @@ func enter(ctx context.Context, key string) (receipt string, err error) {
 
 func transfer(c *gin.Context) {
 	receipt, err := enter(c, c.Query("key"))
-	if err != nil {
-		c.Status(http.StatusBadGateway)
-		return
-	}
-	work(c, receipt)
-}
-
-func (a *application) checkOut(c *gin.Context) {
-	if *driver != "" {
-		_, _ = once.Step(c, "order", func(ctx context.Context) (string, error) { return enter(ctx, c.Query("key")) }, once.InTx())
-	}
-	ask := func(ctx context.Context, what string) string {
-		return a.tell(c, what, url.Values{"provider": {once.ProviderKey(ctx)}})
-	}
-	receipt, _ := once.StepOrRecover(c, "charge", func(ctx context.Context) (string, error) {
-		time.Sleep(requested(c) / 2) // so that some attempts die before their effect
-		return ask(ctx, "/charge"), nil
-	}, func(ctx context.Context) (string, bool, error) {
-		receipt := ask(ctx, "/find")
-		return receipt, receipt != "", nil
-	})
-	_, err := once.Step(c, "email", func(context.Context) (bool, error) { return true, nil }, once.RerunOnFailure())
 	if err != nil {
 		c.Status(http.StatusBadGateway)
 		return

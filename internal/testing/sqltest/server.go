@@ -131,7 +131,10 @@ func StartPgBouncer(t redistest.T, behind *Server) *Server {
 
 // StartMySQL starts a server with its default settings, but for the given flags.
 func StartMySQL(t redistest.T, flags ...string) *Server {
-	binary := find(t, "mysqld", "MySQL")
+	return startMySQLFrom(t, find(t, "mysqld", "MySQL"), flags)
+}
+
+func startMySQLFrom(t redistest.T, binary string, flags []string) *Server {
 	s, port := newServer(t)
 	s.run(binary, "--no-defaults", "--initialize-insecure", "--datadir="+s.dir+"/data")
 	return s.startMySQL(binary, port, append(flags, "--mysqlx=off"))

@@ -1,6 +1,10 @@
 package main
 
-import "context"
+import (
+	"context"
+
+	"github.com/ginonce/ginonce/component/once"
+)
 
 // books are what an order has left behind: units out of stock, money taken and parcels sent.
 type books struct{ units, cents, parcels int }
@@ -14,8 +18,8 @@ func booksOf(ctx context.Context, shop *shop, outside *provider, order Order) (b
 }
 
 // balanced returns the books that an order must leave: all or nothing.
-func balanced(order Order) books {
-	if order.Item == soldOut {
+func balanced(order Order, ending once.State) books {
+	if ending == once.Aborted {
 		return books{}
 	}
 	return books{units: 1, cents: order.Cents, parcels: 1}

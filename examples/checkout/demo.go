@@ -17,32 +17,10 @@ import (
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
-// crash is an order, and the point at which its server is killed.
-type crash struct {
-	Order
-	point string
-}
-
-func crashes() (all []crash) {
-	add := func(item string, points ...string) {
-		for _, point := range points {
-			all = append(all, crash{Order{ID: fmt.Sprint("order-", len(all)), Item: item, Cents: 100}, point})
-		}
-	}
-	for _, item := range []string{inStock, soldOut} {
-		add(item, "before reserve", "after reserve", "before charge", "after charge", "before ship", "after ship")
-		if item == soldOut {
-			add(item, "before refund", "after refund", "before release", "after release")
-		}
-		add(item, "before the answer")
-	}
-	return all
-}
-
-// demo has a server die at each point of a checkout. No request is sent again: workers alone end the jobs.
+// demo plays each scene. No request is sent again: workers alone end the jobs.
 func demo(ctx context.Context, shop *shop, outside *provider, out io.Writer) error {
-	for _, c := range crashes() {
-		if err := c.happen(ctx, shop.settings); err != nil {
+	for _, s := range scenes() {
+		if err := s.begin(ctx, shop, outside); err != nil {
 			return err
 		}
 	}
@@ -53,16 +31,16 @@ func demo(ctx context.Context, shop *shop, outside *provider, out io.Writer) err
 
 	var broken error
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "item\tkilled\ta worker ran\tending\tstock taken\tcents kept\tparcels")
-	for _, c := range crashes() {
-		got, err := booksOf(ctx, shop, outside, c.Order)
+	fmt.Fprintln(table, "item\ttrouble\ta worker ran\tending\tstock taken\tcents kept\tparcels")
+	for _, s := range scenes() {
+		got, err := booksOf(ctx, shop, outside, s.Order)
 		if err != nil {
 			return err
 		}
-		ran := cmp.Or(strings.Join(did[c.ID], ", "), "-")
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%d\t%d\n", c.Item, c.point, ran, endings[c.ID], got.units, got.cents, got.parcels)
-		if want := balanced(c.Order); got != want {
-			broken = errors.Join(broken, fmt.Errorf("a %s, killed %s: the books have %+v, want %+v", c.Item, c.point, got, want))
+		ran := cmp.Or(strings.Join(did[s.ID], ", "), "-")
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%d\t%d\n", s.Item, s.trouble, ran, endings[s.ID], got.units, got.cents, got.parcels)
+		if want := balanced(s.Order, s.ending); got != want || endings[s.ID] != s.ending {
+			broken = errors.Join(broken, fmt.Errorf("a %s, %s: it is %s with %+v, want %s with %+v", s.Item, s.trouble, endings[s.ID], got, s.ending, want))
 		}
 	}
 	if err := errors.Join(table.Flush(), broken); err != nil {
@@ -72,17 +50,30 @@ func demo(ctx context.Context, shop *shop, outside *provider, out io.Writer) err
 	return nil
 }
 
-func (c crash) happen(ctx context.Context, s settings) error {
-	body, err := json.Marshal(c.Order)
+// begin leaves the scene's job to the workers.
+func (s scene) begin(ctx context.Context, shop *shop, outside *provider) error {
+	outside.misbehave(s.ID, s.script)
+	if s.killAt == "" {
+		return shop.checkout.Start(ctx, shop.store, s.ID, s.Order)
+	}
+	body, err := json.Marshal(s.Order)
 	if err != nil {
 		return err
 	}
-	s.StopAt = c.point
-	server, err := stage.StartCopy(ctx, s)
+	doomed := shop.settings
+	doomed.StopAt = s.killAt
+	server, err := stage.StartCopy(ctx, doomed)
 	if err != nil {
 		return err
 	}
-	return server.KillAt(ctx, c.point, stage.Request{Path: "/checkout", Key: c.ID, Body: string(body)})
+	return server.KillAt(ctx, s.killAt, stage.Request{Path: "/checkout", Key: s.ID, Body: string(body)})
+}
+
+func (s scene) recordID(shop *shop) string {
+	if s.killAt == "" {
+		return shop.checkout.RecordID(s.ID)
+	}
+	return idempotency.RecordID("POST /checkout", "ann", s.ID)
 }
 
 // serveUntilKilled is the server of one crash. It has no workers, which would take up the jobs of those before it.
@@ -110,9 +101,9 @@ func workOff(ctx context.Context, shop *shop) (endings map[string]once.State, di
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	stop := shop.work(ctx)
-	for _, c := range crashes() {
-		if endings[c.ID], err = awaitEnding(ctx, shop.store, idempotency.RecordID("POST /checkout", "ann", c.ID)); err != nil {
-			err = fmt.Errorf("a %s, killed %s: its job has not ended: %w", c.Item, c.point, err)
+	for _, s := range scenes() {
+		if endings[s.ID], err = awaitEnding(ctx, shop.store, s.recordID(shop)); err != nil {
+			err = fmt.Errorf("a %s, %s: its job has not ended: %w", s.Item, s.trouble, err)
 			break
 		}
 	}

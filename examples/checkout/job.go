@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/sqlstore"
@@ -15,22 +16,24 @@ type Order struct {
 	Cents int    `json:"cents" binding:"gt=0"`
 }
 
+// whileRemembered lets a call in doubt run again for as long as the provider surely knows its key, which is a day.
+var whileRemembered = once.RerunWithin(23 * time.Hour)
+
 func (s *shop) defineCheckout() *once.Job[Order, string] {
-	checkout := once.Define("checkout", func(ctx context.Context, order Order) (parcel string, err error) {
+	return once.Define("checkout", func(ctx context.Context, order Order) (parcel string, err error) {
 		o := s.stepsFor(order)
-		if _, err := once.Step(ctx, "reserve", o.reserve, once.InTx(), once.Undo(o.release, once.InTx())); err != nil {
-			return "", err // the job is tried again
+		_, err = once.Step(ctx, "reserve", o.reserve, once.InTx(), once.Undo(o.release, once.InTx()))
+		if err == nil {
+			_, err = once.StepOrRecover(ctx, "charge", o.charge, o.find, whileRemembered, once.Undo(o.refund, whileRemembered))
 		}
-		if _, err := once.StepOrRecover(ctx, "charge", o.charge, o.find, once.Undo(o.refund, once.RerunOnFailure())); err != nil {
-			return "", err
+		if err == nil {
+			parcel, err = once.StepOrRecover(ctx, "ship", o.ship, o.find, whileRemembered)
 		}
-		parcel, err = once.StepOrRecover(ctx, "ship", o.ship, o.find)
-		if errors.Is(err, errSoldOut) { // ship returned once.Retryable(errSoldOut): it had no effect
-			return "", once.Abort(err) // the charge is refunded, and then the stock is released
+		if errors.Is(err, errDeclined) || errors.Is(err, errSoldOut) {
+			return "", once.Abort(err) // any charge is refunded, and then the stock is released
 		}
-		return parcel, err
+		return parcel, err // after any other error, the job is tried again
 	})
-	return checkout
 }
 
 // steps are the effects of one order.
@@ -58,29 +61,37 @@ func (s steps) moveStock(ctx context.Context, units int) error {
 
 func (s steps) charge(ctx context.Context) (receipt string, err error) {
 	defer s.effect("charge")()
-	return call(ctx, s.Provider, "charge", s.order, once.ProviderKey(ctx))
+	return s.ask(ctx, "charge")
 }
 
 func (s steps) refund(ctx context.Context, _ string) error {
 	defer s.effect("refund")()
-	_, err := call(ctx, s.Provider, "refund", s.order, once.ProviderKey(ctx))
+	_, err := s.ask(ctx, "refund")
 	return err
 }
 
 func (s steps) ship(ctx context.Context) (parcel string, err error) {
 	defer s.effect("ship")()
-	parcel, err = call(ctx, s.Provider, "ship", s.order, once.ProviderKey(ctx))
-	if errors.Is(err, errSoldOut) || errors.Is(err, errClosed) {
-		return "", once.Retryable(err) // nothing has left the warehouse
-	}
-	return parcel, err
+	return s.ask(ctx, "ship")
 }
 
-// find asks the provider what became of the step that is in doubt.
+// find asks the provider what became of the step that is in doubt. It may find a decline, too.
 func (s steps) find(ctx context.Context) (receipt string, found bool, err error) {
 	defer s.effect("look-up")()
-	receipt, err = call(ctx, s.Provider, "find", s.order, once.ProviderKey(ctx))
+	receipt, err = s.ask(ctx, "find")
 	return receipt, receipt != "", err
+}
+
+// ask calls the provider under the step's provider key, and tells ginonce how the call ended.
+func (s steps) ask(ctx context.Context, action string) (receipt string, err error) {
+	receipt, err = call(ctx, s.Provider, action, s.order, once.ProviderKey(ctx))
+	switch {
+	case errors.Is(err, errDeclined), errors.Is(err, errSoldOut):
+		return "", once.Reject(err) // the provider's final no
+	case errors.Is(err, errBusy):
+		return "", once.Retryable(err) // this call did nothing, though an earlier one may have
+	}
+	return receipt, err // any other error leaves the step in doubt
 }
 
 // effect is for the demo, which has a point on either side of each.

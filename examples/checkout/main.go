@@ -1,5 +1,6 @@
-// Checkout reserves stock, charges a card and ships, as a job. Sold out, it refunds and releases.
-// With -demo it kills its server at each point, never retries, and shows what the workers finished or undid.
+// Checkout reserves stock, charges a card and ships, as a job. Declined or sold out, it undoes the rest.
+// With -demo it kills its server at each point and has the provider misbehave. It never retries, and shows what the
+// workers finished or undid.
 // With -unfinished it leaves a job in each state that the console knows.
 package main
 
@@ -38,7 +39,7 @@ func main() {
 			return withShop(ctx, s, serveUntilKilled)
 		}
 		var f flags
-		flag.BoolVar(&f.demo, "demo", false, "kill the server at each point of a checkout, let workers end the jobs, and exit")
+		flag.BoolVar(&f.demo, "demo", false, "kill the server at each point of a checkout, have the provider misbehave, let workers end the jobs, and exit")
 		flag.BoolVar(&f.unfinished, "unfinished", false, "start with a job in each state, to try the console on")
 		flag.StringVar(&f.addr, "addr", "127.0.0.1:8080", "`address` of the shop and its console")
 		flag.Parse()

@@ -34,16 +34,26 @@ func TestTheBooksBalanceAfterEveryCrash(t *testing.T) {
 	server := httptest.NewServer(outside)
 	defer server.Close()
 	require.NoError(t, withShop(t.Context(), settings{Database: filepath.Join(t.TempDir(), "shop.db"), Provider: server.URL}, func(shop *shop) error {
-		for item, ending := range map[string]error{inStock: nil, soldOut: errSoldOut} {
-			t.Run(item, func(t *testing.T) {
-				newOrder := func(*testing.T) Order { return Order{ID: rand.Text(), Item: item, Cents: 100} }
+		crash := func(item, trouble string, s script, cause error) {
+			t.Run(item+", "+trouble, func(t *testing.T) {
+				newOrder := func(*testing.T) Order {
+					order := Order{ID: rand.Text(), Item: item, Cents: 100}
+					outside.misbehave(order.ID, s)
+					return order
+				}
 				oncetest.CrashEverywhere(t, shop.store, shop.checkout, newOrder, func(t *testing.T, order Order, _ string, err error) {
-					require.ErrorIs(t, err, ending)
+					require.ErrorIs(t, err, cause)
 					books, err := booksOf(t.Context(), shop, outside, order)
 					require.NoError(t, err)
-					assert.Equal(t, balanced(order), books)
+					assert.Equal(t, balanced(order, endingAfter(cause)), books)
 				})
 			})
+		}
+		forgetful := script{"charge": {forgetsKey, forgetsKey}, "ship": {forgetsKey, forgetsKey}} // so that no replay hides a repeat
+		crash(inStock, "no replays", forgetful, nil)
+		crash(soldOut, "no replays", forgetful, errSoldOut)
+		for _, day := range badDays {
+			crash(day.item, day.trouble, day.script, day.cause)
 		}
 		return nil
 	}))
@@ -52,8 +62,10 @@ func TestTheBooksBalanceAfterEveryCrash(t *testing.T) {
 func TestDemo(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), flags{demo: true}, &out))
-	assert.Regexp(t, `book +after charge +look-up, ship +done +1 +100 +1`, out.String())
-	assert.Regexp(t, `lamp +after refund +refund, release +aborted +0 +0 +0`, out.String())
+	assert.Regexp(t, `book +killed after charge +look-up, ship +done +1 +100 +1`, out.String())
+	assert.Regexp(t, `lamp +killed after refund +refund, release +aborted +0 +0 +0`, out.String())
+	assert.Regexp(t, `the key forgotten +reserve, charge, look-up, charge, look-up, ship +done +1 +100 +1`, out.String())
+	assert.Regexp(t, `a decline is lost +reserve, charge, look-up, release +aborted +0 +0 +0`, out.String())
 }
 
 func TestUnfinishedLeavesAJobInEachState(t *testing.T) {

@@ -20,9 +20,7 @@ type Voucher struct {
 // defineVoucher has a step and an undo that can neither be looked up nor run again, so a lost reply needs a person.
 func (s *shop) defineVoucher() *once.Job[Order, Voucher] {
 	return once.Define("voucher", func(ctx context.Context, order Order) (Voucher, error) {
-		ask := func(ctx context.Context, action string) (string, error) {
-			return call(ctx, s.Provider, action, order, once.ProviderKey(ctx))
-		}
+		ask := s.stepsFor(order).ask
 		if _, err := once.Step(ctx, "notify", func(ctx context.Context) (string, error) { return ask(ctx, "notify") }, once.NoUndo()); err != nil {
 			return Voucher{}, err
 		}
@@ -43,7 +41,9 @@ func (s *shop) defineVoucher() *once.Job[Order, Voucher] {
 // leaveUnfinished starts a job for each state that the console knows. The one that runs does so until ctx ends.
 func leaveUnfinished(ctx context.Context, shop *shop, outside *provider, out io.Writer) error {
 	outside.closedFor = map[string]bool{"A-1003": true, "A-1004": true, "A-1005": true}
-	outside.losesReply = map[string]bool{"ship A-1005": true, "issue V-2001": true, "revoke V-2002": true}
+	for order, action := range map[string]string{"A-1005": "ship", "V-2001": "issue", "V-2002": "revoke"} {
+		outside.misbehave(order, script{action: {losesAnswer}})
+	}
 	shop.point = func(order Order, name string) {
 		if order.ID == "A-1006" && name == "before charge" {
 			<-ctx.Done()

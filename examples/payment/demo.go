@@ -29,6 +29,10 @@ var scenes = []struct {
 	}},
 	{"  a retry after the answer", "201, replayed", func(v *visitor) string { return v.pay(100) }},
 	{"  the same order, another amount", "422", func(v *visitor) string { return v.pay(999) }},
+	{"  a decline, and then a lower amount", "402, then 201", func(v *visitor) string {
+		const order = `{"order_id":"A-2","amount":%d}`
+		return v.post("/payments", order, cardLimit+1) + ", then " + v.post("/payments", order, cardLimit)
+	}},
 	{"email: a double click", "messages: 1", func(v *visitor) string {
 		v.atOnce(2, func(int) { v.post("/emails", `{"to":"%s@example.com"}`, v.name) })
 		return fmt.Sprint("messages: ", v.total(outbox))

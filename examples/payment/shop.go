@@ -18,6 +18,8 @@ type shop struct {
 	hangsUp bool // the bank does, after the money has moved
 }
 
+const cardLimit = 100_000
+
 type payment struct {
 	OrderID string `json:"order_id" binding:"required"`
 	Amount  int    `json:"amount" binding:"gt=0"`
@@ -34,7 +36,7 @@ func (s *shop) pay(c *gin.Context) {
 	}
 	paid, err := s.books.count(c.Request.Context(), ledger, p.entry(c))
 	if err != nil {
-		idempotency.AllowRetry(c) // nothing has happened yet
+		idempotency.AllowRetry(c) // this attempt has not reached the bank
 		fail(c, err)
 		return
 	}
@@ -43,7 +45,7 @@ func (s *shop) pay(c *gin.Context) {
 		return
 	}
 	time.Sleep(min(s.delay, 50*time.Millisecond)) // on the way to the bank
-	s.moveMoney(c, p.entry(c), p)
+	s.moveMoney(c, p.entry(c), p.Amount, p)
 }
 
 // findPayment settles a payment whose server failed or died.
@@ -58,8 +60,8 @@ func (s *shop) findPayment(c *gin.Context) {
 	case paid > 0:
 		c.JSON(http.StatusCreated, p)
 	default:
-		// A real handler also sends idempotency.ProviderKey(c) to its bank, in case
-		// the first attempt has only paused.
+		// The first call may yet land. So a real handler sends idempotency.ProviderKey(c) to its bank,
+		// which must remember that key for longer than its look-up lags.
 		idempotency.RunAgain(c)
 	}
 }
@@ -72,12 +74,18 @@ func (s *shop) transfer(c *gin.Context) {
 	if !bind(c, &t) {
 		return
 	}
-	s.moveMoney(c, fmt.Sprintf("%q sent %d to %q (%s)", c.GetString("user_id"), t.Amount, t.To, idempotency.ProviderKey(c)), t)
+	s.moveMoney(c, fmt.Sprintf("%q sent %d to %q (%s)", c.GetString("user_id"), t.Amount, t.To, idempotency.ProviderKey(c)), t.Amount, t)
 }
 
-func (s *shop) moveMoney(c *gin.Context, entry string, answer any) {
+// moveMoney stands for a call to the bank, which declines an amount over the card's limit.
+func (s *shop) moveMoney(c *gin.Context, entry string, amount int, answer any) {
+	if amount > cardLimit {
+		idempotency.Reject(c) // the bank's final no ends any doubt, as a plain 4xx would not
+		c.JSON(http.StatusPaymentRequired, gin.H{"error": "the card was declined"})
+		return
+	}
 	if err := s.books.add(c.Request.Context(), ledger, entry); err != nil {
-		fail(c, err)
+		fail(c, err) // in doubt: the money may have moved
 		return
 	}
 	time.Sleep(s.delay) // the money has moved, and a crash now leaves the client in the dark

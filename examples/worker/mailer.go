@@ -11,9 +11,12 @@ import (
 const (
 	busyOnce      = "1003"
 	losesItsReply = "1004"
+	bounces       = "1005"
 )
 
-// mailer stands for a mail server with the two kinds of failure.
+var errBounced = errors.New("no such address")
+
+// mailer stands for a mail server with the three kinds of failure.
 type mailer struct {
 	sent    map[string]int
 	emails  int
@@ -24,6 +27,9 @@ func (m *mailer) send(invoice string) (receipt string, err error) {
 	if invoice == busyOnce && !m.wasBusy {
 		m.wasBusy = true
 		return "", once.Retryable(errors.New("connection refused")) // surely nothing was sent
+	}
+	if invoice == bounces {
+		return "", once.Reject(errBounced) // the server's final no
 	}
 	m.sent[invoice]++
 	m.emails++

@@ -47,7 +47,7 @@ func run(ctx context.Context, url string, out io.Writer) (err error) {
 
 	w := &worker{store: store, client: redis.Client(), stream: prefix + "invoices", out: out, mailer: &mailer{sent: map[string]int{}}}
 	defer w.client.Del(ctx, w.stream)
-	if err := w.publish(ctx, "1001", "1002", "1001", busyOnce, losesItsReply); err != nil {
+	if err := w.publish(ctx, "1001", "1002", "1001", busyOnce, losesItsReply, bounces); err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "The first consumer dies before it acknowledges anything:")
@@ -80,6 +80,8 @@ func (w *worker) handle(ctx context.Context, message goredis.XMessage) bool {
 	switch {
 	case err == nil:
 		fmt.Fprintf(w.out, "  %s: %s\n", invoice, receipt)
+	case errors.Is(err, errBounced): // a redelivery would only bounce again
+		fmt.Fprintf(w.out, "  %s: given up: %v\n", invoice, err)
 	case errors.Is(err, once.ErrOutcomeUnknown): // no redelivery can help; once.ListInDoubt has it
 		fmt.Fprintf(w.out, "  %s: left to an operator: %v\n", invoice, err)
 	default:

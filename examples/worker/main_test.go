@@ -25,12 +25,14 @@ func Example() {
 	//   1001: sent as email 1
 	//   1003: left for redelivery: connection refused
 	//   1004: left for redelivery: timeout
+	//   1005: given up: no such address
 	// A second one takes over its messages:
 	//   1001: sent as email 1
 	//   1002: sent as email 2
 	//   1001: sent as email 1
 	//   1003: sent as email 4
 	//   1004: left to an operator: the outcome of an earlier run is unknown: timeout
+	//   1005: given up: no such address
 	// Emails sent for each invoice: map[1001:1 1002:1 1003:1 1004:1]
 }
 

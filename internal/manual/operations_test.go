@@ -80,7 +80,7 @@ func TestTheReconcileRecipe(t *testing.T) {
 	}
 	_, err := payOut()
 	require.ErrorIs(t, err, assert.AnError)
-	go func() { _ = reconcilePayouts(t.Context(), store, &flakyBank{charges: 1}) }()
+	go func() { _ = reconcilePayouts(t.Context(), store, &scriptedBank{charges: 1}) }()
 	redistest.Await(t, "it is settled", func() bool {
 		receipt, _ := payOut()
 		return receipt == "r1"

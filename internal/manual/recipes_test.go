@@ -34,7 +34,12 @@ func overview(r *gin.Engine, store *redis.Store, auth, verify, refund, send, res
 	r.POST("/hooks/bank", verify, idempotency.Webhook(store, by.JSON("id")), receive)
 }
 
-var errNotSent, errDeclined = errors.New("the request never left"), errors.New("the card was declined")
+var (
+	errNotSent  = errors.New("the request never left")
+	errBusy     = errors.New("too many requests")
+	errDeclined = errors.New("the card was declined")
+	errBounced  = errors.New("no such address")
+)
 
 type provider interface {
 	Charge(ctx context.Context, idempotencyKey string) (receipt string, err error)
@@ -45,11 +50,11 @@ func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, ba
 	pay := func(c *gin.Context) {
 		receipt, err := bank.Charge(c.Request.Context(), idempotency.ProviderKey(c))
 		switch {
-		case errors.Is(err, errNotSent):
-			idempotency.AllowRetry(c)
+		case errors.Is(err, errBusy):
+			idempotency.AllowRetry(c) // the bank turned this call away, as with a 429
 			c.Status(http.StatusServiceUnavailable)
 		case errors.Is(err, errDeclined):
-			idempotency.Reject(c) // the bank itself declined, so the next attempt gets a new provider key
+			idempotency.Reject(c) // the bank's final no, so the next attempt gets a new provider key
 			c.Status(http.StatusPaymentRequired)
 		case err != nil:
 			c.Status(http.StatusBadGateway) // in doubt: the bank may have charged
@@ -68,7 +73,7 @@ func paymentProvider(r *gin.Engine, store *redis.Store, auth gin.HandlerFunc, ba
 		case found:
 			c.JSON(http.StatusCreated, gin.H{"receipt": receipt})
 		default:
-			idempotency.RunAgain(c) // safe, because the bank deduplicates by ProviderKey
+			idempotency.RunAgain(c) // the bank catches a repeat by its ProviderKey
 		}
 	}
 	r.POST("/payments", auth, idempotency.New(store, by.Value("user_id"),
@@ -105,7 +110,7 @@ type delivery interface {
 func queueConsumer(ctx context.Context, store *redis.Store, message delivery, id string, sendInvoice func(context.Context) (string, error)) error {
 	_, err := once.Do(ctx, store, "invoice:"+id, sendInvoice, once.WithLabel("invoice"), once.WithRetention(14*24*time.Hour))
 	switch {
-	case err == nil:
+	case err == nil, errors.Is(err, errBounced): // sendInvoice has given that to once.Reject
 		return message.Ack()
 	case errors.Is(err, once.ErrOutcomeUnknown):
 		return message.DeadLetter() // redelivery cannot help until an operator has settled it

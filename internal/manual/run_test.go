@@ -3,9 +3,11 @@ package manual_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,28 +44,57 @@ func TestCooldown(t *testing.T) {
 	assert.Equal(t, 202, post(r, "/emails", `{"to":"ann"}`))
 }
 
-// flakyBank fails in each way once, and then works.
-type flakyBank struct{ calls, charges int }
-
-func (b *flakyBank) Charge(context.Context, string) (string, error) {
-	if b.calls++; b.calls == 1 {
-		return "", errNotSent
-	}
-	b.charges += b.calls - 2
-	return "", assert.AnError
+// scriptedBank ends each charge and look-up as its script says. It has forgotten a key by the time it comes again.
+type scriptedBank struct {
+	script  []error
+	charges int
+	keys    []string // of its charges, each once
 }
 
-func (b *flakyBank) Find(context.Context, string) (string, bool, error) {
-	return "r1", b.charges > 0, nil
+var errTimeout, errLags = errors.New("it charged, and its answer was lost"), errors.New("the look-up finds nothing yet")
+
+func (b *scriptedBank) next() (err error) {
+	if len(b.script) > 0 {
+		err, b.script = b.script[0], b.script[1:]
+	}
+	return err
+}
+
+func (b *scriptedBank) Charge(_ context.Context, key string) (string, error) {
+	err := b.next()
+	if b.keys = slices.Compact(append(b.keys, key)); err == nil || errors.Is(err, errTimeout) {
+		b.charges++
+	}
+	return "r1", err
+}
+
+func (b *scriptedBank) Find(context.Context, string) (string, bool, error) {
+	if err := b.next(); !errors.Is(err, errLags) {
+		return "r1", b.charges > 0, err
+	}
+	return "", false, nil
 }
 
 func TestThePaymentRecipeChargesOnce(t *testing.T) {
-	r, bank := gin.New(), &flakyBank{}
-	paymentProvider(r, testkit.Embedded(t).Store.Store, auth, bank)
-	for _, want := range []int{503, 502, 502, 201, 201} {
-		assert.Equal(t, want, post(r, "/payments", `{"order_id":1}`))
+	for name, test := range map[string]struct {
+		script   []error
+		statuses []int
+		keys     int
+	}{
+		"a 429":                   {[]error{errBusy}, []int{503, 201, 201}, 1},
+		"a decline":               {[]error{errDeclined}, []int{402, 201, 201}, 2},
+		"a lost call":             {[]error{assert.AnError}, []int{502, 201, 201}, 1},
+		"a lost decline":          {[]error{assert.AnError, errDeclined}, []int{502, 402, 201}, 2},
+		"a timeout, a lag, a 429": {[]error{errTimeout, errLags, errBusy}, []int{502, 503, 201, 201}, 1},
+	} {
+		r, bank := gin.New(), &scriptedBank{script: test.script}
+		paymentProvider(r, testkit.Embedded(t).Store.Store, auth, bank)
+		for _, want := range test.statuses {
+			assert.Equal(t, want, post(r, "/payments", `{"order_id":1}`), name)
+		}
+		assert.Equal(t, 1, bank.charges, name)
+		assert.Len(t, bank.keys, test.keys, name)
 	}
-	assert.Equal(t, 1, bank.charges)
 }
 
 func TestTheRoutesOfTheRecipes(t *testing.T) {

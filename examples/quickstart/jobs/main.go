@@ -23,16 +23,17 @@ import (
 // Order is the job's input.
 type Order struct{ ID, Item string }
 
+var whileRemembered = once.RerunWithin(23 * time.Hour) // the provider remembers its keys for a day
+
 var checkout = once.Define("checkout", func(ctx context.Context, order Order) (parcel string, err error) {
-	_, err = once.StepOrRecover(ctx, "charge", order.charge, find, once.Undo(order.refund, once.RerunOnFailure()))
-	if err != nil {
-		return "", err // a worker tries again
+	_, err = once.StepOrRecover(ctx, "charge", order.charge, find, whileRemembered, once.Undo(order.refund, whileRemembered))
+	if err == nil {
+		parcel, err = once.StepOrRecover(ctx, "ship", order.ship, find, whileRemembered)
 	}
-	parcel, err = once.StepOrRecover(ctx, "ship", order.ship, find)
-	if errors.Is(err, errSoldOut) {
-		return "", once.Abort(err) // the charge is refunded
+	if errors.Is(err, errDeclined) || errors.Is(err, errSoldOut) {
+		return "", once.Abort(err) // any charge is refunded
 	}
-	return parcel, err
+	return parcel, err // after any other error, a worker tries again
 })
 
 func main() {

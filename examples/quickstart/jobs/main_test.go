@@ -9,8 +9,9 @@ import (
 	"github.com/ginonce/ginonce/redis/embedded"
 )
 
-func TestInStock(t *testing.T) { crash(t, "book", "charge ship", nil) }
-func TestSoldOut(t *testing.T) { crash(t, "lamp", "charge refund", errSoldOut) }
+func TestInStock(t *testing.T)  { crash(t, "book", "charge ship", nil) }
+func TestSoldOut(t *testing.T)  { crash(t, "lamp", "charge refund", errSoldOut) }
+func TestDeclined(t *testing.T) { crash(t, "piano", "", errDeclined) }
 
 func crash(t *testing.T, item, want string, wantErr error) {
 	newOrder := func(*testing.T) Order { return Order{ID: rand.Text(), Item: item} }

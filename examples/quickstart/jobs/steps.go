@@ -11,60 +11,88 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 )
 
-var errSoldOut = errors.New("sold out")
+// The provider's refusals.
+var (
+	errDeclined = errors.New("the card was declined")
+	errSoldOut  = errors.New("sold out")
+	errBusy     = errors.New("too many requests")
+)
 
 func (o Order) charge(ctx context.Context) (receipt string, err error) {
-	return provider.Do(once.ProviderKey(ctx), o.ID, "charge")
+	receipt, err = provider.Do(once.ProviderKey(ctx), o, "charge")
+	return receipt, mark(err)
+}
+
+// find is the look-up: what became of the call that is in doubt?
+func find(ctx context.Context) (result string, found bool, err error) {
+	result, found, err = provider.Find(once.ProviderKey(ctx))
+	return result, found, mark(err)
+}
+
+func mark(err error) error {
+	switch {
+	case errors.Is(err, errDeclined), errors.Is(err, errSoldOut):
+		return once.Reject(err) // the provider's final no
+	case errors.Is(err, errBusy):
+		return once.Retryable(err) // it turned this call away
+	}
+	return err // a timeout or a 5xx leaves the step in doubt
 }
 
 func (o Order) ship(ctx context.Context) (parcel string, err error) {
-	if o.Item == "lamp" {
-		return "", once.Retryable(errSoldOut) // this step had no effect
-	}
-	return provider.Do(once.ProviderKey(ctx), o.ID, "ship")
+	parcel, err = provider.Do(once.ProviderKey(ctx), o, "ship")
+	return parcel, mark(err)
 }
 
 func (o Order) refund(ctx context.Context, receipt string) error {
-	_, err := provider.Do(once.ProviderKey(ctx), o.ID, "refund "+receipt)
-	return err
+	_, err := provider.Do(once.ProviderKey(ctx), o, "refund "+receipt)
+	return mark(err)
 }
 
-// find is the look-up: did the step happen before the crash?
-func find(ctx context.Context) (result string, found bool, err error) {
-	return provider.Find(once.ProviderKey(ctx))
-}
+var provider = &standIn{answers: map[string]answer{}, effects: map[string][]string{}}
 
-var provider = &standIn{results: map[string]string{}, effects: map[string][]string{}}
-
-// standIn takes the place of a bank and a warehouse. Like them, it does nothing twice under one provider key.
-// Unlike them, it forgets everything when the process ends.
+// standIn takes the place of a bank and a warehouse. It has no lamp, and declines the card for a piano. Like them, it
+// replays its first answer to a provider key. Unlike them, it forgets everything when the process ends.
 type standIn struct {
 	ShippingTime time.Duration
 
 	mu      sync.Mutex
-	results map[string]string   // by provider key
+	answers map[string]answer   // by provider key
 	effects map[string][]string // by order
 }
 
-func (p *standIn) Do(key, orderID, request string) (result string, err error) {
+type answer struct {
+	result string
+	err    error
+}
+
+func (p *standIn) Do(key string, order Order, request string) (result string, err error) {
 	action, _, _ := strings.Cut(request, " ")
-	if action == "ship" {
+	if action == "ship" && order.Item != "lamp" {
 		time.Sleep(p.ShippingTime)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.results[key] == "" {
-		log.Printf("order %q: %s", orderID, request)
-		p.results[key], p.effects[orderID] = action+"-"+key[:8], append(p.effects[orderID], action)
+	a, known := p.answers[key]
+	switch {
+	case known:
+	case action == "charge" && order.Item == "piano":
+		a.err = errDeclined
+	case action == "ship" && order.Item == "lamp":
+		a.err = errSoldOut
+	default:
+		log.Printf("order %q: %s", order.ID, request)
+		a.result, p.effects[order.ID] = action+"-"+key[:8], append(p.effects[order.ID], action)
 	}
-	return p.results[key], nil
+	p.answers[key] = a
+	return a.result, a.err
 }
 
 func (p *standIn) Find(key string) (result string, found bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	result, found = p.results[key]
-	return result, found, nil
+	a := p.answers[key]
+	return a.result, a.result != "", a.err
 }
 
 // Effects lists what was done for an order, as in "charge refund".

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	_ "modernc.org/sqlite"
@@ -38,16 +39,19 @@ func main() {
 		var receipt string
 		order, err := once.Step(c, "order", insertOrder, once.InTx())
 		if err == nil {
-			receipt, err = once.Step(c, "charge", charge)
+			receipt, err = once.Step(c, "charge", charge, once.RerunWithin(23*time.Hour)) // the bank remembers keys for a day
 		}
 		if err == nil {
 			_, err = once.Step(c, "email", sendReceipt, once.RerunOnFailure())
 		}
-		if err != nil {
+		switch {
+		case errors.Is(err, errDeclined):
+			c.Status(http.StatusPaymentRequired)
+		case err != nil:
 			_ = c.AbortWithError(http.StatusBadGateway, err) // a retry resumes
-			return
+		default:
+			c.JSON(http.StatusCreated, gin.H{"order": order, "receipt": receipt})
 		}
-		c.JSON(http.StatusCreated, gin.H{"order": order, "receipt": receipt})
 	})
 	log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080")))
 }
@@ -58,8 +62,22 @@ func insertOrder(ctx context.Context) (id int, err error) {
 }
 
 func charge(ctx context.Context) (receipt string, err error) {
+	receipt, err = callBank(once.ProviderKey(ctx))
+	switch {
+	case errors.Is(err, errDeclined):
+		return "", once.Reject(err)
+	case errors.Is(err, errBusy):
+		return "", once.Retryable(err)
+	}
+	return receipt, err // a timeout or a 5xx stays unmarked
+}
+
+var errDeclined, errBusy = errors.New("the card was declined"), errors.New("too many requests")
+
+// callBank stands for a bank's client, which sends the key as its idempotency key.
+func callBank(key string) (receipt string, err error) { //nolint:unparam // this bank never fails
 	log.Println("charging the card")
-	return "ch_" + once.ProviderKey(ctx), nil
+	return "ch_" + key, nil
 }
 
 var emails atomic.Int64

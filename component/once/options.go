@@ -55,8 +55,9 @@ func WithNote(name, value string) Option {
 func RerunOnFailure() Option { return Option{func(w *record.Work) { w.Reruns = true }} }
 
 // RerunWithin is [RerunOnFailure] for a provider that remembers a [ProviderKey] for d. No rerun starts later than d
-// after the first call in doubt began, even after a look-up that finds nothing. The work then needs an operator,
-// unless its look-up finds it. Take a margin off the provider's figure, for a slow call and for your servers' clocks.
+// after the first call in doubt began, even after a look-up that finds nothing, and a rerun's context ends then. The
+// work then needs an operator, unless its look-up finds it. Take a margin off the provider's figure, for a call that
+// is on its way and for your servers' clocks.
 func RerunWithin(d time.Duration) Option {
 	return Option{func(w *record.Work) { w.Reruns, w.RerunWindow = true, &d }}
 }

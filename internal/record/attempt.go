@@ -30,6 +30,9 @@ type Attempt struct {
 	due      Due      // its job's entry, if it has written or taken that
 	inDoubt  bool     // it has left the record in doubt
 
+	wasInDoubt bool
+	endRerun   context.CancelFunc // may be nil
+
 	released atomic.Bool // its ending waits no longer
 
 	mu     sync.Mutex
@@ -113,6 +116,7 @@ func (a *Attempt) Start() (_ context.Context, err error) {
 	case !a.recovering():
 	case err == nil:
 		err = a.work.mayRerun(a.previous.Started)
+		a.run.Context, a.endRerun = a.work.untilRerunsStop(a.run.Context, a.previous.Started)
 	case a.work.Recovers:
 		err = a.Inconclusive(err) // another caller may have the record by now
 	}
@@ -203,6 +207,10 @@ func (a *Attempt) Finish(ending Ending) (err error) {
 	a.begun = true
 	a.silence()
 	a.run.end()
+	if a.endRerun != nil {
+		a.endRerun()
+	}
+	a.wasInDoubt = a.previous != nil && a.previous.IsInDoubt()
 	if a.steps != nil && a.previous != nil {
 		a.steps.passOnReturns()
 	}
@@ -286,11 +294,10 @@ func (a *Attempt) end(left *Record, effect Effect) bool {
 			s.Log(report.Each, slog.LevelError, "work ended after its record was taken over, and may have run twice", "id", w.ID, "label", w.Label, "step", step)
 		}
 	})
-	wasInDoubt := a.previous != nil && a.previous.IsInDoubt()
 	switch {
-	case wasInDoubt && effect == Untried && a.recovering():
+	case a.wasInDoubt && effect == Untried && a.recovering():
 		s.Log(report.Each, slog.LevelWarn, "recovery left a record in doubt", "id", w.ID, "label", w.Label)
-	case !wasInDoubt && a.inDoubt:
+	case !a.wasInDoubt && a.inDoubt:
 		s.reportDoubt(w, left)
 	}
 	return stored.Load()

@@ -47,7 +47,7 @@ type history struct {
 	log     []string
 	runs    int
 	doubts  map[*caller]model // that callers have taken over
-	ousted  map[*caller]bool  // a renewal has found another owner, so none follows
+	ousted  map[*caller]bool  // it has ended, or a renewal has found another owner
 }
 
 func TestRandomHistories(t *testing.T) {
@@ -111,6 +111,7 @@ func (h *history) end() string {
 	c := h.working[i]
 	h.working = slices.Delete(h.working, i, i+1)
 	c.end(effect, payload)
+	h.ousted[c] = true
 	if doubt, tookOver := h.doubts[c]; tookOver && (effect == record.Declined || effect == record.NotStarted) { // neither is evidence
 		if h.model.owner == c {
 			h.model = doubt

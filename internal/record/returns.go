@@ -53,13 +53,13 @@ func (s *stepper) noteReturns(w *Work, err error) {
 func (s *stepper) passOnReturns() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.resuming() || slices.EqualFunc(s.previous.Steps, s.steps[:s.inherited], func(a, b Step) bool { return a.Returns == b.Returns }) || s.changed {
+	if !s.resuming() || slices.EqualFunc(s.previous.Steps, s.steps[:s.inherited], func(a, b Step) bool { return a.Returns == b.Returns && a.Resumable == b.Resumable }) || s.changed {
 		return
 	}
 	r := *s.previous
 	r.Steps = slices.Clone(r.Steps)
 	for i := range r.Steps {
-		r.Steps[i].Returns = s.steps[i].Returns
+		r.Steps[i].Returns, r.Steps[i].Resumable = s.steps[i].Returns, s.steps[i].Resumable
 	}
 	if s.claim == nil && !isNewLapse(s.previous) { // a lapse is marked first
 		_, _ = s.store.Swap(context.Background(), s.work.ID, s.previous, &r) // else the next run tries

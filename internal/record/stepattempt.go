@@ -80,17 +80,15 @@ func errUndoRejected(name string, cause error) error {
 
 // mayRerun returns why the step in doubt must not run again, if it must not. The step then needs an operator.
 func (a *StepAttempt) mayRerun() error {
-	s, since := a.steps, a.step.Began
-	if since.IsZero() {
-		since = s.running.Started
-	}
-	refusal := a.work.mayRerun(since)
+	s, refusal := a.steps, a.work.mayRerun(a.inDoubtSince())
 	if refusal != nil && a.step.Resumable {
 		a.step.Resumable = false
-		s.noteChange(a.step)
+		s.note(a.step)
 	}
 	return refusal
 }
+
+func (a *StepAttempt) inDoubtSince() time.Time { return cmp.Or(a.step.Began, a.steps.running.Started) }
 
 func (a *StepAttempt) bind() (err error) {
 	a.ctx, a.cancel = context.WithCancel(a.ctx)
@@ -135,6 +133,9 @@ func (a *StepAttempt) Start() (context.Context, error) {
 		if err := a.mayRerun(); err != nil {
 			return nil, err
 		}
+		var endRerun context.CancelFunc
+		a.ctx, endRerun = w.untilRerunsStop(a.ctx, a.inDoubtSince())
+		context.AfterFunc(a.leased, endRerun)
 	}
 	if err := cmp.Or(s.makeWayFor(w, &a.step), ended(a.leased)); err != nil {
 		return nil, err

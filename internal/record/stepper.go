@@ -251,14 +251,6 @@ func (s *stepper) note(step Step) {
 	s.put(step)
 }
 
-// noteChange changes a step in memory, and has the attempt's ending store it.
-func (s *stepper) noteChange(step Step) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.put(step)
-	s.changed = true
-}
-
 func (s *stepper) noteUnstored(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

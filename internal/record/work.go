@@ -147,6 +147,14 @@ func (w *Work) mode() Mode {
 
 func (w *Work) settlesDoubt() bool { return w.Recovers || w.Reruns }
 
+// untilRerunsStop returns the context for a rerun of a call that has been in doubt since the given time.
+func (w *Work) untilRerunsStop(ctx context.Context, since time.Time) (context.Context, context.CancelFunc) {
+	if w.RerunWindow == nil {
+		return ctx, func() {}
+	}
+	return context.WithDeadline(ctx, since.Add(*w.RerunWindow))
+}
+
 // mayRerun returns why a call that has been in doubt since the given time must not be made again, if it must not.
 func (w *Work) mayRerun(since time.Time) error {
 	if w.RerunWindow == nil || time.Since(since) < *w.RerunWindow {

@@ -31,6 +31,7 @@ type attempt struct {
 	handling            bool           // its handler has begun
 	said                record.Effect  // by its handler
 	inside              string         // the step whose function it is in
+	without             []string       // the steps that have told it of no effect
 	pausedInCall        bool           // since its handler last called a step
 	failed              bool           // a step has stopped its run
 	wrote               bool           // it has tried to start or store a step
@@ -49,6 +50,7 @@ func (w *world) start(c code) {
 	w.note(a, fmt.Sprint("starts ", c))
 	go func() {
 		defer func() { w.attempts = slices.DeleteFunc(w.attempts, func(other *attempt) bool { return other == a }) }()
+		defer surviveBug()
 		work := record.NewWork(record.KindHTTP)
 		work.ID, work.InSteps = key, true
 		begun, found, _ := record.Of(storeOn(link{w.memory, a})).Begin(context.Background(), &work)
@@ -212,7 +214,7 @@ func (t orderTx) Commit(_ *record.Record, step *record.Step) error {
 	return t.write("commit", func() error {
 		err := t.claim.Save(*step)
 		if err == nil {
-			t.happen("order", "")
+			t.happen("order")
 		}
 		return err
 	})

@@ -62,8 +62,13 @@ func (s *server) serve(card string) {
 	if err != nil {
 		return
 	}
-	answer := s.handle(ctx, card)
-	if err = begun.Finish(record.Ending{Effect: answer}); s.dead.Load() {
+	answer := record.Unknown
+	defer func() { s.checkAnswer(card, answer, begun.Finish(record.Ending{Effect: answer})) }()
+	answer = s.handle(ctx, card)
+}
+
+func (s *server) checkAnswer(card string, answer record.Effect, err error) {
+	if s.dead.Load() {
 		return
 	}
 	s.note(fmt.Sprint("answers ", answer, " ", err))
@@ -93,6 +98,33 @@ func (s *server) handle(ctx context.Context, card string) record.Effect {
 	return record.Unknown
 }
 
+// overrule is an operator's decision on the whole job.
+func (s *server) overrule() {
+	found := s.stored()
+	ctx := record.Expecting(context.Background(), s.id, found.Revision())
+	switch n := s.random.IntN(4); {
+	case n == 0 && found.HasOpenJob() && !s.inRequest:
+		s.note("settles the job")
+		s.settled = true
+		card := s.card
+		s.spawn(func() {
+			if once.Settle(ctx, s.store, s.id, card) == nil {
+				s.reached["settled jobs"]++
+			}
+		})
+	case found.State == record.JobEnded && found.Job.Reusable && s.isQuiet():
+		s.note("forgets the job")
+		s.require(once.Forget(ctx, storeOn(s.memory), s.id) == nil, "an operator cannot forget an aborted job")
+		s.card = ""
+		clear(s.accepted)
+		clear(s.aborted)
+		s.reached["forgotten jobs"]++
+	default:
+		s.note("tries it now")
+		s.spawn(func() { _ = record.Of(s.store).TryNow(ctx, s.id) }) // it may be running, or have ended
+	}
+}
+
 func (s *server) cancel() {
 	s.note("cancels")
 	s.spawn(func() {
@@ -106,14 +138,19 @@ func (s *server) cancel() {
 func (s *server) operate() {
 	found := s.stored()
 	ctx := record.Expecting(context.Background(), s.id, found.Revision())
+	if found.HasOpenJob() && found.Job.Rejected && found.WhyNotCancel() == nil {
+		s.cancel()
+	}
 	for _, step := range found.Steps {
 		receipt := found.Provider.StepKey(s.id, step)
 		switch {
-		case !found.Unfinished(), !found.NeedsOperator(step):
+		case !found.Unfinished(), !found.NeedsOperator(step) && (!step.Rejected || !found.Job.Rejected):
 			continue
-		case s.acted[receipt] && step.Undo == record.IsUndo:
+		case s.bank.isOnItsWay(receipt):
+			continue
+		case s.bank.hasActed(receipt) && !step.Rejected && step.Undo == record.IsUndo:
 			s.spawn(func() { _ = once.SettleStep(ctx, s.store, s.id, step.Name, true) })
-		case s.acted[receipt]:
+		case s.bank.hasActed(receipt) && !step.Rejected:
 			s.spawn(func() { _ = once.SettleStep(ctx, s.store, s.id, step.Name, receipt) })
 		case s.inside[receipt] > 0:
 			continue

@@ -49,7 +49,7 @@ func (f *fleet) play() {
 		f.move()
 	}
 	f.faulty = false
-	for try := 0; try < 10 && (try == 0 || f.stored().HasOpenJob()); try++ {
+	for try := 0; try < 12 && (try == 0 || f.stored().HasOpenJob()); try++ {
 		f.mend(f.deploy.cures[try%len(f.deploy.cures)])
 	}
 	f.checkEnding()
@@ -81,6 +81,8 @@ func (f *fleet) move() {
 		s.order([]string{"visa", "amex"}[f.random.IntN(2)])
 	case n == 12, f.done && n < 30:
 		s.cancel()
+	case n == 18:
+		s.overrule()
 	case n > 12 && n < 18:
 		s.operate()
 	case !f.goOn():
@@ -101,7 +103,7 @@ func (f *fleet) mend(c code) {
 	}
 	f.servers[0].operate()
 	f.runOut()
-	if removed := f.deploy.removed; removed != "" && f.accepted[f.card] {
+	if removed := f.deploy.removed; removed != "" && (f.accepted[f.card] || f.inRequest) {
 		for _, name := range []string{removed, record.UndoPrefix + removed} {
 			_ = once.ForgetStep(f.t.Context(), storeOn(f.memory), f.id, name) // the record may lack it
 		}
@@ -113,6 +115,7 @@ func (f *fleet) checkEnding() {
 		f.require(!f.stored().HasOpenJob() || card != f.card, "workers do not finish the job")
 		f.require(f.inRequest || f.aborted[card] || f.done && card == f.card, "an accepted job is lost")
 	}
+	f.require(!f.inRequest || !f.stored().HasOpenJob(), "workers do not finish the job")
 	if f.refusals == f.calls {
 		f.require(!f.done, "a job is done, though every request was refused")
 	}
@@ -141,8 +144,18 @@ func (f *fleet) runOut() {
 }
 
 func (f *fleet) spawn(run func()) {
-	go run()
+	go func() {
+		defer surviveBug()
+		run()
+	}()
 	synctest.Wait()
+}
+
+// isQuiet reports whether nobody but idle workers could still say something of the job.
+func (f *fleet) isQuiet() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return !slices.ContainsFunc(f.parked, func(p *parked) bool { return p.where != "before take" })
 }
 
 func (f *fleet) park(s *server, where string) {

@@ -9,25 +9,38 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-var errBusy, errGaveUp = errors.New("busy"), errors.New("gave up")
+var errGaveUp = errors.New("gave up")
 
-// checkOut is the job. While faults last it may ignore an error, or abort for a bad reason.
+// checkOut is the job. While faults last it may panic, ignore an error, pass a rejection on, or abort for a bad reason.
 func (s *server) checkOut(ctx context.Context, card string) (string, error) {
+	if _, err := once.Step(ctx, "check", s.check, once.ReadOnly()); err != nil {
+		return "", err
+	}
 	for _, name := range s.code.steps {
-		if s.chance(60) {
+		switch {
+		case s.chance(60):
 			return "", once.Abort(errGaveUp)
+		case s.chance(100):
+			panic(errBug)
 		}
 		switch err := s.call(ctx, name, card); {
 		case err == nil:
-		case errors.Is(err, errRefused):
+		case errors.Is(err, errRefused) && s.chance(4):
+			return "", err
+		case errors.Is(err, errRefused), s.chance(5):
 			return "", once.Abort(err)
-		case s.chance(5):
-			return "", once.Abort(errGaveUp)
 		case errors.Is(err, errBusy), !s.chance(4):
 			return "", err
 		}
 	}
 	return card, nil
+}
+
+func (s *server) check(context.Context) (bool, error) {
+	if s.chance(10) {
+		return false, errHungUp
+	}
+	return true, nil
 }
 
 // call orders in a transaction, charges with a look-up, and does the rest with neither. Each undo is like its step.
@@ -36,62 +49,44 @@ func (s *server) call(ctx context.Context, name, card string) error {
 	undo := func(ctx context.Context, receipt string) error {
 		return s.act(ctx, record.UndoPrefix+does, func() { s.takeBack(does, receipt) })
 	}
+	step := func(ctx context.Context) (string, error) {
+		receipt := once.ProviderKey(ctx)
+		s.accepted[card] = true
+		return receipt, s.act(ctx, does, func() { s.happen(does, effect{card, receipt}) })
+	}
 	var lookUp func(context.Context) (string, bool, error)
 	opts := s.code.options(name)
 	switch {
 	case does == "order":
 		opts = append(opts, once.InTx(), once.Undo(undo, once.InTx()))
 	case does == "charge":
-		opts, lookUp = append(opts, once.Undo(undo, once.RerunOnFailure())), s.findCharge
+		opts = append(opts, once.Undo(undo, once.RerunWithin(rerunWindow)))
+		step, lookUp = withLookUp(s.bank, step, func(key string) string { return key }, s.stop)
 	case does == "points":
 		opts = append(opts, once.Undo(undo))
 	case s.mayStand(does):
 		opts = append(opts, once.NoUndo())
 	}
-	_, err := once.StepOrRecover(ctx, name, func(ctx context.Context) (string, error) {
-		receipt := once.ProviderKey(ctx)
-		s.accepted[card] = true
-		return receipt, s.act(ctx, does, func() { s.happen(does, effect{card, receipt}) })
-	}, lookUp, opts...)
+	_, err := once.StepOrRecover(ctx, name, step, lookUp, opts...)
 	return err
 }
 
-// act is a call to a provider. That of charges and refunds gives each key its first answer again.
-func (s *server) act(ctx context.Context, name string, apply func()) error {
-	providerKey, replays := once.ProviderKey(ctx), strings.HasSuffix(name, "charge")
+// act is a call to a provider. Only that of charges and refunds heeds provider keys.
+func (s *server) act(ctx context.Context, name string, apply func()) (err error) {
+	c := call{key: once.ProviderKey(ctx), heedsKey: strings.HasSuffix(name, "charge"), declines: 10, effect: apply}
 	tx, inTx := record.RunOf(ctx).Tx().(*serverTx)
-	s.require(!s.spent[providerKey] || replays || inTx, "a step starts twice without the application's word: "+name)
-	s.spent[providerKey] = true
-	s.inside[providerKey]++
-	defer func() { s.inside[providerKey]-- }()
-
-	switch {
-	case !s.stop("before " + name), s.chance(20):
-		return errHungUp
-	case s.chance(12):
-		s.spent[providerKey] = false
-		return once.Retryable(errBusy)
-	case replays && s.acted[providerKey]:
-	case replays && s.declined[providerKey], !strings.HasPrefix(name, record.UndoPrefix) && s.chance(8):
-		s.spent[providerKey], s.declined[providerKey] = false, true
-		return once.Retryable(errRefused)
-	case inTx:
-		tx.effect = apply
-	default:
-		s.acted[providerKey] = true
-		apply()
+	s.require(!s.spent[c.key] || c.heedsKey || inTx, "a step starts twice without the application's word: "+name)
+	s.require(!s.rejected[c.key] || ctx.Err() != nil || inTx, "a rejected step runs again: "+name)
+	s.spent[c.key] = true
+	s.inside[c.key]++
+	defer func() { s.inside[c.key]-- }()
+	if inTx {
+		tx.effect, c.effect = apply, func() {}
 	}
-	if !s.stop("after "+name) || s.chance(15) || replays && s.chance(4) {
-		return errHungUp
+	err = s.bank.send(ctx, c, func(where string) bool { return s.stop(where + " " + name) })
+	if s.chance(100) {
+		panic(errBug)
 	}
-	return nil
-}
-
-func (s *server) findCharge(ctx context.Context) (receipt string, found bool, err error) {
-	receipt = once.ProviderKey(ctx)
-	found = s.acted[receipt] && !s.chance(2) // a provider may be slow to show a charge
-	if !s.stop("after the look-up") || s.chance(8) {
-		return "", false, errHungUp
-	}
-	return receipt, found, nil
+	s.spent[c.key] = s.spent[c.key] && !hadNoEffect(err)
+	return err
 }

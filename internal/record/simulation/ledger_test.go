@@ -11,14 +11,14 @@ import (
 // ledger is what has really happened to a job, and what has been said of it. A step's receipt is its provider key.
 type ledger struct {
 	standing map[string]effect // by name, of the steps that have happened and are not undone
-	acted    map[string]bool   // by provider key, as are the next three
-	declined map[string]bool
-	spent    map[string]bool // it has started, and the application has not said that it may again
+	rejected map[string]bool   // by provider key, as are the next two: the store has had its rejection
+	spent    map[string]bool   // it has started, and the application has not said that it may again
 	inside   map[string]int
 
 	card              string // of the stored job
 	accepted, aborted map[string]bool
 	done              bool
+	settled           bool // an operator has vouched for it, or is about to
 	calls, refusals   int
 }
 
@@ -29,7 +29,7 @@ var undoable = []string{"order", "charge", "points"}
 
 func newLedger() ledger {
 	return ledger{
-		standing: map[string]effect{}, acted: map[string]bool{}, declined: map[string]bool{}, spent: map[string]bool{},
+		standing: map[string]effect{}, rejected: map[string]bool{}, spent: map[string]bool{},
 		inside: map[string]int{}, accepted: map[string]bool{}, aborted: map[string]bool{},
 	}
 }
@@ -37,8 +37,8 @@ func newLedger() ledger {
 func (f *fleet) happen(name string, e effect) {
 	_, twice := f.standing[name]
 	f.require(!twice, "an effect happens twice: "+name)
-	f.require(!f.aborted[e.card], "an effect follows the end of an aborted job: "+name)
 	if !f.mayStand(name) {
+		f.require(!f.aborted[e.card], "an effect follows the end of an aborted job: "+name)
 		f.standing[name] = e
 	}
 }
@@ -62,7 +62,7 @@ func (f *fleet) checkDone(card string) {
 	f.done = true
 	f.require(!f.aborted[card], "a job is both done and undone")
 	for _, name := range undoable {
-		f.require(f.standing[name].card == card || name == f.deploy.removed, "a job is done without an effect: "+name)
+		f.require(f.standing[name].card == card || name == f.deploy.removed || f.settled, "a job is done without an effect: "+name)
 	}
 }
 
@@ -89,6 +89,11 @@ func (f *fleet) stored() *record.Record {
 func (f *fleet) audit() {
 	found := f.stored()
 	job := found.Job
+	for _, step := range found.Steps {
+		if step.Rejected {
+			f.rejected[found.Provider.StepKey(f.id, step)] = true
+		}
+	}
 	if job != nil && job.Abort != nil {
 		_, shipped := f.standing["ship"]
 		f.require(!f.done, "a job is both done and undone")

@@ -2,6 +2,7 @@ package simulation_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -168,15 +169,35 @@ func (c *serverClaim) Replace(next *record.Record) (record.Claim, error) {
 	return c, err
 }
 
+// End goes on after it has returned if its first try fails, as a back end's does.
 func (c *serverClaim) End(next *record.Record, over func(error)) {
 	if c.unsure {
 		over(outage.ErrUnavailable)
 		return
 	}
-	over(c.server.send("end", func() (err error) {
-		c.claim.End(next, func(endErr error) { err = endErr })
-		return err
-	}))
+	s := c.server
+	try := func() error {
+		return s.send("end", func() (err error) {
+			c.claim.End(next, func(endErr error) { err = endErr })
+			return err
+		})
+	}
+	isOver := func(err error) bool { return !errors.Is(err, outage.ErrUnavailable) || s.dead.Load() }
+	if !s.chance(8) {
+		if err := try(); isOver(err) {
+			over(err)
+			return
+		}
+	}
+	go func() {
+		s.stop("late ending")
+		err := try()
+		for !isOver(err) {
+			err = try()
+		}
+		s.reached["late endings"]++
+		over(err)
+	}()
 }
 
 func (s *server) Begin(_ context.Context, claim record.Claim, _ int) (record.Tx, error) {

@@ -1,9 +1,8 @@
 // Package simulation_test drives the real state machine from a seed, over a back end in memory and a fake clock.
 //
 //	go test ./internal/record/simulation -schedules 1000000 -timeout 1h
-//	go test ./internal/record/simulation -mutate
 //
-// The second command takes out each rule of the state machine in turn, and the simulation must then fail.
+// Every schedule has a provider that misbehaves in all the ways of provider_test.go, and code that panics.
 //
 // A schedule of steps has rival owners, lost and late replies, pauses, crashes and operators. Handlers ignore errors,
 // or refuse or start over before their steps. Old and new code take turns across a deploy that renames, removes, adds
@@ -12,20 +11,22 @@
 //   - no effect happens twice, and no step starts twice unless the application allowed it;
 //   - no owner starts a step after it was taken over, and a lapse cancels exactly the steps that another could
 //     repeat;
+//   - no work goes on as if a step had had no effect, when it has had one;
 //   - no work is rejected after an effect, and a retry that starts no step leaves a paused owner its record;
 //   - retries finish the work once the faults have stopped and the deploy has the options that it needs.
 //
 // A schedule of a job has two servers with workers, the same faults and deploys, and shutdowns. Clients call Start,
-// Do, or Run in a request whose answer may disagree with the job. Jobs abort, and operators cancel them. A job's
-// record and its entry among the due are written apart, as on Redis Cluster. Each schedule checks that:
+// Do, or Run in a request whose answer may disagree with the job. Jobs abort, and operators cancel, retry, settle
+// and forget them. A job's record and its entry among the due are written apart, as on Redis Cluster, and endings land
+// late. Each schedule checks that:
 //
 //   - once the faults stop, workers and an operator end every accepted job, though no client retries;
 //   - an aborted job leaves no effect standing that has an undo, and its undos run last first;
 //   - no step or undo starts twice unless the application allowed it;
 //   - no job is both done and undone, in the store or in what a caller is told.
 //
-// It has one job key at a time, and a store that loses nothing. It leaves out panics, Settle, Forget, Start inside a
-// transaction, and how soon a worker takes a job.
+// It has one job key at a time, and a store that loses nothing. It leaves out Start inside a transaction,
+// and how soon a worker takes a job.
 package simulation_test
 
 import (
@@ -64,6 +65,12 @@ type schedule struct {
 	deploy deploy
 	faulty bool
 	trace  []string
+	bank   *provider
+}
+
+func (w *schedule) begin(t *testing.T, seed, stream uint64) {
+	w.t, w.random, w.memory, w.faulty = t, rand.New(rand.NewPCG(seed, stream)), recordtest.NewMemory(), true
+	w.bank = &provider{schedule: w, answers: map[string]answer{}, called: map[string]bool{}}
 }
 
 // world is one schedule of a request in steps. Only one of its goroutines runs at a time: each
@@ -79,7 +86,8 @@ func TestSchedules(t *testing.T) {
 	var takeovers, settled, refunds, stops, refusals int
 	for seed := *firstSeed; seed < *firstSeed+*schedules && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
-			w := &world{schedule: schedule{t: t, random: rand.New(rand.NewPCG(seed, 0)), memory: recordtest.NewMemory(), faulty: true}, books: newBooks()}
+			w := &world{books: newBooks()}
+			w.begin(t, seed, 0)
 			w.operator, w.deploy = storeOn(w.memory), deploys[w.random.IntN(len(deploys))]
 			w.play()
 			if t.Failed() {
@@ -109,7 +117,7 @@ func (w *world) play() {
 	w.faulty = false
 	w.finishAll()
 	for try := 0; !w.ended; try++ {
-		if try == 8 {
+		if try == 10 {
 			w.t.Error("retries do not finish the work")
 			return
 		}
@@ -129,6 +137,8 @@ func (w *world) move() {
 		w.start(w.anyCode())
 	case n == 2, n == 15:
 		w.wait(time.Duration(w.random.Int64N(int64(2 * lease.Default))))
+	case n == 16 && len(w.attempts) == 0:
+		w.wait(keyMemory)
 	case n == 3, len(w.attempts) == 0:
 		w.operate()
 	case n == 4:
@@ -153,6 +163,7 @@ func (w *world) anyAttempt() *attempt { return w.attempts[w.random.IntN(len(w.at
 func (w *schedule) wait(d time.Duration) {
 	time.Sleep(d) // of the fake clock
 	synctest.Wait()
+	w.bank.landLateCalls()
 }
 
 func (w *world) finishAll() {
@@ -183,7 +194,7 @@ func (w *world) operate() {
 			continue
 		case w.effects[effect] > 0:
 			err = once.SettleStep(w.t.Context(), w.operator, key, step.Name, true)
-		case slices.ContainsFunc(w.attempts, func(a *attempt) bool { return a.inside == effect }):
+		case slices.ContainsFunc(w.attempts, func(a *attempt) bool { return a.inside == effect }), w.bank.isOnItsWay(step.ProviderKey):
 			continue
 		default:
 			err, w.mayStart[effect] = once.ForgetStep(w.t.Context(), w.operator, key, step.Name), true

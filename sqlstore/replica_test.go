@@ -266,17 +266,18 @@ func TestAStepIsSavedOnceTheReplicaHasIt(t *testing.T) {
 	t.Parallel()
 	r := startReplicated(t)
 	var works []func() error
-	var second atomic.Int32
+	var saved atomic.Int32
 	gate := testkit.NewGate(t)
 	for _, d := range replicaClients(t, r) {
 		store := sqltest.Open(t, d.Connect(t, 8)).Records
 		for i, opts := range [][]once.Option{nil, {once.InTx()}} {
 			works = append(works, func() error {
-				_, err := once.Do(t.Context(), store, fmt.Sprint(i), func(ctx context.Context) (int32, error) {
-					if _, err := once.Step(ctx, "first", func(context.Context) (bool, error) { gate.Pass(); return true, nil }, opts...); err != nil {
-						return 0, err
+				_, err := once.Do(t.Context(), store, fmt.Sprint(i), func(ctx context.Context) (bool, error) {
+					result, err := once.Step(ctx, "charge", func(context.Context) (bool, error) { gate.Pass(); return true, nil }, opts...)
+					if err == nil {
+						saved.Add(1)
 					}
-					return once.Step(ctx, "second", func(context.Context) (int32, error) { return second.Add(1), nil })
+					return result, err
 				}, once.InSteps())
 				return err
 			})
@@ -292,7 +293,7 @@ func TestAStepIsSavedOnceTheReplicaHasIt(t *testing.T) {
 	for _, err := range testkit.Receive(t, ended) {
 		assert.Error(t, err)
 	}
-	assert.Zero(t, second.Load())
+	assert.Zero(t, saved.Load())
 }
 
 // beforeQuery is a tracer of pgx's.

@@ -26,6 +26,8 @@ type deployment struct {
 }
 
 var deployments = map[string]func(*rig) deployment{
+	"synchronous": synchronousReplica,
+
 	"single": single, "proxy": shardingProxy, "address": movingAddress, "sentinel": sentinel, "cluster": cluster,
 	"postgresql": database(sqltest.StartPostgreSQL), "mysql": database(sqltest.StartMySQL),
 	"mysql80": database(sqltest.StartOldMySQL), "mariadb": database(sqltest.StartMariaDB, "--log-bin=binlog"),

@@ -330,3 +330,43 @@ func TestANewPrimaryConfirmsNothingOfTheOld(t *testing.T) {
 	_, err = once.Inspect(t.Context(), store, "k")
 	require.ErrorIs(t, err, once.ErrNotFound)
 }
+
+// No replica ever connects here, which to the primary is the same as one that is cut off.
+func TestASemiSynchronousReplicaIsAway(t *testing.T) {
+	t.Parallel()
+	for name, flavor := range map[string]struct {
+		start         func(redistest.T, ...string) *sqltest.Server
+		flag, setting string
+	}{
+		"MySQL":   {sqltest.StartMySQL, "--plugin-load-add=semisync_source.so", "rpl_semi_sync_source"},
+		"MariaDB": {sqltest.StartMariaDB, "--log-bin=binlog", "rpl_semi_sync_master"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sqltest.Wanted(t, name)
+			server := flavor.start(t, flavor.flag, "--"+flavor.setting+"_timeout=1000000000")
+			d := server.NewDatabase(t)
+			admin := d.Connect(t, 1)
+			enable := func(value string) {
+				redistest.Await(t, "the setting is taken", func() bool {
+					_, err := admin.Exec("SET GLOBAL " + flavor.setting + "_enabled = " + value)
+					return err == nil
+				})
+			}
+			start := func(store once.Store) error { return email.Start(t.Context(), store, "k", "ann") }
+			first, second := sqltest.Open(t, d.Connect(t, 4)).Records, sqltest.Open(t, d.Connect(t, 4)).Records
+			enable("ON")
+			require.ErrorIs(t, start(first), once.ErrUnavailable)
+			if name == "MySQL" { // until then it hides the commit
+				server.Kill()
+				server.Restart()
+				enable("ON")
+			}
+			require.Len(t, d.Column(t, admin, "SELECT name FROM ginonce_records_due"), 1, "the job is there for all to see")
+			_, err := once.Inspect(t.Context(), second, email.RecordID("k"))
+			require.ErrorIs(t, err, once.ErrUnavailable)
+
+			enable("OFF")
+			redistest.Await(t, "the job is accepted", func() bool { return start(second) == nil })
+		})
+	}
+}

@@ -99,7 +99,7 @@ func (s *Store) connect(ctx, caller context.Context, on terms) (connection, erro
 	if err != nil {
 		return conn, err
 	}
-	conn.primary, err = s.askPrimary(ctx, conn)
+	conn.primary, err = s.primaryID(ctx, conn)
 	if isNew := !on.refuseAt.IsZero(); err == nil && isNew && on.access == writing && s.replication.isAway.Load() {
 		err = s.confirm(ctx, conn)
 	}

@@ -103,6 +103,7 @@ func (*mySQL) statements(table string) *statements {
 		latest:       " FOR UPDATE",
 	}, table)
 	q.bulk = mySQLBulk(q)
+	q.awaitReplicas = q.render(awaitMySQL)
 	return q
 }
 

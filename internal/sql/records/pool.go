@@ -165,7 +165,7 @@ type connection struct {
 	gate    *gate               // may be nil
 	writer  *semaphore.Weighted // may be nil
 	inTx    bool                // a claim has opened the work's transaction on it
-	primary string              // see askPrimary
+	primary string              // see primaryID
 }
 
 // take waits in line, and then takes a connection. New work's wait in line also ends with caller.

@@ -194,7 +194,7 @@ func (d *postgreSQL) statements(table string) *statements {
 	q.outgrown = "SELECT reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250) " +
 		"AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass($1)"
 	q.analyze = q.render("ANALYZE (SKIP_LOCKED) {table}")
-	q.askPrimary, q.awaitReplicas = askPostgreSQL, q.render(awaitPostgreSQL)
+	q.awaitReplicas = q.render(awaitPostgreSQL)
 	return q
 }
 

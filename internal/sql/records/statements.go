@@ -39,7 +39,7 @@ type statements struct {
 	// These are empty where a dialect has no use for them. See batcher and renewPlans.
 	insertManyLazily, appendMany, startMany, swapMany string
 	outgrown, analyze                                 string
-	askPrimary, awaitReplicas                         string // see replica.go
+	awaitReplicas                                     string // see replica.go
 }
 
 // ownersWrites change a record if it is still its owner's.

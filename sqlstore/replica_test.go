@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -369,4 +370,17 @@ func TestASemiSynchronousReplicaIsAway(t *testing.T) {
 			redistest.Await(t, "the job is accepted", func() bool { return start(second) == nil })
 		})
 	}
+}
+
+func TestAStoredReplicaRowIsNoRecord(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		script, err := os.ReadFile("testdata/v1-replica-postgresql.sql")
+		require.NoError(t, err)
+		migrate(t, d, l.db, string(script))
+		inDoubt, err := once.ListInDoubt(t.Context(), sqltest.Open(t, l.db).Records)
+		require.NoError(t, err)
+		assert.Empty(t, inDoubt)
+	})
 }

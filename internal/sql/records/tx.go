@@ -186,9 +186,7 @@ func (t *Tx) finish(commit func(context.Context) error) error {
 		err = t.seal()
 		apart.Store(t.session.committedApart()) // in case the database does not answer
 		if err == nil && commit != nil {
-			if err = commit(ctx); err == nil {
-				err = s.confirm(ctx, t.conn)
-			}
+			err = commit(ctx)
 		}
 		var unclean error
 		if err != nil || commit == nil {
@@ -197,6 +195,9 @@ func (t *Tx) finish(commit func(context.Context) error) error {
 		apart.Store(t.session.committedApart())
 		if unclean != nil || t.session.reset(ctx) != nil {
 			t.conn.drop()
+		}
+		if err == nil && commit != nil {
+			err = s.confirm(ctx, t.conn)
 		}
 		return struct{}{}, err
 	}, nil)

@@ -16,6 +16,7 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/outage"
 	records "github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -120,9 +121,9 @@ func (s *spy) Swap(ctx context.Context, id string, previous, next *records.Recor
 // newDesk has the console at /ops, and one at /spied whose store is the spy, as if in another process.
 func newDesk(t *testing.T, b browser, p place) *desk {
 	d := &desk{browser: browser{t, b.url}, place: p, Store: p.open("")}
-	store := records.Of(d.Records)
+	store := runner.Of(d.Records)
 	d.spy, d.router = &spy{Backend: store.Backend, Surveyor: store.Backend.(records.Surveyor)}, mount(gin.New(), d.Records)
-	mountAt("/spied", d.router, records.NewHandle(d.spy, store.Reporter, ""))
+	mountAt("/spied", d.router, runner.NewHandle(d.spy, store.Reporter, ""))
 	d.site = testkit.Serve(t, d.router)
 	t.Cleanup(d.site.CloseClientConnections) // the browser opens some ahead of need
 	return d
@@ -149,7 +150,7 @@ func (d *desk) inspect(id string) once.Record {
 // rewrite changes a record that has nobody at it.
 func (d *desk) rewrite(id string, change func(*records.Record)) {
 	d.t.Helper()
-	store := records.Of(d.Records)
+	store := runner.Of(d.Records)
 	found, err := store.Read(d.t.Context(), id)
 	require.NoError(d.t, err)
 	changed := *found

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
@@ -53,7 +54,7 @@ func (x *exchange) change() {
 
 // isOvertaken reports whether another has come between a reading and a change, so that the next reading says more.
 func isOvertaken(err error) bool {
-	return errors.Is(err, once.ErrInProgress) || errors.Is(err, once.ErrChanged) || errors.Is(err, record.ErrRepeated)
+	return errors.Is(err, once.ErrInProgress) || errors.Is(err, once.ErrChanged) || errors.Is(err, operator.ErrRepeated)
 }
 
 // try has answered, unless it returns an error.
@@ -121,7 +122,7 @@ func (c *change) carryOut(v view) error {
 		return c.records.TryNow(context.WithoutCancel(c.r.Context()), c.id)
 	}
 	of, reading := c.basis()
-	ctx := record.Deciding(context.WithoutCancel(c.r.Context()), c.id, of, reading, c.mark())
+	ctx := operator.Deciding(context.WithoutCancel(c.r.Context()), c.id, of, reading, c.mark())
 	switch {
 	case c.Action == cancel:
 		return once.Cancel(ctx, c.store, c.id)

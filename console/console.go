@@ -9,14 +9,15 @@ import (
 	"strings"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/operator"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 const policy = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
 type console struct {
 	store     once.Store
-	records   *record.Store
+	records   operator.Store
 	authorize func(*http.Request) (who string, ok bool)
 	origins   http.CrossOriginProtection
 }
@@ -29,10 +30,10 @@ type console struct {
 // answers and results are never shown, but for an operator's own that the work cannot read. A job's input is shown
 // when it is asked for, which is logged too. New panics if an argument is nil.
 func New(store once.Store, authorize func(*http.Request) (who string, ok bool)) http.Handler {
-	if record.Of(store) == nil || authorize == nil {
+	if runner.Of(store) == nil || authorize == nil {
 		panic("console: the store or authorize is nil")
 	}
-	return &console{store: store, records: record.Of(store), authorize: authorize}
+	return &console{store: store, records: operator.On(runner.Of(store)), authorize: authorize}
 }
 
 // exchange is one request of an operator's, and its answer.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ginonce/ginonce/internal/http/keys"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
@@ -82,7 +83,7 @@ func (x *exchange) find() {
 }
 
 // lookFor tries the search as it was typed, and surveys the store for other spellings only if that finds nothing.
-func (x *exchange) lookFor(s search) (known findPage, found []record.Entry, err error) {
+func (x *exchange) lookFor(s search) (known findPage, found []operator.Entry, err error) {
 	if found, _ = x.records.FindAll(x.r.Context(), s.ids(findPage{})[:1]); len(found) > 0 { // the second try reports a failure
 		return known, found, nil
 	}

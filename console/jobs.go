@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -28,7 +29,7 @@ type nameRow struct {
 	Unserved    bool          `json:"unserved"`
 }
 
-func rowOf(s record.JobSurvey) nameRow {
+func rowOf(s operator.JobSurvey) nameRow {
 	return nameRow{
 		Name: s.Name, Due: s.Counts[record.JobDue], Running: s.Counts[record.JobRunning], Failing: s.Counts[record.JobFailing],
 		NeedsPerson: s.Counts[record.JobNeedsPerson], Unreadable: s.Counts[record.JobUnreadable],
@@ -87,7 +88,7 @@ func (x *exchange) jobs() {
 
 func (x *exchange) addJobs(p *jobsPage) error {
 	backlogs, err := x.records.Backlogs(x.r.Context())
-	survey := record.JobSurvey{Name: p.Name}
+	survey := operator.JobSurvey{Name: p.Name}
 	if at := slices.IndexFunc(backlogs, func(b record.Backlog) bool { return b.Name == p.Name }); at >= 0 {
 		survey, err = x.records.SurveyJobs(x.r.Context(), backlogs[at])
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	records "github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
@@ -67,7 +68,7 @@ func (c *checkout) stuck(order, step string, failure error) (id string) {
 	id, c.effects = c.job.RecordID(order), nil
 	delete(c.failures, order+" "+step)
 	if errors.Is(failure, errClosed) {
-		store := records.Of(c.Records)
+		store := runner.Of(c.Records)
 		c.rewrite(id, func(r *records.Record) { r.TTL += time.Hour })
 		due, err := store.Schedule(c.t.Context(), "checkout", id, 0)
 		require.NoError(c.t, errors.Join(err, store.PutOff(c.t.Context(), due, time.Hour)))

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -37,9 +38,9 @@ type filter struct {
 func (x *exchange) list() {
 	f := filter{Label: x.query.Get("label"), Note: strings.TrimSpace(x.query.Get("note")), Exact: x.query.Get("exact"), From: x.query.Get("from")}
 	p := listPage{Records: []view{}, Counts: map[string]int{}, Labels: map[string]int{}, filter: f, Next: f.From}
-	var matches []record.Entry
+	var matches []operator.Entry
 	seen := map[string]bool{}
-	for range record.MaxBacklog / record.Window {
+	for range record.MaxBacklog / operator.Window {
 		part, err := x.records.Survey(x.r.Context(), p.Next)
 		if err != nil && len(part.Entries)+p.Total == 0 {
 			x.failWith(err)
@@ -55,7 +56,7 @@ func (x *exchange) list() {
 			break
 		}
 	}
-	slices.SortFunc(matches, record.ByAge)
+	slices.SortFunc(matches, operator.ByAge)
 	asked, _ := strconv.Atoi(x.query.Get("page")) // nonsense gives the first
 	p.Matches, p.Pages = len(matches), max((len(matches)+pageSize-1)/pageSize, 1)
 	p.Page = min(max(asked, 1), p.Pages)
@@ -72,7 +73,7 @@ func (x *exchange) list() {
 }
 
 // add counts a record, and reports whether it passes the filter.
-func (p *listPage) add(e record.Entry) bool {
+func (p *listPage) add(e operator.Entry) bool {
 	p.Total++
 	p.Counts[e.Status()]++
 	p.Labels[e.Label]++

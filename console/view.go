@@ -138,7 +138,7 @@ func jobViewOf(id string, r *record.Record) *jobView {
 		job.Key = record.JobKey(job.Name, id)
 	}
 	if job.Condition == record.JobFailing || job.Condition == record.JobDue {
-		job.Wait = r.NextAttempt()
+		job.Wait = r.DueIn()
 		job.NextAttempt = time.Now().Add(job.Wait).UTC()
 	}
 	if r.Job.Abort != nil {

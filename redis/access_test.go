@@ -18,7 +18,7 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -93,7 +93,7 @@ func runJobs(t *testing.T, store, other *testkit.Store) {
 	}
 	_, err := job.Do(t.Context(), store.Store, "bad", "bad")
 	require.ErrorIs(t, err, once.ErrInProgress)
-	backlogs, err := record.Of(store.Store).Backlogs(t.Context())
+	backlogs, err := runner.Of(store.Store).Backlogs(t.Context())
 	require.NoError(t, err)
 	require.Len(t, backlogs, 1)
 
@@ -101,7 +101,7 @@ func runJobs(t *testing.T, store, other *testkit.Store) {
 	defer stop()
 	worker := testkit.Go(func() error { return once.Work(ctx, other.Store, job) })
 	redistest.Await(t, "no job has an entry", func() bool {
-		backlogs, err := record.Of(store.Store).Backlogs(t.Context())
+		backlogs, err := runner.Of(store.Store).Backlogs(t.Context())
 		return err == nil && len(backlogs) == 0
 	})
 	stop()

@@ -10,11 +10,11 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/locking"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/locks"
 	"github.com/ginonce/ginonce/internal/redis/records"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/seal"
 )
 
@@ -157,5 +157,5 @@ func open(opts []Option, start func(engine.Config) (*engine.Store, error)) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{e, record.NewHandle(records.New(e, c.codec), e.Reporter, c.Prefix), locking.NewHandle(locks.New(e))}, nil
+	return &Store{e, runner.NewHandle(records.New(e, c.codec), e.Reporter, c.Prefix), locking.NewHandle(locks.New(e))}, nil
 }

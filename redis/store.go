@@ -33,8 +33,8 @@ import (
 
 	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/outage"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // ErrUnavailable is in the chain of every error that comes from Redis being down,
@@ -50,7 +50,7 @@ type Store struct {
 }
 
 type (
-	recordHandle = record.Handle
+	recordHandle = runner.Handle
 	lockHandle   = locking.Handle
 )
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/sqlstore"
@@ -78,7 +79,7 @@ func TestAnEndingIsStoredThoughARivalPutsTheRunningRecordBackJustAfterIt(t *test
 	t.Parallel()
 	sqltest.Each(t, "^(SQLite|PostgreSQL pq|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4, patient)
-		rival, putBack := record.Of(l.Records).Backend, make(chan func(), 1)
+		rival, putBack := runner.Of(l.Records).Backend, make(chan func(), 1)
 		var hasWritten atomic.Bool
 		db := sql.OpenDB(spy{driver: l.db.Driver(), dsn: d.DSN, see: func(statement string) string {
 			if len(putBack) > 0 && strings.HasPrefix(statement, "UPDATE") {

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/ginonce/ginonce/internal/locking"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/sql/records"
 )
 
@@ -25,7 +25,7 @@ type Store struct {
 }
 
 type (
-	recordHandle = record.Handle
+	recordHandle = runner.Handle
 	lockHandle   = locking.Handle
 )
 
@@ -59,7 +59,7 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	if namespace == records.DefaultTable {
 		namespace = ""
 	}
-	return &Store{record.NewHandle(backend, config.Reporter, namespace), locking.NewHandle(backend.Locks()), backend}, nil
+	return &Store{runner.NewHandle(backend, config.Reporter, namespace), locking.NewHandle(backend.Locks()), backend}, nil
 }
 
 // Close finishes pending writes, or reports how many it could not. It never closes the database.

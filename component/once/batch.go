@@ -11,6 +11,7 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 const maxBatchKeys = 10_000
@@ -51,7 +52,7 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 	batch, err := records.BeginBatch(ctx, &terms, distinct(keys))
 	e.Waited = time.Since(called)
 	if err != nil {
-		e.Outcome = record.OutcomeOf(err, "")
+		e.Outcome = runner.OutcomeOf(err, "")
 		return fmt.Errorf("once: the job was not started: %w", err)
 	}
 
@@ -73,35 +74,35 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 		err = &BatchError{Keys: notDone}
 	}
 	if len(fresh) == 0 {
-		e.Outcome = record.OutcomeOf(err, "replayed")
+		e.Outcome = runner.OutcomeOf(err, "replayed")
 	}
 	return err
 }
 
 // runBatch returns the outcome for the event, and why the fresh keys are not done.
-func runBatch(ctx context.Context, batch *record.Batch, terms *record.Work, job func(context.Context, []string) error) (outcome string, err error) {
+func runBatch(ctx context.Context, batch *runner.Batch, terms *record.Work, job func(context.Context, []string) error) (outcome string, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	batch.Bind(ctx, cancel)
 	c := &call[struct{}]{job: func(ctx context.Context) (struct{}, error) { return struct{}{}, job(ctx, batch.Fresh()) }}
 	switch ending, _ := c.perform(batchAttempt{batch}); { // each key has its own error
 	case ending.Effect == record.Untried:
-		return record.OutcomeOf(ending.Err, ""), ending.Err
+		return runner.OutcomeOf(ending.Err, ""), ending.Err
 	case ending.Err != nil:
 		return "failed", ownFailure(terms, ending)
 	}
 	err = batch.Refusals()[batch.Fresh()[0]] // a commit fails for all or none
-	return record.OutcomeOf(err, "ran"), err
+	return runner.OutcomeOf(err, "ran"), err
 }
 
 // batchAttempt is an attempt that has no look-up.
-type batchAttempt struct{ *record.Batch }
+type batchAttempt struct{ *runner.Batch }
 
 func (batchAttempt) LookUp() context.Context        { return nil }
 func (batchAttempt) Inconclusive(cause error) error { return cause }
 
 // configureBatch is configure for each key. It leaves the terms without an ID.
-func configureBatch(terms *record.Work, store Store, keys []string, opts []Option) (*record.Store, error) {
+func configureBatch(terms *record.Work, store Store, keys []string, opts []Option) (*runner.Store, error) {
 	if len(keys) > maxBatchKeys {
 		return nil, fmt.Errorf("once: DoBatch has %d keys, and takes up to %d", len(keys), maxBatchKeys)
 	}

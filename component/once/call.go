@@ -19,7 +19,7 @@ type call[T any] struct {
 	recovered bool // the look-up has found the result
 }
 
-// attempt is a record.Attempt or a record.StepAttempt.
+// attempt is a runner.Attempt or a runner.StepAttempt.
 type attempt interface {
 	LookUp() context.Context
 	Inconclusive(cause error) error

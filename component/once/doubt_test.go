@@ -13,6 +13,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -365,7 +366,7 @@ func TestWorkThatWentOnPastDoubtKeepsItsPathAndIsReported(t *testing.T) {
 			return second.step(ctx, "second")
 		}
 		require.ErrorIs(r, r.attempt(fallsBack), errTimeout)
-		backend := record.Of(r.store.Records).Backend
+		backend := runner.Of(r.store.Records).Backend
 		found, _ := backend.Read(r.Context(), r.id())
 		passed := *found
 		passed.Steps = []record.Step{{Name: "first", State: record.StepFailed, Result: errTooMany.Error(), Doubted: true, Undo: record.HasUndo}}

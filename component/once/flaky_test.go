@@ -8,6 +8,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -24,7 +25,7 @@ type flaky struct {
 
 func newFlaky(on *testkit.Store) *flaky {
 	f := &flaky{}
-	f.Store = testkit.On(flakyBackend{record.Of(on.Records).Backend, f})
+	f.Store = testkit.On(flakyBackend{runner.Of(on.Records).Backend, f})
 	return f
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 const (
@@ -23,14 +24,14 @@ const (
 // Job is work in steps that ends done or undone, on any server, though its caller never comes back.
 // Its name and input are stored before its first step. It is safe for concurrent use.
 type Job[In, Out any] struct {
-	record record.JobType
+	record runner.JobType
 	run    func(context.Context, In) (Out, error)
 }
 
 // AnyJob is a *[Job] of any types.
-type AnyJob interface{ jobType() *record.JobType }
+type AnyJob interface{ jobType() *runner.JobType }
 
-func (j *Job[In, Out]) jobType() *record.JobType {
+func (j *Job[In, Out]) jobType() *runner.JobType {
 	if j == nil {
 		return nil
 	}
@@ -76,7 +77,7 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 		panic(fmt.Sprintf("once: Define %.120q: %v", name, flaw))
 	}
 	j := &Job[In, Out]{run: run}
-	j.record = record.JobType{Work: work, Places: make(chan struct{}, work.Workers), Run: j.runStored}
+	j.record = runner.JobType{Work: work, Places: make(chan struct{}, work.Workers), Run: j.runStored}
 	return j
 }
 
@@ -98,7 +99,7 @@ func (j *Job[In, Out]) runDecoded(ctx context.Context, in In) (string, error) {
 }
 
 // knowing returns the job for one attempt of a caller's, whose input need not be decoded again if it is the stored one.
-func (j *Job[In, Out]) knowing(given input[In]) *record.JobType {
+func (j *Job[In, Out]) knowing(given input[In]) *runner.JobType {
 	job := j.record
 	job.Run = func(ctx context.Context, stored string) (string, error) {
 		if stored == given.text {
@@ -144,8 +145,8 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 		span.End(e)
 	}()
 	result, ran, err := records.DoJob(ctx, work, j.knowing(input), input.text)
-	switch e.Outcome = record.JobOutcome(err, ran); {
-	case errors.Is(err, record.ErrInTransaction) && !ran:
+	switch e.Outcome = runner.JobOutcome(err, ran); {
+	case errors.Is(err, runner.ErrInTransaction) && !ran:
 		return out, fmt.Errorf("once: the job was not stored: %w; use Start", err)
 	case err != nil:
 		return out, err
@@ -189,9 +190,9 @@ func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	if err != nil {
 		return out, fmt.Errorf("once: the job %q: %w", j.record.Work.Job, err)
 	}
-	result, err := record.RunJob(ctx, j.knowing(input), input.text)
-	if unrecorded, ok := errors.AsType[record.Unrecorded](err); ok {
-		return j.Do(record.RunOf(ctx).Within(ctx), unrecorded.Store, rand.Text(), in)
+	result, err := runner.RunJob(ctx, j.knowing(input), input.text)
+	if unrecorded, ok := errors.AsType[runner.Unrecorded](err); ok {
+		return j.Do(runner.RunOf(ctx).Within(ctx), unrecorded.Store, rand.Text(), in)
 	}
 	if err != nil {
 		return out, err
@@ -199,7 +200,7 @@ func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	return decode[Out](result)
 }
 
-func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *record.Store, work *record.Work, given input[In], err error) {
+func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *runner.Store, work *record.Work, given input[In], err error) {
 	if records, err = recordsFor(store, key, maxKeyBytes); err != nil {
 		return nil, nil, given, err
 	}
@@ -230,11 +231,11 @@ func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) 
 //
 // Wait for Work to return before you close the store.
 func Work(ctx context.Context, store Store, jobs ...AnyJob) error {
-	records := record.Of(store)
+	records := runner.Of(store)
 	if records == nil {
 		return errNilStore
 	}
-	types := make([]*record.JobType, len(jobs))
+	types := make([]*runner.JobType, len(jobs))
 	for i, job := range jobs {
 		if job == nil || job.jobType() == nil {
 			return errors.New("once: Work: a job is nil")

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
@@ -256,7 +256,7 @@ func TestAJobThatWasCancelledBeforeItBeganNeverRuns(t *testing.T) {
 func TestAJobThatIsCancelledAsItEndsIsNotSaidToBeDone(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		store := record.NewHandle(recordtest.NewMemory(), report.New(), "")
+		store := runner.NewHandle(recordtest.NewMemory(), report.New(), "")
 		server := newFlaky(&testkit.Store{Records: store})
 		server.paused.Store(true)
 		job := once.Define("late", func(ctx context.Context, n int) (int, error) {

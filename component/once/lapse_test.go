@@ -12,7 +12,8 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/lease"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/operator"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -43,7 +44,7 @@ func (w work) pauseIn(gate *testkit.Gate, fn job) (wake func() string) {
 
 func (w work) awaitLapse() {
 	redistest.Await(w.t, "the lease lapses", func() bool {
-		found, err := record.Of(w.Records).Read(w.t.Context(), w.key)
+		found, err := runner.Of(w.Records).Read(w.t.Context(), w.key)
 		return err == nil && found.Lapsed()
 	})
 }
@@ -79,7 +80,7 @@ func TestARetryThatStartsNoStepChangesNothing(t *testing.T) {
 		},
 		"an operator's decision goes through": func(t *testing.T, w work) {
 			w.interrupt(named("charge", fails(errDeclined)))
-			read, err := record.Of(w.Records).Find(t.Context(), w.key)
+			read, err := operator.On(runner.Of(w.Records)).Find(t.Context(), w.key)
 			require.NoError(t, err)
 			require.ErrorIs(t, errorOf(w.run(named("charge", never(t)))), once.ErrOutcomeUnknown)
 
@@ -88,7 +89,7 @@ func TestARetryThatStartsNoStepChangesNothing(t *testing.T) {
 				return errorOf(w.run(inTurn(held(gate, ""), named("charge", never(t), once.RerunOnFailure()))))
 			})
 			gate.Await(t)
-			require.NoError(t, once.SettleStep(record.Expecting(t.Context(), w.key, read.Revision()), w.Records, w.key, "charge", "by hand"))
+			require.NoError(t, once.SettleStep(operator.Expecting(t.Context(), w.key, read.Revision()), w.Records, w.key, "charge", "by hand"))
 			gate.Open()
 			require.ErrorIs(t, testkit.Receive(t, retry), once.ErrInProgress, "what it had read is outdated")
 			assert.Equal(t, "by hand", outcome(w.run(named("charge", never(t)))))

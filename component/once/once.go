@@ -18,12 +18,13 @@ import (
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // Store keeps records. *redis.Store and *sqlstore.Store are the two; no other type can be one.
 type Store interface{ sealed }
 
-type sealed = record.Source
+type sealed = runner.Source
 
 // Do runs the function job, unless it was started under key before. A later call gets the first one's result,
 // [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. The function does not start on a context that has ended.
@@ -76,7 +77,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 				records.NoteMisfit(ctx, &c.work, found.Payload, err)
 			}
 		}
-		if e.Outcome = record.OutcomeOf(err, "replayed"); errors.Is(err, record.ErrInTransaction) {
+		if e.Outcome = runner.OutcomeOf(err, "replayed"); errors.Is(err, runner.ErrInTransaction) {
 			err = fmt.Errorf("once: the job was not started: %w", err)
 		}
 		return result, err
@@ -88,10 +89,10 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	switch ending, err := c.perform(attempt); {
 	case err != nil, ending.Effect == record.Untried:
 		err = cmp.Or(err, ending.Err)
-		e.Outcome = record.OutcomeOf(err, "")
+		e.Outcome = runner.OutcomeOf(err, "")
 		return result, err
 	case c.recovered:
-		e.Outcome = record.OutcomeOf(ending.Err, "recovered")
+		e.Outcome = runner.OutcomeOf(ending.Err, "recovered")
 		return c.result, ending.Err
 	case ending.Err == nil:
 		e.Outcome = "ran"

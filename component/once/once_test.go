@@ -17,6 +17,7 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -201,7 +202,7 @@ func TestRecovery(t *testing.T) {
 		}
 		_, _ = settle(fails(errDeclined), lookUp("too early", true, nil))
 		read := func() *record.Record {
-			found, err := record.Of(r.Records).Read(t.Context(), "k")
+			found, err := runner.Of(r.Records).Read(t.Context(), "k")
 			require.NoError(t, err)
 			found.TTL, found.Version = 0, ""
 			return found

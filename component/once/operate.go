@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // State is how far a record's work has come.
@@ -72,7 +74,7 @@ func Inspect(ctx context.Context, store Store, key string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	found, err := records.Find(ctx, key)
+	found, err := operator.On(records).Find(ctx, key)
 	if err != nil {
 		return Record{}, err
 	}
@@ -82,11 +84,11 @@ func Inspect(ctx context.Context, store Store, key string) (Record, error) {
 // ListInDoubt returns the records that need a person, oldest first. On Redis it scans the
 // keys of every primary a page at a time, so its cost grows with Redis's contents.
 func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
-	records := record.Of(store)
+	records := runner.Of(store)
 	if records == nil {
 		return nil, errNilStore
 	}
-	entries, err := records.Doubts(ctx)
+	entries, err := operator.On(records).Doubts(ctx)
 	list := make([]Record, len(entries))
 	for i, entry := range entries {
 		list[i] = describe(entry.ID, entry.Record)
@@ -110,7 +112,7 @@ func Settle[T any](ctx context.Context, store Store, key string, result T) error
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
-	return records.Settle(ctx, key, record.KindJob, string(payload))
+	return operator.On(records).Settle(ctx, key, record.KindJob, string(payload))
 }
 
 // SettleStep gives its result to a step of unfinished work, as when the step is in doubt and has
@@ -125,7 +127,7 @@ func SettleStep[T any](ctx context.Context, store Store, key, step string, resul
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
-	return records.SettleStep(ctx, key, step, string(payload))
+	return operator.On(records).SettleStep(ctx, key, step, string(payload))
 }
 
 // ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under
@@ -136,7 +138,7 @@ func ForgetStep(ctx context.Context, store Store, key, step string) error {
 	if err != nil {
 		return err
 	}
-	return records.SettleStep(ctx, key, step, "")
+	return operator.On(records).SettleStep(ctx, key, step, "")
 }
 
 // Forget deletes the record under key, if there is one, so that the work can run
@@ -147,7 +149,7 @@ func Forget(ctx context.Context, store Store, key string) error {
 	if err != nil {
 		return err
 	}
-	return records.Forget(ctx, key)
+	return operator.On(records).Forget(ctx, key)
 }
 
 func describe(key string, r *record.Record) Record {

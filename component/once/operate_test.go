@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -65,9 +67,9 @@ func (b *beforeRead) Read(ctx context.Context, id string) (*record.Record, error
 func TestAStaleCallerDoesNotMarkACorrectedResult(t *testing.T) {
 	t.Parallel()
 	store, backend := testkit.Embedded(t).Records, &beforeRead{do: func() {}}
-	backend.Backend = record.Of(store).Backend
+	backend.Backend = runner.Of(store).Backend
 	call := func() (int8, error) {
-		slow := record.NewHandle(backend, record.Of(store).Reporter, "")
+		slow := runner.NewHandle(backend, runner.Of(store).Reporter, "")
 		return once.Do(t.Context(), slow, "k", func(context.Context) (int8, error) { return 0, assert.AnError })
 	}
 	require.Error(t, errorOf(call()))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 const (
@@ -109,7 +110,7 @@ func Added() Option { return Option{func(w *record.Work) { w.Step.Added = true }
 func Independent() Option { return Option{func(w *record.Work) { w.Step.Independent = true }} }
 
 // configure sets work up, and returns the store's records.
-func configure(work *record.Work, store Store, key string, opts []Option) (*record.Store, error) {
+func configure(work *record.Work, store Store, key string, opts []Option) (*runner.Store, error) {
 	*work = record.NewWork(record.KindJob)
 	work.ID, work.ForgetsRejections = key, true
 	for _, opt := range opts {
@@ -126,7 +127,7 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 	if work.Workers != 0 {
 		return nil, errors.New("once: WithWorkers is an option of Define")
 	}
-	if err := work.Check(records); err != nil {
+	if err := work.Check(records.Backend); err != nil {
 		return nil, fmt.Errorf("once: %w", err)
 	}
 	return records, nil
@@ -134,8 +135,8 @@ func configure(work *record.Work, store Store, key string, opts []Option) (*reco
 
 var errNilStore = errors.New("once: the store is nil")
 
-func recordsFor(store Store, key string, maxBytes int) (*record.Store, error) {
-	records := record.Of(store)
+func recordsFor(store Store, key string, maxBytes int) (*runner.Store, error) {
+	records := runner.Of(store)
 	if records == nil {
 		return nil, errNilStore
 	}

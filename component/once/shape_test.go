@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/shape"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -64,7 +64,7 @@ func TestAnOperatorsResultMustFitItsType(t *testing.T) {
 			for _, result := range results {
 				key := fmt.Sprint(i, " ", result)
 				c.leave(store, key)
-				found, err := record.Of(store).Read(t.Context(), key)
+				found, err := runner.Of(store).Read(t.Context(), key)
 				require.NoError(t, err)
 				assert.LessOrEqual(t, len(found.Returns.Shape), 512)
 				if c.words != "" {

@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // Step runs one step of a [Job], or of work that has the option InSteps. If an earlier attempt has finished the step,
@@ -63,7 +64,7 @@ func StepOrRecover[T any](ctx context.Context, name string, step func(context.Co
 func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 	ending := record.Ending{Effect: record.Untried}
 	c.work.Shape = shapeOf[T]()
-	attempt, err := record.BeginStep(ctx, &c.work, flaw)
+	attempt, err := runner.BeginStep(ctx, &c.work, flaw)
 	if err == nil {
 		if stored, done := attempt.Stored(); done {
 			c.result, ending.Err = decode[T](stored)
@@ -74,7 +75,7 @@ func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 	}
 	_, kept := errors.AsType[record.KeptFailure](err)
 	switch own := ending.Effect != record.Happened && ending.Effect != record.Untried; {
-	case err == nil, errors.Is(err, record.ErrSkipped):
+	case err == nil, errors.Is(err, runner.ErrSkipped):
 		return c.result, nil
 	case kept, own && errors.Is(err, ending.Err):
 		return *new(T), record.Unmark(err)
@@ -106,7 +107,7 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 //
 // The key is the same in every attempt. A step gets a new one after it returns [Retryable], or the provider would
 // replay its decline. A step that has been in doubt may have charged, so it keeps its key even then.
-func ProviderKey(ctx context.Context) string { return record.RunOf(ctx).ProviderKey() }
+func ProviderKey(ctx context.Context) string { return runner.RunOf(ctx).ProviderKey() }
 
 // StartOver says that work in steps has undone its effects, with further steps. If the attempt then ends other than
 // as done, its steps are forgotten, and the next attempt begins afresh with new provider keys. Without StartOver,
@@ -115,7 +116,7 @@ func ProviderKey(ctx context.Context) string { return record.RunOf(ctx).Provider
 // It fails while a step is in doubt, after a step has stopped the run, or if the run has skipped a finished step. A
 // [Job] with [Undo] does the same without needing a retry.
 func StartOver(ctx context.Context) error {
-	if err := record.StartOver(ctx); err != nil {
+	if err := runner.StartOver(ctx); err != nil {
 		return fmt.Errorf("once: StartOver: %w", err)
 	}
 	return nil

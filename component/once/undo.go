@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -88,5 +89,5 @@ func Cancel(ctx context.Context, store Store, id string) error {
 	if err != nil {
 		return err
 	}
-	return records.Cancel(ctx, id)
+	return operator.On(records).Cancel(ctx, id)
 }

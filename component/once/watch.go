@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/operator"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // Watch looks at the given interval for work that was left unfinished, with no client's retry:
@@ -20,14 +21,14 @@ import (
 // after the interval or a minute, whichever is longer, or when Watch is to return; Watch waits for it. With
 // that context, settling or forgetting the record fails with [ErrChanged] if it has changed since it was read.
 func Watch(ctx context.Context, store Store, every time.Duration, reconcile func(context.Context, Record) error) error {
-	records := record.Of(store)
+	records := runner.Of(store)
 	switch {
 	case records == nil:
 		return errNilStore
 	case every <= 0:
 		return fmt.Errorf("once: Watch: the interval %v is not positive", every)
 	case reconcile == nil:
-		return records.Watch(ctx, every, nil)
+		return operator.On(records).Watch(ctx, every, nil)
 	}
-	return records.Watch(ctx, every, func(ctx context.Context, e record.Entry) error { return reconcile(ctx, describe(e.ID, e.Record)) })
+	return operator.On(records).Watch(ctx, every, func(ctx context.Context, e operator.Entry) error { return reconcile(ctx, describe(e.ID, e.Record)) })
 }

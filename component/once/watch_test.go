@@ -18,6 +18,7 @@ import (
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
@@ -128,7 +129,7 @@ func TestWorkThatRolledBackIsNotUnfinished(t *testing.T) {
 }
 
 func indexed(t *testing.T, store *testkit.Store) []string {
-	ids, err := record.Of(store.Records).Backend.(record.Indexer).Indexed(t.Context())
+	ids, err := runner.Of(store.Records).Backend.(record.Indexer).Indexed(t.Context())
 	require.NoError(t, err)
 	return ids
 }
@@ -223,9 +224,9 @@ func TestAnOutageNeitherLosesNorRepeatsALineOfWatch(t *testing.T) {
 	r := testkit.Embedded(t)
 	leaveInDoubt(t, r.Store, 1)
 	r.Client.Set(t.Context(), "ginonce:record:damaged", "garbage", time.Hour)
-	records := record.Of(r.Records)
+	records := runner.Of(r.Records)
 	backend := &unsteady{Backend: records.Backend}
-	r.Records = record.NewHandle(backend, records.Reporter, "")
+	r.Records = runner.NewHandle(backend, records.Reporter, "")
 
 	watch(t, r.Store, nil)
 	awaitRounds(t, r.Store, 1)
@@ -240,7 +241,7 @@ func TestCallsThatHangAreBoundedAndAwaited(t *testing.T) {
 		store := &testkit.Store{}
 		reporter := report.New()
 		reporter.Logger = store.Logger()
-		store.Records = record.NewHandle(recordtest.NewMemory(), reporter, "")
+		store.Records = runner.NewHandle(recordtest.NewMemory(), reporter, "")
 		leaveInDoubt(t, store, 200)
 		ctx, cancel := context.WithCancel(t.Context())
 		hang := testkit.NewGate(t)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -25,7 +25,7 @@ func watchedInFakeTime(t *testing.T, reconcile func(context.Context, once.Record
 	synctest.Test(t, func(t *testing.T) {
 		store, reporter := &testkit.Store{}, report.New()
 		reporter.Logger, reporter.Observers = store.Logger(), []func(event.Event){store.Observe}
-		store.Records = record.NewHandle(recordtest.NewMemory(), reporter, "")
+		store.Records = runner.NewHandle(recordtest.NewMemory(), reporter, "")
 		go func() { _ = once.Watch(t.Context(), store.Records, 5*time.Second, reconcile) }()
 		test(t, store)
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
@@ -44,19 +45,19 @@ func TestIdleWorkersAskTwiceASecondAndBeginWithinOne(t *testing.T) {
 			last = once.Define(fmt.Sprint(i), func(context.Context, int) (bool, error) { began <- time.Now(); return true, nil })
 			jobs = append(jobs, last)
 		}
-		runWorkers(t, record.NewHandle(backend, report.New(), ""), jobs...)
+		runWorkers(t, runner.NewHandle(backend, report.New(), ""), jobs...)
 		time.Sleep(time.Minute - time.Millisecond)
 		assert.EqualValues(t, 120, backend.takes.Load())
 
 		time.Sleep(2 * time.Millisecond)
 		started := time.Now()
-		require.NoError(t, last.Start(t.Context(), record.NewHandle(backend.Memory, report.New(), ""), "from another process", 1))
+		require.NoError(t, last.Start(t.Context(), runner.NewHandle(backend.Memory, report.New(), ""), "from another process", 1))
 		assert.Less(t, (<-began).Sub(started), time.Second)
 	})
 }
 
 func inMemory() *testkit.Store {
-	return &testkit.Store{Records: record.NewHandle(recordtest.NewMemory(), report.New(), "")}
+	return &testkit.Store{Records: runner.NewHandle(recordtest.NewMemory(), report.New(), "")}
 }
 
 func TestRepeatsAndMismatchesLeaveAJobsBackOffAsItIs(t *testing.T) {
@@ -138,7 +139,7 @@ func TestAFrozenStoreKeepsNoPlaceFromAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		healthy, ran := inMemory().Records, make(chan time.Time, 1)
 		job := once.Define("shared", func(context.Context, int) (bool, error) { ran <- time.Now(); return true, nil })
-		runWorkers(t, record.NewHandle(frozen{recordtest.NewMemory()}, report.New(), ""), job)
+		runWorkers(t, runner.NewHandle(frozen{recordtest.NewMemory()}, report.New(), ""), job)
 		synctest.Wait()
 		runWorkers(t, healthy, job)
 		started := time.Now()
@@ -200,7 +201,7 @@ func TestACorrectedRequestIsNoSuccessUnlessItsJobsEndIsStored(t *testing.T) {
 		serve := func(card string, answer record.Effect) error {
 			work := record.NewWork(record.KindHTTP)
 			work.ID, work.InSteps, work.Fingerprint = "request", true, card
-			attempt, _, err := record.Of(server.Records).Begin(t.Context(), &work)
+			attempt, _, err := runner.Of(server.Records).Begin(t.Context(), &work)
 			require.NoError(t, err)
 			attempt.Bind(context.WithCancelCause(t.Context()))
 			ctx, err := attempt.Start()

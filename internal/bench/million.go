@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/operator"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 )
@@ -117,7 +118,7 @@ func (b *bench) listings(name string, store once.Store) {
 	for i := range 10 {
 		_, _ = once.Do(ctx, store, fmt.Sprint("doubt ", i), func(context.Context) (int, error) { return 0, errors.ErrUnsupported })
 	}
-	round := b.median(func() { _, _, err := record.Of(store).Unfinished(ctx); b.Check(err) })
+	round := b.median(func() { _, _, err := operator.On(runner.Of(store)).Unfinished(ctx); b.Check(err) })
 	began := time.Now()
 	_, err := once.ListInDoubt(ctx, store)
 	b.Check(err)

@@ -3,12 +3,8 @@ package record
 import (
 	"context"
 	"errors"
-	"reflect"
-	"sync"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/alarm"
-	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -36,22 +32,6 @@ type Backend interface {
 	Queue(id string) (queues *wait.Queues, key string)
 	// Closed returns a channel that is closed with the back end, or nil if that never is.
 	Closed() <-chan struct{}
-}
-
-// Wake tells this process's waiters that a record has changed.
-func (s *Store) Wake(id string) {
-	if queues, _ := s.Queue(""); queues.Any() { // the key costs something to make
-		_, key := s.Queue(id)
-		queues.Wake(key)
-	}
-}
-
-// Indexer is a Backend whose List costs more the more records it has.
-type Indexer interface {
-	// Indexed quickly returns most of what List would visit, and perhaps other ids.
-	Indexed(ctx context.Context) ([]string, error)
-	// Unindex takes out an id whose record has turned out to be finished or gone.
-	Unindex(ctx context.Context, id string) error
 }
 
 // Claim is the ownership of a running record. It lasts until another takes the record,
@@ -98,36 +78,5 @@ type StepTx interface {
 // ErrCommittedApart is a Tx's word that some of the work's writes may have lasted without the record.
 var ErrCommittedApart = errors.New("some of its writes may have committed apart from its record")
 
-// Store is the records of one back end.
-type Store struct {
-	Backend
-	*report.Reporter
-
-	namespace string
-	renewals  alarm.Clock
-	scanner   scanner
-	workers   workers
-	scopes    sync.Map // of NoteScope
-}
-
-// Source is a public store. Only a type that embeds a Handle is one.
-type Source interface{ records() *Store }
-
-// Handle lets the library reach a public store's records, and shows users nothing.
-type Handle struct{ store *Store }
-
-// NewHandle returns the handle of a back end's records. The namespace is its prefix or
-// table, or empty for the default one. It keeps applications' provider keys apart.
-func NewHandle(backend Backend, reporter *report.Reporter, namespace string) Handle {
-	return Handle{&Store{Backend: backend, Reporter: reporter, namespace: namespace}}
-}
-
-func (h Handle) records() *Store { return h.store }
-
-// Of returns the records of a public store, or nil if that is nil.
-func Of(source Source) *Store {
-	if v := reflect.ValueOf(source); !v.IsValid() || v.IsZero() {
-		return nil
-	}
-	return source.records()
-}
+// ErrEndedByWork is what Tx.Commit returns after the work has tried that itself. No retry can mend it.
+var ErrEndedByWork = errors.New("the work has called Commit or Rollback, perhaps in a defer, but only the store may end the transaction of InTx")

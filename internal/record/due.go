@@ -9,7 +9,7 @@ import (
 // record. The record alone says what is to be done. So an entry may be early, or stray, but must never be missing.
 //
 // An entry and its record need not change together. Whatever makes a job due writes the entry before the record
-// and again after it. An entry is put off or removed only if it is unchanged, and a stray one only after strayPatience.
+// and again after it. An entry is put off or removed only if it is unchanged, and a stray one only after StrayPatience.
 type Scheduler interface {
 	// CheckJobs returns why jobs cannot be kept, if that is known without asking.
 	CheckJobs() error
@@ -35,8 +35,8 @@ type JobKeeper interface {
 	SwapDue(ctx context.Context, id string, previous, next *Record, wait time.Duration) (due Due, swapped bool, err error)
 }
 
-// strayPatience is longer than the time between an entry's first write and its record's.
-const strayPatience = time.Minute
+// StrayPatience is longer than the time between an entry's first write and its record's.
+const StrayPatience = time.Minute
 
 // Due is a job's entry, as it was last written or taken.
 type Due struct {

@@ -16,10 +16,10 @@ const maxChain = 256
 // KeptFailure is an error with which a step failed, or a job was aborted, in an earlier attempt.
 type KeptFailure struct{ Text, Chain string }
 
-func keep(err error) KeptFailure { return KeptFailure{failureText(err.Error()), chainOf(err)} }
+func Keep(err error) KeptFailure { return KeptFailure{FailureText(err.Error()), ChainOf(err)} }
 
-// failureText returns what a record may hold of a failure's text.
-func failureText(text string) string { return clip(report.Redact(text), maxFailure) }
+// FailureText returns what a record may hold of a failure's text.
+func FailureText(text string) string { return clip(report.Redact(text), maxFailure) }
 
 func (f KeptFailure) Error() string { return f.Text }
 
@@ -32,8 +32,8 @@ func (f KeptFailure) Is(target error) bool {
 	return slices.Contains(strings.Fields(f.Chain), digestOfText(target))
 }
 
-// chainOf returns the Chain of a step that failed with err.
-func chainOf(err error) string {
+// ChainOf returns the Chain of a step that failed with err.
+func ChainOf(err error) string {
 	var digests []string
 	for tree, seen := []error{err}, 0; len(tree) > 0 && seen < maxChain; tree, seen = tree[1:], seen+1 {
 		switch wrapper := tree[0].(type) { //nolint:errorlint // this is the unwrapping

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -15,11 +16,11 @@ import (
 const (
 	MaxJobInput  = 1 << 20
 	JobRetention = 30 * 24 * time.Hour
-	// maxInputs is how many a key may have had, one after another was aborted.
-	maxInputs = 100
+	// MaxInputs is how many a key may have had, one after another was aborted.
+	MaxInputs = 100
 
-	firstBackOff = time.Second
-	lastBackOff  = 10 * time.Minute
+	FirstBackOff = time.Second
+	LastBackOff  = 10 * time.Minute
 
 	// A job is reported after so many failures, or at this age.
 	worryingFailures = 5
@@ -60,9 +61,9 @@ type Abort struct {
 }
 
 // Err returns what the callers of an undone job get.
-func (a *Abort) Err() error { return abortedBy(a.Cause) }
+func (a *Abort) Err() error { return AbortedBy(a.Cause) }
 
-func abortedBy(cause error) error { return fmt.Errorf("%w: %w", ErrAborted, unmarked{cause}) }
+func AbortedBy(cause error) error { return fmt.Errorf("%w: %w", ErrAborted, unmarked{cause}) }
 
 // Outcome returns how an ended job has ended.
 func (j *Job) Outcome() (result string, err error) {
@@ -87,36 +88,36 @@ func (r *Record) HasOpenJob() bool { return r.Job != nil && !r.Job.Ended }
 func (r *Record) InGoodHands() bool { return r.Job != nil && (r.Job.Ended || !r.worries()) }
 
 func (r *Record) worries() bool {
-	return r.Job.Failures >= worryingFailures || time.Since(r.Started) >= worryingAge || r.awaitsOperator() ||
+	return r.Job.Failures >= worryingFailures || time.Since(r.Started) >= worryingAge || r.AwaitsOperator() ||
 		r.Job.Rejected || slices.ContainsFunc(r.Steps, Step.PassedInDoubt)
 }
 
-// changeJob gives the record a copy of its job, to change.
-func (r *Record) changeJob() *Job {
+// ChangeJob gives the record a copy of its job, to change.
+func (r *Record) ChangeJob() *Job {
 	r.Job = new(*r.Job)
 	return r.Job
 }
 
-// backOff is the wait after so many failures. Its jitter goes by the owner, so that every server comes to the same time.
-func backOff(failures int, owner string) time.Duration {
-	wait := min(firstBackOff<<min(max(failures-1, 0), 10), lastBackOff)
+// BackOff is the wait after so many failures. Its jitter goes by the owner, so that every server comes to the same time.
+func BackOff(failures int, owner string) time.Duration {
+	wait := min(FirstBackOff<<min(max(failures-1, 0), 10), LastBackOff)
 	return wait - wait/5*time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000)/1000
 }
 
-// dueIn is how long workers leave an open job alone, by the store's clock. A running one is its owner's for the
+// DueIn is how long workers leave an open job alone, by the store's clock. A running one is its owner's for the
 // lease, and then has the wait that follows a crash. A waiting one has its back-off on top of its time to live.
-func (r *Record) dueIn() time.Duration {
+func (r *Record) DueIn() time.Duration {
 	if r.State == Running {
-		return max(r.TTL-r.DoubtRetention+backOff(r.Job.Failures+1, r.Owner), 0)
+		return max(r.TTL-r.DoubtRetention+BackOff(r.Job.Failures+1, r.Owner), 0)
 	}
-	return max(r.TTL-maxRetention, 0)
+	return max(r.TTL-MaxRetention, 0)
 }
 
-// asWaiting returns r with nobody at its job, which is due. Only one that worries is listed among the unfinished.
-func asWaiting(r Record) *Record {
-	r.State, r.Payload, r.TTL, r.DoubtRetention = Interrupted, "", maxRetention, 0
+// AsWaiting returns r with nobody at its job, which is due. Only one that worries is listed among the unfinished.
+func AsWaiting(r Record) *Record {
+	r.State, r.Payload, r.TTL, r.DoubtRetention = Interrupted, "", MaxRetention, 0
 	switch {
-	case r.awaitsOperator():
+	case r.AwaitsOperator():
 		r.State = InDoubt
 	case !r.worries():
 		r.State = Waiting
@@ -124,12 +125,12 @@ func asWaiting(r Record) *Record {
 	return &r
 }
 
-// asEnded returns r with its job ended, and without what that no longer needs.
-func asEnded(r Record) *Record {
-	job := r.changeJob()
+// AsEnded returns r with its job ended, and without what that no longer needs.
+func AsEnded(r Record) *Record {
+	job := r.ChangeJob()
 	job.Ended, job.Input, job.Trace, job.Rejected = true, "", "", false
 	r.State, r.Payload, r.Failure, r.Reported = JobEnded, "", "", false
-	r.Steps, r.TTL, r.DoubtRetention = withoutResults(r.Steps), job.Retention, 0
+	r.Steps, r.TTL, r.DoubtRetention = WithoutResults(r.Steps), job.Retention, 0
 	if job.Result != "" || job.Abort != nil {
 		r.Returns = Returns{}
 	}
@@ -141,7 +142,7 @@ func (p Provider) forNewInput(seed string) Provider {
 	return Provider{Seed: seed, Place: p.Place + 1, Round: p.Round + 1}
 }
 
-// onFoundJob is onFound for a record that has a job.
+// onFoundJob is OnFound for a record that has a job.
 func (w *Work) onFoundJob(found *Record, samePayload bool) (takeOver bool, err error) {
 	switch job := found.Job; {
 	case w.Kind == KindJob && w.Job != job.Name:
@@ -173,17 +174,17 @@ func (w *Work) onClaimJob(r, previous *Record) {
 	if !r.HasOpenJob() {
 		return
 	}
-	r.TTL, r.DoubtRetention = w.Lease+maxRetention, maxRetention
+	r.TTL, r.DoubtRetention = w.Lease+MaxRetention, MaxRetention
 	if previous.Lapsed() {
-		job := r.changeJob()
+		job := r.ChangeJob()
 		job.Failures, job.LastFailure = job.Failures+1, lapseCause
 	}
 }
 
-// onStart returns the record of a job that is to be stored in place of found, which may be nil. It returns nil if that is the job.
-func (w *Work) onStart(found *Record, job Job) (*Record, error) {
+// OnStart returns the record of a job that is to be stored in place of found, which may be nil. It returns nil if that is the job.
+func (w *Work) OnStart(found *Record, job Job) (*Record, error) {
 	r := Record{
-		Owner: newOwner(), Kind: KindJob, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
+		Owner: NewOwner(), Kind: KindJob, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
 		Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed}, Job: &job, Returns: Returns{Shape: w.Shape},
 	}
 	switch {
@@ -199,45 +200,14 @@ func (w *Work) onStart(found *Record, job Job) (*Record, error) {
 	default:
 		return nil, ErrMismatch
 	}
-	return asWaiting(r), nil
+	return AsWaiting(r), nil
 }
 
-// WhyNotCancel returns the error that Cancel gives for a record which has nobody at it, or nil.
-func (r *Record) WhyNotCancel() error {
-	_, err := onCancel(r)
-	return err
-}
+// JobID returns the id of a job's record.
+func JobID(name, key string) string { return "job:" + name + ":" + key }
 
-// onCancel returns the record with an operator's decision to undo its job, or found if that changes nothing.
-func onCancel(found *Record) (*Record, error) {
-	job := found.Job
-	switch {
-	case job == nil && found.State.Ended():
-		return nil, fmt.Errorf("%w: the work has ended", ErrSettled)
-	case job == nil:
-		return nil, errors.New("it has no job that could be cancelled")
-	case job.Abort != nil && job.Abort.Cancelled:
-		return found, nil
-	case job.Abort == nil && job.Ended:
-		return nil, fmt.Errorf("%w: the job is done", ErrSettled)
-	}
-	for _, step := range found.Steps {
-		if job.Abort == nil && step.HasEffect() && step.Undo == Stands {
-			return nil, fmt.Errorf("the step %q has neither Undo nor NoUndo, so the job cannot be stopped after it", step.Name)
-		}
-	}
-	r := *found
-	r.Owner = newOwner() // so that an owner who wakes cannot overrule the operator
-	abort := Abort{Fingerprint: r.Fingerprint, Cause: keep(errCancelled)}
-	if job.Abort != nil {
-		abort = *job.Abort
-	}
-	abort.Cancelled = true
-	job = r.changeJob()
-	job.Abort, job.Reusable = &abort, false
-	if job.Ended {
-		return &r, nil
-	}
-	job.LastFailure, job.Rejected = "", false // it is no longer to get past that
-	return asWaiting(r), nil
-}
+// JobKey is the inverse of JobID.
+func JobKey(name, id string) string { return strings.TrimPrefix(id, JobID(name, "")) }
+
+// MayGainJob reports whether the record, which may be nil, has an owner whose write of a job could still land.
+func (r *Record) MayGainJob() bool { return r != nil && r.State == Running && r.Job == nil }

@@ -48,3 +48,43 @@ func Usable(err error) error {
 	}
 	return err
 }
+
+// AbortMark is the job's word that it is to be undone.
+type AbortMark struct{ Cause error }
+
+func (m *AbortMark) Error() string { return m.Cause.Error() }
+
+func (m *AbortMark) Unwrap() error { return m.Cause }
+
+// unmarked is a job's error as its caller gets it. It matches its cause, but has no Unwrap, which takes the marks of
+// Abort and Retryable off: one job's abort is not another's.
+type unmarked struct{ cause error }
+
+func (e unmarked) Error() string { return e.cause.Error() }
+
+func (e unmarked) Is(target error) bool { return errors.Is(e.cause, target) }
+
+func (e unmarked) As(target any) bool {
+	_, isMark := target.(**AbortMark)
+	return !isMark && errors.As(e.cause, target)
+}
+
+// notEnded is the error of a job that is stored and goes on. It matches its cause, unless that would say
+// that the job was aborted. Otherwise it is as unmarked.
+type notEnded unmarked
+
+func (e notEnded) Error() string {
+	if errors.Is(e.cause, ErrInProgress) {
+		return e.cause.Error()
+	}
+	return fmt.Sprintf("%v: %v", ErrInProgress, e.cause)
+}
+
+func (e notEnded) Is(target error) bool {
+	return target == ErrInProgress || target != ErrAborted && errors.Is(e.cause, target)
+}
+
+func (e notEnded) As(target any) bool { return unmarked(e).As(target) }
+
+// NotEnded returns the error of a job that is stored and goes on.
+func NotEnded(cause error) error { return notEnded{cause} }

@@ -50,8 +50,8 @@ const mixedMark = "+"
 
 func isMixed(seed string) bool { return strings.HasPrefix(seed, mixedMark) }
 
-// mixSeed gives w the seed of new records in a namespace.
-func (w *Work) mixSeed(namespace string) {
+// MixSeed gives w the seed of new records in a namespace.
+func (w *Work) MixSeed(namespace string) {
 	if isMixed(w.Seed) {
 		return
 	}

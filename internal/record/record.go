@@ -20,8 +20,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/ginonce/ginonce/internal/report"
 )
 
 var (
@@ -50,21 +48,6 @@ var (
 	// ErrAltered is the ErrSealed of a record that no server can open where it is.
 	ErrAltered = fmt.Errorf("%w, and was changed, cut short or moved from another record", ErrSealed)
 )
-
-// OutcomeOf names a call's end for its event.
-func OutcomeOf(err error, success string) string {
-	switch {
-	case err == nil:
-		return success
-	case errors.Is(err, ErrOutcomeUnknown):
-		return "outcome_unknown"
-	case errors.Is(err, ErrInProgress):
-		return "in_progress"
-	case errors.Is(err, ErrMismatch):
-		return "key_reused"
-	}
-	return report.FailureOutcome(err)
-}
 
 // Kind says what a payload is. Back ends store its values, and those of State.
 type Kind byte
@@ -180,7 +163,7 @@ func (r *Record) InProgress() bool { return r.State == Running && !r.Lapsed() }
 
 // Vacant reports whether nothing has happened under the record, so that any work may have it.
 func (r *Record) Vacant() bool {
-	return r.State == Free || r.Lapsed() && r.Mode != Plain && r.Job == nil && !hasEffect(r.Steps)
+	return r.State == Free || r.Lapsed() && r.Mode != Plain && r.Job == nil && !HasEffect(r.Steps)
 }
 
 // Unfinished reports whether work was begun, has not ended, and has nobody at it.
@@ -193,8 +176,8 @@ func (r *Record) IsInDoubt() bool {
 	return r.State == InDoubt || r.Lapsed() && (r.Mode == Plain || slices.ContainsFunc(r.Steps, r.NeedsOperator))
 }
 
-// awaitsOperator reports whether the record is Unfinished, and has a step that no retry has the means to settle.
-func (r *Record) awaitsOperator() bool {
+// AwaitsOperator reports whether the record is Unfinished, and has a step that no retry has the means to settle.
+func (r *Record) AwaitsOperator() bool {
 	return r.Unfinished() && slices.ContainsFunc(r.Steps, r.NeedsOperator)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/record/format"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -79,7 +80,7 @@ func storeEverything(t *testing.T, v vault, store *testkit.Store, key string) (d
 		assert.Contains(t, fmt.Sprint(out, err), "TOKEN-")
 	}
 	require.NoError(t, once.SettleStep(ctx, records, job.RecordID(key+"fails"), "declined", "TOKEN-decided"))
-	found, err := record.Of(records).Read(ctx, job.RecordID(key+"aborts"))
+	found, err := runner.Of(records).Read(ctx, job.RecordID(key+"aborts"))
 	require.NoError(t, err)
 
 	_, err = once.Do(ctx, records, key, func(context.Context) (string, error) { return "", errors.New("TOKEN-failure") })

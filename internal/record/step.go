@@ -15,7 +15,7 @@ const (
 	MaxStepResults = 8 << 20 // of one record
 )
 
-var errResultTooLarge = fmt.Errorf("a step's result may have %d MiB of JSON, and those of all steps %d MiB", MaxStepResult>>20, MaxStepResults>>20)
+var ErrResultTooLarge = fmt.Errorf("a step's result may have %d MiB of JSON, and those of all steps %d MiB", MaxStepResult>>20, MaxStepResults>>20)
 
 // StepState is how far a step has come. Back ends store its values.
 type StepState byte
@@ -80,7 +80,7 @@ func (r *Record) NeedsOperator(s Step) bool {
 	if s.Blocks() {
 		return !r.Waives(s) && (s.State != StepBegun || !s.Resumable)
 	}
-	return s.Rejected && s.isUndo()
+	return s.Rejected && s.IsUndo()
 }
 
 // Waives reports whether a step that Blocks holds nothing up. The job is to be undone, and the step stands either way.
@@ -96,20 +96,20 @@ func (s Step) HasEffect() bool {
 	return s.State == StepBegun || s.State == StepDone && !s.ReadOnly || s.PassedInDoubt()
 }
 
-func hasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.HasEffect) }
+func HasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.HasEffect) }
 
-// withoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
-func (s Step) withoutOutcome() Step {
+// WithoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
+func (s Step) WithoutOutcome() Step {
 	s.Doubted = s.Doubted || s.HasEffect()
 	s.State, s.Result, s.Chain, s.Rejected, s.Began = StepOpen, "", "", false, time.Time{}
 	s.Returns, s.Host = Returns{Shape: s.Returns.Shape}, ""
 	return s
 }
 
-func withoutOutcomes(steps []Step) []Step { return mapSteps(steps, Step.withoutOutcome) }
+func withoutOutcomes(steps []Step) []Step { return mapSteps(steps, Step.WithoutOutcome) }
 
-// withoutResults is for steps that will not be resumed.
-func withoutResults(steps []Step) []Step {
+// WithoutResults is for steps that will not be resumed.
+func WithoutResults(steps []Step) []Step {
 	return mapSteps(steps, func(s Step) Step {
 		if s.State == StepDone && s.Result != "" {
 			s.Result = "null"
@@ -143,4 +143,14 @@ func (s Step) Failure() string {
 		return ""
 	}
 	return s.Result
+}
+
+// UndoPrefix starts the name of an undo, and the step's name follows.
+const UndoPrefix = "undo:"
+
+func (s Step) IsUndo() bool { return s.Undo == IsUndo }
+
+// UndoHasBegun reports whether the undo of one of the record's steps has had an effect, or may have.
+func (r *Record) UndoHasBegun(step Step) bool {
+	return slices.ContainsFunc(r.Steps, func(s Step) bool { return s.IsUndo() && s.Name == UndoPrefix+step.Name && s.HasEffect() })
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 const (
 	DefaultRetention      = 24 * time.Hour
 	DefaultDoubtRetention = 30 * 24 * time.Hour
-	maxRetention          = 100 * 365 * 24 * time.Hour
+	MaxRetention          = 100 * 365 * 24 * time.Hour
 )
 
 // Work is a wish to run something once, and the terms on which to do so.
@@ -53,7 +54,7 @@ type Work struct {
 
 	Job     string          // the name, if it is a job of once.Define
 	Workers int             // of such a job
-	stop    context.Context // a worker's; no step starts once it has ended
+	Stop    context.Context // a worker's; no step starts once it has ended
 }
 
 // PayloadReader is shown each record that Begin finds, before anything is decided. Its error refuses the work.
@@ -73,7 +74,7 @@ type StepOptions struct {
 	ReadOnly bool
 }
 
-func (o StepOptions) undoKind() UndoKind {
+func (o StepOptions) UndoKind() UndoKind {
 	switch {
 	case o.Undo != nil:
 		return HasUndo
@@ -97,8 +98,8 @@ func NewWork(kind Kind) Work {
 }
 
 // Check names the option that makes no sense on a store, if one does not.
-func (w *Work) Check(store *Store) error {
-	_, transactional := store.Backend.(Transactor)
+func (w *Work) Check(backend Backend) error {
+	_, transactional := backend.(Transactor)
 	switch {
 	case w.InTx && !transactional:
 		return errors.New("InTx: the store has no transactions; use sqlstore")
@@ -110,9 +111,9 @@ func (w *Work) Check(store *Store) error {
 		return fmt.Errorf("RerunWithin: %v is not positive", *w.RerunWindow)
 	case w.Wait < 0:
 		return fmt.Errorf("WithWait: %v is negative", w.Wait)
-	case w.Retention < time.Millisecond || w.Retention > maxRetention:
+	case w.Retention < time.Millisecond || w.Retention > MaxRetention:
 		return fmt.Errorf("WithRetention: %v is not between 1 ms and 100 years", w.Retention)
-	case w.DoubtRetention < time.Millisecond || w.DoubtRetention > maxRetention:
+	case w.DoubtRetention < time.Millisecond || w.DoubtRetention > MaxRetention:
 		return fmt.Errorf("WithDoubtRetention: %v is not between 1 ms and 100 years", w.DoubtRetention)
 	}
 	return cmp.Or(CheckIsolation(w.Isolation), lease.CheckTerms(w.Lease, 0, wait.DefaultMax))
@@ -135,7 +136,7 @@ func (w *Work) AddNote(name, value string) {
 	}
 }
 
-func (w *Work) mode() Mode {
+func (w *Work) Mode() Mode {
 	switch {
 	case w.InTx:
 		return InTx
@@ -145,25 +146,25 @@ func (w *Work) mode() Mode {
 	return Plain
 }
 
-func (w *Work) settlesDoubt() bool { return w.Recovers || w.Reruns }
+func (w *Work) SettlesDoubt() bool { return w.Recovers || w.Reruns }
 
-// untilRerunsStop returns the context for a rerun of a call that has been in doubt since the given time.
-func (w *Work) untilRerunsStop(ctx context.Context, since time.Time) (context.Context, context.CancelFunc) {
+// UntilRerunsStop returns the context for a rerun of a call that has been in doubt since the given time.
+func (w *Work) UntilRerunsStop(ctx context.Context, since time.Time) (context.Context, context.CancelFunc) {
 	if w.RerunWindow == nil {
 		return ctx, func() {}
 	}
 	return context.WithDeadline(ctx, since.Add(*w.RerunWindow))
 }
 
-// mayRerun returns why a call that has been in doubt since the given time must not be made again, if it must not.
-func (w *Work) mayRerun(since time.Time) error {
+// MayRerun returns why a call that has been in doubt since the given time must not be made again, if it must not.
+func (w *Work) MayRerun(since time.Time) error {
 	if w.RerunWindow == nil || time.Since(since) < *w.RerunWindow {
 		return nil
 	}
 	return fmt.Errorf("%w: it has been in doubt for over the %v of RerunWithin, and needs an operator", ErrOutcomeUnknown, *w.RerunWindow)
 }
 
-func (w *Work) resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
+func (w *Work) Resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
 
 // Ending is how an attempt ended.
 type Ending struct {
@@ -176,8 +177,8 @@ type Ending struct {
 	Err error
 }
 
-// endsDoubt reports whether the ending is evidence of how an earlier attempt ended.
-func (e Ending) endsDoubt() bool { return e.Effect == Happened || e.Effect == Declined && e.Certain }
+// EndsDoubt reports whether the ending is evidence of how an earlier attempt ended.
+func (e Ending) EndsDoubt() bool { return e.Effect == Happened || e.Effect == Declined && e.Certain }
 
 // Effect is what is known of an attempt's effect.
 type Effect int
@@ -190,3 +191,12 @@ const (
 	NotStarted               // it did not, and the work may run again
 	Untried                  // nothing ran, and nothing was learnt of an earlier attempt
 )
+
+// Undo takes a step's effect back.
+type Undo struct {
+	Work Work         // its options
+	Type reflect.Type // of the result that it takes
+	Flaw error
+	// Run performs it as a step of that name, with the result of the step that it undoes.
+	Run func(ctx context.Context, name, result string) error
+}

@@ -6,11 +6,11 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // Handlers give the Gin context to once.Step and sqlstore.Tx, which must not import Gin.
-func init() { record.Framework = ginFramework{} }
+func init() { runner.Framework = ginFramework{} }
 
 type ginFramework struct{}
 

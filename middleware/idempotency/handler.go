@@ -7,6 +7,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // AllowRetry says that the handler has had no effect. Its answer goes to the client and is not kept, and the key is
@@ -47,7 +48,7 @@ func ProviderKey(c *gin.Context) string {
 	if r == nil {
 		return ""
 	}
-	return cmp.Or(record.RunOf(c).ProviderKey(), r.ProviderKey())
+	return cmp.Or(runner.RunOf(c).ProviderKey(), r.ProviderKey())
 }
 
 // RecordID implements guard.Record.

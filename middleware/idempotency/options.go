@@ -14,6 +14,7 @@ import (
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/middleware"
 	"github.com/ginonce/ginonce/middleware/by"
 )
@@ -30,7 +31,7 @@ type Option struct{ apply func(*settings) }
 
 type settings struct {
 	guard       *guard.Guard
-	records     *record.Store
+	records     *runner.Store
 	work        record.Work // of every request, before it has an id
 	caller      *keys.Key   // nil for a webhook
 	key         *keys.Key   // nil for the header
@@ -180,7 +181,7 @@ func WithSkip(fn func(*gin.Context) bool) Option {
 }
 
 func newSettings(store once.Store) *settings {
-	s := &settings{guard: guard.New(event.KindIdempotency), records: record.Of(store), work: record.NewWork(record.KindHTTP)}
+	s := &settings{guard: guard.New(event.KindIdempotency), records: runner.Of(store), work: record.NewWork(record.KindHTTP)}
 	s.guard.Require(s.records != nil, "the store is nil")
 	s.guard.Reporter, s.guard.MaxResponse = s.records.Reporter, guard.DefaultMaxResponse
 	return s
@@ -196,7 +197,7 @@ func (s *settings) apply(opts []Option) *settings {
 	}
 	s.guard.Lease, s.guard.Detach = s.work.Lease, true
 	s.guard.InTx, s.guard.Withhold = s.work.InTx, s.work.InTx || s.work.InSteps
-	s.guard.Must(s.work.Check(s.records))
+	s.guard.Must(s.work.Check(s.records.Backend))
 	s.guard.Must(s.records.Check())
 	s.guard.Require(s.guard.MaxResponse > 0 && s.guard.MaxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
 	return s

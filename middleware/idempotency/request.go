@@ -13,6 +13,7 @@ import (
 	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/middleware"
 )
 
@@ -21,7 +22,7 @@ type request struct {
 	settings *settings
 	http     guard.Request
 	work     record.Work
-	attempt  *record.Attempt // once the record is claimed
+	attempt  *runner.Attempt // once the record is claimed
 
 	caller, key string // with the scope, they open the answer
 	stored      []byte // the payload of the record that was found, opened
@@ -116,7 +117,7 @@ func (r *request) refuse(err error) {
 		r.http.Refuse(refusal.InProgress(r.work.ID))
 	case errors.Is(err, record.ErrMismatch):
 		r.http.Refuse(refusal.Reused())
-	case errors.Is(err, record.ErrInTransaction):
+	case errors.Is(err, runner.ErrInTransaction):
 		r.http.Refuse(r.http.Misconfigured(err))
 	default:
 		r.http.RefuseUnclaimed(err, r.work.Wait > 0)

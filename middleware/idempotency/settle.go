@@ -8,7 +8,9 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // Answer is the response that an operator gives to a record.
@@ -23,7 +25,7 @@ type Answer struct {
 // For any other record the error is once.ErrInProgress, once.ErrSettled or
 // once.ErrNotFound. Such an answer is sealed only if the store has a secret.
 func Settle(ctx context.Context, store once.Store, id string, answer Answer) error {
-	records := record.Of(store)
+	records := runner.Of(store)
 	if records == nil {
 		return errors.New("idempotency: the store is nil")
 	}
@@ -31,5 +33,5 @@ func Settle(ctx context.Context, store once.Store, id string, answer Answer) err
 		return fmt.Errorf("idempotency: the status %d is not between 200 and 599", answer.Status)
 	}
 	payload := appendAnswer(nil, &guard.Answer{Status: answer.Status, Header: guard.Lines(answer.Header), Body: answer.Body})
-	return records.Settle(ctx, id, record.KindHTTP, string(payload))
+	return operator.On(records).Settle(ctx, id, record.KindHTTP, string(payload))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -124,8 +125,8 @@ func TestAStepHasTheValuesThatWereAddedToTheGinContext(t *testing.T) {
 
 func TestWritesThatCommitApartAreNoRefusal(t *testing.T) {
 	sqltest.Each(t, "^SQLite$", func(t *testing.T, d sqltest.Database) {
-		records := record.Of(sqltest.Open(t, d.Connect(t, 4)).Records)
-		store := record.NewHandle(leaking{records.Backend}, records.Reporter, "")
+		records := runner.Of(sqltest.Open(t, d.Connect(t, 4)).Records)
+		store := runner.NewHandle(leaking{records.Backend}, records.Reporter, "")
 		for name, handler := range map[string]gin.HandlerFunc{
 			"a refusal": answers(402), "a failure": answers(502), "rolled back early": func(c *gin.Context) { c.Status(http.StatusNotFound) },
 		} {

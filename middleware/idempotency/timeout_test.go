@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -81,7 +81,7 @@ func TestBehindATimeoutThatWaitsForTheHandler(t *testing.T) {
 			for mode, opts := range map[string][]idempotency.Option{"plain": nil, "in steps": {idempotency.InSteps()}} {
 				t.Run(kind+", "+mode+", "+name, func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) {
-						store := record.NewHandle(recordtest.NewMemory(), report.New(), "")
+						store := runner.NewHandle(recordtest.NewMemory(), report.New(), "")
 						guard := idempotency.New(store, user, opts...)
 						slow := limited(guard, func(c *gin.Context) {
 							time.Sleep(3 * time.Second) // of the fake clock

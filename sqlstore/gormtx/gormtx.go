@@ -9,7 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/sql/records"
 )
 
@@ -22,7 +22,7 @@ var errOtherPool = errors.New("gormtx: db is not on the store's pool; open the s
 // GORM's Connection method takes a connection of its own, whose writes are outside the transaction.
 func DB(ctx context.Context, db *gorm.DB) *gorm.DB {
 	tx := &transaction{records.SQLQuerierOf(ctx)}
-	if run := record.RunOf(ctx); run != nil {
+	if run := runner.RunOf(ctx); run != nil {
 		ctx = run.Within(ctx)
 	}
 	session := db.WithContext(ctx) // a copy, or what follows would change db for everybody

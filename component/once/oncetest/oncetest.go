@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // maxAttempts is how often a job may fail before it is taken never to end.
@@ -77,14 +77,14 @@ type trial[In, Out any] struct {
 
 // finish makes attempts until the job has ended, or waits for an operator.
 func (r trial[In, Out]) finish(dies func(point string) bool) (in In, out Out, err error) {
-	ctx := record.WithCrashes(r.t.Context(), dies)
+	ctx := runner.WithCrashes(r.t.Context(), dies)
 	for range maxAttempts {
 		out, err = r.job.Do(ctx, r.store, r.key, r.in)
 		switch {
 		case err == nil, errors.Is(err, once.ErrAborted):
 			out, err = r.job.Do(ctx, r.store, r.key, r.in) // as it is stored
 			return r.in, out, err
-		case errors.Is(err, record.ErrCrashed):
+		case errors.Is(err, runner.ErrCrashed):
 		case errors.Is(err, once.ErrResultUnreadable) && !errors.Is(err, once.ErrInProgress):
 			return r.in, out, err
 		case !errors.Is(err, once.ErrInProgress):

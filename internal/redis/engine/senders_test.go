@@ -13,10 +13,10 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/redis/records"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -52,7 +52,7 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
 	held, err := lock.TryAcquire(t.Context(), r.Store.Store, "held", lock.WithLease(4*time.Second))
 	require.NoError(t, err)
-	store := record.Of(r.Store.Store).Backend.(*records.Backend).Engine
+	store := runner.Of(r.Store.Store).Backend.(*records.Backend).Engine
 	ignore := func(engine.Reply, error) {}
 	for i := range 5 { // every ordinary sender
 		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))

@@ -3,7 +3,7 @@ package records_test
 import (
 	"testing"
 
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -21,12 +21,12 @@ func TestConformance(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			recordtest.Run(t, record.Of(testkit.Open(t, url(t), redis.WithPrefix("shop[1]:"))).Backend)
+			recordtest.Run(t, runner.Of(testkit.Open(t, url(t), redis.WithPrefix("shop[1]:"))).Backend)
 		})
 	}
 }
 
 func TestConformanceUnderASecret(t *testing.T) {
 	t.Parallel()
-	recordtest.Run(t, record.Of(testkit.Real(t, redis.WithSecret(make([]byte, 32))).Records).Backend)
+	recordtest.Run(t, runner.Of(testkit.Real(t, redis.WithSecret(make([]byte, 32))).Records).Backend)
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 var (
@@ -18,14 +19,14 @@ var (
 
 // Querier is the work's way into its transaction.
 type Querier struct {
-	run     *record.Run // may be nil
+	run     *runner.Run // may be nil
 	tx      *Tx         // nil if run has none
 	absence error       // why tx is nil, if that is not errNoTx
 }
 
 // QuerierOf returns the Querier of the work that ctx belongs to.
 func QuerierOf(ctx context.Context) Querier {
-	q := Querier{run: record.RunOf(ctx)}
+	q := Querier{run: runner.RunOf(ctx)}
 	if open, ok := q.run.Tx().(interface{ self() *Tx }); ok {
 		q.tx = open.self()
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // The work's transaction ends by changing its record, on condition that this is still the claim's.
@@ -79,7 +80,7 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 
 func (t *Tx) awaitTurn(ctx context.Context, refuseAt time.Time) (err error) {
 	s := t.store
-	if t.ofWorker = record.RunOf(ctx).IsWorkers(); t.ofWorker {
+	if t.ofWorker = runner.RunOf(ctx).IsWorkers(); t.ofWorker {
 		if err := s.workers.enter(ctx, 1, admitted); err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/sqlstore"
@@ -139,7 +139,7 @@ const keyPrefix = "ginonce:record:"
 
 // TTL returns a record's time to live.
 func (p *Place) TTL(key string) time.Duration {
-	r, err := record.Of(p.Records).Read(context.Background(), strings.TrimPrefix(key, keyPrefix))
+	r, err := runner.Of(p.Records).Read(context.Background(), strings.TrimPrefix(key, keyPrefix))
 	if err != nil {
 		return 0
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/redis"
 	"github.com/ginonce/ginonce/redis/embedded"
@@ -79,7 +80,7 @@ func connect(t testing.TB, opts []redis.Option, open func([]redis.Option) (*redi
 func On(backend record.Backend) *Store {
 	s, reporter := &Store{}, report.New()
 	reporter.Logger, reporter.Observers = s.Logger(), append(reporter.Observers, s.Observe)
-	s.Records = record.NewHandle(backend, reporter, "")
+	s.Records = runner.NewHandle(backend, reporter, "")
 	return s
 }
 
@@ -143,7 +144,7 @@ func (s *Store) AwaitEvent(t testing.TB, kind event.Kind, outcome string) {
 // AwaitWaiters waits until n callers of the store wait for keys.
 func (s *Store) AwaitWaiters(t testing.TB, n int) {
 	t.Helper()
-	queues, _ := record.Of(s.Records).Queue("")
+	queues, _ := runner.Of(s.Records).Queue("")
 	redistest.Await(t, "the callers wait", func() bool { return queues.Len() == n })
 }
 

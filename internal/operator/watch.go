@@ -1,0 +1,208 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+const (
+	// maxReconciling is how many calls run at once.
+	maxReconciling = 16
+	// minPatience is the least time after which a call's context ends.
+	minPatience = time.Minute
+	// worryingDelay is how late a name's jobs may be while no worker takes any.
+	worryingDelay = time.Minute
+)
+
+// watcher finds unfinished records in rounds. A second goroutine hands them on, so that
+// a slow reconcile delays no alert.
+type watcher struct {
+	Store
+	every     time.Duration
+	reconcile func(context.Context, Entry) error
+	logged    map[string]bool // the records that cannot be marked as reported: unreadable or running ones
+	lines     map[string]line // by the name of their jobs
+	busy      sync.Map        // the ids that a call is at
+}
+
+// line is a name's due jobs, as the last round saw them.
+type line struct {
+	record.Backlog
+	stalled bool
+}
+
+// Watch runs until ctx ends or the store is closed, and then waits for its calls of reconcile, which may be nil.
+func (s Store) Watch(ctx context.Context, every time.Duration, reconcile func(context.Context, Entry) error) error {
+	w := &watcher{Store: s, every: every, reconcile: reconcile, logged: map[string]bool{}}
+	ctx, cancel := context.WithCancel(ctx)
+	found := make(chan []Entry, 1)
+	var handing sync.WaitGroup
+	defer handing.Wait()
+	defer close(found)
+	defer cancel()
+	if reconcile != nil {
+		handing.Go(func() { w.handOn(ctx, found) })
+	}
+	for rounds := time.Tick(every); ; {
+		entries := w.round(ctx)
+		select {
+		case <-found: // it is outdated
+		default:
+		}
+		found <- entries
+		select {
+		case <-rounds:
+		case <-w.Closed():
+			return outage.ErrClosed
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *watcher) round(ctx context.Context) []Entry {
+	backlogs, backlogErr := w.Backlogs(ctx)
+	if backlogErr == nil {
+		w.reportBacklogs(backlogs)
+	}
+	entries, _, err := w.unfinished(ctx, backlogs)
+	summary, logged := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
+	for _, e := range entries {
+		switch {
+		case e.Unreadable():
+			logged[e.ID] = true
+			if !w.logged[e.ID] {
+				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID, "error", e.Flaw)
+			}
+			continue
+		case e.Reported:
+		case e.InProgress():
+			logged[e.ID] = true
+			if !w.logged[e.ID] {
+				w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures)
+			}
+		case err == nil:
+			err = w.announce(ctx, e.ID)
+		}
+		summary.Duration = max(summary.Duration, time.Since(e.Started))
+	}
+	if err != nil || backlogErr != nil { // the store has logged its outage, and the list may lack some
+		maps.Copy(w.logged, logged)
+		return entries
+	}
+	w.logged = logged
+	w.Emit(summary)
+	return entries
+}
+
+// reportBacklogs tells of each name's due jobs. No worker has taken any if the oldest is that of the round before.
+func (w *watcher) reportBacklogs(backlogs []record.Backlog) {
+	lines := map[string]line{}
+	for _, b := range backlogs {
+		before, e := w.lines[b.Name], event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: b.Name, Count: b.Count, Duration: b.Late}
+		stalled := b.Late >= worryingDelay && b.Oldest == before.Oldest && b.Late >= before.Late
+		if stalled {
+			e.Outcome = report.OutcomeStalled
+		}
+		if stalled && !before.stalled {
+			w.Log(report.Always, slog.LevelError, "no worker takes the due jobs", "job", b.Name, "due", b.Count, "late", b.Late, "oldest", b.Oldest)
+		}
+		lines[b.Name] = line{b, stalled}
+		w.Emit(e)
+	}
+	for name := range w.lines {
+		if _, remains := lines[name]; !remains { // or a gauge would keep its last value
+			w.Emit(event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: name})
+		}
+	}
+	w.lines = lines
+}
+
+// announce logs and counts a record, unless another server is the first to mark it.
+func (w *watcher) announce(ctx context.Context, id string) error {
+	r, _ := w.Read(ctx, id) // after a failure, the next round tries again
+	if r == nil || r.Reported || !r.Unfinished() || r.InGoodHands() {
+		return nil
+	}
+	marked := *r
+	marked.Reported = true
+	first, err := w.Swap(ctx, id, r, &marked)
+	if first || err != nil { // a mark may land without a reply, and a second line is better than none
+		w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", id, "label", r.Label, "state", r.Status(), "host", r.Host, "cause", r.Cause())
+	}
+	if !first {
+		return err
+	}
+	if record.IsNewLapse(r) {
+		w.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeInDoubt, Label: r.Label})
+	}
+	w.Emit(event.Event{Kind: event.KindRecord, Outcome: report.OutcomeUnfinished, Label: r.Label})
+	return nil
+}
+
+// handOn returns once found is closed or ctx has ended, and every call has returned.
+func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
+	var calls errgroup.Group
+	calls.SetLimit(maxReconciling)
+	defer func() { _ = calls.Wait() }() // none returns an error
+	for entries := range found {
+		for _, e := range entries {
+			if ctx.Err() != nil {
+				return
+			}
+			if _, busy := w.busy.LoadOrStore(e.ID, nil); !busy {
+				calls.Go(func() error {
+					defer w.busy.Delete(e.ID)
+					w.exclusively(ctx, e.ID)
+					return nil
+				})
+			}
+		}
+	}
+}
+
+// exclusively reconciles under a record of its own, which keeps other servers away. That is
+// work in steps without any, so it leaves nothing behind, even if this server dies.
+func (w *watcher) exclusively(ctx context.Context, id string) {
+	guard := record.NewWork(record.KindJob)
+	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = "\x00watch:"+digest.Hex(id), "reconcile", true, time.Minute
+	attempt, _, _ := w.Begin(ctx, &guard)
+	if attempt == nil { // another server is at it, or the store has logged its outage
+		return
+	}
+	defer attempt.Abandon()
+	ctx, endDeadline := context.WithTimeout(ctx, max(w.every, minPatience))
+	defer endDeadline()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	attempt.Bind(ctx, cancel)
+
+	found, _ := w.Read(ctx, id) // the list may be old, and another server may have settled it
+	if found == nil || !found.NeedsAttention() || found.InProgress() {
+		return
+	}
+	var err error
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
+		}
+		if err != nil && !errors.Is(err, record.ErrChanged) && !errors.Is(ctx.Err(), context.Canceled) {
+			w.Log(report.Each, slog.LevelWarn, "reconcile failed", "id", id, "label", found.Label, "error", err)
+		}
+	}()
+	err = record.Usable(w.reconcile(Expecting(ctx, id, found.Revision()), Entry{id, found}))
+}

@@ -1,0 +1,162 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// These are the transitions that an operator asks for.
+
+// OnSettle returns the record with an operator's payload, or found if it has that already. An earlier
+// operator's gives way if the work could not read it, or if this one has seen it there.
+func OnSettle(found *Record, kind Kind, payload string, seen bool) (*Record, error) {
+	job := found.Job
+	switch {
+	case found.Kind != kind:
+		return nil, wrongKind(found)
+	case found.State == Done && found.Payload == payload, job != nil && job.Abort == nil && job.Ended && job.Result == payload:
+		return found, nil
+	case job != nil && job.Abort != nil && !job.Ended:
+		return nil, errors.New("the job is being undone, so it cannot be settled as done")
+	case !found.TakesResult(), found.Returns.Given && found.Returns.Misfit == "" && !seen:
+		return nil, ErrSettled
+	}
+	r := byOperator(found, Done)
+	r.Payload, r.Failure, r.LastFailure, r.Steps, r.TTL = payload, "", "", WithoutResults(r.Steps), max(r.TTL, found.Retention)
+	if job != nil {
+		r = AsEnded(*r)
+		if r.Job.Result = payload; kind == KindHTTP { // that is its answer, after which the job has nothing more to say
+			r.State, r.Payload, r.Job = Done, payload, nil
+		}
+	}
+	var err error
+	r.Returns, err = found.Returns.given(payload)
+	return r, err
+}
+
+// TakesResult reports whether an operator may give the work a result, or another one.
+func (r *Record) TakesResult() bool {
+	if job := r.Job; job != nil {
+		return job.Abort == nil && (!job.Ended || job.Result == "" || r.Kind == KindHTTP || r.Returns.Given)
+	}
+	return r.Unfinished() || r.Payload == r.Kind.NotKept() || r.Returns.Given
+}
+
+// OnForget returns what stands in place of a forgotten record; nil for nothing.
+func OnForget(found *Record, namespace string) *Record {
+	r := byOperator(found, Free)
+	r.Payload, r.Failure, r.Notes, r.Steps, r.Job = "", "", nil, withoutOutcomes(r.Steps), nil
+	r.LastFailure, r.Returns, r.Retention = "", Returns{}, 0
+	if found.Job != nil && found.Job.Abort != nil {
+		r.Provider, r.Steps = r.Provider.forNewInput(r.Provider.Seed), nil
+	}
+	// An ending may be on its way a second time, and is stored if it finds no record. A paused
+	// owner's first one should be: the operator did not know that the work had happened.
+	derivable := isMixed(r.Provider.Seed) == (namespace != "") && !r.Provider.hasMoved() && len(r.Steps) == 0
+	if found.Lapsed() && derivable {
+		return nil
+	}
+	return r
+}
+
+// OnSettleStep returns the record with an operator's word on one step: its result, or none if it did not happen.
+func OnSettleStep(found *Record, name, result string) (*Record, error) {
+	at := slices.IndexFunc(found.Steps, func(s Step) bool { return s.Name == name })
+	if at < 0 {
+		return nil, fmt.Errorf("%w: it has no step %q", ErrNotFound, name)
+	}
+	step := found.Steps[at]
+	switch {
+	case !found.Unfinished(), found.Job != nil && found.Job.Ended:
+		return nil, ErrSettled
+	case result == "" && found.UndoHasBegun(step): // no run would meet that undo again, so the job could never end
+		return nil, fmt.Errorf("the undo of the step %q has begun; decide on that, %q, first", name, UndoPrefix+name)
+	case result == "":
+		step = step.WithoutOutcome()
+	case step.TakesResult():
+		returns, err := step.Returns.given(result)
+		if err != nil {
+			return nil, err
+		}
+		step.State, step.Result, step.Chain, step.Returns, step.Host = StepDone, result, "", returns, ""
+		step.Rejected, step.Spent, step.Began = false, false, time.Time{}
+	case step.Result != result:
+		return nil, fmt.Errorf("%w for the step %q", ErrSettled, name)
+	}
+	r := byOperator(found, Interrupted)
+	r.Failure, r.Steps = found.Cause(), slices.Clone(r.Steps)
+	r.Steps[at] = step
+	if r.Job != nil {
+		job := r.ChangeJob()
+		job.LastFailure, job.Rejected = "", false // it has been seen to
+		return AsWaiting(*r), nil
+	}
+	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, r.NeedsOperator) {
+		r.State = InDoubt
+	}
+	return r, nil
+}
+
+func byOperator(found *Record, state State) *Record {
+	r := *found
+	r.Owner = NewOwner() // so that a first owner who wakes cannot overrule the operator
+	r.State, r.DoubtRetention, r.Reported = state, 0, found.Reported && !state.Ended()
+	r.TTL = max(found.TTL, DefaultRetention) // whoever would have found the doubt must find the decision
+	return &r
+}
+
+// WhyNotCancel returns the error that Cancel gives for a record which has nobody at it, or nil.
+func (r *Record) WhyNotCancel() error {
+	_, err := OnCancel(r)
+	return err
+}
+
+// OnCancel returns the record with an operator's decision to undo its job, or found if that changes nothing.
+func OnCancel(found *Record) (*Record, error) {
+	job := found.Job
+	switch {
+	case job == nil && found.State.Ended():
+		return nil, fmt.Errorf("%w: the work has ended", ErrSettled)
+	case job == nil:
+		return nil, errors.New("it has no job that could be cancelled")
+	case job.Abort != nil && job.Abort.Cancelled:
+		return found, nil
+	case job.Abort == nil && job.Ended:
+		return nil, fmt.Errorf("%w: the job is done", ErrSettled)
+	}
+	for _, step := range found.Steps {
+		if job.Abort == nil && step.HasEffect() && step.Undo == Stands {
+			return nil, fmt.Errorf("the step %q has neither Undo nor NoUndo, so the job cannot be stopped after it", step.Name)
+		}
+	}
+	r := *found
+	r.Owner = NewOwner() // so that an owner who wakes cannot overrule the operator
+	abort := Abort{Fingerprint: r.Fingerprint, Cause: Keep(errCancelled)}
+	if job.Abort != nil {
+		abort = *job.Abort
+	}
+	abort.Cancelled = true
+	job = r.ChangeJob()
+	job.Abort, job.Reusable = &abort, false
+	if job.Ended {
+		return &r, nil
+	}
+	job.LastFailure, job.Rejected = "", false // it is no longer to get past that
+	return AsWaiting(r), nil
+}
+
+func OnTryNow(found *Record) (*Record, error) {
+	switch {
+	case !found.HasOpenJob():
+		return nil, errors.New("it has no job that is still to be tried")
+	case found.AwaitsOperator():
+		return nil, errors.New("a step is in doubt, and no attempt gets past it")
+	}
+	r := *found
+	if r.State == Running { // its lease has lapsed, and the attempt that is to come would take it from its owner too
+		r.Owner, r.Failure, r.ChangeJob().LastFailure = NewOwner(), found.Cause(), found.LatestCause()
+	}
+	return AsWaiting(r), nil
+}

@@ -1,0 +1,167 @@
+package runner
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// A batch is one run of work for many records. Each has an Attempt of its own, with its lease and
+// its rules, so nobody else can tell it from single work. They share the context and the transaction.
+
+// waveSize is how many records are claimed or ended at once.
+const waveSize = 1000
+
+// Batch is like an Attempt, for all the records that it could claim. Its calls come in this
+// order: Bind, Start and Finish if any is Fresh, and then AwaitOthers.
+type Batch struct {
+	store   *Store
+	terms   *record.Work
+	members []*member
+	fresh   []*member   // those with an attempt
+	bulk    record.Bulk // nil unless the back end has one
+	run     Run
+	tx      record.BulkTx // nil unless a transaction has begun
+}
+
+// member is one record of a batch. Without an attempt or an error, it was done before.
+type member struct {
+	work    record.Work
+	attempt *Attempt
+	err     error
+}
+
+// BeginBatch claims those of the ids that it can, which must differ. The terms have no ID, and no steps.
+// It never waits for a record, so two batches cannot wait for each other. It fails only with ErrInTransaction.
+func (s *Store) BeginBatch(ctx context.Context, terms *record.Work, ids []string) (*Batch, error) {
+	if RunOf(ctx).Tx() != nil {
+		return nil, ErrInTransaction
+	}
+	terms.MixSeed(s.Namespace)
+	b := &Batch{store: s, terms: terms, members: make([]*member, len(ids))}
+	for i, id := range ids {
+		b.members[i] = &member{work: *terms}
+		b.members[i].work.ID = id
+	}
+	b.claim(ctx)
+	b.fresh = slices.DeleteFunc(slices.Clone(b.members), func(m *member) bool { return m.attempt == nil })
+	if len(b.fresh) == 0 && b.bulk != nil {
+		b.bulk.Close()
+	}
+	return b, nil
+}
+
+// Fresh returns the ids that the batch has claimed, in the order in which they were given.
+func (b *Batch) Fresh() []string { return idsOf(b.fresh) }
+
+func idsOf(members []*member) []string {
+	ids := make([]string, len(members))
+	for i, m := range members {
+		ids[i] = m.work.ID
+	}
+	return ids
+}
+
+// Refusals returns, by id, why a record is neither Fresh nor done, or did not end as Finish was told.
+func (b *Batch) Refusals() map[string]error {
+	refusals := map[string]error{}
+	for _, m := range b.members {
+		if m.err != nil {
+			refusals[m.work.ID] = m.err
+		}
+	}
+	return refusals
+}
+
+// Bind is as on Attempt. The loss of any record ends the work.
+func (b *Batch) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
+	for _, m := range b.fresh {
+		m.attempt.Bind(ctx, cancel)
+	}
+	// The work as a whole has no record, and so no provider key. After a pause, one lease's clock speaks for all.
+	b.run.Context, b.run.attempt = b.fresh[0].attempt.run.Context, &Attempt{store: b.store, work: b.terms, running: &record.Record{}}
+}
+
+// Start is as on Attempt.
+func (b *Batch) Start() (_ context.Context, err error) {
+	if err = ended(&b.run); err != nil || !b.terms.InTx {
+		return &b.run, err
+	}
+	claims := make([]record.Claim, len(b.fresh))
+	for i, m := range b.fresh {
+		claims[i] = m.attempt.claim
+	}
+	b.tx, err = b.bulk.Begin(&b.run, claims, b.terms.Isolation)
+	b.run.tx = b.tx
+	return &b.run, err
+}
+
+// Finish is as on Attempt, with the same ending for each record. They keep no result. It returns nil, since each
+// record has an error of its own among the Refusals.
+func (b *Batch) Finish(ending record.Ending) error {
+	ending.Payload = b.terms.Kind.NotKept()
+	b.run.end()
+	if b.tx != nil {
+		outcome := endedTx{b.endTx(ending)}
+		for _, m := range b.fresh {
+			m.attempt.run.tx = outcome
+		}
+	}
+	if b.bulk == nil {
+		b.finishSideBySide(ending)
+		return nil
+	}
+	for _, m := range b.fresh {
+		m.err = m.attempt.Finish(ending)
+	}
+	b.bulk.Close()
+	return nil
+}
+
+func (b *Batch) endTx(ending record.Ending) error {
+	if ending.Effect != record.Happened {
+		return b.tx.Rollback()
+	}
+	endings := make([]*record.Record, len(b.fresh))
+	for i, m := range b.fresh {
+		a := m.attempt
+		a.silence()
+		endings[i] = a.work.OnEnd(*a.running, a.previous, ending, record.Done)
+	}
+	return b.tx.CommitAll(endings)
+}
+
+// endedTx tells each attempt how the transaction that they share has ended.
+type endedTx struct{ err error }
+
+func (t endedTx) Commit(*record.Record, *record.Step) error { return t.err }
+func (t endedTx) Rollback() error                           { return t.err }
+
+// finishSideBySide is for attempts without a transaction. Once the store has failed to take an
+// ending, the rest go at once, so that the caller does not wait for a timeout in each wave.
+func (b *Batch) finishSideBySide(ending record.Ending) {
+	var putOff atomic.Bool
+	for rest, size := b.fresh, 0; len(rest) > 0; rest = rest[size:] {
+		if size = len(rest); !putOff.Load() {
+			size = min(size, waveSize)
+		}
+		sideBySide(rest[:size], func(_ int, m *member) {
+			m.err = m.attempt.Finish(ending)
+			if !m.attempt.released.Load() {
+				putOff.Store(true)
+			}
+		})
+	}
+}
+
+// sideBySide lets a back end gather the calls for the members into pipelines.
+func sideBySide(members []*member, visit func(i int, m *member)) {
+	var visits sync.WaitGroup
+	for i, m := range members {
+		visits.Go(func() { visit(i, m) })
+	}
+	visits.Wait()
+}

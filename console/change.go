@@ -84,7 +84,7 @@ func (c *change) try() error {
 		c.succeed(true, "running")
 	case found.InProgress():
 		return record.ErrInProgress
-	case c.Action != retry && of(found) != reading && !errors.Is(found.Flaw, record.ErrSealed): // one that does not open has another revision
+	case c.Action != retry && of(found) != reading && !errors.Is(found.ReadErr, record.ErrSealed): // one that does not open has another revision
 		c.showAgain(found, http.StatusConflict, failure{Error: "This record has changed since you opened it: a retry or another operator got there first. " + c.fate()})
 	default:
 		return c.checkAndCarryOut(found)

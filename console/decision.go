@@ -58,7 +58,7 @@ func (d decision) basis() (of func(*record.Record) string, reading string) {
 	if d.Action == forget {
 		return (*record.Record).Revision, revision
 	}
-	return (*record.Record).Outline, outline
+	return (*record.Record).Progress, outline
 }
 
 // mark is the same for each sending of one decision.
@@ -106,7 +106,7 @@ func (d decision) flaw(found *record.Record, v view) failure {
 	step := v.Step(d.Step)
 	switch {
 	case v.Unopened, found.Unreadable() && !v.Can(d.Action):
-		return failure{Error: sentence(found.Flaw)}
+		return failure{Error: sentence(found.ReadErr)}
 	case d.Step != "" && step == nil:
 		return failure{Error: fmt.Sprintf("This record has no step %q.", d.Step)}
 	case d.Step != "" && (d.Action == cancel || d.Action == retry):

@@ -71,7 +71,7 @@ func (c *checkout) stuck(order, step string, failure error) (id string) {
 		store := runner.Of(c.Records)
 		c.rewrite(id, func(r *records.Record) { r.TTL += time.Hour })
 		due, err := store.Schedule(c.t.Context(), "checkout", id, 0)
-		require.NoError(c.t, errors.Join(err, store.PutOff(c.t.Context(), due, time.Hour)))
+		require.NoError(c.t, errors.Join(err, store.Postpone(c.t.Context(), due, time.Hour)))
 	}
 	return id
 }

@@ -85,7 +85,7 @@ func (x *exchange) input() {
 	case err != nil:
 		x.failWith(err)
 	case found.Unreadable():
-		x.answer(http.StatusUnprocessableEntity, "error", failure{Error: sentence(found.Flaw), Record: id})
+		x.answer(http.StatusUnprocessableEntity, "error", failure{Error: sentence(found.ReadErr), Record: id})
 	case !found.HasOpenJob():
 		x.answer(http.StatusNotFound, "error", failure{Error: "Only a job that has not ended has its input stored.", Record: id})
 	default:

@@ -84,18 +84,18 @@ type jobView struct {
 }
 
 func viewOf(id string, r *record.Record) view {
-	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision() + "-" + r.Outline(), Actions: actionsOn(r)}
+	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision() + "-" + r.Progress(), Actions: actionsOn(r)}
 	v.Address = address("record", "id", id)
 	if r.Unreadable() {
-		v.Failure, v.Unopened, v.NoSecret = r.Cause(), errors.Is(r.Flaw, record.ErrSealed), errors.Is(r.Flaw, record.ErrSecretMissing)
+		v.Failure, v.Unopened, v.NoSecret = r.Cause(), errors.Is(r.ReadErr, record.ErrSealed), errors.Is(r.ReadErr, record.ErrSecretMissing)
 		v.LatestFailure = v.Failure
 		return v
 	}
 	v.HTTP, v.Label, v.Host, v.Attempts, v.Failure = r.Kind == record.KindHTTP, r.Label, r.Host, r.Attempts, r.Cause()
 	v.Started, v.Age, v.Expires = r.Started.UTC(), time.Since(r.Started), time.Now().Add(r.TTL).UTC()
-	v.ProviderKey, v.Notes, v.LatestFailure, v.returns = r.Provider.Key(id), r.NotesByName(), r.LatestCause(), returnsOf(r.Returns, r.Payload)
+	v.ProviderKey, v.Notes, v.LatestFailure, v.returns = r.Provider.Key(id), r.NotesByName(), r.LatestCause(), returnsOf(r.Returns, r.Result)
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
-	v.NotKept, v.Sealed = r.State.Ended() && r.Payload == r.Kind.NotKept(), r.HasSealedAnswer()
+	v.NotKept, v.Sealed = r.State.Ended() && r.Result == r.Kind.NotKept(), r.HasSealedAnswer()
 	if job := r.Job; job != nil {
 		v.Job, v.returns = jobViewOf(id, r), returnsOf(r.Returns, job.Result)
 		v.Unfinished, v.NotKept = v.Unfinished && !job.Ended, job.Ended && job.Abort == nil && job.Result == "" && !r.InProgress()
@@ -114,7 +114,7 @@ func viewOf(id string, r *record.Record) view {
 
 func actionsOn(r *record.Record) []string {
 	actions := []string{}
-	if errors.Is(r.Flaw, record.ErrSealed) || errors.Is(r.Flaw, record.ErrNewer) || r.InProgress() {
+	if errors.Is(r.ReadErr, record.ErrSealed) || errors.Is(r.ReadErr, record.ErrNewer) || r.InProgress() {
 		return actions
 	}
 	if !r.Unreadable() && r.TakesResult() {
@@ -134,7 +134,7 @@ func actionsOn(r *record.Record) []string {
 
 func jobViewOf(id string, r *record.Record) *jobView {
 	job := &jobView{Name: r.Job.Name, Condition: r.Condition(), Failures: r.Job.Failures, Overlong: !r.InGoodHands()}
-	if r.Kind == record.KindJob {
+	if r.Kind == record.KindFunc {
 		job.Key = record.JobKey(job.Name, id)
 	}
 	if job.Condition == record.JobFailing || job.Condition == record.JobDue {

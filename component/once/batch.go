@@ -16,34 +16,34 @@ import (
 
 const maxBatchKeys = 10_000
 
-// DoBatch is [Do] for up to 10,000 keys at a time. It calls job once, with the keys that are not done,
+// DoBatch is [Do] for up to 10,000 keys at a time. It calls fn once, with the keys that are not done,
 // without repeats and in their order; not at all if there are none. A key that is running elsewhere or
 // is in doubt is left out, and stops no other.
 //
-// It needs [InTx], with which the keys commit with the job's writes or not at all, or [RerunOnFailure].
+// It needs [InTx], with which the keys commit with the function's writes or not at all, or [RerunOnFailure].
 // It does not take [InSteps]. Any other option holds for each key. [WithWait] waits after
-// the job, for the keys that were running elsewhere. If that run fails, they keep [ErrInProgress]: call again.
+// the function, for the keys that were running elsewhere. If that run fails, they keep [ErrInProgress]: call again.
 //
 // The error is nil if every key is done. Otherwise it is a [*BatchError], in which each fresh key has
-// the job's error, if that failed. Only a call that is refused outright, as for its options, has another.
+// the function's error, if that failed. Only a call that is refused outright, as for its options, has another.
 //
 // Each key has the record that Do would give it, without a result: Do finds it done, and
-// returns [ErrResultUnreadable]. The job has no [ProviderKey].
-func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx context.Context, fresh []string) error, opts ...Option) error {
+// returns [ErrResultUnreadable]. The function has no [ProviderKey].
+func DoBatch(ctx context.Context, store Store, keys []string, fn func(ctx context.Context, fresh []string) error, opts ...Option) error {
 	var terms record.Work
 	called := time.Now()
 	records, err := configureBatch(&terms, store, keys, opts)
 	if err != nil {
 		return err
 	}
-	if job == nil {
-		return errors.New("once: the job is nil")
+	if fn == nil {
+		return errors.New("once: the function is nil")
 	}
 	if len(keys) == 0 {
 		return nil
 	}
 
-	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: terms.Label} // if the job panics, too
+	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: terms.Label} // if fn panics, too
 	ctx, span := records.Start(ctx, event.KindJob, terms.Label)
 	defer func() {
 		e.Duration = time.Since(called)
@@ -53,13 +53,13 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 	e.Waited = time.Since(called)
 	if err != nil {
 		e.Outcome = runner.OutcomeOf(err, "")
-		return fmt.Errorf("once: the job was not started: %w", err)
+		return fmt.Errorf("once: the work was not started: %w", err)
 	}
 
 	fresh := batch.Fresh()
 	var failure error
 	if len(fresh) > 0 {
-		e.Outcome, failure = runBatch(ctx, batch, &terms, job)
+		e.Outcome, failure = runBatch(ctx, batch, &terms, fn)
 	}
 	if failure == nil {
 		batch.AwaitOthers(ctx)
@@ -80,13 +80,13 @@ func DoBatch(ctx context.Context, store Store, keys []string, job func(ctx conte
 }
 
 // runBatch returns the outcome for the event, and why the fresh keys are not done.
-func runBatch(ctx context.Context, batch *runner.Batch, terms *record.Work, job func(context.Context, []string) error) (outcome string, err error) {
+func runBatch(ctx context.Context, batch *runner.Batch, terms *record.Work, fn func(context.Context, []string) error) (outcome string, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	batch.Bind(ctx, cancel)
-	c := &call[struct{}]{job: func(ctx context.Context) (struct{}, error) { return struct{}{}, job(ctx, batch.Fresh()) }}
+	c := &call[struct{}]{fn: func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx, batch.Fresh()) }}
 	switch ending, _ := c.perform(batchAttempt{batch}); { // each key has its own error
-	case ending.Effect == record.Untried:
+	case ending.Verdict == record.NoVerdict:
 		return runner.OutcomeOf(ending.Err, ""), ending.Err
 	case ending.Err != nil:
 		return "failed", ownFailure(terms, ending)

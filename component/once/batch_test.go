@@ -289,7 +289,7 @@ func TestABatchThatMakesNoSenseIsRefused(t *testing.T) {
 		_, err := batch(t, r.Store, call.keys, nil, call.opts...)
 		assert.ErrorContains(t, err, why)
 	}
-	assert.ErrorContains(t, once.DoBatch(t.Context(), r.Records, one, nil, rerun), "the job is nil")
+	assert.ErrorContains(t, once.DoBatch(t.Context(), r.Records, one, nil, rerun), "the function is nil")
 	assert.ErrorContains(t, once.DoBatch(t.Context(), nil, one, nil, rerun), "the store is nil")
 	assert.Empty(t, r.Keys())
 }

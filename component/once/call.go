@@ -11,7 +11,7 @@ import (
 // call is one call of Do or Step.
 type call[T any] struct {
 	work   record.Work
-	job    func(context.Context) (T, error)
+	fn     func(context.Context) (T, error)
 	lookUp func(context.Context) (T, bool, error)
 	isStep bool
 
@@ -27,18 +27,18 @@ type attempt interface {
 	Finish(record.Ending) error
 }
 
-var errExited = errors.New("the job's goroutine exited")
+var errExited = errors.New("the function's goroutine exited")
 
-func failed(effect record.Effect, err error) record.Ending {
-	return record.Ending{Effect: effect, Failure: err.Error(), Err: err, Certain: effect == record.Declined}
+func failed(effect record.Verdict, err error) record.Ending {
+	return record.Ending{Verdict: effect, Failure: err.Error(), Err: err, Certain: effect == record.VerdictRejected}
 }
 
 // perform looks up, runs and finishes. It returns how the attempt ended, and what Finish has returned.
 func (c *call[T]) perform(a attempt) (ending record.Ending, err error) {
-	ending = failed(record.Untried, errExited)
+	ending = failed(record.NoVerdict, errExited)
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			ending = failed(ending.Effect, fmt.Errorf("panic: %v", panicked))
+			ending = failed(ending.Verdict, fmt.Errorf("panic: %v", panicked))
 			defer panic(panicked)
 		}
 		err = a.Finish(ending)
@@ -47,10 +47,10 @@ func (c *call[T]) perform(a attempt) (ending record.Ending, err error) {
 	if ctx := a.LookUp(); ctx != nil {
 		result, found, err := c.lookUp(ctx)
 		switch err = record.Usable(err); {
-		case record.EffectOf(err) == record.Declined:
-			return failed(record.Declined, err), nil
+		case record.VerdictOf(err) == record.VerdictRejected:
+			return failed(record.VerdictRejected, err), nil
 		case err != nil:
-			return failed(record.Untried, a.Inconclusive(err)), nil
+			return failed(record.NoVerdict, a.Inconclusive(err)), nil
 		case found:
 			c.result, c.recovered = result, true
 			return c.happened(), nil
@@ -59,22 +59,22 @@ func (c *call[T]) perform(a attempt) (ending record.Ending, err error) {
 
 	ctx, err := a.Start()
 	if err != nil {
-		return failed(record.Untried, err), nil
+		return failed(record.NoVerdict, err), nil
 	}
-	ending.Effect = record.Unknown
-	if c.result, err = c.job(ctx); err != nil {
+	ending.Verdict = record.VerdictInDoubt
+	if c.result, err = c.fn(ctx); err != nil {
 		err = record.Usable(err)
-		return failed(record.EffectOf(err), err), nil
+		return failed(record.VerdictOf(err), err), nil
 	}
 	return c.happened(), nil
 }
 
-// happened has no payload for a result that JSON cannot hold. The work is done all the same, and not even
+// happened has no result for a result that JSON cannot hold. The work is done all the same, and not even
 // RerunOnFailure may repeat it. A step's result passes through JSON, so that every run gets the same.
 func (c *call[T]) happened() record.Ending {
-	ending := record.Ending{Effect: record.Happened}
-	if ending.Payload, ending.Err = encode(c.result); c.isStep && ending.Err == nil {
-		c.result, ending.Err = decode[T](ending.Payload)
+	ending := record.Ending{Verdict: record.VerdictDone}
+	if ending.Result, ending.Err = encode(c.result); c.isStep && ending.Err == nil {
+		c.result, ending.Err = decode[T](ending.Result)
 	}
 	return ending
 }

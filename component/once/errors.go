@@ -11,9 +11,9 @@ import (
 )
 
 var (
-	// ErrInProgress means that the job is running elsewhere. Try again later.
+	// ErrInProgress means that the work is running elsewhere. Try again later.
 	ErrInProgress = record.ErrInProgress
-	// ErrOutcomeUnknown means that the job failed, panicked or lost its process,
+	// ErrOutcomeUnknown means that the work failed, panicked or lost its process,
 	// and may have had its effect. The error has the first failure's text.
 	ErrOutcomeUnknown = record.ErrOutcomeUnknown
 	// ErrMismatch means that the key was used with another [WithFingerprint].
@@ -27,9 +27,9 @@ var (
 	ErrSettled = record.ErrSettled
 	// ErrChanged means that an operator's call from [Watch] or the console found the record changed since it was read.
 	ErrChanged = record.ErrChanged
-	// ErrResultUnreadable means that the job is done, but its result cannot be given. It was
+	// ErrResultUnreadable means that the work is done, but its result cannot be given. It was
 	// not kept, a value would change or not fit, or a field was renamed. Adding or removing
-	// a field is fine, but both look like a rename. The job does not run again.
+	// a field is fine, but both look like a rename. The work does not run again.
 	ErrResultUnreadable = record.ErrResultUnreadable
 )
 
@@ -40,7 +40,7 @@ var (
 // Outside a job, a retry runs the rejected work or step again. In a [Job] the step never runs again, unless it is
 // [Independent]. A job that returns the step's error aborts if no step has had an effect. Otherwise it is reported,
 // since it must choose between going on and [Abort]. A rejected undo waits for an operator.
-func Reject(err error) error { return record.Mark(record.Declined, err) }
+func Reject(err error) error { return record.Mark(record.VerdictRejected, err) }
 
 // Retryable marks err to say that the provider never got this call, or turned it away, as with a 429 or a 401. The
 // work or step is then as it was before the call, and keeps its [ProviderKey]. If it was in doubt it stays so, and
@@ -48,7 +48,7 @@ func Reject(err error) error { return record.Mark(record.Declined, err) }
 //
 // This mark and that of [Reject] speak only for the function that made them. Outer work that passes such an error on
 // is in doubt, and so is a function that joins it with others.
-func Retryable(err error) error { return record.Mark(record.NotStarted, err) }
+func Retryable(err error) error { return record.Mark(record.VerdictNotStarted, err) }
 
 // RetryAfter is [Retryable] for a provider that says when to try again. err may be nil.
 func RetryAfter(d time.Duration, err error) error {
@@ -63,7 +63,7 @@ var notRun = []error{ErrUnavailable, ErrInProgress, ErrMismatch, ErrResultUnread
 
 // ownFailure returns the error of a function that has run, as the caller of [Do] gets it.
 func ownFailure(work *record.Work, ending record.Ending) error {
-	inDoubt := ending.Effect == record.Unknown && !work.InTx && !work.InSteps
+	inDoubt := ending.Verdict == record.VerdictInDoubt && !work.InTx && !work.InSteps
 	if inDoubt && slices.ContainsFunc(notRun, func(target error) bool { return errors.Is(ending.Err, target) }) {
 		return nestedFailure{ending.Err}
 	}

@@ -41,7 +41,7 @@ func encodeInput[In any](in In) (given input[In], err error) {
 	if err = cmp.Or(err, wholeErr); err != nil {
 		return given, fmt.Errorf("its input cannot be stored as JSON: %w", err)
 	}
-	if flawsOf[In]().open && losesContent(reflect.ValueOf(&in)) {
+	if problemsOf[In]().open && losesContent(reflect.ValueOf(&in)) {
 		return given, errors.New("its input cannot be stored as JSON, because it holds a struct with only unexported fields")
 	}
 	if len(text) <= record.MaxJobInput && jsonv2.Unmarshal(text, &given.decoded, wholeInput) == nil {
@@ -87,10 +87,10 @@ func fingerprintOf(input string) string {
 	return record.Fingerprint(digest.Of("input", string(sorted)))
 }
 
-// forInput rewords a flaw of a result's type.
-func forInput(flaw error) error {
-	if flaw == nil {
+// forInput rewords a invalid of a result's type.
+func forInput(invalid error) error {
+	if invalid == nil {
 		return nil
 	}
-	return errors.New(strings.Replace(flaw.Error(), "the result", "the input", 1))
+	return errors.New(strings.Replace(invalid.Error(), "the result", "the input", 1))
 }

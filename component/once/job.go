@@ -53,31 +53,31 @@ func (j *Job[In, Out]) jobType() *runner.JobType {
 // 30 days here, [WithWait], [WithLabel] and [WithNote]. Define panics for any other option, for a bad name, and for a
 // type that JSON cannot carry.
 func Define[In, Out any](name string, run func(context.Context, In) (Out, error), opts ...Option) *Job[In, Out] {
-	work := record.NewWork(record.KindJob)
+	work := record.NewWork(record.KindFunc)
 	work.Job, work.Label, work.InSteps, work.Retention, work.Workers = name, name, true, record.JobRetention, defaultWorkers
 	for _, opt := range opts {
 		opt.apply(&work)
 	}
 	work.Shape = shapeOf[Out]()
-	in, out := flawsOf[In](), flawsOf[Out]()
-	flaw := cmp.Or(checkJobOptions(&work), forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud)
+	in, out := problemsOf[In](), problemsOf[Out]()
+	invalid := cmp.Or(checkJobOptions(&work), forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud)
 	switch {
 	case name == "" || len(name) > maxJobName:
-		flaw = fmt.Errorf("the name has %d bytes, want 1 to %d", len(name), maxJobName)
+		invalid = fmt.Errorf("the name has %d bytes, want 1 to %d", len(name), maxJobName)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == ':' || unicode.IsControl(r) }):
-		flaw = errors.New("the name has a colon or a control character, or is not UTF-8")
+		invalid = errors.New("the name has a colon or a control character, or is not UTF-8")
 	case run == nil:
-		flaw = errors.New("its function is nil")
+		invalid = errors.New("its function is nil")
 	case work.Workers < 1:
-		flaw = fmt.Errorf("WithWorkers: %d is not positive", work.Workers)
+		invalid = fmt.Errorf("WithWorkers: %d is not positive", work.Workers)
 	case work.Fingerprint != "":
-		flaw = errors.New("WithFingerprint is an option of Do and Start")
+		invalid = errors.New("WithFingerprint is an option of Do and Start")
 	}
-	if flaw != nil {
-		panic(fmt.Sprintf("once: Define %.120q: %v", name, flaw))
+	if invalid != nil {
+		panic(fmt.Sprintf("once: Define %.120q: %v", name, invalid))
 	}
 	j := &Job[In, Out]{run: run}
-	j.record = runner.JobType{Work: work, Places: make(chan struct{}, work.Workers), Run: j.runStored}
+	j.record = runner.JobType{Work: work, Slots: make(chan struct{}, work.Workers), Run: j.runStored}
 	return j
 }
 

@@ -26,7 +26,7 @@ type Store interface{ sealed }
 
 type sealed = runner.Source
 
-// Do runs the function job, unless it was started under key before. A later call gets the first one's result,
+// Do runs fn, unless it was started under key before. A later call gets the first one's result,
 // [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. The function does not start on a context that has ended.
 //
 // After [ErrUnavailable], call again. The function has not run, with two exceptions: with [InTx] its commit may have
@@ -37,33 +37,33 @@ type sealed = runner.Source
 //
 // The key has up to 1,024 bytes, and appears as it is in the store and in logs. All callers of a store share one set
 // of keys.
-func Do[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error), opts ...Option) (T, error) {
-	return DoOrRecover(ctx, store, key, job, nil, opts...)
+func Do[T any](ctx context.Context, store Store, key string, fn func(context.Context) (T, error), opts ...Option) (T, error) {
+	return DoOrRecover(ctx, store, key, fn, nil, opts...)
 }
 
 // DoOrRecover is [Do] with a look-up for work that is in doubt. One later caller takes the record over and calls
-// lookUp. If lookUp finds the work, its result is stored. If it finds nothing, job runs again. If it fails, the
+// lookUp. If lookUp finds the work, its result is stored. If it finds nothing, fn runs again. If it fails, the
 // record stays in doubt.
 //
 // The first attempt may only have paused, and may yet wake. So running again is safe only for an effect that is
 // fenced, or that its provider deduplicates by [ProviderKey].
-func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(context.Context) (T, error),
+func DoOrRecover[T any](ctx context.Context, store Store, key string, fn func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (result T, err error) {
-	c, called := &call[T]{job: job, lookUp: lookUp}, time.Now()
+	c, called := &call[T]{fn: fn, lookUp: lookUp}, time.Now()
 	records, err := configure(&c.work, store, key, opts)
 	if err != nil {
 		return result, err
 	}
-	if job == nil {
-		return result, errors.New("once: the job is nil")
+	if fn == nil {
+		return result, errors.New("once: the function is nil")
 	}
-	if flaw := flawsOf[T]().silent; flaw != nil {
-		return result, fmt.Errorf("once: %w", flaw)
+	if invalid := problemsOf[T]().silent; invalid != nil {
+		return result, fmt.Errorf("once: %w", invalid)
 	}
 	c.work.Recovers, c.work.Shape = lookUp != nil, shapeOf[T]()
 
-	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: c.work.Label} // if the job panics, too
+	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: c.work.Label} // if fn panics, too
 	ctx, span := records.Start(ctx, event.KindJob, c.work.Label)
 	defer func() {
 		e.Duration = time.Since(called)
@@ -74,11 +74,11 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	if attempt == nil {
 		if err == nil {
 			if result, err = replay[T](found); found.Returns.Given {
-				records.NoteMisfit(ctx, &c.work, found.Payload, err)
+				records.NoteMisfit(ctx, &c.work, found.Result, err)
 			}
 		}
 		if e.Outcome = runner.OutcomeOf(err, "replayed"); errors.Is(err, runner.ErrInTransaction) {
-			err = fmt.Errorf("once: the job was not started: %w", err)
+			err = fmt.Errorf("once: the work was not started: %w", err)
 		}
 		return result, err
 	}
@@ -87,7 +87,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, job func(c
 	defer cancel(nil)
 	attempt.Bind(ctx, cancel)
 	switch ending, err := c.perform(attempt); {
-	case err != nil, ending.Effect == record.Untried:
+	case err != nil, ending.Verdict == record.NoVerdict:
 		err = cmp.Or(err, ending.Err)
 		e.Outcome = runner.OutcomeOf(err, "")
 		return result, err
@@ -106,5 +106,5 @@ func replay[T any](found *record.Record) (result T, err error) {
 	if err := found.Doubt(); err != nil {
 		return result, err
 	}
-	return decode[T](found.Payload)
+	return decode[T](found.Result)
 }

@@ -31,12 +31,12 @@ const (
 	Unreadable State = "unreadable"
 )
 
-// Record describes the record of a job or of a guarded request.
+// Record describes the record of a function, a job or a guarded request.
 type Record struct {
-	// Key is a job's key, or the id from a refusal, a log line or idempotency.ID.
+	// Key is the key of [Do], a [Job.RecordID], or the id from a refusal, a log line or idempotency.ID.
 	Key   string `json:"key"`
 	State State  `json:"state"`
-	// HTTP tells a request's record, which idempotency.Settle settles, from a job's.
+	// HTTP tells a request's record, which idempotency.Settle settles, from any other.
 	HTTP bool `json:"http"`
 	// Started is when the first attempt began, by its host's clock.
 	Started time.Time `json:"started"`
@@ -96,7 +96,7 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 	return list, err
 }
 
-// Settle gives a job that is in doubt or interrupted its result, which later calls of [Do] return. It
+// Settle gives work that is in doubt or interrupted its result, which later calls of [Do] return. It
 // fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record. It also ends a
 // [Job] as done, which is the way out for one that can neither finish nor be cancelled, unless that is being undone.
 //
@@ -108,11 +108,11 @@ func Settle[T any](ctx context.Context, store Store, key string, result T) error
 	if err != nil {
 		return err
 	}
-	payload, err := json.Marshal(&result)
+	encoded, err := json.Marshal(&result)
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
-	return operator.On(records).Settle(ctx, key, record.KindJob, string(payload))
+	return operator.On(records).Settle(ctx, key, record.KindFunc, string(encoded))
 }
 
 // SettleStep gives its result to a step of unfinished work, as when the step is in doubt and has
@@ -123,11 +123,11 @@ func SettleStep[T any](ctx context.Context, store Store, key, step string, resul
 	if err != nil {
 		return err
 	}
-	payload, err := json.Marshal(&result)
+	encoded, err := json.Marshal(&result)
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
-	return operator.On(records).SettleStep(ctx, key, step, string(payload))
+	return operator.On(records).SettleStep(ctx, key, step, string(encoded))
 }
 
 // ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under

@@ -21,10 +21,10 @@ const (
 type Option struct{ apply func(*record.Work) }
 
 // WithLease sets how soon a dead process is noticed. The default is 10 seconds.
-// The lease is renewed while the job runs.
+// The lease is renewed while the work runs.
 func WithLease(d time.Duration) Option { return Option{func(w *record.Work) { w.Lease = d }} }
 
-// WithWait waits up to d for a running job's result, before [ErrInProgress].
+// WithWait waits up to d for the result of running work, before [ErrInProgress].
 func WithWait(d time.Duration) Option { return Option{func(w *record.Work) { w.Wait = d }} }
 
 // WithRetention sets how long a result is kept. The default is 24 hours.
@@ -36,13 +36,13 @@ func WithDoubtRetention(d time.Duration) Option {
 	return Option{func(w *record.Work) { w.DoubtRetention = d }}
 }
 
-// WithFingerprint ties the key to the job's input. A call with another
+// WithFingerprint ties the key to the work's input. A call with another
 // fingerprint, or with none, gets [ErrMismatch]. Only a digest is stored.
 func WithFingerprint(input string) Option {
 	return Option{func(w *record.Work) { w.Fingerprint = record.Fingerprint(digest.Of("job", input)) }}
 }
 
-// WithLabel names the kind of job in events and logs. Use a constant, not the key.
+// WithLabel names the kind of work in events and logs. Use a constant, not the key.
 func WithLabel(label string) Option { return Option{func(w *record.Work) { w.Label = label }} }
 
 // WithNote stores a value in the clear, such as an order's number, so that an operator can find
@@ -111,7 +111,7 @@ func Independent() Option { return Option{func(w *record.Work) { w.Step.Independ
 
 // configure sets work up, and returns the store's records.
 func configure(work *record.Work, store Store, key string, opts []Option) (*runner.Store, error) {
-	*work = record.NewWork(record.KindJob)
+	*work = record.NewWork(record.KindFunc)
 	work.ID, work.ForgetsRejections = key, true
 	for _, opt := range opts {
 		opt.apply(work)

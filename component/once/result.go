@@ -19,7 +19,7 @@ func encode[T any](result T) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w: the job is done, but its result could not be stored as JSON: %w", ErrResultUnreadable, err)
 	}
-	if flawsOf[T]().open && losesContent(reflect.ValueOf(&result)) {
+	if problemsOf[T]().open && losesContent(reflect.ValueOf(&result)) {
 		return "", nil
 	}
 	if bytes.Contains(payload, []byte(`\ufffd`)) { // how encoding/json replaces bad UTF-8

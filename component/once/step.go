@@ -49,22 +49,22 @@ func Step[T any](ctx context.Context, name string, step func(context.Context) (T
 func StepOrRecover[T any](ctx context.Context, name string, step func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (T, error) {
-	c := &call[T]{job: step, lookUp: lookUp, isStep: true}
-	flaws := flawsOf[T]()
-	flaw := cmp.Or(configureStep(&c.work, name, opts), flaws.silent, flaws.loud)
+	c := &call[T]{fn: step, lookUp: lookUp, isStep: true}
+	problems := problemsOf[T]()
+	invalid := cmp.Or(configureStep(&c.work, name, opts), problems.silent, problems.loud)
 	if step == nil {
-		flaw = errors.New("its function is nil")
+		invalid = errors.New("its function is nil")
 	}
 	c.work.Recovers = lookUp != nil
 
-	return c.runStep(ctx, cmp.Or(flaw, checkUndo[T](c.work.Step)))
+	return c.runStep(ctx, cmp.Or(invalid, checkUndo[T](c.work.Step)))
 }
 
-// runStep is refused if there is a flaw.
-func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
-	ending := record.Ending{Effect: record.Untried}
+// runStep is refused if the step is invalid.
+func (c *call[T]) runStep(ctx context.Context, invalid error) (T, error) {
+	ending := record.Ending{Verdict: record.NoVerdict}
 	c.work.Shape = shapeOf[T]()
-	attempt, err := runner.BeginStep(ctx, &c.work, flaw)
+	attempt, err := runner.BeginStep(ctx, &c.work, invalid)
 	if err == nil {
 		if stored, done := attempt.Stored(); done {
 			c.result, ending.Err = decode[T](stored)
@@ -74,7 +74,7 @@ func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 		}
 	}
 	_, kept := errors.AsType[record.KeptFailure](err)
-	switch own := ending.Effect != record.Happened && ending.Effect != record.Untried; {
+	switch own := ending.Verdict != record.VerdictDone && ending.Verdict != record.NoVerdict; {
 	case err == nil, errors.Is(err, runner.ErrSkipped):
 		return c.result, nil
 	case kept, own && errors.Is(err, ending.Err):
@@ -84,7 +84,7 @@ func (c *call[T]) runStep(ctx context.Context, flaw error) (T, error) {
 }
 
 func configureStep(work *record.Work, name string, opts []Option) error {
-	*work = record.NewWork(record.KindJob)
+	*work = record.NewWork(record.KindFunc)
 	for _, opt := range opts {
 		opt.apply(work)
 	}
@@ -96,7 +96,7 @@ func configureStep(work *record.Work, name string, opts []Option) error {
 		return fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
 	case stored == "" || len(stored) > record.MaxStepName:
 		return fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(stored), record.MaxStepName)
-	case !reflect.DeepEqual(rest, record.NewWork(record.KindJob)):
+	case !reflect.DeepEqual(rest, record.NewWork(record.KindFunc)):
 		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo and NoUndo")
 	}
 	return nil

@@ -11,38 +11,38 @@ import (
 	"sync"
 )
 
-// typeFlaws is what keeps values of a type from being stored.
-type typeFlaws struct {
+// jsonProblems is what keeps values of a type from being stored.
+type jsonProblems struct {
 	silent error // JSON would drop their content without an error
 	loud   error // encoding or decoding them would fail
 	open   bool  // it holds an interface, so that only a value can tell
 }
 
-var knownFlaws sync.Map // by reflect.Type
+var knownProblems sync.Map // by reflect.Type
 
-func flawsOf[T any]() typeFlaws { return flawsOfType(reflect.TypeFor[*T]()) }
+func problemsOf[T any]() jsonProblems { return problemsOfType(reflect.TypeFor[*T]()) }
 
-func flawsOfType(t reflect.Type) typeFlaws {
-	if known, ok := knownFlaws.Load(t); ok {
-		return known.(typeFlaws)
+func problemsOfType(t reflect.Type) jsonProblems {
+	if known, ok := knownProblems.Load(t); ok {
+		return known.(jsonProblems)
 	}
-	var flaws typeFlaws
-	flaws.inspect(place{t, false}, map[place]bool{})
-	knownFlaws.Store(t, flaws)
-	return flaws
+	var problems jsonProblems
+	problems.inspect(typeUse{t, false}, map[typeUse]bool{})
+	knownProblems.Store(t, problems)
+	return problems
 }
 
-// place is where a type is met. encoding/json calls a pointer's marshaller only on a value that has an address.
-type place struct {
+// typeUse is a type, and where it is met. encoding/json calls a pointer's marshaller only on a value that has an address.
+type typeUse struct {
 	reflect.Type
 	addressable bool
 }
 
-func (p place) encodesItself() bool {
+func (p typeUse) encodesItself() bool {
 	return p.addressable && encodesItself(p.Type) || p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 }
 
-func (f *typeFlaws) inspect(t place, seen map[place]bool) {
+func (f *jsonProblems) inspect(t typeUse, seen map[typeUse]bool) {
 	if seen[t] || t.encodesItself() {
 		return
 	}
@@ -56,15 +56,15 @@ func (f *typeFlaws) inspect(t place, seen map[place]bool) {
 		}
 		for field := range t.Fields() {
 			if isEncoded(field) {
-				f.inspect(place{field.Type, t.addressable}, seen)
+				f.inspect(typeUse{field.Type, t.addressable}, seen)
 			}
 		}
 	case reflect.Map:
 		key := reflect.Zero(t.Key())
 		unfit = key.Kind() != reflect.String && !key.CanInt() && !key.CanUint() && !encodesItself(t.Key())
-		f.inspect(place{t.Elem(), false}, seen)
+		f.inspect(typeUse{t.Elem(), false}, seen)
 	case reflect.Pointer, reflect.Slice, reflect.Array:
-		f.inspect(place{t.Elem(), t.addressable || t.Kind() != reflect.Array}, seen)
+		f.inspect(typeUse{t.Elem(), t.addressable || t.Kind() != reflect.Array}, seen)
 	case reflect.Interface:
 		unfit, f.open = t.NumMethod() > 0, true
 	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.UnsafePointer:
@@ -83,14 +83,14 @@ func isEncoded(field reflect.StructField) bool {
 	return field.Tag.Get("json") != "-" && field.IsExported()
 }
 
-// losesContent reports whether an interface in v holds a type with a silent flaw. v has been encoded, so it has no cycle.
+// losesContent reports whether an interface in v holds a type with a silent problem. v has been encoded, so it has no cycle.
 func losesContent(v reflect.Value) bool {
-	if !v.IsValid() || (place{v.Type(), v.CanAddr()}).encodesItself() && v.Kind() != reflect.Interface {
+	if !v.IsValid() || (typeUse{v.Type(), v.CanAddr()}).encodesItself() && v.Kind() != reflect.Interface {
 		return false
 	}
 	switch v.Kind() {
 	case reflect.Interface:
-		return !v.IsNil() && (flawsOfType(v.Elem().Type()).silent != nil || losesContent(v.Elem()))
+		return !v.IsNil() && (problemsOfType(v.Elem().Type()).silent != nil || losesContent(v.Elem()))
 	case reflect.Pointer:
 		return losesContent(v.Elem())
 	case reflect.Struct:
@@ -100,7 +100,7 @@ func losesContent(v reflect.Value) bool {
 			}
 		}
 	case reflect.Map, reflect.Slice, reflect.Array:
-		if flawsOfType(v.Type()).open {
+		if problemsOfType(v.Type()).open {
 			for _, item := range v.Seq2() {
 				if losesContent(item) {
 					return true

@@ -37,20 +37,20 @@ func Abort(cause error) error {
 //
 // A T that is not the step's stops the run before the step starts. So does Undo outside a job.
 func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option) Option {
-	u := &record.Undo{Work: record.NewWork(record.KindJob), Type: reflect.TypeFor[T]()}
-	u.Flaw = configureStep(&u.Work, "undo", opts)
+	u := &record.Undo{Work: record.NewWork(record.KindFunc), Type: reflect.TypeFor[T]()}
+	u.Invalid = configureStep(&u.Work, "undo", opts)
 	switch {
 	case undo == nil:
-		u.Flaw = errors.New("its function is nil")
+		u.Invalid = errors.New("its function is nil")
 	case u.Work.Step != (record.StepOptions{}):
-		u.Flaw = errors.New("it takes only the options InTx, WithIsolation, RerunOnFailure and RerunWithin")
+		u.Invalid = errors.New("it takes only the options InTx, WithIsolation, RerunOnFailure and RerunWithin")
 	}
 	u.Run = func(ctx context.Context, name, stored string) error {
 		result, err := decode[T](stored)
 		if err != nil {
 			return err
 		}
-		c := &call[bool]{work: u.Work, isStep: true, job: func(ctx context.Context) (bool, error) { return true, undo(ctx, result) }}
+		c := &call[bool]{work: u.Work, isStep: true, fn: func(ctx context.Context) (bool, error) { return true, undo(ctx, result) }}
 		c.work.ID = name
 		_, err = c.runStep(ctx, nil)
 		return err
@@ -66,8 +66,8 @@ func checkUndo[T any](step record.StepOptions) error {
 	switch undo := step.Undo; {
 	case undo == nil:
 		return nil
-	case undo.Flaw != nil:
-		return fmt.Errorf("Undo: %w", undo.Flaw)
+	case undo.Invalid != nil:
+		return fmt.Errorf("Undo: %w", undo.Invalid)
 	case step.NoUndo:
 		return errors.New("it has both Undo and NoUndo")
 	case step.ReadOnly:

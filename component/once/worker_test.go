@@ -198,7 +198,7 @@ func TestACorrectedRequestIsNoSuccessUnlessItsJobsEndIsStored(t *testing.T) {
 			time.Sleep(time.Minute) // past the lease
 			return true, once.Cancel(ctx, store.Records, "request")
 		})
-		serve := func(card string, answer record.Effect) error {
+		serve := func(card string, answer record.Verdict) error {
 			work := record.NewWork(record.KindHTTP)
 			work.ID, work.InSteps, work.Fingerprint = "request", true, card
 			attempt, _, err := runner.Of(server.Records).Begin(t.Context(), &work)
@@ -207,9 +207,9 @@ func TestACorrectedRequestIsNoSuccessUnlessItsJobsEndIsStored(t *testing.T) {
 			ctx, err := attempt.Start()
 			require.NoError(t, err)
 			_, _ = job.Run(ctx, card)
-			return attempt.Finish(record.Ending{Effect: answer})
+			return attempt.Finish(record.Ending{Verdict: answer})
 		}
-		require.NoError(t, serve("bad", record.Unknown))
-		require.ErrorIs(t, serve("good", record.Happened), once.ErrOutcomeUnknown)
+		require.NoError(t, serve("bad", record.VerdictInDoubt))
+		require.ErrorIs(t, serve("good", record.VerdictDone), once.ErrOutcomeUnknown)
 	})
 }

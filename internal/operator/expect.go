@@ -29,7 +29,7 @@ func Expecting(ctx context.Context, id, revision string) context.Context {
 }
 
 // Deciding is Expecting for one decision that may be sent twice. The record keeps decision, which stands for
-// what was decided, so a repeat gets ErrRepeated. reading is what of, Revision or Outline, has returned.
+// what was decided, so a repeat gets ErrRepeated. reading is what of, Revision or Progress, has returned.
 func Deciding(ctx context.Context, id string, of func(*record.Record) string, reading, decision string) context.Context {
 	e := &expectation{id: id, of: of, decision: decision}
 	e.reading.Store(reading)

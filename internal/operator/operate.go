@@ -27,10 +27,10 @@ func (s Store) Find(ctx context.Context, id string) (*record.Record, error) {
 	return r, err
 }
 
-// Settle gives a payload to a record that is unfinished, or whose own was not kept.
-func (s Store) Settle(ctx context.Context, id string, kind record.Kind, payload string) error {
+// Settle gives a result to a record that is unfinished, or whose own was not kept.
+func (s Store) Settle(ctx context.Context, id string, kind record.Kind, result string) error {
 	seen := expectationOf(ctx, id) != nil
-	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) { return record.OnSettle(found, kind, payload, seen) })
+	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) { return record.OnSettle(found, kind, result, seen) })
 }
 
 // SettleStep gives a step its result. An empty one lets the step run again.

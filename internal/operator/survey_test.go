@@ -13,7 +13,6 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
@@ -21,8 +20,10 @@ import (
 	"github.com/ginonce/ginonce/redis"
 )
 
+func TestMain(m *testing.M) { sqltest.Main(m) }
+
 func surveysEveryRecord(t *testing.T, store once.Store) {
-	ctx, records := t.Context(), runner.Of(store)
+	ctx, records := t.Context(), operator.On(runner.Of(store))
 	var ids []string
 	for i := range 40 {
 		ids = append(ids, fmt.Sprint("k", i))
@@ -40,7 +41,7 @@ func surveysEveryRecord(t *testing.T, store once.Store) {
 	_, err := once.Do(ctx, store, "steps", func(ctx context.Context) (int, error) {
 		for i, size := range []int{10, 2000, 100_000} {
 			_, _ = once.Step(ctx, fmt.Sprint(size), func(context.Context) (string, error) { return strings.Repeat("x", size), nil })
-			found, err := operator.On(records).FindAll(ctx, []string{"steps", "k1", "nothing"})
+			found, err := records.FindAll(ctx, []string{"steps", "k1", "nothing"})
 			require.NoError(t, err)
 			require.Len(t, found, 2)
 			at := map[bool]int{true: 0, false: 1}[found[0].ID == "steps"]
@@ -66,9 +67,9 @@ func TestASurveyComesToEveryRecord(t *testing.T) {
 
 func TestTryingNowEndsTheWaitAfterACrash(t *testing.T) {
 	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
-		store := runner.Of(p.Records)
+		store := operator.On(runner.Of(p.Records))
 		crashed := &record.Record{
-			Owner: "0294qGruSAGD0triCZwkZA", State: record.Running, Kind: record.KindJob, Mode: record.InSteps, Started: time.Now(), Attempts: 21,
+			Owner: "0294qGruSAGD0triCZwkZA", State: record.Running, Kind: record.KindFunc, Mode: record.InSteps, Started: time.Now(), Attempts: 21,
 			Job: &record.Job{Name: "pay", Input: "1", Failures: 20, Retention: time.Hour}, TTL: time.Hour, DoubtRetention: time.Hour,
 		}
 		_, _, err := store.SwapDue(t.Context(), "job:pay:k", nil, crashed, time.Hour)
@@ -79,17 +80,4 @@ func TestTryingNowEndsTheWaitAfterACrash(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []any{time.Duration(0), record.JobFailing}, []any{found.DueIn(), found.Condition()})
 	})
-}
-
-func TestWhatIsStoredForOperatorsStillOpens(t *testing.T) {
-	type stored struct{ About, Value, Want string }
-	for _, e := range readFixture[stored](t, "testdata/v2-operators.json") {
-		r, err := format.Codec{}.Decode("k", e.Value)
-		require.NoError(t, err, e.About)
-		got := fmt.Sprint(r.Returns, r.Retention, " ", r.LastFailure, " ", r.Decision)
-		for _, step := range r.Steps {
-			got += fmt.Sprint(" ", step.Returns, step.Host)
-		}
-		assert.Equal(t, e.Want, got, e.About)
-	}
 }

@@ -91,7 +91,7 @@ func (s Store) readUnfinished(ctx context.Context, ids []string) (entries []Entr
 // summary copies r's texts, which may be parts of one string with its results, and would keep those in memory.
 func summary(r *record.Record) *record.Record {
 	steps := r.Steps
-	r.Payload, r.UnknownFields, r.Steps, r.Notes = "", "", record.WithoutResults(r.Steps), slices.Clone(r.Notes)
+	r.Result, r.UnknownFields, r.Steps, r.Notes = "", "", record.WithoutResults(r.Steps), slices.Clone(r.Notes)
 	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed, &r.LastFailure, &r.Decision, &r.Returns.Shape, &r.Returns.Misfit}
 	if r.Job != nil {
 		job := r.ChangeJob()

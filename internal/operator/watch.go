@@ -86,7 +86,7 @@ func (w *watcher) round(ctx context.Context) []Entry {
 		case e.Unreadable():
 			logged[e.ID] = true
 			if !w.logged[e.ID] {
-				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID, "error", e.Flaw)
+				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID, "error", e.ReadErr)
 			}
 			continue
 		case e.Reported:
@@ -178,7 +178,7 @@ func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
 // exclusively reconciles under a record of its own, which keeps other servers away. That is
 // work in steps without any, so it leaves nothing behind, even if this server dies.
 func (w *watcher) exclusively(ctx context.Context, id string) {
-	guard := record.NewWork(record.KindJob)
+	guard := record.NewWork(record.KindFunc)
 	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = "\x00watch:"+digest.Hex(id), "reconcile", true, time.Minute
 	attempt, _, _ := w.Begin(ctx, &guard)
 	if attempt == nil { // another server is at it, or the store has logged its outage

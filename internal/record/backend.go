@@ -17,7 +17,7 @@ type Backend interface {
 	Scheduler
 	// Check returns why new records would not be safe, if that is known without asking.
 	Check() error
-	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version and a Flaw.
+	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version and a ReadErr.
 	Read(ctx context.Context, id string) (*Record, error)
 	// Claim stores next, a Running record, in place of previous, or of no record if that is nil.
 	// If it cannot, it returns the record that is there now, or nil. After an error, whatever

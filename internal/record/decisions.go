@@ -9,14 +9,14 @@ import (
 
 // These are the transitions that an operator asks for.
 
-// OnSettle returns the record with an operator's payload, or found if it has that already. An earlier
+// OnSettle returns the record with an operator's result, or found if it has that already. An earlier
 // operator's gives way if the work could not read it, or if this one has seen it there.
-func OnSettle(found *Record, kind Kind, payload string, seen bool) (*Record, error) {
+func OnSettle(found *Record, kind Kind, result string, seen bool) (*Record, error) {
 	job := found.Job
 	switch {
 	case found.Kind != kind:
 		return nil, wrongKind(found)
-	case found.State == Done && found.Payload == payload, job != nil && job.Abort == nil && job.Ended && job.Result == payload:
+	case found.State == Done && found.Result == result, job != nil && job.Abort == nil && job.Ended && job.Result == result:
 		return found, nil
 	case job != nil && job.Abort != nil && !job.Ended:
 		return nil, errors.New("the job is being undone, so it cannot be settled as done")
@@ -24,15 +24,15 @@ func OnSettle(found *Record, kind Kind, payload string, seen bool) (*Record, err
 		return nil, ErrSettled
 	}
 	r := byOperator(found, Done)
-	r.Payload, r.Failure, r.LastFailure, r.Steps, r.TTL = payload, "", "", WithoutResults(r.Steps), max(r.TTL, found.Retention)
+	r.Result, r.Failure, r.LastFailure, r.Steps, r.TTL = result, "", "", WithoutResults(r.Steps), max(r.TTL, found.Retention)
 	if job != nil {
 		r = AsEnded(*r)
-		if r.Job.Result = payload; kind == KindHTTP { // that is its answer, after which the job has nothing more to say
-			r.State, r.Payload, r.Job = Done, payload, nil
+		if r.Job.Result = result; kind == KindHTTP { // that is its answer, after which the job has nothing more to say
+			r.State, r.Result, r.Job = Done, result, nil
 		}
 	}
 	var err error
-	r.Returns, err = found.Returns.given(payload)
+	r.Returns, err = found.Returns.given(result)
 	return r, err
 }
 
@@ -41,13 +41,13 @@ func (r *Record) TakesResult() bool {
 	if job := r.Job; job != nil {
 		return job.Abort == nil && (!job.Ended || job.Result == "" || r.Kind == KindHTTP || r.Returns.Given)
 	}
-	return r.Unfinished() || r.Payload == r.Kind.NotKept() || r.Returns.Given
+	return r.Unfinished() || r.Result == r.Kind.NotKept() || r.Returns.Given
 }
 
 // OnForget returns what stands in place of a forgotten record; nil for nothing.
 func OnForget(found *Record, namespace string) *Record {
 	r := byOperator(found, Free)
-	r.Payload, r.Failure, r.Notes, r.Steps, r.Job = "", "", nil, withoutOutcomes(r.Steps), nil
+	r.Result, r.Failure, r.Notes, r.Steps, r.Job = "", "", nil, withoutOutcomes(r.Steps), nil
 	r.LastFailure, r.Returns, r.Retention = "", Returns{}, 0
 	if found.Job != nil && found.Job.Abort != nil {
 		r.Provider, r.Steps = r.Provider.forNewInput(r.Provider.Seed), nil

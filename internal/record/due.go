@@ -9,7 +9,7 @@ import (
 // record. The record alone says what is to be done. So an entry may be early, or stray, but must never be missing.
 //
 // An entry and its record need not change together. Whatever makes a job due writes the entry before the record
-// and again after it. An entry is put off or removed only if it is unchanged, and a stray one only after StrayPatience.
+// and again after it. An entry is put off or removed only if it is unchanged, and a stray one only after OrphanGrace.
 type Scheduler interface {
 	// CheckJobs returns why jobs cannot be kept, if that is known without asking.
 	CheckJobs() error
@@ -21,8 +21,8 @@ type Scheduler interface {
 	Confirm(ctx context.Context, id string) error
 	// Take returns entries that are due, oldest first for each name, and puts them off by the name's lease.
 	Take(ctx context.Context, wants []Want) ([]Due, error)
-	// PutOff makes an unchanged entry due after wait, and sets its mark to due.Stray.
-	PutOff(ctx context.Context, due Due, wait time.Duration) error
+	// Postpone makes an unchanged entry due after wait, and sets its mark to due.Orphan.
+	Postpone(ctx context.Context, due Due, wait time.Duration) error
 	// Remove deletes an unchanged entry. It does not block, and may fail without a word.
 	Remove(due Due)
 	// Backlogs describes each name that has entries.
@@ -35,14 +35,14 @@ type JobKeeper interface {
 	SwapDue(ctx context.Context, id string, previous, next *Record, wait time.Duration) (due Due, swapped bool, err error)
 }
 
-// StrayPatience is longer than the time between an entry's first write and its record's.
-const StrayPatience = time.Minute
+// OrphanGrace is longer than the time between an entry's first write and its record's.
+const OrphanGrace = time.Minute
 
 // Due is a job's entry, as it was last written or taken.
 type Due struct {
 	Name, ID string
 	Version  int64
-	Stray    bool // a worker has found no open job under ID, and nothing has scheduled one since
+	Orphan   bool // a worker has found no open job under ID, and nothing has scheduled one since
 	// Record may be nil. It spares a read: Take has read it after it put the entry off, or SwapDue has created it.
 	Record *Record
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -238,4 +239,17 @@ func jobsOpen(t *testing.T, fixture string, opts ...redis.Option) {
 			assert.Equal(t, e.Effects, effects, e.About)
 		}
 	})
+}
+
+func TestWhatIsStoredForOperatorsStillOpens(t *testing.T) {
+	type stored struct{ About, Value, Want string }
+	for _, e := range readFixture[stored](t, "testdata/v2-operators.json") {
+		r, err := format.Codec{}.Decode("k", e.Value)
+		require.NoError(t, err, e.About)
+		got := fmt.Sprint(r.Returns, r.Retention, " ", r.LastFailure, " ", r.Decision)
+		for _, step := range r.Steps {
+			got += fmt.Sprint(" ", step.Returns, step.Host)
+		}
+		assert.Equal(t, e.Want, got, e.About)
+	}
 }

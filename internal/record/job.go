@@ -115,7 +115,7 @@ func (r *Record) DueIn() time.Duration {
 
 // AsWaiting returns r with nobody at its job, which is due. Only one that worries is listed among the unfinished.
 func AsWaiting(r Record) *Record {
-	r.State, r.Payload, r.TTL, r.DoubtRetention = Interrupted, "", MaxRetention, 0
+	r.State, r.Result, r.TTL, r.DoubtRetention = Interrupted, "", MaxRetention, 0
 	switch {
 	case r.AwaitsOperator():
 		r.State = InDoubt
@@ -129,7 +129,7 @@ func AsWaiting(r Record) *Record {
 func AsEnded(r Record) *Record {
 	job := r.ChangeJob()
 	job.Ended, job.Input, job.Trace, job.Rejected = true, "", "", false
-	r.State, r.Payload, r.Failure, r.Reported = JobEnded, "", "", false
+	r.State, r.Result, r.Failure, r.Reported = JobEnded, "", "", false
 	r.Steps, r.TTL, r.DoubtRetention = WithoutResults(r.Steps), job.Retention, 0
 	if job.Result != "" || job.Abort != nil {
 		r.Returns = Returns{}
@@ -139,21 +139,21 @@ func AsEnded(r Record) *Record {
 
 // forNewInput returns the provider keys that follow those of an undone job. A provider would replay its old answers to the same.
 func (p Provider) forNewInput(seed string) Provider {
-	return Provider{Seed: seed, Place: p.Place + 1, Round: p.Round + 1}
+	return Provider{Seed: seed, KeyIndex: p.KeyIndex + 1, Round: p.Round + 1}
 }
 
 // onFoundJob is OnFound for a record that has a job.
-func (w *Work) onFoundJob(found *Record, samePayload bool) (takeOver bool, err error) {
+func (w *Work) onFoundJob(found *Record, sameInput bool) (takeOver bool, err error) {
 	switch job := found.Job; {
-	case w.Kind == KindJob && w.Job != job.Name:
+	case w.Kind == KindFunc && w.Job != job.Name:
 		return false, fmt.Errorf("%w: it belongs to the job %q", ErrCorrupt, job.Name)
-	case !samePayload && job.abortOf(w.Fingerprint) != nil:
+	case !sameInput && job.abortOf(w.Fingerprint) != nil:
 		return false, job.abortOf(w.Fingerprint).Err()
-	case !samePayload && w.Kind == KindHTTP && found.State == JobEnded && job.Reusable:
+	case !sameInput && w.Kind == KindHTTP && found.State == JobEnded && job.Reusable:
 		return true, nil // a corrected request
-	case !samePayload:
+	case !sameInput:
 		return false, ErrMismatch
-	case found.State == Rejected, found.State == JobEnded && w.Kind == KindJob:
+	case found.State == Rejected, found.State == JobEnded && w.Kind == KindFunc:
 		return false, nil
 	case found.InProgress(), !w.InSteps && !job.Ended:
 		return false, ErrInProgress
@@ -184,14 +184,14 @@ func (w *Work) onClaimJob(r, previous *Record) {
 // OnStart returns the record of a job that is to be stored in place of found, which may be nil. It returns nil if that is the job.
 func (w *Work) OnStart(found *Record, job Job) (*Record, error) {
 	r := Record{
-		Owner: NewOwner(), Kind: KindJob, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
+		Owner: NewOwner(), Kind: KindFunc, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
 		Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed}, Job: &job, Returns: Returns{Shape: w.Shape},
 	}
 	switch {
 	case found == nil:
 	case found.Vacant():
 		r.Provider, r.Steps = found.Provider.next(w.Seed, found.Steps), withoutOutcomes(found.Steps)
-	case found.Job == nil || found.Kind != KindJob:
+	case found.Job == nil || found.Kind != KindFunc:
 		return nil, fmt.Errorf("%w: it belongs to other work than the job %q", ErrCorrupt, job.Name)
 	case found.Fingerprint == w.Fingerprint, found.Job.abortOf(w.Fingerprint) != nil:
 		return nil, nil

@@ -9,36 +9,36 @@ import (
 // mark is the application's word on the call that returned an error.
 type mark struct {
 	error
-	effect Effect
+	effect Verdict
 }
 
 func (m *mark) Unwrap() error { return m.error }
 
 // Mark returns err with the word that its call had that effect. It is nil for nil.
-func Mark(effect Effect, err error) error {
+func Mark(effect Verdict, err error) error {
 	if err == nil {
 		return nil
 	}
 	return &mark{Usable(err), effect}
 }
 
-// EffectOf returns what the outermost mark of err says, or Unknown. It does not look into joined errors: one
+// VerdictOf returns what the outermost mark of err says, or VerdictInDoubt. It does not look into joined errors: one
 // harmless failure says nothing of the others.
-func EffectOf(err error) Effect {
+func VerdictOf(err error) Verdict {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if m, ok := err.(*mark); ok { //nolint:errorlint // errors.As would enter joined errors
 			return m.effect
 		}
 	}
-	return Unknown
+	return VerdictInDoubt
 }
 
 // Unmark is for an error that leaves its call. Outer work that passes the error on has said nothing of its own effect.
 func Unmark(err error) error {
-	if EffectOf(err) == Unknown {
+	if VerdictOf(err) == VerdictInDoubt {
 		return err
 	}
-	return Mark(Unknown, err)
+	return Mark(VerdictInDoubt, err)
 }
 
 // Usable returns the application's error, unless that is a nil pointer, whose methods would panic.

@@ -14,30 +14,30 @@ import (
 // the next attempt needs the next key. But a key that has been in doubt may have charged,
 // and only with the same key will the provider notice a repeat.
 type Provider struct {
-	Seed    string // a fingerprint, perhaps with the store's namespace mixed in
-	Place   int    // of the latest attempt's key
-	Spent   bool   // the next attempt takes the next key
-	Doubted bool   // an attempt with this key has been in doubt
-	Round   int    // how often the steps were started over
+	Seed     string // a fingerprint, perhaps with the store's namespace mixed in
+	KeyIndex int    // of the latest attempt's key
+	Spent    bool   // the next attempt takes the next key
+	Doubted  bool   // an attempt with this key has been in doubt
+	Round    int    // how often the steps were started over
 }
 
 // Key returns the provider key of the work under id.
 func (p Provider) Key(id string) string {
-	if p.Place == 0 {
+	if p.KeyIndex == 0 {
 		return digest.Hex("provider", id, p.Seed)
 	}
-	return digest.Hex("provider", id, p.Seed, strconv.Itoa(p.Place))
+	return digest.Hex("provider", id, p.Seed, strconv.Itoa(p.KeyIndex))
 }
 
 // StepKey returns the provider key of one of the work's steps.
 func (p Provider) StepKey(id string, step Step) string {
-	return digest.Hex("step", id, p.Seed, strconv.Itoa(p.Round), step.Name, strconv.Itoa(step.Place))
+	return digest.Hex("step", id, p.Seed, strconv.Itoa(p.Round), step.Name, strconv.Itoa(step.KeyIndex))
 }
 
 // next returns the place of an attempt that follows one without effect, perhaps with another payload.
 func (p Provider) next(seed string, steps []Step) Provider {
 	if p.Spent {
-		p.Place, p.Spent, p.Doubted = p.Place+1, false, false
+		p.KeyIndex, p.Spent, p.Doubted = p.KeyIndex+1, false, false
 	}
 	if !p.Doubted && !slices.ContainsFunc(steps, func(s Step) bool { return s.Doubted }) {
 		p.Seed = seed
@@ -69,4 +69,4 @@ func (w *Work) seedAfter(stored Provider) string {
 	return w.unmixedSeed
 }
 
-func (p Provider) hasMoved() bool { return p.Place > 0 || p.Spent || p.Round > 0 }
+func (p Provider) hasMoved() bool { return p.KeyIndex > 0 || p.Spent || p.Round > 0 }

@@ -8,7 +8,7 @@
 // steps leaves less doubt: see [Mode].
 //
 // Start with [Store.Begin] and [Attempt]. The rules are in rules.go. A [Backend]
-// only keeps records, and replaces one if it has not changed since it was read. Payloads
+// only keeps records, and replaces one if it has not changed since it was read. Results
 // are bytes here: the callers know whether they are JSON or HTTP.
 package record
 
@@ -49,16 +49,16 @@ var (
 	ErrAltered = fmt.Errorf("%w, and was changed, cut short or moved from another record", ErrSealed)
 )
 
-// Kind says what a payload is. Back ends store its values, and those of State.
+// Kind says what a result is. Back ends store its values, and those of State.
 type Kind byte
 
 // The kinds of record.
 const (
-	KindJob  Kind = 'j'
+	KindFunc Kind = 'j'
 	KindHTTP Kind = 'h'
 )
 
-// NotKept returns the payload that stands for a result which could not be stored.
+// NotKept returns the result that stands for a result which could not be stored.
 func (k Kind) NotKept() string {
 	if k == KindHTTP {
 		return "-" // an empty one is a request without an answer
@@ -66,13 +66,13 @@ func (k Kind) NotKept() string {
 	return ""
 }
 
-// SealedAnswer starts a request's payload that only that request can open. It is the
+// SealedAnswer starts a request's result that only that request can open. It is the
 // colon that the stored field has before its content, so that reading a large answer copies nothing.
 const SealedAnswer = ":"
 
-// HasSealedAnswer reports whether the payload is such a one.
+// HasSealedAnswer reports whether the result is such a one.
 func (r *Record) HasSealedAnswer() bool {
-	return r.Kind == KindHTTP && r.State != Running && len(r.Payload) > len(SealedAnswer) && strings.HasPrefix(r.Payload, SealedAnswer)
+	return r.Kind == KindHTTP && r.State != Running && len(r.Result) > len(SealedAnswer) && strings.HasPrefix(r.Result, SealedAnswer)
 }
 
 // State is how far the work has come.
@@ -118,7 +118,7 @@ type Record struct {
 	Attempts    int
 	Host        string
 	Failure     string // the first reason for doubt
-	Payload     string
+	Result      string
 	Label       string
 	Notes       []Note
 	Steps       []Step
@@ -137,8 +137,8 @@ type Record struct {
 	Unsealed bool
 	// UnknownFields has the fields that only a later release knows, as they were stored.
 	UnknownFields string
-	// Flaw is why the record is Unreadable, if it is.
-	Flaw error
+	// ReadErr is why the record is Unreadable, if it is.
+	ReadErr error
 
 	// TTL is how long the record is kept from now, by the back end's clock.
 	TTL time.Duration
@@ -185,8 +185,8 @@ const lapseCause = "its process died or stalled, and its lease ran out"
 
 // Cause says why the record is, or was, unfinished; or why it is Unreadable.
 func (r *Record) Cause() string {
-	if r.Flaw != nil {
-		return r.Flaw.Error()
+	if r.ReadErr != nil {
+		return r.ReadErr.Error()
 	}
 	if r.Failure == "" && r.Lapsed() {
 		return lapseCause
@@ -211,11 +211,11 @@ func (r Record) WithVersion(version string) *Record {
 	return &r
 }
 
-// WithoutPayload is for a back end that has no room for all of the record.
-func (r Record) WithoutPayload() *Record {
-	r.Payload = ""
+// WithoutResult is for a back end that has no room for all of the record.
+func (r Record) WithoutResult() *Record {
+	r.Result = ""
 	if r.State == Done || r.State == Rejected {
-		r.Payload = r.Kind.NotKept()
+		r.Result = r.Kind.NotKept()
 	}
 	return &r
 }

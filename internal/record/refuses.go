@@ -1,6 +1,6 @@
 package record
 
-// Refuses reports whether a record turns next away, whatever its steps and its payload are.
+// Refuses reports whether a record turns next away, whatever its steps and its result are.
 // A back end's Claim may then return it without them.
 func (r *Record) Refuses(next *Record) bool {
 	if r.Job != nil { // other input may be one that was aborted before

@@ -24,7 +24,7 @@ var thisHost = hostName()
 // OnFound decides what a record that is already there means for w. If w is neither to
 // take it over nor refused, the record is w's answer.
 func (w *Work) OnFound(found *Record) (takeOver bool, err error) {
-	samePayload := found.Fingerprint == w.Fingerprint ||
+	sameInput := found.Fingerprint == w.Fingerprint ||
 		found.Legacy && w.LegacyFingerprint != "" && found.Fingerprint == w.LegacyFingerprint
 	switch {
 	case w.Job != "" && found.Job == nil: // an operator has ended and forgotten it meanwhile
@@ -34,10 +34,10 @@ func (w *Work) OnFound(found *Record) (takeOver bool, err error) {
 	case found.Kind != w.Kind:
 		return false, wrongKind(found)
 	case found.Job != nil:
-		return w.onFoundJob(found, samePayload)
-	case !samePayload && found.State == Rejected && !HasEffect(found.Steps):
+		return w.onFoundJob(found, sameInput)
+	case !sameInput && found.State == Rejected && !HasEffect(found.Steps):
 		return true, nil // a corrected request
-	case !samePayload:
+	case !sameInput:
 		return false, ErrMismatch
 	case found.InProgress():
 		return false, ErrInProgress
@@ -77,18 +77,18 @@ func (w *Work) OnClaim(previous *Record) *Record {
 
 // OnEnd returns what an attempt leaves in place of its running record; nil for nothing.
 func (w *Work) OnEnd(running Record, previous *Record, ending Ending, state State) *Record {
-	if ending.Effect == Untried {
+	if ending.Verdict == NoVerdict {
 		return withLastFailure(AsReported(previous), ending.Failure)
 	}
 	r := running
-	r.State, r.Payload, r.Failure, r.TTL, r.DoubtRetention = state, "", "", w.Retention, 0
-	if ending.Effect == Declined && !w.FixedProviderKey && (ending.Certain || !r.Provider.Doubted) {
+	r.State, r.Result, r.Failure, r.TTL, r.DoubtRetention = state, "", "", w.Retention, 0
+	if ending.Verdict == VerdictRejected && !w.FixedProviderKey && (ending.Certain || !r.Provider.Doubted) {
 		r.Provider.Spent = true
 	}
 	switch state {
 	case Done, Rejected:
-		r.Payload, r.Steps = ending.Payload, WithoutResults(r.Steps)
-		if r.Payload != r.Kind.NotKept() {
+		r.Result, r.Steps = ending.Result, WithoutResults(r.Steps)
+		if r.Result != r.Kind.NotKept() {
 			r.Returns, r.Retention = Returns{}, 0
 		}
 	case Free:
@@ -96,7 +96,7 @@ func (w *Work) OnEnd(running Record, previous *Record, ending Ending, state Stat
 	default:
 		r.TTL, r.Failure = w.DoubtRetention, cmp.Or(running.Failure, FailureText(ending.Failure))
 		if !w.InSteps {
-			r.Payload = ending.Payload
+			r.Result = ending.Result
 		}
 		return withLastFailure(&r, ending.Failure)
 	}
@@ -114,24 +114,24 @@ func withLastFailure(r *Record, failure string) *Record {
 }
 
 // StateAfter returns the state that an effect leads to, steps aside.
-func (w *Work) StateAfter(effect Effect) State {
+func (w *Work) StateAfter(effect Verdict) State {
 	switch {
-	case effect == Happened:
+	case effect == VerdictDone:
 		return Done
-	case effect == Declined && !w.ForgetsRejections:
+	case effect == VerdictRejected && !w.ForgetsRejections:
 		return Rejected
-	case effect == Unknown && w.Mode() == Plain:
+	case effect == VerdictInDoubt && w.Mode() == Plain:
 		return InDoubt
 	}
 	return Free
 }
 
-// Replays reports whether retries may get the payload of an attempt with such an effect.
-func (w *Work) Replays(effect Effect) bool { return w.StateAfter(effect) != Free }
+// Replays reports whether retries may get the result of an attempt with such an effect.
+func (w *Work) Replays(effect Verdict) bool { return w.StateAfter(effect) != Free }
 
 // asFree returns r with nothing but its provider keys, or nil if the next attempt would come to the same ones.
 func (w *Work) asFree(r Record) *Record {
-	// Only a request can be Declined without being Certain. In a namespace, releases also differ in the key of a new record.
+	// Only a request can be VerdictRejected without being Certain. In a namespace, releases also differ in the key of a new record.
 	doubtMatters := r.Provider.Doubted && (r.Kind == KindHTTP || isMixed(w.Seed))
 	if doubtMatters {
 		r.TTL = max(r.TTL, w.DoubtRetention)

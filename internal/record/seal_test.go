@@ -123,7 +123,7 @@ func TestUnderASecretADumpHasOnlyKeysLabelsAndNotes(t *testing.T) {
 func rewritten(t *testing.T, value string, change func(payload string) string) string {
 	r, err := format.Codec{}.Decode("", value)
 	require.NoError(t, err)
-	r.Payload = change(r.Payload)
+	r.Result = change(r.Result)
 	return format.Codec{}.Encode("", r)
 }
 

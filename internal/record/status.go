@@ -106,8 +106,8 @@ func (r *Record) Revision() string {
 	return digest.Hex(parts...)
 }
 
-// Outline is a Revision that attempts leave alone if they get no further. What has happened stays so however often it is retried.
-func (r *Record) Outline() string {
+// Progress is a Revision that attempts leave alone if they get no further. What has happened stays so however often it is retried.
+func (r *Record) Progress() string {
 	parts := []string{r.Fingerprint, r.Decision, fmt.Sprint(r.Started.UnixMilli(), r.Provider.Round, r.State.Ended(), r.Job != nil && r.Job.Abort != nil)}
 	for _, step := range r.Steps {
 		parts = append(parts, step.Name, string(step.State))

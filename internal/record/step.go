@@ -65,8 +65,8 @@ type Step struct {
 	Host string
 
 	// Its provider key moves as its record's does.
-	Place int
-	Spent bool
+	KeyIndex int
+	Spent    bool
 	// Doubted means that its provider key may have been used. A StepOpen with it was forgotten by an operator.
 	// A StepFailed with it is of an earlier release, which let the work go on past a step in doubt.
 	Doubted bool

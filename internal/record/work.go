@@ -34,7 +34,7 @@ type Work struct {
 	Kind  Kind
 	Shape string // of its result, or empty
 	// Reader may be nil.
-	Reader PayloadReader
+	Reader ResultReader
 
 	Lease, Wait               time.Duration
 	Retention, DoubtRetention time.Duration
@@ -57,8 +57,8 @@ type Work struct {
 	Stop    context.Context // a worker's; no step starts once it has ended
 }
 
-// PayloadReader is shown each record that Begin finds, before anything is decided. Its error refuses the work.
-type PayloadReader interface{ ReadPayload(found *Record) error }
+// ResultReader is shown each record that Begin finds, before anything is decided. Its error refuses the work.
+type ResultReader interface{ ReadResult(found *Record) error }
 
 // StepOptions are the terms that only a step has.
 type StepOptions struct {
@@ -168,35 +168,37 @@ func (w *Work) Resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
 
 // Ending is how an attempt ended.
 type Ending struct {
-	Effect  Effect
-	Payload string
-	Failure string // why, unless it Happened
-	// Certain means that what was Declined is the first attempt, so that the doubt about that is over.
+	Verdict Verdict
+	Result  string
+	Failure string // why, unless it VerdictDone
+	// Certain means that what was VerdictRejected is the first attempt, so that the doubt about that is over.
 	Certain bool
 	// Err is what a step's caller is to get: its failure, or why its result cannot be read.
 	Err error
 }
 
 // EndsDoubt reports whether the ending is evidence of how an earlier attempt ended.
-func (e Ending) EndsDoubt() bool { return e.Effect == Happened || e.Effect == Declined && e.Certain }
+func (e Ending) EndsDoubt() bool {
+	return e.Verdict == VerdictDone || e.Verdict == VerdictRejected && e.Certain
+}
 
-// Effect is what is known of an attempt's effect.
-type Effect int
+// Verdict is what is known of an attempt's effect.
+type Verdict int
 
 // The first four are in the order of middleware.Verdict.
 const (
-	Unknown    Effect = iota // it may or may not have happened
-	Happened                 // it did
-	Declined                 // it did not, and the same work would fail again
-	NotStarted               // it did not, and the work may run again
-	Untried                  // nothing ran, and nothing was learnt of an earlier attempt
+	VerdictInDoubt    Verdict = iota // it may or may not have happened
+	VerdictDone                      // it did
+	VerdictRejected                  // it did not, and the same work would fail again
+	VerdictNotStarted                // it did not, and the work may run again
+	NoVerdict                        // nothing ran, and nothing was learnt of an earlier attempt
 )
 
 // Undo takes a step's effect back.
 type Undo struct {
-	Work Work         // its options
-	Type reflect.Type // of the result that it takes
-	Flaw error
+	Work    Work         // its options
+	Type    reflect.Type // of the result that it takes
+	Invalid error
 	// Run performs it as a step of that name, with the result of the step that it undoes.
 	Run func(ctx context.Context, name, result string) error
 }

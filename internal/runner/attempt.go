@@ -198,7 +198,7 @@ func (a *Attempt) silence() {
 // Abandon leaves the record as it was, unless the work has started or the attempt is finished.
 func (a *Attempt) Abandon() {
 	if !a.begun {
-		_ = a.Finish(record.Ending{Effect: record.Untried}) // only a transaction or steps can fail it
+		_ = a.Finish(record.Ending{Verdict: record.NoVerdict}) // only a transaction or steps can fail it
 	}
 }
 
@@ -219,7 +219,7 @@ func (a *Attempt) Finish(ending record.Ending) (err error) {
 		return a.finishJob(ending)
 	}
 
-	w, said, state := a.work, ending, a.work.StateAfter(ending.Effect)
+	w, said, state := a.work, ending, a.work.StateAfter(ending.Verdict)
 	switch tx := a.run.tx; {
 	case a.steps != nil:
 		state, err = a.steps.conclude(&ending, state)
@@ -236,18 +236,18 @@ func (a *Attempt) Finish(ending record.Ending) (err error) {
 	switch {
 	case w.InTx && errors.Is(err, record.ErrCommittedApart):
 		failure := a.reportApart(err, ending.Failure)
-		ending, state, err = record.Ending{Effect: record.Unknown, Failure: failure.Error()}, record.InDoubt, fmt.Errorf("%w: %w", record.ErrOutcomeUnknown, failure)
-	case !a.recovering(), said.Effect == record.Untried, said.EndsDoubt() && err == nil:
-	case said.Effect == record.Unknown && w.Mode() == record.Plain: // its own answer is now the one in doubt
+		ending, state, err = record.Ending{Verdict: record.VerdictInDoubt, Failure: failure.Error()}, record.InDoubt, fmt.Errorf("%w: %w", record.ErrOutcomeUnknown, failure)
+	case !a.recovering(), said.Verdict == record.NoVerdict, said.EndsDoubt() && err == nil:
+	case said.Verdict == record.VerdictInDoubt && w.Mode() == record.Plain: // its own answer is now the one in doubt
 	default: // this attempt says nothing of the one before
-		if ending.Effect = record.Untried; a.steps != nil && a.steps.changed {
-			ending.Effect, state, a.running.Mode = record.Unknown, record.InDoubt, record.Plain
+		if ending.Verdict = record.NoVerdict; a.steps != nil && a.steps.changed {
+			ending.Verdict, state, a.running.Mode = record.VerdictInDoubt, record.InDoubt, record.Plain
 		}
-		if err == nil && said.Effect != record.Unknown {
+		if err == nil && said.Verdict != record.VerdictInDoubt {
 			err = stillInDoubt(said.Err)
 		}
 	}
-	a.end(w.OnEnd(*a.running, a.previous, ending, state), ending.Effect)
+	a.end(w.OnEnd(*a.running, a.previous, ending, state), ending.Verdict)
 	return err
 }
 
@@ -276,7 +276,7 @@ func (a *Attempt) ProviderKey() string { return a.running.Provider.Key(a.work.ID
 func (a *Attempt) LeftInDoubt() bool { return a.inDoubt }
 
 // end reports whether the ending is stored by the time it returns.
-func (a *Attempt) end(left *record.Record, effect record.Effect) bool {
+func (a *Attempt) end(left *record.Record, effect record.Verdict) bool {
 	s, w := a.store, a.work
 	a.inDoubt = left != nil && left.IsInDoubt()
 	if a.claim == nil {
@@ -287,7 +287,7 @@ func (a *Attempt) end(left *record.Record, effect record.Effect) bool {
 	}
 	var stored atomic.Bool
 	step := a.steps.unstoredStep()
-	mayHaveEffect := step != "" || w.Mode() == record.Plain && (effect == record.Happened || effect == record.Unknown)
+	mayHaveEffect := step != "" || w.Mode() == record.Plain && (effect == record.VerdictDone || effect == record.VerdictInDoubt)
 	a.claim.End(left, func(err error) {
 		stored.Store(err == nil)
 		a.release()
@@ -296,7 +296,7 @@ func (a *Attempt) end(left *record.Record, effect record.Effect) bool {
 		}
 	})
 	switch {
-	case a.wasInDoubt && effect == record.Untried && a.recovering():
+	case a.wasInDoubt && effect == record.NoVerdict && a.recovering():
 		s.Log(report.Each, slog.LevelWarn, "recovery left a record in doubt", "id", w.ID, "label", w.Label)
 	case !a.wasInDoubt && a.inDoubt:
 		s.reportDoubt(w, left)

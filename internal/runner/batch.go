@@ -102,7 +102,7 @@ func (b *Batch) Start() (_ context.Context, err error) {
 // Finish is as on Attempt, with the same ending for each record. They keep no result. It returns nil, since each
 // record has an error of its own among the Refusals.
 func (b *Batch) Finish(ending record.Ending) error {
-	ending.Payload = b.terms.Kind.NotKept()
+	ending.Result = b.terms.Kind.NotKept()
 	b.run.end()
 	if b.tx != nil {
 		outcome := endedTx{b.endTx(ending)}
@@ -122,7 +122,7 @@ func (b *Batch) Finish(ending record.Ending) error {
 }
 
 func (b *Batch) endTx(ending record.Ending) error {
-	if ending.Effect != record.Happened {
+	if ending.Verdict != record.VerdictDone {
 		return b.tx.Rollback()
 	}
 	endings := make([]*record.Record, len(b.fresh))

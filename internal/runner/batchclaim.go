@@ -14,8 +14,8 @@ import (
 
 // How a batch gets its records, and what it learns of those that others have.
 
-// lapsePatience is how long a batch goes on reporting dead owners, a call each. The next caller, or Watch, reports the rest.
-const lapsePatience = 250 * time.Millisecond
+// lapseBudget is how long a batch goes on reporting dead owners, a call each. The next caller, or Watch, reports the rest.
+const lapseBudget = 250 * time.Millisecond
 
 // claim gives each member an attempt or an answer. It stops asking a store that has failed a whole wave.
 func (b *Batch) claim(ctx context.Context) {
@@ -99,7 +99,7 @@ func (c *bulkClaimer) triesAgain(ctx context.Context, m *member, found *record.R
 		return true
 	case errors.Is(err, record.ErrCorrupt):
 		c.store.reportUnreadable(m.work.ID, m.work.Label, err)
-	case err == nil && c.reporting < lapsePatience:
+	case err == nil && c.reporting < lapseBudget:
 		began := time.Now()
 		c.store.reportLapse(ctx, &m.work, found)
 		c.reporting += time.Since(began)

@@ -86,7 +86,7 @@ func (s *Store) claim(ctx context.Context, w *record.Work) (attempt *Attempt, fo
 			attempt, found, err = s.claimInPlaceOf(ctx, w, found)
 		}
 		if err == nil && found != nil && w.Reader != nil {
-			err = w.Reader.ReadPayload(found)
+			err = w.Reader.ReadResult(found)
 		}
 		takeOver := false
 		if err == nil && found != nil {
@@ -126,8 +126,8 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *record.Work, previous *re
 	return a, nil, nil
 }
 
-func (s *Store) reportUnreadable(id, label string, flaw error) {
-	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", id, "label", label, "error", flaw)
+func (s *Store) reportUnreadable(id, label string, invalid error) {
+	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", id, "label", label, "error", invalid)
 }
 
 // reportLapse reports a dead owner once, however many callers come across its record.

@@ -50,10 +50,10 @@ func (s *stepper) conclude(ending *record.Ending, wanted record.State) (record.S
 	defer s.mu.Unlock()
 	s.stopped = cmp.Or(s.rollBackLocked("its work ended before it"), s.stopped)
 	// No retry will mend work that succeeds without one of its steps, so that is for an operator.
-	escalates := s.resuming() && s.previous.State == record.Interrupted && (ending.Effect == record.Happened && s.stopped == nil || s.previous.AwaitsOperator())
+	escalates := s.resuming() && s.previous.State == record.Interrupted && (ending.Verdict == record.VerdictDone && s.stopped == nil || s.previous.AwaitsOperator())
 	state, err := s.stateAllowed(ending, wanted)
 	if s.resuming() && !s.changed && !state.Ended() && !escalates {
-		ending.Effect = record.Untried // the record goes back as it was, to an owner that may only have paused
+		ending.Verdict = record.NoVerdict // the record goes back as it was, to an owner that may only have paused
 	}
 	return state, err
 }
@@ -61,20 +61,20 @@ func (s *stepper) conclude(ending *record.Ending, wanted record.State) (record.S
 func (s *stepper) stateAllowed(ending *record.Ending, wanted record.State) (record.State, error) {
 	r := s.running
 	r.Mode, r.Steps = record.InSteps, slices.Clone(s.steps) // a step that was left running may yet change its own
-	if err := s.objection(ending.Effect); err != nil {
-		ending.Effect, ending.Failure = record.Unknown, err.Error()
+	if err := s.objection(ending.Verdict); err != nil {
+		ending.Verdict, ending.Failure = record.VerdictInDoubt, err.Error()
 		return record.InDoubt, err
 	}
 	var refusal error
-	if ending.Effect == record.NotStarted && s.doubt() != nil {
+	if ending.Verdict == record.VerdictNotStarted && s.doubt() != nil {
 		refusal = stillInDoubt(ending.Err)
 	}
 	if s.stopped != nil {
 		ending.Failure = s.stopped.Error()
 	}
 	// The store's failure is no reason to refuse the work for good, and a step may have committed unseen.
-	if ending.Effect == record.Declined && (errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost)) {
-		ending.Effect, wanted, refusal = record.Unknown, record.Free, s.stopped
+	if ending.Verdict == record.VerdictRejected && (errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost)) {
+		ending.Verdict, wanted, refusal = record.VerdictInDoubt, record.Free, s.stopped
 	}
 	switch {
 	case s.startsOver && wanted != record.Done:
@@ -88,8 +88,8 @@ func (s *stepper) stateAllowed(ending *record.Ending, wanted record.State) (reco
 }
 
 // objection says why the steps do not bear out the work's word on its effect, if they do not.
-func (s *stepper) objection(effect record.Effect) error {
-	if s.refusal != nil || effect != record.Happened && effect != record.Declined {
+func (s *stepper) objection(effect record.Verdict) error {
+	if s.refusal != nil || effect != record.VerdictDone && effect != record.VerdictRejected {
 		return s.refusal
 	}
 	switch doubt := s.doubt(); {
@@ -97,7 +97,7 @@ func (s *stepper) objection(effect record.Effect) error {
 		return s.stopped
 	case doubt != nil:
 		return doubt
-	case effect == record.Declined:
+	case effect == record.VerdictRejected:
 	case s.stopped != nil:
 		return fmt.Errorf("%w: %w", record.ErrOutcomeUnknown, s.stopped)
 	case s.active:

@@ -43,7 +43,7 @@ func (a *Attempt) doJobOrCrash(ctx context.Context, job *JobType) (result string
 				err = record.NotEnded(fmt.Errorf("panic: %v", panicked))
 			}
 			if !m.dead {
-				_ = a.Finish(record.Ending{Effect: record.Unknown}) // only an answer can disagree with a job
+				_ = a.Finish(record.Ending{Verdict: record.VerdictInDoubt}) // only an answer can disagree with a job
 			}
 		}()
 		result, err = m.run(ctx, a, job)

@@ -16,7 +16,7 @@ import (
 )
 
 // concludeJob returns what the attempt leaves of a record that has a job. The ending is that of the
-// request's answer, or Unknown if there is none. An error means that this answer must not be sent.
+// request's answer, or VerdictInDoubt if there is none. An error means that this answer must not be sent.
 func (s *stepper) concludeJob(ending record.Ending) (left *record.Record, withdrawn bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -25,18 +25,18 @@ func (s *stepper) concludeJob(ending record.Ending) (left *record.Record, withdr
 	r.Steps = slices.Clone(s.steps)
 	done, undone := job.Ended && job.Abort == nil, job.Ended && job.Abort != nil
 	unseen := s.active || errors.Is(s.stopped, outage.ErrUnavailable) || errors.Is(s.stopped, lease.ErrLost) // a step may yet have an effect
-	answered := func() *record.Record { return w.OnEnd(r, s.previous, ending, w.StateAfter(ending.Effect)) }
+	answered := func() *record.Record { return w.OnEnd(r, s.previous, ending, w.StateAfter(ending.Verdict)) }
 	switch {
-	case ending.Effect == record.Unknown:
-	case ending.Effect == record.Happened && done && s.stopped == nil:
+	case ending.Verdict == record.VerdictInDoubt:
+	case ending.Verdict == record.VerdictDone && done && s.stopped == nil:
 		r.Job = nil
 		return answered(), false, nil
-	case ending.Effect == record.Happened:
+	case ending.Verdict == record.VerdictDone:
 		err = fmt.Errorf("%w: the answer is a success, but the job %q is not done", record.ErrOutcomeUnknown, job.Name)
 	case undone && job.Reusable:
 		r.Job, r.Steps, r.Provider.Round = nil, nil, r.Provider.Round+1
 		return answered(), false, nil
-	case undone && w.StateAfter(ending.Effect) == record.Rejected:
+	case undone && w.StateAfter(ending.Verdict) == record.Rejected:
 		r.Job = record.AsEnded(r).Job
 		return answered(), false, nil
 	case undone:
@@ -90,14 +90,14 @@ func (a *Attempt) stopping() bool { return a.work.Stop != nil && a.work.Stop.Err
 func (a *Attempt) finishJob(ending record.Ending) error {
 	s, name, ctx := a.store, a.running.Job.Name, context.Background()
 	left, withdrawn, err := a.steps.concludeJob(ending)
-	stored, open := a.end(left, ending.Effect), left != nil && left.HasOpenJob()
+	stored, open := a.end(left, ending.Verdict), left != nil && left.HasOpenJob()
 	switch { // if any of these writes fails, the entry is due within a lease
 	case !open && stored && a.due.ID != "":
 		s.Remove(a.due)
 	case open && stored:
 		_, _ = s.Schedule(ctx, name, a.work.ID, left.DueIn())
 	case open && a.claim == nil && left.State != record.Running: // it waits for an operator, and has no owner that could wake
-		_ = s.PutOff(ctx, a.due, record.LastBackOff)
+		_ = s.Postpone(ctx, a.due, record.LastBackOff)
 	}
 	switch {
 	case stored:

@@ -94,7 +94,7 @@ func (s *stepper) decide(ctx context.Context, result string, err error) (cause, 
 	decision := s.running.Job.Abort
 	s.rejected = decision == nil && s.stopped == nil && s.isRejection(err)
 	if s.rejected && mark == nil && !record.HasEffect(s.steps) {
-		mark = &record.AbortMark{err}
+		mark = &record.AbortMark{Cause: err}
 	}
 	switch {
 	case s.run.over.Load():
@@ -126,11 +126,11 @@ func (s *stepper) decide(ctx context.Context, result string, err error) (cause, 
 // isRejection reports whether the job has returned a rejection, and nothing that another attempt could mend.
 func (s *stepper) isRejection(err error) bool {
 	returned := func(failure error) bool { return errors.Is(err, failure) }
-	return record.EffectOf(err) == record.Declined || slices.ContainsFunc(s.rejections, returned) && !slices.ContainsFunc(s.retryable, returned)
+	return record.VerdictOf(err) == record.VerdictRejected || slices.ContainsFunc(s.rejections, returned) && !slices.ContainsFunc(s.retryable, returned)
 }
 
 func (s *stepper) endDone(result string) error {
-	if err := s.objection(record.Happened); err != nil {
+	if err := s.objection(record.VerdictDone); err != nil {
 		return err
 	}
 	job := s.running.ChangeJob()

@@ -17,8 +17,8 @@ type JobType struct {
 	Work record.Work // its options, and its name as Work.Job
 	// Run runs the job from the top. An empty result is one that could not be kept.
 	Run func(ctx context.Context, input string) (result string, err error)
-	// Places has one for each job that workers run at this moment.
-	Places chan struct{}
+	// Slots has one for each job that workers run at this moment.
+	Slots chan struct{}
 }
 
 // CheckJobs names what keeps a job from running on the store, if anything does.
@@ -131,7 +131,7 @@ func (a *Attempt) doJob(ctx context.Context, job *JobType) (result string, err e
 		return "", record.NotEnded(err)
 	}
 	defer func() {
-		if errors.Is(a.Finish(record.Ending{Effect: record.Unknown}), errEndNotStored) {
+		if errors.Is(a.Finish(record.Ending{Verdict: record.VerdictInDoubt}), errEndNotStored) {
 			result, err = "", record.NotEnded(errEndNotStored)
 		}
 	}()

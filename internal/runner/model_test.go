@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 )
@@ -57,7 +58,7 @@ func TestRandomHistories(t *testing.T) {
 			h := &history{T: t, random: rand.New(rand.NewPCG(seed, 0)), backend: m, doubts: map[*caller]model{}, ousted: map[*caller]bool{}}
 			defer func() {
 				for _, c := range h.working {
-					c.end(record.Unknown, "")
+					c.end(record.VerdictInDoubt, "")
 				}
 			}()
 			events := []func() string{h.call, h.call, h.call, h.end, h.pause, h.tick, h.tick, h.settle, h.forget}
@@ -107,21 +108,21 @@ func (h *history) end() string {
 	if len(h.working) == 0 {
 		return "nothing"
 	}
-	i, effect, payload := h.random.IntN(len(h.working)), record.Effect(h.random.IntN(4)), fmt.Sprint(len(h.log))
+	i, effect, payload := h.random.IntN(len(h.working)), record.Verdict(h.random.IntN(4)), fmt.Sprint(len(h.log))
 	c := h.working[i]
 	h.working = slices.Delete(h.working, i, i+1)
 	c.end(effect, payload)
 	h.ousted[c] = true
-	if doubt, tookOver := h.doubts[c]; tookOver && (effect == record.Declined || effect == record.NotStarted) { // neither is evidence
+	if doubt, tookOver := h.doubts[c]; tookOver && (effect == record.VerdictRejected || effect == record.VerdictNotStarted) { // neither is evidence
 		if h.model.owner == c {
 			h.model = doubt
 		}
 	} else if h.model.owner == c || h.model.state == "" && h.model.ticksLeft <= 0 { // a result is kept unless another has the record
 		fingerprint := c.work.Fingerprint
-		h.model = map[record.Effect]model{
-			record.Happened: {"done", fingerprint, payload, c, answerTicks},
-			record.Declined: {"rejected", fingerprint, payload, c, answerTicks},
-			record.Unknown:  {"doubt", fingerprint, payload, c, doubtTicks},
+		h.model = map[record.Verdict]model{
+			record.VerdictDone:     {"done", fingerprint, payload, c, answerTicks},
+			record.VerdictRejected: {"rejected", fingerprint, payload, c, answerTicks},
+			record.VerdictInDoubt:  {"doubt", fingerprint, payload, c, doubtTicks},
 		}[effect]
 	}
 	return fmt.Sprint("end ", i, " with ", effect)
@@ -167,7 +168,7 @@ func (h *history) settle() string {
 	case m.payload == "set":
 		want = "ok"
 	}
-	require.Equal(h, want, describeError(newStore(h.backend).Settle(h.Context(), id, record.KindJob, "set")), "%q", h.log)
+	require.Equal(h, want, describeError(operator.On(newStore(h.backend)).Settle(h.Context(), id, record.KindFunc, "set")), "%q", h.log)
 	return "settle"
 }
 
@@ -182,6 +183,6 @@ func (h *history) forget() string {
 	default: // it stays forgotten, whatever ending comes late
 		h.model = model{ticksLeft: forever}
 	}
-	require.Equal(h, want, describeError(newStore(h.backend).Forget(h.Context(), id)), "%q", h.log)
+	require.Equal(h, want, describeError(operator.On(newStore(h.backend)).Forget(h.Context(), id)), "%q", h.log)
 	return "forget"
 }

@@ -45,7 +45,7 @@ func TestAStoredRecordKeepsItsProviderKeyInANamespace(t *testing.T) {
 		assert.Equal(t, key, keyOf(t, open(m, "north"), nil))
 	})
 	inMemory(t, "forgotten while its owner pauses", func(t *testing.T, m *recordtest.Memory) {
-		put(t, m, record.Record{Kind: record.KindJob, State: record.Running}, -time.Second)
+		put(t, m, record.Record{Kind: record.KindFunc, State: record.Running}, -time.Second)
 		key := stored(t, m).Provider.Key(id)
 		require.NoError(t, once.Forget(t.Context(), open(m, "north"), id))
 		assert.Equal(t, key, keyOf(t, open(m, "north"), nil))

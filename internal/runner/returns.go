@@ -55,7 +55,7 @@ func (s *Store) NoteMisfit(ctx context.Context, w *record.Work, result string, e
 	if found == nil || !found.Returns.Given || found.Returns.Misfit != "" && found.Returns.Shape == w.Shape {
 		return
 	}
-	if found.Payload != result && (found.Job == nil || found.Job.Result != result) { // it has been corrected since
+	if found.Result != result && (found.Job == nil || found.Job.Result != result) { // it has been corrected since
 		return
 	}
 	r := *found

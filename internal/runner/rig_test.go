@@ -40,7 +40,7 @@ type caller struct {
 
 // call returns once the caller has its outcome, waits, or is at work.
 func call(t *testing.T, backend record.Backend, adjust ...func(*caller)) *caller {
-	c := &caller{Backend: backend, work: record.NewWork(record.KindJob), ending: make(chan record.Ending)}
+	c := &caller{Backend: backend, work: record.NewWork(record.KindFunc), ending: make(chan record.Ending)}
 	c.work.ID, c.work.Fingerprint = id, "a"
 	for _, f := range adjust {
 		f(c)
@@ -59,17 +59,17 @@ func recovers(found bool, err error) func(*caller) {
 		c.work.Recovers = true
 		c.lookUp = func() (record.Ending, error) {
 			if !found {
-				return record.Ending{Effect: record.NotStarted}, err
+				return record.Ending{Verdict: record.VerdictNotStarted}, err
 			}
-			return record.Ending{Effect: record.Happened, Payload: "found"}, err
+			return record.Ending{Verdict: record.VerdictDone, Result: "found"}, err
 		}
 	}
 }
 
 func (c *caller) atWork() bool { return c.ctx != nil && c.outcome == "" }
 
-func (c *caller) end(effect record.Effect, payload string) {
-	c.ending <- record.Ending{Effect: effect, Payload: payload, Failure: "failed"}
+func (c *caller) end(effect record.Verdict, payload string) {
+	c.ending <- record.Ending{Verdict: effect, Result: payload, Failure: "failed"}
 	synctest.Wait()
 }
 
@@ -83,13 +83,13 @@ func (c *caller) do(ctx context.Context) (outcome string) {
 	}
 	attempt.Bind(context.WithCancelCause(context.WithoutCancel(ctx)))
 	defer attempt.Abandon()
-	ending, outcome := record.Ending{Effect: record.NotStarted}, "recovered"
+	ending, outcome := record.Ending{Verdict: record.VerdictNotStarted}, "recovered"
 	if attempt.LookUp() != nil {
 		if ending, err = c.lookUp(); err != nil {
 			return describeError(attempt.Inconclusive(err))
 		}
 	}
-	if ending.Effect == record.NotStarted {
+	if ending.Verdict == record.VerdictNotStarted {
 		if ctx, err = attempt.Start(); err != nil {
 			return describeError(err)
 		}
@@ -149,7 +149,7 @@ func describe(r *record.Record) string {
 	if r.Lapsed() {
 		state = "lapsed"
 	}
-	return fmt.Sprintf("%s(%s,%s)", state, r.Fingerprint, r.Payload)
+	return fmt.Sprintf("%s(%s,%s)", state, r.Fingerprint, r.Result)
 }
 
 func stored(t *testing.T, backend record.Backend) *record.Record {

@@ -17,8 +17,8 @@ import (
 const (
 	// scanRest is how many times as long as a scan took the store rests before the next.
 	scanRest = 200
-	// scanPatience is how long a listing waits for a scan, before it goes by the index alone.
-	scanPatience = 300 * time.Millisecond
+	// scanTimeout is how long a listing waits for a scan, before it goes by the index alone.
+	scanTimeout = 300 * time.Millisecond
 )
 
 // Scanner remembers what the slow scans have found.
@@ -42,7 +42,7 @@ func (c *Scanner) IDs(ctx context.Context, s *Store, always bool) (ids []string,
 		go c.scan(context.WithoutCancel(ctx), s, done) // it ends with the store
 		select {
 		case <-done:
-		case <-time.After(scanPatience):
+		case <-time.After(scanTimeout):
 		case <-ctx.Done():
 		}
 	}

@@ -30,9 +30,9 @@ type StepAttempt struct {
 	outcome string // for its event, if it succeeds
 }
 
-// BeginStep makes w, whose ID is the step's name, the step under way in ctx's work. If the caller has found a flaw
+// BeginStep makes w, whose ID is the step's name, the step under way in ctx's work. If the caller has found a invalid
 // in it, it is refused. A step that failed in an earlier attempt gives its KeptFailure.
-func BeginStep(ctx context.Context, w *record.Work, flaw error) (*StepAttempt, error) {
+func BeginStep(ctx context.Context, w *record.Work, invalid error) (*StepAttempt, error) {
 	run := RunOf(ctx)
 	if run == nil || run.attempt.steps == nil {
 		return nil, errNotInSteps
@@ -41,7 +41,7 @@ func BeginStep(ctx context.Context, w *record.Work, flaw error) (*StepAttempt, e
 	a := &StepAttempt{steps: s, work: w, began: time.Now(), outcome: "replayed", cancel: func() {}}
 	a.ctx, a.span = s.store.Start(run.Within(ctx), event.KindStep, w.ID)
 	var err error
-	if a.step, err = s.enter(w, cmp.Or(flaw, w.Check(s.store.Backend))); err != nil {
+	if a.step, err = s.enter(w, cmp.Or(invalid, w.Check(s.store.Backend))); err != nil {
 		if !errors.Is(err, ErrSkipped) {
 			a.outcome = OutcomeOf(err, "")
 		}
@@ -53,7 +53,7 @@ func BeginStep(ctx context.Context, w *record.Work, flaw error) (*StepAttempt, e
 	case step.State == record.StepDone:
 		return a, nil
 	case step.Rejected && step.IsUndo():
-		err = errUndoRejected(step.Name, record.KeptFailure{step.Result, step.Chain})
+		err = errUndoRejected(step.Name, record.KeptFailure{Text: step.Result, Chain: step.Chain})
 	case step.State == record.StepFailed, step.Rejected:
 		err = s.replayFailure(*step)
 		a.report(a.outcome)
@@ -63,14 +63,14 @@ func BeginStep(ctx context.Context, w *record.Work, flaw error) (*StepAttempt, e
 	case step.State == record.StepBegun && !w.Recovers:
 		err = a.MayRerun()
 	case step.Spent:
-		step.Place, step.Spent = step.Place+1, false
+		step.KeyIndex, step.Spent = step.KeyIndex+1, false
 	}
 	a.inDoubt, a.step.Doubted = a.step.State == record.StepBegun, false
 	if err == nil {
 		err = a.bind()
 	}
 	if err != nil {
-		return nil, a.Finish(record.Ending{Effect: record.Untried, Err: err})
+		return nil, a.Finish(record.Ending{Verdict: record.NoVerdict, Err: err})
 	}
 	return a, nil
 }
@@ -101,7 +101,7 @@ func (a *StepAttempt) bind() (err error) {
 	return err
 }
 
-// Stored returns the result that an earlier attempt has stored, if one has. Only Finish may follow then, with Untried.
+// Stored returns the result that an earlier attempt has stored, if one has. Only Finish may follow then, with NoVerdict.
 func (a *StepAttempt) Stored() (result string, done bool) {
 	return a.step.Result, a.step.State == record.StepDone
 }
@@ -188,24 +188,24 @@ func (a *StepAttempt) Finish(ending record.Ending) error {
 	defer a.cancel()
 	a.leaveInner()
 	harmless, err := false, ending.Err
-	switch ending.Effect {
-	case record.Untried:
+	switch ending.Verdict {
+	case record.NoVerdict:
 		a.steps.noteReturns(a.work, err)
-	case record.Happened:
+	case record.VerdictDone:
 		err = a.succeed(ending)
 	default:
-		if a.outcome = "failed"; a.work.Step.ReadOnly && ending.Effect == record.Unknown {
-			ending.Effect = record.NotStarted
+		if a.outcome = "failed"; a.work.Step.ReadOnly && ending.Verdict == record.VerdictInDoubt {
+			ending.Verdict = record.VerdictNotStarted
 		}
 		harmless, err = a.fail(ending)
 	}
 	if err == nil {
-		a.steps.noteFinished(a.work, cmp.Or(ending.Payload, a.step.Result))
+		a.steps.noteFinished(a.work, cmp.Or(ending.Result, a.step.Result))
 	}
 	if err == nil || harmless {
 		a.steps.leave(nil, false)
 	} else {
-		own := (ending.Effect == record.Unknown || ending.Effect == record.NotStarted && a.inDoubt) && errors.Is(err, ending.Err) && ended(a.leased) == nil
+		own := (ending.Verdict == record.VerdictInDoubt || ending.Verdict == record.VerdictNotStarted && a.inDoubt) && errors.Is(err, ending.Err) && ended(a.leased) == nil
 		a.steps.leave(fmt.Errorf("the step %q failed: %w", a.work.ID, err), own)
 	}
 	if a.outcome != "failed" {
@@ -219,10 +219,10 @@ func (a *StepAttempt) Finish(ending record.Ending) error {
 // left out, and the step is done without it, so that the effect does not happen again.
 func (a *StepAttempt) succeed(ending record.Ending) error {
 	s, step, unreadable := a.steps, a.step, ending.Err
-	if len(ending.Payload) > s.room() {
+	if len(ending.Result) > s.room() {
 		unreadable = fmt.Errorf("%w: %w", record.ErrResultUnreadable, record.ErrResultTooLarge)
 	}
-	step.State, step.Result, step.Host, step.Began = record.StepDone, ending.Payload, "", time.Time{}
+	step.State, step.Result, step.Host, step.Began = record.StepDone, ending.Result, "", time.Time{}
 	if unreadable == nil && step.Result != "" {
 		step.Returns = record.Returns{}
 	}
@@ -252,7 +252,7 @@ func (a *StepAttempt) fail(ending record.Ending) (harmless bool, err error) {
 	}
 	step.Result = cmp.Or(record.FailureText(ending.Failure), "it failed") // without a text it would look forgotten
 	switch {
-	case ending.Effect == record.Unknown:
+	case ending.Verdict == record.VerdictInDoubt:
 		if !a.work.InTx {
 			s.note(step)
 			s.noteUnstored(step.Name)
@@ -261,11 +261,11 @@ func (a *StepAttempt) fail(ending record.Ending) (harmless bool, err error) {
 			return false, fmt.Errorf("%w (Abort says nothing of a step's effect: have the step return once.Reject, and the job Abort)", ending.Err)
 		}
 		return false, ending.Err
-	case ending.Effect == record.NotStarted && a.inDoubt:
+	case ending.Verdict == record.VerdictNotStarted && a.inDoubt:
 		s.note(step)
 		return false, stillInDoubt(ending.Err)
 	}
-	rejected := ending.Effect == record.Declined
+	rejected := ending.Verdict == record.VerdictRejected
 	step.State, step.Spent, step.Host, step.Began = record.StepOpen, rejected, "", time.Time{}
 	if step.Rejected = rejected && s.hasJob() && !a.work.Step.Independent; step.Rejected {
 		step.Chain = record.ChainOf(ending.Err)

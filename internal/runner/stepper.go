@@ -57,7 +57,7 @@ func newStepper(a *Attempt) *stepper {
 }
 
 // enter makes w the step under way, and returns what is known of it.
-func (s *stepper) enter(w *record.Work, flaw error) (record.Step, error) {
+func (s *stepper) enter(w *record.Work, invalid error) (record.Step, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	step := record.Step{Name: w.StoredName(), State: record.StepOpen}
@@ -76,7 +76,7 @@ func (s *stepper) enter(w *record.Work, flaw error) (record.Step, error) {
 	if aborting && !skipped {
 		step = afterDecision(step)
 	}
-	flaw = cmp.Or(flaw, s.flawInJob(w))
+	invalid = cmp.Or(invalid, s.flawInJob(w))
 	switch {
 	case s.run.over.Load():
 		return record.Step{}, errWorkEnded
@@ -84,26 +84,26 @@ func (s *stepper) enter(w *record.Work, flaw error) (record.Step, error) {
 		return record.Step{}, fmt.Errorf("it was not started, because %w", s.stopped)
 	case aborting && !s.active && s.hasMetAll() && (!skipped || !w.Step.Added):
 		return record.Step{}, s.running.Job.Abort.Err()
-	case flaw != nil:
+	case invalid != nil:
 	case s.active:
-		flaw = errors.New("another step is running; steps cannot be nested or parallel")
+		invalid = errors.New("another step is running; steps cannot be nested or parallel")
 	case s.met[step.Name]:
-		flaw = fmt.Errorf("the name %q was used before in this run", step.Name)
+		invalid = fmt.Errorf("the name %q was used before in this run", step.Name)
 	case len(s.met) >= record.MaxSteps && !s.undoing:
-		flaw = fmt.Errorf("work may have %d steps", record.MaxSteps)
+		invalid = fmt.Errorf("work may have %d steps", record.MaxSteps)
 	case s.startsOver:
-		flaw = errors.New("it comes after StartOver")
+		invalid = errors.New("it comes after StartOver")
 	case s.isNew(w, step):
-		flaw = s.checkNew(w)
+		invalid = s.checkNew(w)
 	case aborting && !skipped && wouldStand(w, step):
-		flaw = s.checkAllMet()
+		invalid = s.checkAllMet()
 	}
-	if flaw == nil {
-		flaw = s.keepLastFailure()
+	if invalid == nil {
+		invalid = s.keepLastFailure()
 	}
-	if flaw != nil {
-		s.stopped = fmt.Errorf("the step %q was refused: %w", w.ID, flaw)
-		return record.Step{}, flaw
+	if invalid != nil {
+		s.stopped = fmt.Errorf("the step %q was refused: %w", w.ID, invalid)
+		return record.Step{}, invalid
 	}
 	s.met[step.Name] = true
 	switch {
@@ -133,7 +133,7 @@ func asDeclared(w *record.Work, step record.Step, aborting bool) record.Step {
 func (s *stepper) replayFailure(step record.Step) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	failure := record.KeptFailure{step.Result, step.Chain}
+	failure := record.KeptFailure{Text: step.Result, Chain: step.Chain}
 	if s.active = false; step.Rejected {
 		s.rejections = append(s.rejections, failure)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/middleware"
@@ -31,13 +32,13 @@ func put(t *testing.T, m *recordtest.Memory, r record.Record, leaseLeft time.Dur
 
 func TestEveryStateAndEvent(t *testing.T) {
 	job := func(state record.State, payload string) *record.Record {
-		return &record.Record{Kind: record.KindJob, State: state, Payload: payload}
+		return &record.Record{Kind: record.KindFunc, State: state, Result: payload}
 	}
 	calling := func(adjust ...func(*caller)) func(*testing.T, *recordtest.Memory) string {
 		return func(t *testing.T, m *recordtest.Memory) string {
 			c := call(t, m, adjust...)
 			if c.atWork() {
-				c.end(record.Happened, "new")
+				c.end(record.VerdictDone, "new")
 			}
 			return strings.Fields(c.outcome)[0]
 		}
@@ -53,10 +54,10 @@ func TestEveryStateAndEvent(t *testing.T) {
 		{"a look-up that does not", calling(recovers(false, nil))},
 		{"a look-up that fails", calling(recovers(true, assert.AnError))},
 		{"settling", func(t *testing.T, m *recordtest.Memory) string {
-			return strings.Fields(describeError(newStore(m).Settle(t.Context(), id, record.KindJob, "set")))[0]
+			return strings.Fields(describeError(operator.On(newStore(m)).Settle(t.Context(), id, record.KindFunc, "set")))[0]
 		}},
 		{"forgetting", func(t *testing.T, m *recordtest.Memory) string {
-			return strings.Fields(describeError(newStore(m).Forget(t.Context(), id)))[0]
+			return strings.Fields(describeError(operator.On(newStore(m)).Forget(t.Context(), id)))[0]
 		}},
 	}
 	// A cell is the first word of the outcome, and then the record if that has changed.
@@ -97,17 +98,17 @@ func TestEveryStateAndEvent(t *testing.T) {
 func TestEveryEnding(t *testing.T) {
 	const day, month = 24 * time.Hour, 30 * 24 * time.Hour
 	for name, c := range map[string]struct {
-		effect           record.Effect
+		effect           record.Verdict
 		forgets          bool
 		first, takenOver string
 		ttl              time.Duration
 	}{
-		"happened":            {record.Happened, false, "done(a,p)", "done(a,p)", day},
-		"declined":            {record.Declined, false, "rejected(a,p)", "doubt(a,old)", time.Hour},
-		"declined, forgotten": {record.Declined, true, "none", "doubt(a,old)", time.Hour},
-		"unknown":             {record.Unknown, false, "doubt(a,p)", "doubt(a,p)", month},
-		"not started":         {record.NotStarted, false, "none", "doubt(a,old)", time.Hour},
-		"untried":             {record.Untried, false, "none", "doubt(a,old)", time.Hour},
+		"happened":            {record.VerdictDone, false, "done(a,p)", "done(a,p)", day},
+		"declined":            {record.VerdictRejected, false, "rejected(a,p)", "doubt(a,old)", time.Hour},
+		"declined, forgotten": {record.VerdictRejected, true, "none", "doubt(a,old)", time.Hour},
+		"unknown":             {record.VerdictInDoubt, false, "doubt(a,p)", "doubt(a,p)", month},
+		"not started":         {record.VerdictNotStarted, false, "none", "doubt(a,old)", time.Hour},
+		"untried":             {record.NoVerdict, false, "none", "doubt(a,old)", time.Hour},
 	} {
 		inMemory(t, name, func(t *testing.T, m *recordtest.Memory) {
 			forgets := func(caller *caller) { caller.work.ForgetsRejections = c.forgets }
@@ -115,7 +116,7 @@ func TestEveryEnding(t *testing.T) {
 			assert.Equal(t, c.first, describe(stored(t, m)))
 
 			m = recordtest.NewMemory()
-			put(t, m, record.Record{Kind: record.KindJob, State: record.InDoubt, Payload: "old", Failure: "first", Attempts: 1}, 0)
+			put(t, m, record.Record{Kind: record.KindFunc, State: record.InDoubt, Result: "old", Failure: "first", Attempts: 1}, 0)
 			call(t, m, forgets, reruns).end(c.effect, "p")
 			left := stored(t, m)
 			assert.Equal(t, c.takenOver, describe(left))
@@ -128,8 +129,8 @@ func TestEveryEnding(t *testing.T) {
 }
 
 func TestEffectsAreVerdicts(t *testing.T) {
-	assert.Equal(t, []record.Effect{record.Unknown, record.Happened, record.Declined, record.NotStarted}, []record.Effect{
-		record.Effect(middleware.InDoubt), record.Effect(middleware.Done), record.Effect(middleware.Rejected), record.Effect(middleware.NotStarted),
+	assert.Equal(t, []record.Verdict{record.VerdictInDoubt, record.VerdictDone, record.VerdictRejected, record.VerdictNotStarted}, []record.Verdict{
+		record.Verdict(middleware.InDoubt), record.Verdict(middleware.Done), record.Verdict(middleware.Rejected), record.Verdict(middleware.NotStarted),
 	})
 }
 
@@ -140,7 +141,7 @@ func TestALostLeaseEndsOnlyWorkThatCouldBeTakenOver(t *testing.T) {
 			c.paused.Store(true)
 			advance(lease.Default)
 			assert.ErrorIs(t, context.Cause(c.ctx), want)
-			c.end(record.Happened, "late")
+			c.end(record.VerdictDone, "late")
 			assert.Equal(t, "done(a,late)", describe(stored(t, m)))
 		})
 	}
@@ -152,11 +153,11 @@ func TestAWaiterGetsTheEndingOrTheLapse(t *testing.T) {
 		first, waiter, impatient := call(t, m), call(t, m, waits), call(t, m, func(c *caller) { c.work.Wait = time.Second })
 		advance(time.Second)
 		assert.Equal(t, "in progress", impatient.outcome)
-		first.end(record.Happened, "p")
+		first.end(record.VerdictDone, "p")
 		assert.Equal(t, "finds done(a,p)", waiter.outcome)
 	})
 	inMemory(t, "lapse", func(t *testing.T, m *recordtest.Memory) {
-		put(t, m, record.Record{Kind: record.KindJob, State: record.Running}, 3*time.Second)
+		put(t, m, record.Record{Kind: record.KindFunc, State: record.Running}, 3*time.Second)
 		waiter := call(t, m, waits)
 		advance(3*time.Second + time.Millisecond)
 		assert.Equal(t, "finds lapsed(a,)", waiter.outcome)

@@ -21,9 +21,9 @@ import (
 const (
 	// PollInterval is how soon a worker with room learns of a job that another process has made due.
 	PollInterval = 500 * time.Millisecond
-	// stopGrace is how long running steps may go on once a worker is to stop, and stopPatience how long they then have to return.
-	stopGrace    = 30 * time.Second
-	stopPatience = 5 * time.Second
+	// stopGrace is how long running steps may go on once a worker is to stop, and stopTimeout how long they then have to return.
+	stopGrace   = 30 * time.Second
+	stopTimeout = 5 * time.Second
 	// gatherTime lets jobs that are started one after another be taken together.
 	gatherTime = 10 * time.Millisecond
 	// maxTake is how many jobs of one name one call takes.
@@ -90,10 +90,10 @@ func (s *Store) Work(ctx context.Context, types []*JobType) error {
 		w.running.Wait()
 		close(idle)
 	}()
-	for _, patience := range []time.Duration{stopGrace, stopPatience} {
+	for _, timeout := range []time.Duration{stopGrace, stopTimeout} {
 		select {
 		case <-idle:
-		case <-time.After(patience):
+		case <-time.After(timeout):
 		}
 		cancelJobs()
 	}
@@ -163,7 +163,7 @@ func (w *worker) wants(all bool) (wants []record.Want) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for name, job := range w.types {
-		if room := cap(job.Places) - w.busy[name]; room > 0 && (all || w.more[name]) {
+		if room := cap(job.Slots) - w.busy[name]; room > 0 && (all || w.more[name]) {
 			wants, w.more[name] = append(wants, record.Want{Name: name, Count: min(room, maxTake), Lease: job.Work.Lease}), false
 		}
 	}
@@ -182,14 +182,14 @@ func (w *worker) serve(due record.Due) {
 	if found == nil {
 		found, err = w.Read(w.jobs, due.ID)
 	}
-	wasStray, delay := due.Stray, record.FirstBackOff
-	due.Stray = errors.Is(err, record.ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
+	wasOrphan, delay := due.Orphan, record.FirstBackOff
+	due.Orphan = errors.Is(err, record.ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
 	switch {
-	case due.Stray && wasStray && !found.MayGainJob():
+	case due.Orphan && wasOrphan && !found.MayGainJob():
 		w.Remove(due)
 		return
-	case due.Stray:
-		delay = record.StrayPatience
+	case due.Orphan:
+		delay = record.OrphanGrace
 	case errors.Is(err, record.ErrSecretMissing):
 		w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", due.ID, "job", due.Name, "error", err)
 		w.leftJob.Store(true)
@@ -204,15 +204,15 @@ func (w *worker) serve(due record.Due) {
 	case w.stop.Err() != nil:
 		delay = 0
 	}
-	_ = w.PutOff(w.jobs, due, delay) // if this fails, it is due again after a lease
+	_ = w.Postpone(w.jobs, due, delay) // if this fails, it is due again after a lease
 }
 
 // attempt reports false if it could not claim the job.
 func (w *worker) attempt(due record.Due, found *record.Record) (claimed bool) {
 	job := w.types[due.Name]
 	select { // workers on other stores may have the places
-	case job.Places <- struct{}{}:
-		defer func() { <-job.Places }()
+	case job.Slots <- struct{}{}:
+		defer func() { <-job.Slots }()
 	case <-w.stop.Done():
 	}
 	if w.stop.Err() != nil {

@@ -130,10 +130,10 @@ func (r *request) mayRunAgain(ctx context.Context) bool {
 	case middleware.NotStarted:
 		return true
 	case middleware.InDoubt:
-		_ = r.attempt.Finish(record.Ending{Effect: record.Untried, Failure: "the look-up failed: " + e.Failure}) // as below
+		_ = r.attempt.Finish(record.Ending{Verdict: record.NoVerdict, Failure: "the look-up failed: " + e.Failure}) // as below
 		r.http.Refuse(refusal.Unknown(r.work.ID))
 	default:
-		_ = r.attempt.Finish(record.Ending{Effect: record.Effect(e.Verdict), Certain: true, Payload: r.payloadOf(e)}) // it has no transaction or steps to fail it
+		_ = r.attempt.Finish(record.Ending{Verdict: record.Verdict(e.Verdict), Certain: true, Result: r.resultOf(e)}) // it has no transaction or steps to fail it
 		r.http.Note(middleware.Recovered)
 		r.write(e.Answer)
 	}
@@ -151,7 +151,7 @@ func (r *request) finish() {
 	}
 
 	// Finish: now, or when outer middleware has had its say. That changes nothing if the key is free either way.
-	if e.Pending && (r.settings.guard.Withhold || r.work.Replays(record.Effect(e.Verdict))) {
+	if e.Pending && (r.settings.guard.Withhold || r.work.Replays(record.Verdict(e.Verdict))) {
 		if e.Verdict != middleware.Done {
 			r.attempt.RollBack() // it can no longer commit, and outer middleware may need its rows
 		}
@@ -168,9 +168,9 @@ func (r *request) finish() {
 func (r *request) store(e guard.Ending) *middleware.Problem {
 	committed := false
 	defer func() { r.http.EndTransaction(committed) }()
-	ending := record.Ending{Effect: record.Effect(e.Verdict), Failure: e.Failure, Certain: r.http.Shared.Reject}
-	if r.work.ID != "" && r.work.Replays(ending.Effect) {
-		ending.Payload = r.payloadOf(e)
+	ending := record.Ending{Verdict: record.Verdict(e.Verdict), Failure: e.Failure, Certain: r.http.Shared.Reject}
+	if r.work.ID != "" && r.work.Replays(ending.Verdict) {
+		ending.Result = r.resultOf(e)
 	}
 	err := r.attempt.Finish(ending)
 	committed = err == nil && e.Verdict == middleware.Done
@@ -192,7 +192,7 @@ func (r *request) store(e guard.Ending) *middleware.Problem {
 	return nil
 }
 
-func (r *request) payloadOf(e guard.Ending) string {
+func (r *request) resultOf(e guard.Ending) string {
 	switch {
 	case e.Answer == nil:
 		return noAnswer

@@ -24,13 +24,13 @@ func (r *request) sealed(answer *guard.Answer) string {
 	return string(r.answerKey().Seal(b[id:start], nil, b[start:], b[:id])) // in place
 }
 
-// ReadPayload implements record.PayloadReader. An operator's answer is not sealed here, nor is an earlier release's.
-func (r *request) ReadPayload(found *record.Record) (err error) {
+// ReadResult implements record.ResultReader. An operator's answer is not sealed here, nor is an earlier release's.
+func (r *request) ReadResult(found *record.Record) (err error) {
 	if !found.HasSealedAnswer() {
-		r.stored = []byte(found.Payload)
+		r.stored = []byte(found.Result)
 		return nil
 	}
-	b, id := []byte(r.work.ID+found.Payload[len(record.SealedAnswer):]), len(r.work.ID)
+	b, id := []byte(r.work.ID+found.Result[len(record.SealedAnswer):]), len(r.work.ID)
 	if r.stored, err = r.answerKey().Open(b[id:id], nil, b[id:], b[:id]); err != nil { // in place
 		return record.ErrAltered
 	}

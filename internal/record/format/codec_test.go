@@ -24,7 +24,7 @@ func under(letters string) (c Codec) {
 }
 
 func running() *record.Record {
-	return &record.Record{Owner: "o", State: record.Running, Kind: record.KindJob, Started: time.UnixMilli(1), Label: "pay"}
+	return &record.Record{Owner: "o", State: record.Running, Kind: record.KindFunc, Started: time.UnixMilli(1), Label: "pay"}
 }
 
 func TestASealedRecordOpensOnlyWholeAndInItsPlace(t *testing.T) {
@@ -86,7 +86,7 @@ func TestARunningRecordStaysUnsealedForItsOwner(t *testing.T) {
 func TestTheStartOfALargeSealedRecordRefusesDuplicates(t *testing.T) {
 	c, large := under("a"), running()
 	large.Fingerprint, large.Steps = "print", []record.Step{{Name: "a", State: record.StepDone, Result: strings.Repeat("7", Large)}}
-	for _, value := range []string{c.Encode("id", large), c.Encode("id", &record.Record{State: record.Running, Kind: record.KindJob,
+	for _, value := range []string{c.Encode("id", large), c.Encode("id", &record.Record{State: record.Running, Kind: record.KindFunc,
 		Fingerprint: "print", Started: large.Started}) + c.EncodeStep("id", large.Steps[0])} {
 		start := c.DecodeStart("id", value[:StartSize])
 		require.NotNil(t, start)
@@ -97,8 +97,8 @@ func TestTheStartOfALargeSealedRecordRefusesDuplicates(t *testing.T) {
 
 func TestAnOperatorsAnswerOverrulesTheSealedOneThatAnEarlierReleaseKeptBesideIt(t *testing.T) {
 	r := running()
-	r.State, r.Kind, r.Payload, r.UnknownFields = record.Done, record.KindHTTP, "200\n\n", "a6:sealed"
+	r.State, r.Kind, r.Result, r.UnknownFields = record.Done, record.KindHTTP, "200\n\n", "a6:sealed"
 	got, err := decode(encode(r))
 	require.NoError(t, err)
-	assert.Equal(t, []string{"200\n\n", ""}, []string{got.Payload, got.UnknownFields})
+	assert.Equal(t, []string{"200\n\n", ""}, []string{got.Result, got.UnknownFields})
 }

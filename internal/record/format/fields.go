@@ -11,19 +11,19 @@ import (
 
 // A field is a tag, its content's length, a colon and its content. One that has its zero value is left out.
 const (
-	tagFailure = 'f'
-	tagMode    = 'm'
-	tagLabel   = 'l'
-	tagNote    = 'n' // fields: tagName, tagText
-	tagStep    = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagUndo, tagPlace, tagSpent, tagDoubted
-	tagLegacy  = 'o'
-	tagSeed    = 'k'
-	tagPlace   = 'p'
-	tagSpent   = 'x'
-	tagDoubted = 'u'
-	tagRound   = 'r'
-	tagJob     = 'j' // fields: see job.go
-	tagAnswer  = 'a'
+	tagFailure  = 'f'
+	tagMode     = 'm'
+	tagLabel    = 'l'
+	tagNote     = 'n' // fields: tagName, tagText
+	tagStep     = 's' // fields: tagName, tagState, tagSerial, tagText, tagChain, tagResumable, tagBypassed, tagUndo, tagKeyIndex, tagSpent, tagDoubted
+	tagLegacy   = 'o'
+	tagSeed     = 'k'
+	tagKeyIndex = 'p'
+	tagSpent    = 'x'
+	tagDoubted  = 'u'
+	tagRound    = 'r'
+	tagJob      = 'j' // fields: see job.go
+	tagAnswer   = 'a'
 
 	tagKeptFor     = 'e'
 	tagLastFailure = 'v'
@@ -74,7 +74,7 @@ func (b fields) nested(tag byte, content fields) fields {
 
 func (b fields) step(s record.Step) fields {
 	content := fields(nil).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
-	content = content.flag(tagResumable, s.Resumable).number(tagPlace, s.Place).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
+	content = content.flag(tagResumable, s.Resumable).number(tagKeyIndex, s.KeyIndex).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
 	if s.Undo != record.Stands {
 		content = content.text(tagUndo, string(s.Undo))
 	}
@@ -111,7 +111,7 @@ func (b fields) notes(notes []record.Note) fields {
 func appendFields(b fields, r *record.Record) fields {
 	p := r.Provider
 	b = b.text(tagFailure, r.Failure).text(tagLabel, r.Label).flag(tagLegacy, r.Legacy)
-	b = b.number(tagPlace, p.Place).flag(tagSpent, p.Spent).flag(tagDoubted, p.Doubted).number(tagRound, p.Round)
+	b = b.number(tagKeyIndex, p.KeyIndex).flag(tagSpent, p.Spent).flag(tagDoubted, p.Doubted).number(tagRound, p.Round)
 	if p.Seed != r.Fingerprint {
 		b = b.nested(tagSeed, fields(p.Seed))
 	}
@@ -202,8 +202,8 @@ func decodeFields(r *record.Record, rest, saved string) error {
 		case tagJob:
 			r.Job = d.job(content)
 		case tagAnswer:
-			if r.Kind == record.KindHTTP && r.Payload == r.Kind.NotKept() { // or an earlier release has settled or forgotten it since
-				r.Payload = start[len(start)-len(rest)-len(content)-len(record.SealedAnswer) : len(start)-len(rest)]
+			if r.Kind == record.KindHTTP && r.Result == r.Kind.NotKept() { // or an earlier release has settled or forgotten it since
+				r.Result = start[len(start)-len(rest)-len(content)-len(record.SealedAnswer) : len(start)-len(rest)]
 			}
 		case tagKeptFor:
 			r.Retention = d.duration(content)
@@ -217,8 +217,8 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			r.Legacy = true
 		case tagSeed:
 			r.Provider.Seed = content
-		case tagPlace:
-			r.Provider.Place = d.number(content)
+		case tagKeyIndex:
+			r.Provider.KeyIndex = d.number(content)
 		case tagSpent:
 			r.Provider.Spent = true
 		case tagDoubted:
@@ -291,8 +291,8 @@ func (d *decoder) step(rest string) (s record.Step) {
 			s.Began = time.UnixMilli(d.duration(content).Milliseconds())
 		case tagBypassed:
 			s.Bypassed = true
-		case tagPlace:
-			s.Place = d.number(content)
+		case tagKeyIndex:
+			s.KeyIndex = d.number(content)
 		case tagSpent:
 			s.Spent = true
 		case tagDoubted:

@@ -40,7 +40,7 @@ func encode(r *record.Record) string {
 	defer buffer.Release()
 
 	// The first line has the length of the fields and a checksum of all, so it is built after the rest.
-	version, rest, payload := version2, appendFields(append(buffer.Bytes, '\n'), r), r.Payload
+	version, rest, payload := version2, appendFields(append(buffer.Bytes, '\n'), r), r.Result
 	if r.HasSealedAnswer() { // a release that cannot open it skips the field, and finds an answer that was not kept
 		rest, payload = rest.text(tagAnswer, payload[len(record.SealedAnswer):]), r.Kind.NotKept()
 	}
@@ -97,9 +97,9 @@ func decode(value string) (*record.Record, error) {
 		return nil, cmp.Or(err, corrupt("it is cut short"))
 	}
 	fields, saved := rest[:fieldsSize], ""
-	r.Payload = rest[fieldsSize:]
+	r.Result = rest[fieldsSize:]
 	if version != version1 && r.State == record.Running {
-		r.Payload, saved = "", r.Payload
+		r.Result, saved = "", r.Result
 	}
 	if !hasChecksum(value[:len(value)-len(saved)], len(head)-len(words[headFields-1]), len(head)) {
 		return nil, corrupt("its checksum is wrong")

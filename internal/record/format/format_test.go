@@ -32,18 +32,18 @@ func randomRecord(random *rand.Rand) *record.Record {
 	r.Provider.Seed = r.Fingerprint
 	if either() {
 		r.State, r.Mode, r.Label = record.State("rdxuif"[random.IntN(6)]), record.Mode("\x00ts"[random.IntN(3)]), text()
-		r.Provider = record.Provider{Seed: digest(), Place: random.IntN(3), Spent: either(), Doubted: either(), Round: random.IntN(3)}
+		r.Provider = record.Provider{Seed: digest(), KeyIndex: random.IntN(3), Spent: either(), Doubted: either(), Round: random.IntN(3)}
 		r.UnknownFields = []string{"", "Z2:s1"}[random.IntN(2)]
 		for i := range random.IntN(3) {
 			r.Notes = append(r.Notes, record.Note{Name: text(), Value: text()})
 			r.Steps = append(r.Steps, record.Step{
 				Name: fmt.Sprint(text(), i), Serial: random.IntN(3), State: record.StepState("bdox"[random.IntN(4)]), Result: text(),
-				Chain: text(), Resumable: either(), Bypassed: either(), Place: random.IntN(3), Spent: either(), Doubted: either(),
+				Chain: text(), Resumable: either(), Bypassed: either(), KeyIndex: random.IntN(3), Spent: either(), Doubted: either(),
 			})
 		}
 	}
 	if r.State != record.Running {
-		r.Payload = text()
+		r.Result = text()
 	}
 	return r
 }
@@ -69,7 +69,7 @@ func TestARecordSurvivesEncodingAndNoDamageDoes(t *testing.T) {
 }
 
 func TestTheLatestSaveOfAStepCounts(t *testing.T) {
-	value := encode(&record.Record{Owner: "o", State: record.Running, Kind: record.KindJob, Started: time.Now()})
+	value := encode(&record.Record{Owner: "o", State: record.Running, Kind: record.KindFunc, Started: time.Now()})
 	begun, done := record.Step{Name: "a", Serial: 1, State: record.StepBegun}, record.Step{Name: "a", Serial: 2, State: record.StepDone, Result: "7"}
 	got, err := decode(value + encodeStep(begun) + encodeStep(done) + encodeStep(begun))
 	require.NoError(t, err)

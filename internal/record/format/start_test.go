@@ -13,8 +13,8 @@ import (
 
 func TestAStartTellsTheTruthOrNothing(t *testing.T) {
 	for _, former := range []bool{false, true} {
-		r := &record.Record{Owner: "owner", State: record.InDoubt, Kind: record.KindJob, Fingerprint: "print", Started: time.Now(), Failure: "it failed",
-			Label: "pay", Legacy: former, Provider: record.Provider{Seed: "print"}, Payload: "o0:" + strings.Repeat("x", 100)}
+		r := &record.Record{Owner: "owner", State: record.InDoubt, Kind: record.KindFunc, Fingerprint: "print", Started: time.Now(), Failure: "it failed",
+			Label: "pay", Legacy: former, Provider: record.Provider{Seed: "print"}, Result: "o0:" + strings.Repeat("x", 100)}
 		value := encode(r)
 		for size := range len(value) {
 			if start := decodeStart(value[:size]); start != nil {

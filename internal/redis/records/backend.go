@@ -185,7 +185,7 @@ func versionOf(r *record.Record, value string) string {
 func (b *Backend) decode(id, value string, ttl time.Duration) (*record.Record, error) {
 	r, err := b.codec.Decode(id, value)
 	if err != nil {
-		return &record.Record{Version: value[:min(len(value), format.MaxHead)], Flaw: err}, err
+		return &record.Record{Version: value[:min(len(value), format.MaxHead)], ReadErr: err}, err
 	}
 	r.TTL, r.Version = ttl, versionOf(r, value)
 	if ttl < 0 { // somebody took its expiry away

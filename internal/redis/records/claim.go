@@ -91,7 +91,7 @@ func (c *claim) Smaller() engine.Call {
 		return c.ending(c.next)
 	}
 	c.backend.Engine.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.id, "cause", "too many answers wait for Redis")
-	c.next = c.next.WithoutPayload()
+	c.next = c.next.WithoutResult()
 	return c.ending(c.next)
 }
 

@@ -119,14 +119,14 @@ func (b *Backend) Take(ctx context.Context, wants []record.Want) (taken []record
 	version := newVersion()
 	reply, err := b.Engine.Do(ctx, b.dueCall(takeScript, engine.Query, lines.String(), strconv.FormatInt(version, 10)))
 	for entry := range slices.Chunk(texts(reply.Text), 3) {
-		taken = append(taken, record.Due{Stray: entry[0] == "1", Name: entry[1], ID: entry[2], Version: version})
+		taken = append(taken, record.Due{Orphan: entry[0] == "1", Name: entry[1], ID: entry[2], Version: version})
 	}
 	return taken, err
 }
 
-// PutOff implements record.Scheduler.
-func (b *Backend) PutOff(ctx context.Context, due record.Due, wait time.Duration) error {
-	_, err := b.Engine.Do(ctx, b.dueCall(changeScript, engine.Ending, due.ID, strconv.FormatInt(due.Version, 10), stamp(newVersion(), due.Stray, wait)))
+// Postpone implements record.Scheduler.
+func (b *Backend) Postpone(ctx context.Context, due record.Due, wait time.Duration) error {
+	_, err := b.Engine.Do(ctx, b.dueCall(changeScript, engine.Ending, due.ID, strconv.FormatInt(due.Version, 10), stamp(newVersion(), due.Orphan, wait)))
 	return err
 }
 

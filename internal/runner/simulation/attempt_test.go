@@ -30,7 +30,7 @@ type attempt struct {
 	owner               string
 	previous            *record.Record // what it took over
 	handling            bool           // its handler has begun
-	said                record.Effect  // by its handler
+	said                record.Verdict // by its handler
 	inside              string         // the step whose function it is in
 	without             []string       // the steps that have told it of no effect
 	pausedInCall        bool           // since its handler last called a step
@@ -56,7 +56,7 @@ func (w *world) start(c code) {
 		work.ID, work.InSteps = key, true
 		begun, found, _ := runner.Of(storeOn(link{w.memory, a})).Begin(context.Background(), &work)
 		w.ended = w.ended || found != nil && found.State.Ended()
-		if begun != nil && a.serve(begun) == nil && a.said == record.Happened {
+		if begun != nil && a.serve(begun) == nil && a.said == record.VerdictDone {
 			a.checkSuccess()
 		}
 	}()

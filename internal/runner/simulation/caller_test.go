@@ -64,12 +64,12 @@ func (s *server) serve(card string) {
 	if err != nil {
 		return
 	}
-	answer := record.Unknown
-	defer func() { s.checkAnswer(card, answer, begun.Finish(record.Ending{Effect: answer})) }()
+	answer := record.VerdictInDoubt
+	defer func() { s.checkAnswer(card, answer, begun.Finish(record.Ending{Verdict: answer})) }()
 	answer = s.handle(ctx, card)
 }
 
-func (s *server) checkAnswer(card string, answer record.Effect, err error) {
+func (s *server) checkAnswer(card string, answer record.Verdict, err error) {
 	if s.dead.Load() {
 		return
 	}
@@ -77,27 +77,27 @@ func (s *server) checkAnswer(card string, answer record.Effect, err error) {
 	switch {
 	case err != nil:
 		s.reached["answers that were held back"]++
-	case answer == record.Happened:
+	case answer == record.VerdictDone:
 		s.checkDone(card)
-	case answer != record.Unknown:
+	case answer != record.VerdictInDoubt:
 		s.refusals++
 	}
 }
 
 // handle may refuse before it runs the job, or give any answer whatever the job has returned.
-func (s *server) handle(ctx context.Context, card string) record.Effect {
+func (s *server) handle(ctx context.Context, card string) record.Verdict {
 	if s.calls > 1 && s.chance(6) {
-		return record.Declined
+		return record.VerdictRejected
 	}
 	switch _, err := s.job.Run(ctx, card); {
 	case s.chance(2):
-		return []record.Effect{record.Unknown, record.Happened, record.Declined, record.NotStarted}[s.random.IntN(4)]
+		return []record.Verdict{record.VerdictInDoubt, record.VerdictDone, record.VerdictRejected, record.VerdictNotStarted}[s.random.IntN(4)]
 	case err == nil:
-		return record.Happened
+		return record.VerdictDone
 	case errors.Is(err, once.ErrAborted):
-		return record.Declined
+		return record.VerdictRejected
 	}
-	return record.Unknown
+	return record.VerdictInDoubt
 }
 
 // overrule is an operator's decision on the whole job.

@@ -39,14 +39,14 @@ func (a *attempt) Run(ctx context.Context, ending *record.Ending) {
 	a.handling = true
 	switch {
 	case a.started["charge"] && a.chance(12):
-		ending.Effect = record.Declined
+		ending.Verdict = record.VerdictRejected
 		a.refusals++
 	case a.started["charge"] && a.chance(30):
 		_ = once.StartOver(ctx) // it fails if there is anything to undo
 	case a.checkOut(ctx) == nil:
-		ending.Effect = record.Happened
+		ending.Verdict = record.VerdictDone
 	}
-	a.said = ending.Effect
+	a.said = ending.Verdict
 }
 
 // checkOut refunds an order that cannot ship. It goes on without the points, and leaves them to a retry.

@@ -116,8 +116,8 @@ func (s *server) Take(ctx context.Context, wants []record.Want) ([]record.Due, e
 	return ask(s, "take", func() ([]record.Due, error) { return s.memory.Take(ctx, wants) })
 }
 
-func (s *server) PutOff(ctx context.Context, due record.Due, wait time.Duration) error {
-	return s.send("put off", func() error { return s.memory.PutOff(ctx, due, wait) })
+func (s *server) Postpone(ctx context.Context, due record.Due, wait time.Duration) error {
+	return s.send("put off", func() error { return s.memory.Postpone(ctx, due, wait) })
 }
 
 func (s *server) Remove(due record.Due) {

@@ -1,6 +1,6 @@
 // Package simulation_test drives the real state machine from a seed, over a back end in memory and a fake clock.
 //
-//	go test ./internal/record/simulation -schedules 1000000 -timeout 1h
+//	go test ./internal/runner/simulation -schedules 1000000 -timeout 1h
 //
 // Every schedule has a provider that misbehaves in all the ways of provider_test.go, and code that panics.
 //

@@ -93,7 +93,7 @@ func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.D
 	}
 	found, err := call(ctx, s, terms{refuseAt: s.refusalTime(), isHint: true}, func(ctx context.Context, conn querier) (found []record.Due, err error) {
 		var due record.Due
-		err = each(ctx, conn, s.q.render(selectDue(len(wants))), args, func() { found = append(found, due) }, &due.Name, &due.ID, &due.Stray)
+		err = each(ctx, conn, s.q.render(selectDue(len(wants))), args, func() { found = append(found, due) }, &due.Name, &due.ID, &due.Orphan)
 		return found, err
 	})
 	if err != nil {
@@ -140,13 +140,13 @@ func (s *Store) putOffAll(ctx context.Context, dues []record.Due, wait time.Dura
 			return nil, err
 		}
 		// A mark may have gone since it was read, so it is read again.
-		if n, _ := result.RowsAffected(); int(n) == len(dues) && !slices.ContainsFunc(dues, func(due record.Due) bool { return due.Stray }) {
+		if n, _ := result.RowsAffected(); int(n) == len(dues) && !slices.ContainsFunc(dues, func(due record.Due) bool { return due.Orphan }) {
 			return dues, nil
 		}
 		var won []record.Due
 		due := record.Due{Name: dues[0].Name, Version: version}
 		err = each(ctx, conn, s.q.render("SELECT name, stray FROM {due}"+among+" AND version = ?"), append(slices.Clip(ids), version),
-			func() { won = append(won, due) }, &due.ID, &due.Stray)
+			func() { won = append(won, due) }, &due.ID, &due.Orphan)
 		return won, err
 	})
 }
@@ -180,10 +180,10 @@ func (s *Store) withRecords(ctx context.Context, dues []record.Due) []record.Due
 	return dues
 }
 
-// PutOff implements record.Scheduler.
-func (s *Store) PutOff(ctx context.Context, due record.Due, wait time.Duration) error {
+// Postpone implements record.Scheduler.
+func (s *Store) Postpone(ctx context.Context, due record.Due, wait time.Duration) error {
 	stray := 0
-	if due.Stray {
+	if due.Orphan {
 		stray = 1
 	}
 	_, err := s.write(ctx, func(ctx context.Context, conn querier) (bool, error) {

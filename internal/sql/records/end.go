@@ -17,9 +17,9 @@ func (c *claim) End(next *record.Record, over func(error)) {
 	c.leaveTurn()
 	shrink := func(cause string) {
 		s.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.name, "cause", cause)
-		next = next.WithoutPayload()
+		next = next.WithoutResult()
 	}
-	if next != nil && s.server.maxValue > 0 && len(next.Payload) > s.server.maxValue {
+	if next != nil && s.server.maxValue > 0 && len(next.Result) > s.server.maxValue {
 		shrink("it is over half of max_allowed_packet")
 	}
 	var stored bool

@@ -138,7 +138,7 @@ func (s *Store) decode(name string, row *snapshot) stored {
 		err = fmt.Errorf("%w: some of its steps are missing", record.ErrCorrupt)
 	}
 	if err != nil {
-		return stored{exists: true, version: row.version, record: &record.Record{Version: strconv.FormatInt(row.version, 10), Flaw: err}, damage: err}
+		return stored{exists: true, version: row.version, record: &record.Record{Version: strconv.FormatInt(row.version, 10), ReadErr: err}, damage: err}
 	}
 	return s.found(row, r)
 }

@@ -68,8 +68,8 @@ func (m *Memory) Take(_ context.Context, wants []record.Want) (taken []record.Du
 	return taken, nil
 }
 
-// PutOff implements record.Scheduler.
-func (m *Memory) PutOff(_ context.Context, due record.Due, wait time.Duration) error {
+// Postpone implements record.Scheduler.
+func (m *Memory) Postpone(_ context.Context, due record.Due, wait time.Duration) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if e, ok := m.due[due.ID]; ok && e.Version == due.Version {

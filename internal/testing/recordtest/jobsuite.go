@@ -181,32 +181,32 @@ func oneTakerWins(s *subject) {
 func changingEntries(s *subject) {
 	old := s.schedule(s.id, s.id, time.Hour)
 	current := s.schedule(s.id, s.id, 0)
-	require.NoError(s, s.backend.PutOff(s.Context(), old, time.Hour))
+	require.NoError(s, s.backend.Postpone(s.Context(), old, time.Hour))
 	taken := s.takeOnly()
-	require.NoError(s, s.backend.PutOff(s.Context(), current, 0))
+	require.NoError(s, s.backend.Postpone(s.Context(), current, 0))
 	assert.Empty(s, s.take(9, time.Hour, s.id), "taking changes an entry")
 
-	require.NoError(s, s.backend.PutOff(s.Context(), taken, 0))
+	require.NoError(s, s.backend.Postpone(s.Context(), taken, 0))
 	other := s.schedule(s.id+"other", s.id+"other", 0)
 	s.remove(other.Name, old, current, taken, other)
 	last := s.takeOnly()
 	s.remove(s.id, last)
-	require.NoError(s, s.backend.PutOff(s.Context(), last, 0))
+	require.NoError(s, s.backend.Postpone(s.Context(), last, 0))
 	assert.Zero(s, s.backlog(s.id), "a removed entry stays away")
 }
 
 func strayMarks(s *subject) {
 	due := s.schedule(s.id, s.id, 0)
 	for _, stray := range []bool{true, false, true} {
-		due.Stray = stray
-		require.NoError(s, s.backend.PutOff(s.Context(), due, 0))
+		due.Orphan = stray
+		require.NoError(s, s.backend.Postpone(s.Context(), due, 0))
 		require.Len(s, s.take(1, time.Millisecond, s.id), 1)
 		s.tick()
 		due = s.takeOnly()
-		assert.Equal(s, stray, due.Stray)
+		assert.Equal(s, stray, due.Orphan)
 	}
 	s.schedule(s.id, s.id, 0)
-	assert.False(s, s.takeOnly().Stray)
+	assert.False(s, s.takeOnly().Orphan)
 }
 
 func swappingDue(s *subject) {
@@ -217,7 +217,7 @@ func swappingDue(s *subject) {
 	require.NoError(s, s.backend.Confirm(s.Context(), s.id))
 	s.same(first, s.read())
 	assert.Empty(s, s.take(9, time.Hour, s.id))
-	require.NoError(s, s.backend.PutOff(s.Context(), due, 0))
+	require.NoError(s, s.backend.Postpone(s.Context(), due, 0))
 	assert.Equal(s, s.id, s.takeOnly().ID)
 	require.NoError(s, s.backend.List(s.Context(), func(id string) error {
 		assert.NotEqual(s, s.id, id, "a waiting job is not listed")

@@ -73,13 +73,13 @@ func running(leaseLength time.Duration) *record.Record {
 		Owner: record.Fingerprint(lease.NewOwner()), State: record.Running, Kind: record.KindHTTP,
 		Fingerprint: record.Fingerprint([16]byte{1}), Started: time.UnixMilli(1_700_000_000_123), Attempts: 2, Host: "pay-1",
 		Failure: "first\nfailure", TTL: leaseLength + retention, DoubtRetention: retention,
-		Label: "POST /pay", Notes: []record.Note{{Name: "order", Value: "A\x00"}}, Provider: record.Provider{Seed: "seed", Place: 2, Doubted: true},
+		Label: "POST /pay", Notes: []record.Note{{Name: "order", Value: "A\x00"}}, Provider: record.Provider{Seed: "seed", KeyIndex: 2, Doubted: true},
 	}
 }
 
 func ended(r *record.Record, state record.State, payload string) *record.Record {
 	next := *r
-	next.State, next.Payload, next.TTL, next.DoubtRetention = state, payload, 2*retention, 0
+	next.State, next.Result, next.TTL, next.DoubtRetention = state, payload, 2*retention, 0
 	return &next
 }
 
@@ -232,7 +232,7 @@ func ending(s *subject) {
 }
 
 func step(name string, serial int) record.Step {
-	return record.Step{Name: name, Serial: serial, State: record.StepDone, Result: fmt.Sprint("\x00", serial), Place: 1}
+	return record.Step{Name: name, Serial: serial, State: record.StepDone, Result: fmt.Sprint("\x00", serial), KeyIndex: 1}
 }
 
 func savingSteps(s *subject) {
@@ -383,5 +383,5 @@ func waiting(s *subject) {
 		}
 		return wait.Busy{Key: key, Left: found.LeaseLeft()}, s.end(claim, ended(first, record.Done, "answer"))
 	}))
-	assert.Equal(s, "answer", found.Payload)
+	assert.Equal(s, "answer", found.Result)
 }

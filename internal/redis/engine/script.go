@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"crypto/fips140"
 	_ "embed"
 	"strconv"
 	"time"
@@ -42,7 +43,10 @@ func NewScript(lua string, arity int, traits Traits) *Script {
 	if traits&Wakes != 0 {
 		source = wakeLua + source
 	}
-	return &Script{source: source, sha: goredis.NewScript(source).Hash(), arity: arity, traits: traits}
+	s := &Script{source: source, arity: arity, traits: traits}
+	// Redis names a script by its SHA-1, which protects nothing here. GODEBUG=fips140=only would panic at it.
+	fips140.WithoutEnforcement(func() { s.sha = goredis.NewScript(source).Hash() })
+	return s
 }
 
 // Purpose decides when a call is refused, and what it may queue behind.

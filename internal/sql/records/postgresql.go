@@ -20,7 +20,7 @@ const (
 )
 
 // migrationLock is the key of an advisory lock.
-const migrationLock = 0x67696e6f6e6365
+const migrationLock int64 = 0x67696e6f6e6365
 
 type postgreSQL struct {
 	timeout      time.Duration
@@ -62,18 +62,34 @@ func (d *postgreSQL) inspect(ctx context.Context, conn *sql.Conn, config Config)
 	var readOnly bool
 	err := conn.QueryRowContext(ctx, `SELECT current_setting('transaction_read_only') = 'on', current_setting('synchronous_commit') = 'off',
 		current_setting('transaction_isolation') = 'serializable',
-		format('SET SESSION AUTHORIZATION %I; SET ROLE %I', session_user, current_setting('role')),
 		least(current_setting('max_connections')::int, (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user),
 			(SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database()))`).
-		Scan(&readOnly, &d.lazy, &d.serializable, &d.restoreRole, &on.connections)
+		Scan(&readOnly, &d.lazy, &d.serializable, &on.connections)
 	if readOnly {
 		return on, errReadOnly
 	}
 	if d.serializable { // the store's reads would make unrelated work conflict
 		on.ownIsolation = sql.LevelReadCommitted
 	}
-	d.timeout = config.Timeout
+	if d.timeout = config.Timeout; err == nil {
+		d.restoreRole, err = howToRestoreRole(ctx, conn)
+	}
 	return on, err
+}
+
+// howToRestoreRole names a user or role only if the pool has set one after logging in. Other connections may have another login.
+func howToRestoreRole(ctx context.Context, conn *sql.Conn) (string, error) {
+	var statements []string
+	for _, setting := range []string{"session_authorization", "role"} {
+		var statement string // set_config with NULL gives the login's own value, for this query alone
+		err := conn.QueryRowContext(ctx, strings.ReplaceAll("SELECT CASE WHEN current_setting('$') = set_config('$', NULL, true) THEN 'RESET $' ELSE named END "+
+			"FROM (SELECT format('SET $ = %L', current_setting('$')) AS named OFFSET 0) s", "$", setting)).Scan(&statement)
+		if err != nil {
+			return "", err
+		}
+		statements = append(statements, statement)
+	}
+	return strings.Join(statements, "; "), nil
 }
 
 func (*postgreSQL) schema(table string) []string {

@@ -2,8 +2,10 @@ package sqlstore_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -58,6 +60,90 @@ func TestAnOpenTransactionThatHasStartedAJobHoldsUpNoOther(t *testing.T) {
 			stop()
 			return true, testkit.Receive(t, worker)
 		}, once.InTx())
+		require.NoError(t, err)
+	})
+}
+
+func TestTransactionsThatStartTheSameJobsAllCommit(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|pgx|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		l, levels := newLedger(t, d, 10, patient), []sql.IsolationLevel{sql.LevelDefault}
+		if d.Dialect == sqlstore.MySQL {
+			levels = d.Levels()
+		}
+		for round := range 8 {
+			var started sync.WaitGroup
+			started.Add(6)
+			for _, err := range testkit.Crowd(6, func(i int) error {
+				_, err := once.Do(t.Context(), l.Records, fmt.Sprint(round, "-", i), succeeding(func(ctx context.Context) {
+					assert.NoError(t, l.InTx(ctx, "SELECT count(*) FROM entries"))
+					for _, job := range []int{i % 2, 1 - i%2} {
+						assert.NoError(t, email.Start(ctx, l.Records, fmt.Sprint(round, "-", job), "ann"))
+					}
+					started.Done()
+					started.Wait()
+				}), once.InTx(), once.WithIsolation(levels[round%len(levels)]))
+				return err
+			}) {
+				require.NoError(t, err)
+			}
+		}
+		assert.Len(t, d.Column(t, l.db, "SELECT name FROM ginonce_records_due"), 16)
+	})
+}
+
+func TestARivalStartsTheJobOfAnOpenTransaction(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		for rivals, want := range map[string][2]error{"ann": {nil, nil}, "bob": {once.ErrUnavailable, once.ErrMismatch}} {
+			for _, want := range want {
+				_, err := once.Do(t.Context(), l.Records, rivals, func(ctx context.Context) (bool, error) {
+					require.NoError(t, errors.Join(l.InTx(ctx, "SELECT count(*) FROM entries"), l.enter(ctx, rivals)))
+					if err := email.Start(ctx, l.Records, rivals, "ann"); err != nil {
+						return false, err
+					}
+					_, err := email.Do(t.Context(), l.Records, rivals, rivals)
+					require.NoError(t, err, "the open transaction is not in the job's way")
+					return true, nil
+				}, once.InTx())
+				require.ErrorIs(t, err, want)
+			}
+			assert.Equal(t, want[0] == nil, l.entries(rivals) == 1)
+		}
+	})
+}
+
+func TestARollbackToASavepointTakesAJobBack(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		require.NoError(t, waysInTx["Do"](l, "order", func(ctx context.Context) {
+			start := func(key, to string) error { return email.Start(ctx, l.Records, key, to) }
+			require.NoError(t, errors.Join(start("before", "ann"),
+				l.InTx(ctx, "SAVEPOINT a"), start("released", "ann"), l.InTx(ctx, "RELEASE SAVEPOINT a"),
+				l.InTx(ctx, "SAVEPOINT b"), start("undone", "ann"), start("anew", "ann"), l.InTx(ctx, "ROLLBACK TO b"), start("anew", "bob")))
+			require.ErrorIs(t, start("released", "bob"), once.ErrMismatch)
+		}))
+		assert.ElementsMatch(t, []string{"job:email:before", "job:email:released", "job:email:anew"}, d.Column(t, l.db, "SELECT name FROM ginonce_records_due"))
+		assert.Empty(t, d.Column(t, l.db, "SELECT name FROM ginonce_records WHERE kind = 2 AND name <> ?", []byte("order")))
+		require.NoError(t, email.Start(t.Context(), l.Records, "anew", "bob"))
+	})
+}
+
+func TestAJobMayBeStartedAgainWhileItsStepHasASavepoint(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		var again func() error
+		job := once.Define("nested", func(ctx context.Context, _ int) (bool, error) {
+			return once.Step(ctx, "write", succeeding(func(ctx context.Context) {
+				assert.NoError(t, l.InTx(ctx, "SAVEPOINT a"))
+				assert.NoError(t, again())
+			}), once.InTx())
+		})
+		again = func() error { return job.Start(t.Context(), l.Records, "k", 1) }
+		_, err := job.Do(t.Context(), l.Records, "k", 1)
 		require.NoError(t, err)
 	})
 }

@@ -69,6 +69,11 @@ func (s *Store) startInBatch(ctx context.Context, due record.Due, r *record.Reco
 }
 
 func (s *Store) swapDue(ctx context.Context, conn querier, due record.Due, previous, next *record.Record, wait time.Duration) (swapped bool, err error) {
+	if previous == nil && s.q.latest != "" { // an insert would wait for a step that has marked its job's row
+		if found, err := s.read(ctx, conn, due.ID); found.record != nil || err != nil {
+			return false, err
+		}
+	}
 	if previous == nil {
 		swapped, err = changed(ctx, conn, s.q.insert, s.rowOf(due.ID, next).inserting(due.ID)...)
 	}

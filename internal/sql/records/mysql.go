@@ -100,7 +100,7 @@ func (*mySQL) statements(table string) *statements {
 		ignore: "IGNORE ", orExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
 		orReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = LEAST(due, VALUES(due)), version = VALUES(version), stray = 0",
 		byKey:        " FORCE INDEX (PRIMARY)",
-		latest:       " FOR UPDATE",
+		latest:       " LOCK IN SHARE MODE", // as an insert that was ignored has: rivals who each wanted more would deadlock
 	}, table)
 	q.bulk = mySQLBulk(q)
 	q.awaitReplicas = q.render(awaitMySQL)

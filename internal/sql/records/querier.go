@@ -68,6 +68,9 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
+	if t.broken == nil && t.rowsAreRow {
+		_ = t.rows.Close() // the sql.Row has its values, and reports the error
+	}
 	if t.broken == nil && t.hasOpenRows() {
 		return result, errOpenRows
 	}
@@ -80,6 +83,7 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 	if t.broken != nil {
 		return result, fmt.Errorf("sqlstore: %w", t.broken)
 	}
+	t.mayHaveSavepoint = t.mayHaveSavepoint || mayStartWith(text, "savepoint", "rollback", "call", "execute", "begin")
 	if result, err = send(ctx); err != nil {
 		err = t.explain(err)
 	}
@@ -107,7 +111,7 @@ func (t *Tx) refusedRows() error {
 }
 
 func (t *Tx) opened(rows *sql.Rows, err error) (*sql.Rows, error) {
-	t.rows = rows
+	t.rows, t.rowsAreRow = rows, false
 	return closeAtEnd(t, rows, err)
 }
 
@@ -145,10 +149,11 @@ func (q Querier) QueryContext(ctx context.Context, query string, args ...any) (*
 // QueryRowContext is as on sql.Tx. It reads the row at once, so that one which is never scanned holds nothing up.
 func (q Querier) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	first, err := use(ctx, q, query, func(ctx context.Context) (*firstRow, error) {
-		rows, err := q.tx.conn.QueryContext(ctx, query, args...)
+		rows, err := q.tx.opened(q.tx.conn.QueryContext(ctx, query, args...))
 		if err != nil {
 			return nil, err
 		}
+		q.tx.rowsAreRow = true
 		return readFirst(rows)
 	})
 	db := sql.OpenDB(relay{row: first, err: err}) // only a database can make an sql.Row

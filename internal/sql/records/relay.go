@@ -54,7 +54,7 @@ func (r relay) QueryContext(ctx context.Context, args []driver.NamedValue) (driv
 		return nil, err
 	}
 	columns, err := rows.ColumnTypes()
-	return relayedRows{rows, columns}, err
+	return &relayedRows{currentRow{rows, make([]driver.Value, len(columns))}, columns}, err
 }
 
 func (r relay) rows(ctx context.Context, args []any) (*sql.Rows, error) {
@@ -73,49 +73,67 @@ func arguments(named []driver.NamedValue) (args []any) {
 	return args
 }
 
+// currentRow is the row at which rows stand.
+type currentRow struct {
+	rows   *sql.Rows
+	values []driver.Value
+}
+
+func (r *currentRow) advance() error {
+	if !r.rows.Next() {
+		return cmp.Or(r.rows.Err(), io.EOF)
+	}
+	targets := make([]any, len(r.values))
+	for i := range targets {
+		targets[i] = (*any)(&r.values[i])
+	}
+	return r.rows.Scan(targets...)
+}
+
 type relayedRows struct {
-	rows    *sql.Rows
+	currentRow
 	columns []*sql.ColumnType
 }
 
-func (r relayedRows) Close() error                            { return r.rows.Close() }
-func (r relayedRows) ColumnTypeScanType(i int) reflect.Type   { return r.columns[i].ScanType() }
-func (r relayedRows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
-func (r relayedRows) ColumnTypeLength(i int) (int64, bool)    { return r.columns[i].Length() }
-func (r relayedRows) ColumnTypeNullable(i int) (bool, bool)   { return r.columns[i].Nullable() }
+func (r *relayedRows) Close() error                          { return r.rows.Close() }
+func (r *relayedRows) ColumnTypeScanType(i int) reflect.Type { return r.columns[i].ScanType() }
+func (r *relayedRows) ColumnTypeDatabaseTypeName(i int) string {
+	return r.columns[i].DatabaseTypeName()
+}
+func (r *relayedRows) ColumnTypeLength(i int) (int64, bool)  { return r.columns[i].Length() }
+func (r *relayedRows) ColumnTypeNullable(i int) (bool, bool) { return r.columns[i].Nullable() }
 
-func (r relayedRows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
+func (r *relayedRows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
 	return r.columns[i].DecimalSize()
 }
 
-func (r relayedRows) Columns() (names []string) {
+func (r *relayedRows) Columns() (names []string) {
 	for _, column := range r.columns {
 		names = append(names, column.Name())
 	}
 	return names
 }
 
-func (r relayedRows) Next(values []driver.Value) error {
-	if !r.rows.Next() {
-		return cmp.Or(r.rows.Err(), io.EOF)
-	}
-	targets := make([]any, len(values))
-	for i := range values {
-		targets[i] = (*any)(&values[i])
-	}
-	return r.rows.Scan(targets...)
+func (r *relayedRows) Next(values []driver.Value) error {
+	err := r.advance()
+	copy(values, r.values)
+	return err
 }
 
-// firstRow is the rows of a query that has ended, without all but the first.
+// firstRow is the rows of a query, without all but the first.
 type firstRow struct {
-	columns []string
-	values  []driver.Value // nil if there was none
+	currentRow // its values are nil if there was none
+	columns    []string
 }
 
+// readFirst leaves the rows open only for a driver that may want to scan them.
 func readFirst(rows *sql.Rows) (*firstRow, error) {
-	columns, _ := rows.Columns() // Next reports rows that are closed
-	first := &firstRow{columns, make([]driver.Value, len(columns))}
-	err := relayedRows{rows: rows}.Next(first.values)
+	columns, _ := rows.Columns() // advance reports rows that are closed
+	first := &firstRow{currentRow{rows, make([]driver.Value, len(columns))}, columns}
+	err := first.advance()
+	if err == nil && driversScan {
+		return first, nil
+	}
 	if errors.Is(err, io.EOF) {
 		first.values, err = nil, nil
 	}
@@ -123,7 +141,7 @@ func readFirst(rows *sql.Rows) (*firstRow, error) {
 }
 
 func (r *firstRow) Columns() []string { return r.columns }
-func (*firstRow) Close() error        { return nil }
+func (r *firstRow) Close() error      { return cmp.Or(r.rows.Close(), r.rows.Err()) }
 
 func (r *firstRow) Next(values []driver.Value) error {
 	if r.values == nil {

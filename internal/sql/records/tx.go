@@ -44,6 +44,10 @@ type Tx struct {
 	reader  Reader    // the same on pgx
 	closers []func()  // for what the work may have left open
 	names   sync.Map  // of the statements that the work has prepared on pgx
+
+	rowsAreRow       bool                   // they are those of an sql.Row, and give way to the next statement
+	jobs             map[string]*startedJob // by id
+	mayHaveSavepoint bool
 }
 
 // Begin implements record.Transactor. Work that has a claim waits for its turn as long as its context lasts.
@@ -51,7 +55,7 @@ func (s *Store) Begin(caller context.Context, of record.Claim, isolation int) (r
 	if s.life.Err() != nil {
 		return nil, outage.ErrClosed
 	}
-	t, refuseAt := &Tx{store: s}, admitted
+	t, refuseAt := &Tx{store: s, jobs: map[string]*startedJob{}}, admitted
 	if t.claim, _ = of.(*claim); t.claim == nil {
 		refuseAt = s.refusalTime()
 	} else {
@@ -143,6 +147,9 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	}
 	err := t.finish(func(ctx context.Context) error {
 		writes, err := t.session.reclaim(ctx)
+		if err == nil {
+			err = t.writeJobs(ctx)
+		}
 		if err != nil {
 			return err
 		}
@@ -175,10 +182,10 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 	return err
 }
 
-// finish gives the transaction one timeout to end in. It rolls back unless there is a commit, and that succeeds.
+// finish gives the transaction its time to end in. It rolls back unless there is a commit, and that succeeds.
 func (t *Tx) finish(commit func(context.Context) error) error {
 	s := t.store
-	ctx, cancel := context.WithTimeout(context.Background(), s.Timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), t.commitTimeout())
 	defer cancel()
 	var apart atomic.Bool
 	_, err := bounded(ctx, s, func() (_ struct{}, err error) {

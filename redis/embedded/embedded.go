@@ -5,6 +5,7 @@ package embedded
 
 import (
 	"context"
+	"crypto/fips140"
 	"fmt"
 	"strings"
 	"sync"
@@ -30,7 +31,9 @@ type Server struct {
 
 // Start runs a server and opens a store on it with opts.
 func Start(opts ...redis.Option) (*Server, error) {
-	mini, err := miniredis.Run()
+	var mini *miniredis.Miniredis
+	var err error
+	fips140.WithoutEnforcement(func() { mini, err = miniredis.Run() }) // its goroutines name scripts by SHA-1, as Redis does
 	if err != nil {
 		return nil, fmt.Errorf("embedded: %w", err)
 	}

@@ -26,11 +26,10 @@ type deployment struct {
 }
 
 var deployments = map[string]func(*rig) deployment{
-	"synchronous": synchronousReplica,
-
 	"single": single, "proxy": shardingProxy, "address": movingAddress, "sentinel": sentinel, "cluster": cluster,
 	"postgresql": database(sqltest.StartPostgreSQL), "mysql": database(sqltest.StartMySQL),
 	"mysql80": database(sqltest.StartOldMySQL), "mariadb": database(sqltest.StartMariaDB, "--log-bin=binlog"),
+	"synchronous": synchronousReplica,
 }
 
 func database(start func(redistest.T, ...string) *sqltest.Server, settings ...string) func(*rig) deployment {

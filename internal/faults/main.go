@@ -66,7 +66,7 @@ func main() {
 	flag.IntVar(&p.requests, "requests", 100_000, "the least number of requests")
 	flag.IntVar(&p.faults, "faults", 300, "the number of faults")
 	flag.BoolVar(&p.verbose, "v", false, "print each fault, and the stores' logs")
-	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side; also postgresql, mysql, mysql80 and mariadb")
+	only := flag.String("only", "single,proxy,address,sentinel,cluster", "the `deployments`, which run side by side; also postgresql, synchronous, mysql, mysql80 and mariadb")
 	kinds := flag.String("kinds", "", "inject only the faults whose name matches this `pattern`")
 	flag.BoolVar(&p.plain, "plain", false, "test a plain SET NX guard instead, and fail unless it is caught")
 	limit := flag.Duration("limit", time.Hour, "give up after this long")

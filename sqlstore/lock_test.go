@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"modernc.org/sqlite"
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
@@ -82,7 +83,7 @@ func TestAStoreIsSilentAfterItsLocks(t *testing.T) {
 	dsn := sqltest.NewSQLite(t, "").DSN
 	synctest.Test(t, func(t *testing.T) {
 		var statements atomic.Int64
-		db := sql.OpenDB(spy{dsn: dsn, see: func(statement string) string { statements.Add(1); return statement }})
+		db := sql.OpenDB(spy{driver: &sqlite.Driver{}, dsn: dsn, see: func(statement string) string { statements.Add(1); return statement }})
 		t.Cleanup(func() { _ = db.Close() })
 		store := sqltest.Open(t, db).Locks()
 		lease, err := lock.TryAcquire(t.Context(), store, "k")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -17,8 +18,6 @@ const (
 	maxTime   = 2 * time.Minute
 	// maxMargin is how long before its deadline a call ends. After it, http.Client.Timeout would replace the error.
 	maxMargin = 250 * time.Millisecond
-	// maxRedirects is how many an http.Client follows by default. It fails at the next.
-	maxRedirects = 9
 )
 
 var errBlankKey = errors.New("client: the request's Idempotency-Key is blank, so it was not sent")
@@ -26,7 +25,7 @@ var errBlankKey = errors.New("client: the request's Idempotency-Key is blank, so
 // call is one operation, through all its tries and redirects.
 type call struct {
 	key       string
-	host      string // that it was first sent to
+	origin    string // that it was first sent to
 	end       time.Time
 	redirects int    // that were followed
 	undecided bool   // a try may have had an effect
@@ -37,7 +36,7 @@ type call struct {
 type callKey struct{}
 
 func newCall(request *http.Request) *call {
-	c := &call{key: rand.Text(), host: hostOf(request), end: time.Now().Add(maxTime)}
+	c := &call{key: rand.Text(), origin: originOf(request), end: time.Now().Add(maxTime)}
 	if key, given := keyOf(request.Header); given {
 		c.key = key
 	}
@@ -49,13 +48,6 @@ func newCall(request *http.Request) *call {
 	return c
 }
 
-func hostOf(request *http.Request) string {
-	if request.URL == nil {
-		return ""
-	}
-	return request.URL.Host
-}
-
 func keyOf(header http.Header) (key string, given bool) {
 	for name, values := range header {
 		if strings.EqualFold(name, keyHeader) && len(values) > 0 {
@@ -63,24 +55,6 @@ func keyOf(header http.Header) (key string, given bool) {
 		}
 	}
 	return "", false
-}
-
-// redirectedCall returns the call that request continues, if http.Client made it to follow a redirect.
-func redirectedCall(request *http.Request) (*call, bool) {
-	redirect := request.Response
-	if redirect == nil || redirect.Request == nil {
-		return nil, false
-	}
-	earlier, ok := redirect.Request.Context().Value(callKey{}).(*call)
-	if !ok {
-		return nil, false
-	}
-	c := *earlier
-	c.redirects++
-	if request.Method != redirect.Request.Method { // as after a 303: the work is done, and this fetches its result
-		c.undecided = true
-	}
-	return &c, true
 }
 
 // send tries a request until it is decided, or the time is up.
@@ -109,7 +83,7 @@ func (c *call) retry(ctx context.Context, base http.RoundTripper, original *http
 	}
 	for tries := 1; ; tries++ {
 		t := sendOnce(base, request)
-		verdict := t.judge(c.undecided)
+		verdict := t.judge(c.undecided || t.resent)
 		c.note(t, verdict)
 		if err := c.checkRedirect(t.response); err != nil {
 			t.discard()
@@ -141,21 +115,6 @@ func (c *call) retry(ctx context.Context, base http.RoundTripper, original *http
 	}
 }
 
-// checkRedirect fails for a redirect on which http.Client would give up, since that error would not have the key.
-func (c *call) checkRedirect(response *http.Response) error {
-	if response == nil || response.StatusCode/100 != 3 {
-		return nil
-	}
-	_, err := response.Location()
-	switch {
-	case errors.Is(err, http.ErrNoLocation):
-		return nil
-	case c.redirects >= maxRedirects:
-		return errors.New("too many redirects")
-	}
-	return err
-}
-
 // prepare returns a copy of the caller's request, with the key and a body that can be sent again.
 func (c *call) prepare(ctx context.Context, original *http.Request) (*http.Request, error) {
 	err := context.Cause(ctx)
@@ -177,8 +136,10 @@ func (c *call) prepare(ctx context.Context, original *http.Request) (*http.Reque
 	if request.Header == nil {
 		request.Header = http.Header{}
 	}
-	// The key opens the stored answer, so a host that is only asked for a page does not get it.
-	if _, given := keyOf(request.Header); !given && (request.Method != http.MethodGet || hostOf(request) == c.host) {
+	// The key opens the stored answer, so another origin that is only asked for a page does not get it.
+	if request.Method == http.MethodGet && originOf(request) != c.origin {
+		maps.DeleteFunc(request.Header, func(name string, _ []string) bool { return strings.EqualFold(name, keyHeader) })
+	} else if _, given := keyOf(request.Header); !given {
 		request.Header.Set(keyHeader, c.key)
 	}
 	return request, nil

@@ -16,7 +16,7 @@ import (
 //   - returns a 2xx, a 3xx, or a replayed 4xx other than 408;
 //   - tries again after no answer or part of one, a 5xx, 408 or 409 in_progress, all of which leave the call
 //     undecided;
-//   - tries again after no connection, 425 or 429, and after cooling_down if the call is undecided;
+//   - tries again after no connection, 425 or 429, and after any other 409 if the call is undecided;
 //   - returns an [*UnknownError] for a replayed 5xx or 408, response_not_kept, or misconfigured with an id;
 //   - returns any other 4xx, misconfigured, or the error for a bad URL, header or certificate. If the call is
 //     undecided, it returns an UnknownError instead, as for a 401 that follows a lost answer.
@@ -33,10 +33,11 @@ import (
 // returned, so that an answer that breaks off can be asked for again. An error in reading the rest holds an
 // UnknownError. An answer of type text/event-stream is returned at once.
 //
-// The GET that follows a 301, 302 or 303 is part of the call, which is undecided until that GET succeeds. The GET has
-// no key if it goes to another host. A redirect's target counts as the answer, even if it is a login page. A tenth
-// redirect, or one whose Location does not parse, gives an UnknownError. An error from the client's own CheckRedirect
-// does not, though the work may have happened.
+// The GET that follows a 303 is part of the call, which is undecided until that GET succeeds. Its answer counts as the
+// call's, even if it is a login page. It has no key, not even the caller's own, if it goes to another host or scheme.
+// A 301 or 302 may mean that nothing was done, so the request is sent once more. The redirect is followed as a 303 if
+// the server replays it, and otherwise gives an UnknownError. So does a tenth redirect, or one whose Location does not
+// parse. An error from the client's own CheckRedirect does not, though the work may have happened.
 func New(base http.RoundTripper) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport
@@ -70,7 +71,7 @@ type transport struct{ base http.RoundTripper }
 
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if c, redirected := redirectedCall(request); redirected {
-		return c.send(t.base, request)
+		return c.follow(t.base, request)
 	}
 	switch request.Method {
 	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:

@@ -236,6 +236,14 @@ func TestARedirectToTheResult(t *testing.T) {
 	assert.EqualValues(t, 2, s.charges.Load())
 }
 
+func TestAHandlersOwn302IsFollowed(t *testing.T) {
+	t.Parallel()
+	s := newShop(testkit.Embedded(t).Store, func(c *gin.Context) { c.Redirect(http.StatusFound, "/receipt") })
+	api, url := connect(t, inTurn(s, s, status(200)))
+	assert.Equal(t, 200, pay(api, url).Status)
+	assert.EqualValues(t, 1, s.charges.Load())
+}
+
 func TestARefusalAfterALostReplyIsUnknown(t *testing.T) {
 	t.Parallel()
 	for name, turns := range map[string]func(*shop) []http.Handler{

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"os/exec"
 	"slices"
 	"strings"
@@ -74,6 +75,16 @@ func replay(status int) roundTrip {
 	return reply(status, `{"code":"in_progress"}`, "Idempotent-Replayed", "true")
 }
 
+// resent is a reply to the second try that a transport has made by itself.
+func resent(next roundTrip) roundTrip {
+	return func(r *http.Request) (*http.Response, error) {
+		for range 2 {
+			httptrace.ContextClientTrace(r.Context()).GotConn(httptrace.GotConnInfo{})
+		}
+		return next(r)
+	}
+}
+
 func gzipped(text string) string {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
@@ -101,27 +112,30 @@ func TestWhatIsRetriedAndWhatIsUnknown(t *testing.T) {
 		status  int
 		unknown bool
 	}{
-		"a success":                     {[]roundTrip{created}, 201, false},
-		"what may change":               {[]roundTrip{lost, unreachable, reply(500, ""), reply(408, ""), reply(425, ""), reply(429, ""), created}, 201, false},
-		"refusals that may change":      {[]roundTrip{problem(409, "in_progress"), problem(500, "outcome_unknown"), problem(503, "store_unavailable"), created}, 201, false},
-		"a compressed refusal":          {[]roundTrip{reply(409, gzipped(`{"code":"in_progress"}`), "Content-Encoding", "gzip"), created}, 201, false},
-		"a rejection":                   {[]roundTrip{reply(400, "")}, 400, false},
-		"the handler's conflict":        {[]roundTrip{reply(409, `{"code":7}`)}, 409, false},
-		"a cooldown":                    {[]roundTrip{problem(409, "cooling_down")}, 409, false},
-		"a reused key":                  {[]roundTrip{problem(422, "key_reused")}, 422, false},
-		"a 4xx after nothing happened":  {[]roundTrip{unreachable, reply(429, ""), reply(425, ""), reply(401, "")}, 401, false},
-		"a replayed 4xx":                {[]roundTrip{lost, replay(409)}, 409, false},
-		"a replayed 429":                {[]roundTrip{replay(429)}, 429, false},
-		"a replayed 5xx":                {[]roundTrip{replay(503)}, 503, true},
-		"a replayed 408":                {[]roundTrip{replay(408)}, 408, true},
-		"an answer that was not kept":   {[]roundTrip{problem(500, "response_not_kept")}, 500, true},
-		"a 4xx after no answer":         {[]roundTrip{lost, reply(429, ""), reply(401, "")}, 401, true},
-		"a 4xx after a 5xx":             {[]roundTrip{reply(502, ""), reply(404, "")}, 404, true},
-		"a 4xx after in_progress":       {[]roundTrip{problem(409, "in_progress"), problem(422, "key_reused")}, 422, true},
-		"its own cooldown":              {[]roundTrip{lost, problem(409, "cooling_down"), replay(201)}, 201, false},
-		"misconfigured after no answer": {[]roundTrip{lost, reply(500, `{"code":"misconfigured"}`)}, 500, true},
-		"a wait beyond the end":         {[]roundTrip{reply(429, "", "Retry-After", "99999999999999999999")}, 429, false},
-		"the same after no answer":      {[]roundTrip{lost, reply(429, "", "Retry-After", "3600")}, 429, true},
+		"a success":                         {[]roundTrip{created}, 201, false},
+		"what may change":                   {[]roundTrip{lost, unreachable, reply(500, ""), reply(408, ""), reply(425, ""), reply(429, ""), created}, 201, false},
+		"refusals that may change":          {[]roundTrip{problem(409, "in_progress"), problem(500, "outcome_unknown"), problem(503, "store_unavailable"), created}, 201, false},
+		"a compressed refusal":              {[]roundTrip{reply(409, gzipped(`{"code":"in_progress"}`), "Content-Encoding", "gzip"), created}, 201, false},
+		"a rejection":                       {[]roundTrip{reply(400, "")}, 400, false},
+		"the handler's conflict":            {[]roundTrip{reply(409, `{"code":7}`)}, 409, false},
+		"a cooldown":                        {[]roundTrip{problem(409, "cooling_down")}, 409, false},
+		"a reused key":                      {[]roundTrip{problem(422, "key_reused")}, 422, false},
+		"a 4xx after nothing happened":      {[]roundTrip{unreachable, reply(429, ""), reply(425, ""), reply(401, "")}, 401, false},
+		"a replayed 4xx":                    {[]roundTrip{lost, replay(409)}, 409, false},
+		"a replayed 429":                    {[]roundTrip{replay(429)}, 429, false},
+		"a replayed 5xx":                    {[]roundTrip{replay(503)}, 503, true},
+		"a replayed 408":                    {[]roundTrip{replay(408)}, 408, true},
+		"an answer that was not kept":       {[]roundTrip{problem(500, "response_not_kept")}, 500, true},
+		"a 4xx after no answer":             {[]roundTrip{lost, reply(429, ""), reply(401, "")}, 401, true},
+		"a 4xx after a 5xx":                 {[]roundTrip{reply(502, ""), reply(404, "")}, 404, true},
+		"a 4xx after in_progress":           {[]roundTrip{problem(409, "in_progress"), problem(422, "key_reused")}, 422, true},
+		"another API's 409 after no answer": {[]roundTrip{lost, reply(409, ""), reply(409, `{"code":"key_in_use"}`), created}, 201, false},
+		"another API's 409 after a 5xx":     {[]roundTrip{reply(504, ""), reply(409, ""), created}, 201, false},
+		"a 409 after the base's own retry":  {[]roundTrip{resent(reply(409, "")), created}, 201, false},
+		"its own cooldown":                  {[]roundTrip{lost, problem(409, "cooling_down"), replay(201)}, 201, false},
+		"misconfigured after no answer":     {[]roundTrip{lost, reply(500, `{"code":"misconfigured"}`)}, 500, true},
+		"a wait beyond the end":             {[]roundTrip{reply(429, "", "Retry-After", "99999999999999999999")}, 429, false},
+		"the same after no answer":          {[]roundTrip{lost, reply(429, "", "Retry-After", "3600")}, 429, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -161,6 +175,44 @@ func TestAnotherHostsPageGetsNoKey(t *testing.T) {
 	require.NoError(t, response.Body.Close())
 	require.NotEmpty(t, s.keys[0])
 	assert.Equal(t, []string{s.keys[0], s.keys[0], ""}, s.keys)
+}
+
+func TestTheCallersOwnKeyStaysWithItsOrigin(t *testing.T) {
+	for _, name := range []string{"Idempotency-Key", "idempotency-key"} {
+		for location, keeps := range map[string]bool{
+			"/receipt": true, "https://elsewhere.test/": false, "https://cdn.shop.test/": false, "https://shop.test:8443/": false, "http://shop.test/": false,
+		} {
+			var got bool
+			_, api := play(reply(303, "", "Location", location), func(r *http.Request) (*http.Response, error) {
+				got = r.Header[name] != nil || r.Header.Get(name) != ""
+				return created(r)
+			})
+			request := testkit.Request("POST", "https://shop.test/pay", "")
+			request.Header[name] = []string{"mine"}
+			requirePaid(t, do(api, request), false)
+			assert.Equal(t, keeps, got, location)
+		}
+	}
+}
+
+func TestARedirectThatDropsTheRequestIsNoSuccess(t *testing.T) {
+	for _, status := range []int{http.StatusMovedPermanently, http.StatusFound} {
+		for _, method := range []string{"POST", "PUT", "PATCH", "DELETE"} {
+			s, api := play(func(r *http.Request) (*http.Response, error) {
+				if r.Method == http.MethodGet {
+					return reply(200, "[]")(r)
+				}
+				return reply(status, "", "Location", "/v2/pay")(r)
+			})
+			got := do(api, testkit.Request(method, nowhere, "{}"))
+			assert.Equal(t, s.keys[0], requireUnknown(t, got, status).Key)
+			assert.ErrorContains(t, got.Err, method+" into a GET")
+			assert.Equal(t, []int64{2, 2}, s.sizes)
+
+			api.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+			assert.Equal(t, status, do(api, testkit.Request(method, nowhere, "{}")).Status, "a caller may look at the redirect itself")
+		}
+	}
 }
 
 func TestBackOffGrowsForTwoMinutes(t *testing.T) {

@@ -132,7 +132,7 @@ func (t try) judge(afterUndecided bool) verdict {
 		return t.judgeError()
 	}
 	failed := t.status >= http.StatusInternalServerError || t.status == http.StatusRequestTimeout
-	replayed := t.response.Header.Get("Idempotent-Replayed") == "true"
+	replayed := isReplay(t.response)
 	switch code := t.refusal.Code; {
 	case replayed && failed:
 		return unknowable
@@ -146,10 +146,14 @@ func (t try) judge(afterUndecided bool) verdict {
 		return undecided
 	case t.status == http.StatusTooEarly, t.status == http.StatusTooManyRequests:
 		return postponed
-	case code == "cooling_down" && afterUndecided: // the cooldown may be that of its own success, whose replay comes next
+	case t.status == http.StatusConflict && afterUndecided: // the earlier try may be what is in the way, and its replay comes next
 		return postponed
 	}
 	return refused
+}
+
+func isReplay(response *http.Response) bool {
+	return response.Header.Get("Idempotent-Replayed") == "true"
 }
 
 func (t try) judgeError() verdict {

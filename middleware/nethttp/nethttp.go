@@ -22,6 +22,11 @@ import (
 //	/files/{rest...}                            POST /files/*rest
 //	api.example.com/orders/{$}                  POST api.example.com/orders/
 //
+// Middleware may rewrite the path. What chi's CleanPath, StripSlashes and URLFormat take off is no part of the scope. A
+// stripped prefix is: behind http.StripPrefix("/api"), the first scope above is POST /api/orders/:id/pay. After any
+// other rewrite, or any at all under WithScope, the whole path that the client sent counts in place of the route's
+// parameters, and the guard cannot have Formerly.
+//
 // Flushing, http.ResponseController, PathValue and panics work as without Wrap. Options such as WithSkip still take
 // functions of a Gin context, which has Request and Param but no FullPath. For WithRecover, gin.WrapF adapts an
 // http.HandlerFunc.
@@ -29,15 +34,13 @@ import (
 // These get 500 misconfigured, and the store's log says what to change:
 //
 //   - a request with no pattern, as in chi's Use;
-//   - a pattern that covers a whole subtree, repeats a parameter's name, or does not spell the path;
-//   - a path that was changed, as by http.StripPrefix;
+//   - a pattern that covers a whole subtree, or repeats a parameter's name;
 //   - a gRPC or streaming Connect call, whose failures look like successes; use once.Do in the method;
 //   - a request inside another Wrap, with other middleware between the two;
 //   - a handler that writes nothing. It may have failed, since Echo renders errors only later. So its work is in
 //     doubt, or rolled back.
 //
-// WithScope allows the first three. The whole path that the client sent then counts in place of the route's
-// parameters, and the guard cannot have Formerly.
+// WithScope allows the first two. The whole path then counts, as after a rewrite.
 //
 // Wrap panics if it has no guard, a nil one, or more than 30.
 func Wrap(guards ...gin.HandlerFunc) func(http.Handler) http.Handler {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -20,32 +21,24 @@ var (
 	errNoPattern = errors.New("the request has no Pattern; wrap the route's handler, with chi's With and not Use, or give WithScope")
 	errSubtree   = errors.New("the request's Pattern is for a whole subtree; wrap each route's handler, end the pattern with {$}, or give WithScope")
 	errRepeated  = errors.New("the request's Pattern has two parameters of one name; rename one, or give WithScope")
-	errRewritten = errors.New("the request's path was changed, as by StripPrefix, so its Pattern may be another route's too; " +
-		"register the whole path, or give WithScope")
-	errMismatch = errors.New("the request's Pattern and path values do not spell its path; give WithScope")
 )
 
 // routeOf returns the route and the parameters that Gin would have found.
 func routeOf(r *http.Request) (guard.Wrapped, gin.Params) {
 	p, sent := patternOf(r.Pattern), sentURL(r)
 	params := p.params(r)
-	err := p.flaw
-	switch {
-	case r.Pattern == "/" && sent.Path == "/": // chi's root, which is no subtree
-		err = nil
-	case err != nil:
-	case sent.Path != r.URL.Path:
-		err = errRewritten
-	case p.spells(sent.Path, params):
-	case p.spells(sent.Path, unescaped(params)): // chi leaves the escapes in, if the URL has a RawPath
-		params = unescaped(params)
-	default:
-		err = errMismatch
+	isRoot := r.Pattern == "/" && path.Clean("/"+r.URL.Path) == "/" // chi's root is no subtree
+	if p.flaw != nil && !isRoot {
+		return guard.Wrapped{NoRoute: p.flaw, Path: keys.PlainPath(sent)}, params
 	}
-	if err != nil {
-		return guard.Wrapped{NoRoute: err, Path: keys.PlainPath(sent)}, params
+	if sent.Path == r.URL.Path && p.spells(sent.Path, params) {
+		return guard.Wrapped{Route: p.route}, params
 	}
-	return guard.Wrapped{Route: p.route}, params
+	plain := unescaped(params) // chi leaves the escapes in, if the URL has a RawPath
+	if sent.Path == r.URL.Path && p.spells(sent.Path, plain) {
+		return guard.Wrapped{Route: p.route}, plain
+	}
+	return p.rewritten(sent, params, plain)
 }
 
 // sentURL returns a URL with the path that the client sent.
@@ -76,11 +69,15 @@ func unescape(text string) string {
 
 // pattern is a Request.Pattern of ServeMux or chi.
 type pattern struct {
+	host     string
 	route    string   // as Gin spells it, after the host if there is one
 	names    []string // of the parameters
 	literals []string // the text before each parameter, and after the last
 	hasRest  bool     // the last parameter takes the rest of the path; its value begins with a slash, as in Gin
 	flaw     error    // why it names no route
+
+	mu       sync.Mutex
+	prefixes []string // that have a label of their own
 }
 
 var patterns sync.Map // by their text, which only the application chooses
@@ -99,7 +96,7 @@ func parsePattern(text string) *pattern {
 		return &pattern{flaw: errNoPattern}
 	}
 	host := text[strings.LastIndexAny(text[:slash], " \t")+1 : slash]
-	p := &pattern{route: host}
+	p := &pattern{host: host, route: host}
 	if strings.HasSuffix(text, "/") || strings.HasSuffix(text, "*") {
 		p.flaw = errSubtree
 	}

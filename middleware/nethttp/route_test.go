@@ -102,18 +102,6 @@ func TestARequestWithoutARouteNeedsAScope(t *testing.T) {
 		"the whole tree":   {inMux("/"), "whole subtree"},
 		"a subtree in chi": {inChi("/{shop}/*"), "whole subtree"},
 		"a repeated name":  {inChi("/{id}", "/orders/{id}"), "two parameters of one name"},
-		"StripPrefix": {func(h http.Handler) http.Handler {
-			mux, inner := http.NewServeMux(), inMux("POST /orders/{id}")(h)
-			mux.Handle("/a/", http.StripPrefix("/a", inner))
-			mux.Handle("/b/", http.StripPrefix("/b", inner))
-			return mux
-		}, "StripPrefix"},
-		"a pattern in another syntax": {func(h http.Handler) http.Handler {
-			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				r.Pattern = "/:shop/orders/:id"
-				h.ServeHTTP(w, r)
-			})
-		}, "do not spell its path"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			store, handler := testkit.Embedded(t), &counted{handle: paid}

@@ -49,7 +49,6 @@ func (g *Guard) Enter(r *Request, c *gin.Context) bool {
 	}
 	r.outerTx = r.Shared.tx
 	unguardable := r.findRoute()
-	r.Scope, r.Label = g.scopeOf(c.Request.Method, r.Route, r.Wrapped != nil)
 	r.Context, r.span = g.Reporter.Start(c.Request.Context(), g.kind, r.Label)
 	if g.Reporter.Observed() {
 		r.began = time.Now()

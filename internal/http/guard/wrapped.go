@@ -11,10 +11,15 @@ import (
 
 // Wrapped describes a request that Gin has not routed, and whose handler is an http.Handler.
 type Wrapped struct {
-	// Route stands for Gin's FullPath. If it is empty, NoRoute says why, and Path is the one that the client sent.
+	// Route stands for Gin's FullPath. If it is empty, NoRoute says why.
 	Route   string
 	NoRoute error
-	Path    string
+	// Label stands for Route in events and logs, unless it is empty.
+	Label string
+	// Path is the one that the client sent, if there is no Route or the path was rewritten.
+	Path string
+	// ByPath means that Route and its parameters do not account for Path, which counts in their place.
+	ByPath bool
 	// Unsupported says why no guard can serve the request, if none can.
 	Unsupported error
 }
@@ -24,15 +29,23 @@ type wrappedKey struct{}
 // SetWrapped comes before the first guard.
 func SetWrapped(c *gin.Context, w *Wrapped) { c.Set(wrappedKey{}, w) }
 
-// findRoute returns an error if the request is a wrapped one that the guard must refuse.
+// findRoute sets the route, scope and label. It returns an error if the request is a wrapped one that the guard must refuse.
 func (r *Request) findRoute() error {
 	value, _ := r.c.Get(wrappedKey{})
 	w, wrapped := value.(*Wrapped)
 	if !wrapped {
 		r.Route = r.c.FullPath()
+		r.Scope, r.Label = r.guard.scopeOf(r.c.Request.Method, r.Route, false)
 		return nil
 	}
 	r.Wrapped, r.Route, r.Source.Path = w, w.Route, w.Path
+	r.Scope, r.Label = r.guard.scopeOf(r.c.Request.Method, w.Route, true)
+	if w.Label != "" {
+		_, r.Label = r.guard.scopeOf(r.c.Request.Method, w.Label, true)
+	}
+	if w.ByPath || w.Path != "" && r.guard.Scoped() { // WithScope has no place for a prefix, so its records go by the path
+		r.Route = ""
+	}
 	if w.Unsupported != nil || r.guard.Scoped() {
 		return w.Unsupported
 	}

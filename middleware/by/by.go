@@ -36,6 +36,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/http/refusal"
+	"github.com/ginonce/ginonce/middleware"
 )
 
 // Key reads one or more values from a request. If it was built from nonsense, such
@@ -106,7 +107,10 @@ func Const(value string) Key {
 }
 
 // Func computes a value. It may read the body, which the handler still gets whole.
-// Its error is a 400 that shows the error's text.
+//
+// An error, such as a database's, goes only to the log, and the client gets 503 store_unavailable. To blame the
+// request, return a [*middleware.Problem], which the client gets. Its Status is 400 and its Code key_invalid unless you
+// set others, so a Detail is enough. [http.ErrNoCookie] is such a 400 too.
 func Func(fn func(*gin.Context) (string, error)) Key {
 	if fn == nil {
 		return Key{keys.Flawed("by.Func: the function is nil")}
@@ -120,10 +124,21 @@ func Func(fn func(*gin.Context) (string, error)) Key {
 			return "", unreadable
 		}
 		if err != nil {
-			return "", refusal.Invalid(subject, err.Error())
+			return "", funcError(subject, err)
 		}
 		return value, nil
 	})}
+}
+
+// funcError keeps err's text from the client, unless it is meant for the client.
+func funcError(subject string, err error) error {
+	if problem, _ := errors.AsType[*middleware.Problem](err); problem != nil {
+		return refusal.Completed(*problem)
+	}
+	if errors.Is(err, http.ErrNoCookie) {
+		return refusal.Invalid(subject, "its cookie is missing")
+	}
+	return keys.FuncError{Cause: err}
 }
 
 // Join combines keys, so that requests match only if all parts do. Parts with

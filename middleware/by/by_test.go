@@ -206,7 +206,7 @@ func TestInvalidRequestsNameTheCause(t *testing.T) {
 		"bad query":          {by.Query("q"), sample{target: "/?q=%zz"}, "malformed"},
 		"bad form":           {by.Form("q"), form("q=1;x=2"), "semicolon"},
 		"no boundary":        {by.Body(), sample{contentType: "multipart/form-data", body: "x"}, "boundary"},
-		"function":           {by.Func(func(*gin.Context) (string, error) { return "", errors.New("no cart") }), sample{}, "no cart"},
+		"function":           {by.Func(func(*gin.Context) (string, error) { return "", &middleware.Problem{Detail: "no cart"} }), sample{}, "no cart"},
 	} {
 		t.Run(name, func(t *testing.T) { refused(t, tc.key, tc.in.context(), middleware.KeyInvalid, tc.cause) })
 	}
@@ -303,7 +303,7 @@ func TestTheBodyIsReadOnlyIfAKeyNeedsIt(t *testing.T) {
 	assert.Equal(t, broken, c.Request.Body)
 
 	_, err = read(by.Body(), c)
-	assert.EqualError(t, err, "key_invalid: the body could not be read: reset")
+	assert.EqualError(t, err, "key_invalid: the body could not be read: it broke off, or its encoding is malformed")
 }
 
 func TestFuncMayReadTheBody(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/ginonce/ginonce/internal/http/keys"
 	"github.com/ginonce/ginonce/internal/http/refusal"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/report"
@@ -70,7 +71,10 @@ func (r *Request) Misconfigured(err error) *middleware.Problem {
 // RefuseKey answers a request whose key could not be read.
 func (r *Request) RefuseKey(err error) {
 	problem, ok := errors.AsType[*middleware.Problem](err)
-	if !ok {
+	if failure, failed := errors.AsType[keys.FuncError](err); failed {
+		r.guard.Reporter.Log(report.Rarely, slog.LevelError, "a key's function failed", "label", r.Label, "error", failure.Cause)
+		problem = refusal.Unavailable()
+	} else if !ok {
 		problem = r.Misconfigured(err)
 	}
 	r.Refuse(problem)

@@ -13,9 +13,14 @@ import (
 // MaxValues is the most values that one key gives.
 const MaxValues = 1000
 
-// Reader gives a key's values. Its error is a *middleware.Problem, or else a
+// Reader gives a key's values. Its error is a *middleware.Problem, a FuncError, or else a
 // mistake of the application's.
 type Reader func(*Source) ([]string, error)
+
+// FuncError is a failure of the application's own function for a key. A retry may succeed.
+type FuncError struct{ Cause error }
+
+func (e FuncError) Error() string { return fmt.Sprint("by.Func: ", e.Cause) }
 
 // Key is a recipe for reading values from a request.
 type Key struct {

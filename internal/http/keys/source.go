@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"net"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -101,14 +100,11 @@ func (r *Source) read() ([]byte, error) {
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, refusal.TooLarge(tooLarge.Limit)
 	}
-	if network, ok := errors.AsType[*net.OpError](err); ok {
-		err = network.Err // without the addresses
-	}
 	switch {
 	case errors.Is(err, http.ErrBodyReadAfterClose), err == nil && len(data) == 0 && request.ContentLength > 0:
 		return nil, errDrained
-	case err != nil:
-		return nil, refusal.Invalid("the body could not be read", err.Error())
+	case err != nil: // its text may have addresses, or be that of middleware which has replaced the body
+		return nil, refusal.Invalid("the body could not be read", "it broke off, or its encoding is malformed")
 	}
 	return data, nil
 }

@@ -3,6 +3,7 @@
 package refusal
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"time"
@@ -24,6 +25,15 @@ func Missing(subject string) *middleware.Problem {
 // Invalid refuses a request whose header or field cannot be used.
 func Invalid(subject, cause string) *middleware.Problem {
 	return problem(http.StatusBadRequest, middleware.KeyInvalid, "", subject+": "+cause, 0)
+}
+
+// Completed returns an application's own refusal of a key with what it has left out. Its status is never a success.
+func Completed(p middleware.Problem) *middleware.Problem {
+	if p.Status < http.StatusBadRequest || p.Status > 599 {
+		p.Status = http.StatusBadRequest
+	}
+	p.Title, p.Code = cmp.Or(p.Title, http.StatusText(p.Status)), cmp.Or(p.Code, middleware.KeyInvalid)
+	return &p
 }
 
 // TooLarge refuses a body past its limit.

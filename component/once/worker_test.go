@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/runner"
@@ -171,19 +170,6 @@ func TestWorkersServeAnyNumberOfNamesAndPlaces(t *testing.T) {
 	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
 		serve(t, sqltest.Open(t, d.Connect(t, 4), sqlstore.WithTimeout(redistest.Patience)).Records) // the race detector slows SQLite's parser
 	})
-}
-
-func TestWorkersLeaveJobsAloneWhileRedisIsFull(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	store, s := testkit.Open(t, server.URL()), newShop(nil)
-	require.NoError(t, s.Start(t.Context(), store.Records, "k", book))
-	server.Do("config", "set", "maxmemory", 1)
-	runWorkers(t, store.Records, s)
-	store.AwaitEvent(t, event.KindStore, "error")
-	server.Do("config", "set", "maxmemory", 0)
-	store.AwaitEvent(t, event.KindJob, "ran")
-	assert.Equal(t, []string{"ran"}, store.Outcomes(event.KindJob))
 }
 
 func TestACorrectedRequestIsNoSuccessUnlessItsJobsEndIsStored(t *testing.T) {

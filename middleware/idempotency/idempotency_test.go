@@ -475,7 +475,11 @@ func TestRedisIsAwayOrFullAtTheEnd(t *testing.T) {
 		assert.Equal(t, http.StatusCreated, first.Status)
 
 		elsewhere := testkit.Open(t, r.URL)
-		serve(t, elsewhere, panics, scope).pay().Refused(t, http.StatusConflict, middleware.InProgress)
+		if retry := serve(t, elsewhere, panics, scope).pay(); name == "full" {
+			sameAnswer(t, first, retry)
+		} else {
+			retry.Refused(t, http.StatusConflict, middleware.InProgress)
+		}
 		fault[1]()
 		sameAnswer(t, first, serve(t, elsewhere, panics, scope, idempotency.WithWait(redistest.Patience)).pay())
 	}

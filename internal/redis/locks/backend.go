@@ -36,11 +36,12 @@ func (b backend) Key(name string) (string, error) {
 }
 
 func (b backend) Claim(ctx context.Context, key string, claim locking.Claim) locking.Result {
-	return resultOf(b.store.Claim(ctx, claimCall(key, claim), func() engine.Call { return releaseCall(key, claim.Owner, 0) }))
+	return resultOf(b.store.Claim(ctx, claimCall(key, claim, ops.NeedOf(ctx)), func() engine.Call { return releaseCall(key, claim.Owner, 0) }))
 }
 
 func (b backend) ClaimAll(ctx context.Context, keys []string, claim locking.Claim) []locking.Result {
-	calls := appendCalls(make([]engine.Call, 0, fewCalls), keys, func(key string) engine.Call { return claimCall(key, claim) })
+	need := ops.NeedOf(ctx)
+	calls := appendCalls(make([]engine.Call, 0, fewCalls), keys, func(key string) engine.Call { return claimCall(key, claim, need) })
 	return resultsOf(b.store.ClaimAll(ctx, calls, func(call engine.Call) engine.Call { return releaseCall(call.Key, claim.Owner, 0) }))
 }
 

@@ -24,9 +24,9 @@ var (
 
 	// A release that a failover loses only keeps the key until its lease ends.
 	releaseScript  = engine.NewScript(releaseLua, 1, engine.Wakes)
-	cooldownScript = engine.NewScript(cooldownLua, 3, engine.Wakes|engine.Confirmed)
-	fenceScript    = engine.NewScript(fenceLua, 1, engine.Confirmed)
-	redeemScript   = engine.NewScript(redeemLua, 3, engine.Confirmed)
+	cooldownScript = ops.NewScripts(cooldownLua, 3, engine.Wakes|engine.Confirmed)[ops.UnderWay]
+	fenceScript    = ops.NewScripts(fenceLua, 1, engine.Confirmed)[ops.UnderWay]
+	redeemScripts  = ops.NewScripts(redeemLua, 3, engine.Confirmed)
 )
 
 func releaseCall(key, owner string, cooldown time.Duration) engine.Call {
@@ -36,11 +36,11 @@ func releaseCall(key, owner string, cooldown time.Duration) engine.Call {
 	return engine.Call{Script: cooldownScript, Purpose: engine.Ending, Key: key, Args: [4]string{owner, locking.CooldownMarker + owner, engine.Millis(cooldown)}}
 }
 
-func claimCall(key string, claim locking.Claim) engine.Call {
+func claimCall(key string, claim locking.Claim, need ops.Need) engine.Call {
 	if claim.Redeems == "" {
-		return ops.Claim(key, claim.Owner, claim.TTL)
+		return ops.Claim(key, claim.Owner, claim.TTL, need)
 	}
-	return engine.Call{Script: redeemScript, Purpose: engine.LockClaim, Key: key, Args: [4]string{claim.Owner, engine.Millis(claim.TTL), claim.Redeems}}
+	return engine.Call{Script: redeemScripts[need], Purpose: engine.LockClaim, Key: key, Args: [4]string{claim.Owner, engine.Millis(claim.TTL), claim.Redeems}}
 }
 
 func fenceCall(store *engine.Store) engine.Call {

@@ -19,15 +19,15 @@ var (
 	//go:embed read.lua
 	readLua string
 
-	claimScript = engine.NewScript(ClaimLua, 2, engine.Confirmed)
-	renewScript = engine.NewScript(renewLua, 2, engine.Confirmed)
-	readScript  = engine.NewScript(readLua, 1, 0)
+	claimScripts = NewScripts(ClaimLua, 2, engine.Confirmed)
+	renewScript  = engine.NewScript(renewLua, 2, engine.Confirmed)
+	readScript   = engine.NewScript(readLua, 1, 0)
 )
 
 // Claim returns the call that sets a free key to value, as a lock unless its Purpose is
 // changed. If the key is taken, the reply has its time to live and its value.
-func Claim(key, value string, ttl time.Duration) engine.Call {
-	return engine.Call{Script: claimScript, Purpose: engine.LockClaim, Key: key, Args: [4]string{value, engine.Millis(ttl)}}
+func Claim(key, value string, ttl time.Duration, need Need) engine.Call {
+	return engine.Call{Script: claimScripts[need], Purpose: engine.LockClaim, Key: key, Args: [4]string{value, engine.Millis(ttl)}}
 }
 
 // Cut reports whether a refused Claim has only the start of a large value.

@@ -23,7 +23,7 @@ var (
 
 	//go:embed append.lua
 	appendLua    string
-	appendScript = engine.NewScript(appendLua, 2, engine.Confirmed)
+	appendScript = ops.NewScripts(appendLua, 2, engine.Confirmed)[ops.UnderWay]
 )
 
 // Words of replace.lua.
@@ -74,7 +74,7 @@ func (b *Backend) read(ctx context.Context, id string, call engine.Call) (*recor
 
 // Swap implements record.Backend.
 func (b *Backend) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
-	reply, err := b.Engine.Do(ctx, b.swap(id, previous, next))
+	reply, err := b.Engine.Do(ctx, b.swap(id, previous, next, ops.UnderWay))
 	if reply.Resent {
 		// The first copy may have done it. Once it has freed the record, what is there now may be the next run's.
 		return reply.Wrote() || next == nil || next.State == record.Free, err
@@ -106,13 +106,14 @@ func (b *Backend) List(ctx context.Context, visit func(id string) error) error {
 // Claim implements record.Backend.
 func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.Record) (record.Claim, *record.Record, error) {
 	c := claim{backend: b, id: id, key: b.key(id), record: next, previous: previous}
+	need := needOf(ctx, previous)
 	var call engine.Call
 	if previous == nil {
-		call = ops.Claim(c.key, b.codec.Encode(id, next), next.TTL)
-		call.Script = b.scriptsFor(c.key).claim
+		call = ops.Claim(c.key, b.codec.Encode(id, next), next.TTL, need)
+		call.Script = b.scriptsFor(c.key).claim[need]
 		c.identify(call.Args[0])
 	} else {
-		call = b.swap(id, previous, next)
+		call = b.swap(id, previous, next, need)
 		c.identify(call.Args[1])
 	}
 	call.Purpose = engine.RecordClaim
@@ -137,6 +138,14 @@ func (b *Backend) Claim(ctx context.Context, id string, previous, next *record.R
 	return nil, found, err
 }
 
+// needOf returns the need of a write in place of previous, which may be nil.
+func needOf(ctx context.Context, previous *record.Record) ops.Need {
+	if previous != nil && (previous.Unfinished() || previous.HasOpenJob()) {
+		return ops.UnderWay
+	}
+	return ops.NeedOf(ctx)
+}
+
 // readLarge fetches the rest of a record only if its start does not refuse next.
 func (b *Backend) readLarge(ctx context.Context, id string, start engine.Reply, next *record.Record) (*record.Record, error) {
 	if r := b.codec.DecodeStart(id, start.Text); r != nil {
@@ -154,18 +163,18 @@ func (b *Backend) readLarge(ctx context.Context, id string, start engine.Reply, 
 }
 
 // swap returns the call that replaces previous, unless it has changed or been renewed since it was read.
-func (b *Backend) swap(id string, previous, next *record.Record) engine.Call {
+func (b *Backend) swap(id string, previous, next *record.Record, need ops.Need) engine.Call {
 	if previous.State != record.Running {
-		return b.replace(id, previous.Version, next, "")
+		return b.replace(id, previous.Version, next, "", need)
 	}
 	length, head, _ := strings.Cut(previous.Version, " ")
-	return b.replace(id, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length)
+	return b.replace(id, head, next, strconv.FormatInt(previous.DoubtRetention.Milliseconds(), 10)+" "+length, need)
 }
 
 // replace returns the call that puts next, or nothing, in place of a value that starts with expected.
-func (b *Backend) replace(id, expected string, next *record.Record, condition string) engine.Call {
+func (b *Backend) replace(id, expected string, next *record.Record, condition string, need ops.Need) engine.Call {
 	key := b.key(id)
-	call := engine.Call{Script: b.scriptsFor(key).replace, Key: key, Args: [4]string{expected, "", "", condition}}
+	call := engine.Call{Script: b.scriptsFor(key).replace[need], Key: key, Args: [4]string{expected, "", "", condition}}
 	if next != nil {
 		call.Args[1], call.Args[2] = b.codec.Encode(id, next), engine.Millis(next.TTL)
 	}

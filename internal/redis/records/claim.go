@@ -38,7 +38,7 @@ func (c *claim) undo() engine.Call {
 	if c.first != nil {
 		return c.first.undo()
 	}
-	return c.backend.replace(c.id, c.running, c.previous, "")
+	return c.backend.replace(c.id, c.running, c.previous, "", ops.UnderWay)
 }
 
 func (c *claim) Renew(length time.Duration, done func(error)) {
@@ -56,7 +56,7 @@ func (c *claim) Save(step record.Step) error {
 
 // Replace goes by the first line, which changes with the rest, so that a late copy cannot drop the steps that follow.
 func (c *claim) Replace(next *record.Record) (record.Claim, error) {
-	call := c.backend.replace(c.id, c.head, next, "")
+	call := c.backend.replace(c.id, c.head, next, "", ops.UnderWay)
 	call.Purpose = engine.Ending
 	reply, err := c.backend.Engine.Do(context.Background(), call)
 	if err == nil && !reply.Wrote() {
@@ -80,9 +80,9 @@ func (c *claim) endsWithResult() bool { return c.next != nil && c.next.Owner == 
 
 func (c *claim) ending(next *record.Record) engine.Call {
 	if c.endsWithResult() {
-		return c.backend.replace(c.id, c.running, next, orMissing)
+		return c.backend.replace(c.id, c.running, next, orMissing, ops.UnderWay)
 	}
-	return c.backend.replace(c.id, c.running, next, "")
+	return c.backend.replace(c.id, c.running, next, "", ops.UnderWay)
 }
 
 // Smaller implements engine.Writer.

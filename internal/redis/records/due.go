@@ -20,10 +20,10 @@ var (
 	//go:embed due.lua
 	dueLua string
 
-	scheduleScript = dueScript("schedule", 3, engine.Confirmed)
-	changeScript   = dueScript("change", 3, 0)
-	takeScript     = dueScript("take", 2, 0)
-	backlogsScript = dueScript("backlogs", 1, 0)
+	scheduleScripts = dueScripts("schedule", 3, engine.Confirmed)
+	changeScript    = dueScripts("change", 3, 0)[ops.UnderWay]
+	takeScript      = dueScripts("take", 2, 0)[ops.UnderWay]
+	backlogsScript  = dueScripts("backlogs", 1, 0)[ops.NewWork]
 
 	// confirmScript writes, so that the replicas and the file have to confirm all that came before.
 	confirmScript = engine.NewScript(`local function op(key)
@@ -33,8 +33,8 @@ end
 `, 0, engine.Confirmed)
 )
 
-func dueScript(name string, arity int, traits engine.Traits) *engine.Script {
-	return engine.NewScript(dueLua+"local op = ops."+name+"\n", arity, traits)
+func dueScripts(name string, arity int, traits engine.Traits) ops.Scripts {
+	return ops.NewScripts(dueLua+"local op = ops."+name+"\n", arity, traits)
 }
 
 func (b *Backend) dueCall(script *engine.Script, purpose engine.Purpose, args ...string) engine.Call {
@@ -70,15 +70,18 @@ func (*Backend) CheckJobs() error { return nil }
 // Schedule implements record.Scheduler.
 func (b *Backend) Schedule(ctx context.Context, name, id string, wait time.Duration) (record.Due, error) {
 	due := record.Due{Name: name, ID: id, Version: newVersion()}
-	_, err := b.Engine.Do(ctx, b.dueCall(scheduleScript, engine.Ending, id, name, stamp(due.Version, false, wait)))
+	_, err := b.Engine.Do(ctx, b.dueCall(scheduleScripts[ops.UnderWay], engine.Ending, id, name, stamp(due.Version, false, wait)))
 	return due, err
 }
 
 // SwapDue implements record.Scheduler.
 func (b *Backend) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (record.Due, bool, error) {
 	// The first write is new work, which a store under overload refuses before it has stored anything.
-	first := b.dueCall(scheduleScript, engine.RecordClaim, id, next.Job.Name, stamp(newVersion(), false, wait))
+	first := b.dueCall(scheduleScripts[needOf(ctx, previous)], engine.RecordClaim, id, next.Job.Name, stamp(newVersion(), false, wait))
 	if _, err := b.Engine.Do(ctx, first); err != nil {
+		if previous == nil && ops.IsFull(err) && b.exists(ctx, id) { // a repeat is no new work
+			err = nil
+		}
 		return record.Due{}, false, err
 	}
 	created, swapped, err := b.swapOrCreate(ctx, id, previous, next)
@@ -90,12 +93,17 @@ func (b *Backend) SwapDue(ctx context.Context, id string, previous, next *record
 	return due, true, err
 }
 
+func (b *Backend) exists(ctx context.Context, id string) bool {
+	reply, err := b.Engine.Do(ctx, ops.Read(b.key(id), 1))
+	return err == nil && ops.Found(reply)
+}
+
 func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *record.Record) (created *record.Record, swapped bool, err error) {
 	if previous != nil {
 		swapped, err = b.Swap(ctx, id, previous, next)
 		return nil, swapped, err
 	}
-	call := ops.Claim(b.key(id), b.codec.Encode(id, next), next.TTL)
+	call := ops.Claim(b.key(id), b.codec.Encode(id, next), next.TTL, ops.NeedOf(ctx))
 	call.Purpose = engine.Ending
 	reply, err := b.Engine.Do(ctx, call)
 	return next.WithVersion(versionOf(next, call.Args[0])), reply.Wrote(), err

@@ -20,7 +20,7 @@ local function find(key, id)
   end
 end
 
--- Adding comes first, so that a full Redis fails before it has removed anything.
+-- Adding comes first, so that a Redis which refuses it has removed nothing.
 local function move(key, id, old, oldName, new, name)
   if new then
     redis.call('zadd', key, 0, 'd' .. name .. ':' .. new .. id, 0, idPrefix(id) .. new .. name)

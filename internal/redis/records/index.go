@@ -27,7 +27,7 @@ var (
 	membersLua string
 
 	membersScript = engine.NewScript(membersLua, 2, 0)
-	addScript     = engine.NewScript("local function op(key, member) return redis.call('sadd', key, member) end\n", 1, 0)
+	addScript     = ops.NewScripts("local function op(key, member) return redis.call('sadd', key, member) end\n", 1, 0)[ops.UnderWay]
 	removeScript  = engine.NewScript("local function op(key, member) return redis.call('srem', key, member) end\n", 1, 0)
 )
 
@@ -41,15 +41,15 @@ op = function(key, value, ttl)
 end
 `
 
-type shardScripts struct{ claim, replace *engine.Script }
+type shardScripts struct{ claim, replace ops.Scripts }
 
 var scripts = func() (all [clusterShards]func() shardScripts) {
 	for shard := range all {
 		all[shard] = sync.OnceValue(func() shardScripts {
 			index := fmt.Sprintf("local shard = '%d'\n%s", shard, indexLua)
 			return shardScripts{
-				claim:   engine.NewScript(index+ops.ClaimLua+indexedClaim, 2, engine.Confirmed),
-				replace: engine.NewScript(index+replaceLua, 4, engine.Confirmed|engine.Wakes),
+				claim:   ops.NewScripts(index+ops.ClaimLua+indexedClaim, 2, engine.Confirmed),
+				replace: ops.NewScripts(index+replaceLua, 4, engine.Confirmed|engine.Wakes),
 			}
 		})
 	}

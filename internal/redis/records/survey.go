@@ -15,7 +15,7 @@ import (
 	"github.com/ginonce/ginonce/internal/redis/ops"
 )
 
-var entriesScript = dueScript("entries", 3, 0)
+var entriesScript = dueScripts("entries", 3, 0)[ops.NewWork]
 
 // ListSome implements record.Surveyor. A cursor is the number of a set, and that of SSCAN in it.
 func (b *Backend) ListSome(ctx context.Context, from string, n int) (ids []string, next string, err error) {

@@ -194,3 +194,17 @@ func TestAScriptCanOpenAKeyThatIsNotUTF8(t *testing.T) {
 	require.Len(t, listed, 1)
 	assert.Equal(t, once.InDoubt, get[record](t, site, "/"+listed[0].Address).State)
 }
+
+func TestASearchThatHitsAsTypedSurveysNothing(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	fail(t, r.Records, "order-7")
+	site, surveys := testkit.Serve(t, console.New(r.Records, ann)), proxy.Count("ginonce:unfinished:0")
+	for _, c := range []struct {
+		id      string
+		surveys int
+	}{{"order-7", 0}, {" order-7 ", 1}} {
+		answer := site.Post("/find", fmt.Sprintf(`{"id":%q}`, c.id))
+		assert.Equal(t, []int{http.StatusOK, c.surveys}, []int{answer.Status, surveys()}, answer.Body)
+	}
+}

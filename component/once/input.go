@@ -45,7 +45,8 @@ func encodeInput[In any](in In) (given input[In], err error) {
 		return given, errors.New("its input cannot be stored as JSON, because it holds a struct with only unexported fields")
 	}
 	if len(text) <= record.MaxJobInput && jsonv2.Unmarshal(text, &given.decoded, wholeInput) == nil {
-		if again, _ := jsonv2.Marshal(&given.decoded, wholeInput); bytes.Equal(again, whole) {
+		unchanged := bytes.Equal(text, whole) && reflect.DeepEqual(&in, &given.decoded) // spares a third encoding
+		if unchanged || encodesAs(&given.decoded, whole) {
 			given.text = string(text)
 			return given, nil
 		}
@@ -56,6 +57,11 @@ func encodeInput[In any](in In) (given input[In], err error) {
 	given.text = string(whole)
 	given.decoded, err = decodeInput[In](given.text) // if that fails, no run could ever read it
 	return given, err
+}
+
+func encodesAs(in any, whole []byte) bool {
+	again, _ := jsonv2.Marshal(in, wholeInput)
+	return bytes.Equal(again, whole)
 }
 
 // decodeInput is stricter than decode: a field that was removed is a failure too.

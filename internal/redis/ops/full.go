@@ -5,8 +5,8 @@ import (
 	_ "embed"
 	"strings"
 
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // Need says whether a write goes through once Redis has reached its maxmemory. If it refused them all,
@@ -25,7 +25,7 @@ const (
 
 // NeedOf returns the need of new work under ctx.
 func NeedOf(ctx context.Context) Need {
-	if record.InJob(ctx) {
+	if runner.InJob(ctx) {
 		return ForJob
 	}
 	return NewWork

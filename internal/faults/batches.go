@@ -20,6 +20,7 @@ const (
 type message struct {
 	route    string
 	runs     int      // outside a transaction
+	started  int64    // when it first ran there
 	receipts []string // from the calls that said they had done it
 	done     bool     // as the latest call said
 }
@@ -97,7 +98,7 @@ func (h *history) checkBatches(f *findings) {
 			continue
 		}
 		f.note(m.done && m.runs == 0, "a key of a batch was done and had not run", key)
-		if m.runs > 1 {
+		if m.runs > 1 && !h.lost(m.started) {
 			f.counts[repeats]++
 		}
 	}

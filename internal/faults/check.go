@@ -33,9 +33,6 @@ func (h *history) check() *findings {
 	h.checkLocks(f)
 	h.checkOrders(f)
 	h.checkBatches(f)
-	for _, id := range h.prepared {
-		f.note(true, "a crash left a transaction prepared", id)
-	}
 	served := f.counts["keys on /once that ended in success"]
 	f.note(served*10 <= f.counts["keys on /once"]*9 || f.counts["holdings of locks"] == 0, "the guard refused too much", "all")
 

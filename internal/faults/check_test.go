@@ -58,7 +58,6 @@ func TestTheCheckerCatchesEachViolation(t *testing.T) {
 		"steps had not exactly one order":                 func(s sample) { s.rows["3"] = nil },
 		"a transaction did not commit exactly once":       func(s sample) { s.rows["4"] = []string{"r", "again"} },
 		"a client heard of a success that did not commit": func(s sample) { s.rows["4"] = []string{"again"} },
-		"a crash left a transaction prepared":             func(s sample) { s.prepared = []string{"x"} },
 		"successes had different bodies":                  func(s sample) { s.heard("0", 201, "another") },
 		"a success had no effect":                         func(s sample) { s.jobs["0"].effects = 0 },
 		"a key stayed in progress or unrecovered":         func(s sample) { s.heard("1", 409, "") },

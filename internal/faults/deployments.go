@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -28,7 +30,7 @@ type deployment struct {
 var deployments = map[string]func(*rig) deployment{
 	"single": single, "proxy": shardingProxy, "address": movingAddress, "sentinel": sentinel, "cluster": cluster,
 	"postgresql": database(sqltest.StartPostgreSQL), "mysql": database(sqltest.StartMySQL),
-	"mysql80": database(sqltest.StartOldMySQL), "mariadb": database(sqltest.StartMariaDB, "--log-bin=binlog"),
+	"mysql80": database(sqltest.StartOldMySQL), "mariadb": database(sqltest.StartMariaDB, "--log-bin=binlog", "--sync-binlog=1"),
 	"synchronous": synchronousReplica,
 }
 
@@ -46,17 +48,32 @@ func database(start func(redistest.T, ...string) *sqltest.Server, settings ...st
 		}
 		return deployment{database: &d, faults: []fault{
 			{"crash and restart the database", func(random *rand.Rand) {
-				server.Kill()
+				r.load.amidCommits(server.Kill)
 				linger(random, 0, storeTimeout)
 				server.Restart()
 				if d.Dialect == sqlstore.MySQL {
-					r.program.Check(r.history.readPrepared(d.Connect(r.program, 1)))
+					r.program.Check(checkNonePrepared(d.Connect(r.program, 1)))
 				}
 			}},
 			everywhere("freeze all connections", redistest.Trouble{Stall: true}),
 			everywhere("drop all replies, those to commits too", redistest.Trouble{DropReplies: true}),
 		}}
 	}
+}
+
+// checkNonePrepared fails if MySQL or MariaDB has a prepared transaction. The run cannot go on then: that keeps its
+// rows locked, and the retries that wait for them take every connection.
+func checkNonePrepared(db *sql.DB) error {
+	defer func() { _ = db.Close() }()
+	rows, err := db.Query("XA RECOVER")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	if rows.Next() {
+		return errors.New("VIOLATION: a crash of the database has left a transaction prepared")
+	}
+	return rows.Err()
 }
 
 func single(r *rig) deployment {

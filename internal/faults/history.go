@@ -27,7 +27,6 @@ type history struct {
 	account   func(order string) provider.Account
 	decisions map[string]int      // the operator's, by kind
 	rows      map[string][]string // the receipts in the database, by key; nil on Redis
-	prepared  []string            // the transactions that a crash has left so
 	// losses are the spans in which a primary took writes alone, and after which it died.
 	losses []span
 }
@@ -69,7 +68,8 @@ func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "/start":
 		_, _ = io.WriteString(w, h.effect(key))
 	case "/message":
-		h.messages[key].runs++
+		m := h.messages[key]
+		m.runs, m.started = m.runs+1, cmp.Or(m.started, time.Now().UnixNano())
 	case "/held":
 		at, _ := strconv.ParseInt(facts.Get("at"), 10, 64)
 		fence, _ := strconv.ParseInt(facts.Get("fence"), 10, 64)
@@ -132,27 +132,6 @@ func (h *history) readRows(db *sql.DB) error {
 			return err
 		}
 		h.rows[key] = append(h.rows[key], receipt)
-	}
-	return rows.Err()
-}
-
-// readPrepared takes in the transactions that MySQL or MariaDB has left prepared. They would lock their rows for good.
-func (h *history) readPrepared(db *sql.DB) error {
-	rows, err := db.Query("XA RECOVER")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = rows.Close() }()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for rows.Next() {
-		var id string
-		if err := rows.Scan(new(int), new(int), new(int), &id); err != nil {
-			return err
-		}
-		if !slices.Contains(h.prepared, id) {
-			h.prepared = append(h.prepared, id)
-		}
 	}
 	return rows.Err()
 }

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	clients  = 16
-	lockKeys = 8
+	clients    = 16
+	lockKeys   = 8
+	committers = 48
 	// longWork outlasts a lease, so that it must be renewed.
 	longWork = lease + time.Second
 	// maxTries lets a client move on during an outage. It comes back to its key after a lease.
@@ -134,6 +135,28 @@ func (l *load) swamp(s *server, size int, d time.Duration, patience func() time.
 	}
 	running.Wait()
 	return slices.Concat(keys...)
+}
+
+// amidCommits calls crash while clients that never pause keep transactions committing. A database loses a commit, or
+// leaves it prepared, only if it dies in the middle of one.
+func (l *load) amidCommits(crash func()) {
+	var (
+		running sync.WaitGroup
+		crashed atomic.Bool
+	)
+	for range committers {
+		running.Go(func() {
+			for !crashed.Load() {
+				key := fmt.Sprint("crowd-", l.crowdKeys.Add(1))
+				l.history.begin("/tx", key)
+				l.send("/tx", key)
+			}
+		})
+	}
+	l.awaitService()
+	crash()
+	crashed.Store(true)
+	running.Wait()
 }
 
 // serveLater retries keys that a crowd has left. No server has died meanwhile, so none may be in doubt.

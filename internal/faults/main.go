@@ -6,7 +6,8 @@
 // never return, and others that deliver overlapping batches. On PostgreSQL one server has pgxstore. MariaDB has a
 // binary log. Redis has appendonly yes and is otherwise as it comes, but for appendfsync always behind the proxy that
 // hides INFO. Effects go to a ledger outside the store, and payments to a provider that misbehaves: see its package.
-// The seed decides the faults and the requests, but not their timing.
+// The seed decides the faults and the requests, but not their timing. Keep TMPDIR on a disk: in memory a commit is
+// so short that a crash of the database seldom meets one.
 //
 // The test kills, pauses and overloads servers, and has crowds hang up. It drops connections and replies, delays
 // commands and flushes scripts. It pauses, kills and restarts Redis and the databases. It fails primaries over, and

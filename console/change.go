@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -134,6 +135,8 @@ func (c *change) carryOut(v view) error {
 		return once.SettleStep(ctx, c.store, c.id, c.Step, true) // as an undo itself returns
 	case c.Step != "":
 		return once.SettleStep(ctx, c.store, c.id, c.Step, c.Result)
+	case !v.HTTP && c.TypeChanged && v.Given:
+		return c.correctToUnknownType(ctx)
 	case !v.HTTP:
 		return once.Settle(ctx, c.store, c.id, c.Result)
 	}
@@ -143,6 +146,16 @@ func (c *change) carryOut(v view) error {
 		answer.Header = http.Header{"Content-Type": {c.ContentType}}
 	}
 	return idempotency.Settle(ctx, c.store, c.id, answer)
+}
+
+// correctToUnknownType takes the operator's word that the work's type reads the new result, and not the stored one.
+func (c *change) correctToUnknownType(ctx context.Context) error {
+	encoded, err := json.Marshal(c.Result) // as once.Settle stores it
+	if err != nil {
+		return err
+	}
+	result := string(encoded)
+	return c.records.SettleAs(ctx, c.id, result, operator.ResultType{Reads: func(other string) bool { return other == result }})
 }
 
 // logDecision has no limit. It leaves out a result or body, which a secret may be there to hide.

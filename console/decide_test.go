@@ -136,10 +136,20 @@ func misfitOfAResult(d *desk) {
 	assert.Contains(d.t, retry(), "does not fit")
 	assert.Equal(d.t, 1, d.Logged("an operator's result cannot be read"))
 	d.reload()
-	d.sees("cannot read that result", `{"id":"r","cents":300}`)
+	d.sees("An operator gave that, so it can be corrected")
+	d.unfold("Decide on the whole")
 	d.fill("The job's result", `{"id":"r","cents":30}`)
 	d.confirm("Correct", "replaces what an operator gave")
 	assert.Equal(d.t, "{r 30 } <nil>", retry())
+
+	// A deploy changes the result's type.
+	d.unfold("Decide on the whole")
+	d.fill("The job's result", `"r"`)
+	d.click("Correct")
+	d.sees("must be an object")
+	d.eval(`document.querySelector('[name=type_changed]').click()`)
+	d.confirm("Correct", "replaces what an operator gave")
+	assert.Equal(d.t, "r<nil>", fmt.Sprint(once.Do(d.t.Context(), d.Records, "k", noReply[string])))
 }
 
 func answerWithABadType(d *desk) {

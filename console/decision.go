@@ -42,6 +42,8 @@ type decision struct {
 	ContentType string          `json:"content_type"`
 	Body        string          `json:"body"`
 	Result      json.RawMessage `json:"result"`
+	// TypeChanged lets the correction of an operator's result have another shape than the stored one.
+	TypeChanged bool `json:"type_changed"`
 
 	Confirmed bool `json:"-"`
 }
@@ -94,7 +96,7 @@ func (x *exchange) readDecision() (d decision, ok bool) {
 		d = decision{
 			Action: form.Get("action"), Step: form.Get("step"), Revision: form.Get("revision"), Confirmed: form.Has("confirm"),
 			Status: json.Number(strings.TrimSpace(form.Get("status"))), ContentType: strings.TrimSpace(form.Get("content_type")),
-			Body: text("body"), Result: []byte(text("result")),
+			Body: text("body"), Result: []byte(text("result")), TypeChanged: form.Has("type_changed"),
 		}
 	})
 	d.Step = cmp.Or(d.Step, x.query.Get("step")) // or a decision on a step would be one on the whole
@@ -129,6 +131,8 @@ func (d decision) flaw(found *record.Record, v view) failure {
 		}
 	case v.HTTP:
 		return d.answerFlaw()
+	case d.TypeChanged && v.Given:
+		return resultFlaw("", d.ResultText())
 	}
 	return resultFlaw(found.Returns.Shape, d.ResultText())
 }

@@ -152,7 +152,7 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 		return out, err
 	}
 	out, err = decode[Out](result)
-	records.NoteMisfit(ctx, work, result, err)
+	logUnreadable(ctx, records, work, err)
 	return out, err
 }
 

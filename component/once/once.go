@@ -74,7 +74,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, fn func(co
 	if attempt == nil {
 		if err == nil {
 			if result, err = replay[T](found); found.Returns.Given {
-				records.NoteMisfit(ctx, &c.work, found.Result, err)
+				logUnreadable(ctx, records, &c.work, err)
 			}
 		}
 		if e.Outcome = runner.OutcomeOf(err, "replayed"); errors.Is(err, runner.ErrInTransaction) {

@@ -3,11 +3,14 @@ package once
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/runner"
 )
 
@@ -102,7 +105,8 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 //
 // The result is kept for the work's retention, or for as long as the doubt would have been. One that the work's
 // type could not read is refused, by the type that the work had when it last ran. If a later call of Do still
-// cannot read it, that is logged, and Settle takes another.
+// cannot read it, the failure is logged, and Settle takes another result. Give that one the work's own type:
+// an operator's result is replaced only if T cannot read it.
 func Settle[T any](ctx context.Context, store Store, key string, result T) error {
 	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {
@@ -112,7 +116,22 @@ func Settle[T any](ctx context.Context, store Store, key string, result T) error
 	if err != nil {
 		return fmt.Errorf("once: %w", err)
 	}
-	return operator.On(records).Settle(ctx, key, record.KindFunc, string(encoded))
+	return operator.On(records).SettleAs(ctx, key, string(encoded), operator.ResultType{Shape: shapeOf[T](), Reads: reads[T]})
+}
+
+func reads[T any](result string) bool {
+	_, err := decode[T](result)
+	return err == nil
+}
+
+// logUnreadable asks for a correction if err, which a replay gave, is about a result that an operator has given.
+func logUnreadable(ctx context.Context, records *runner.Store, work *record.Work, err error) {
+	if !errors.Is(err, ErrResultUnreadable) {
+		return
+	}
+	if found, _ := records.Read(ctx, work.ID); found != nil && found.Returns.Given { // after an outage, the next replay logs
+		records.Log(report.Each, slog.LevelError, "an operator's result cannot be read; settle it again", "id", work.ID, "label", work.Label, "error", err)
+	}
 }
 
 // SettleStep gives its result to a step of unfinished work, as when the step is in doubt and has

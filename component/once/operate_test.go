@@ -1,7 +1,6 @@
 package once_test
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -13,8 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -52,32 +49,34 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 	})
 }
 
-// beforeRead is a back end that lets something happen before its next Read.
-type beforeRead struct {
-	record.Backend
-	do func()
-}
+func TestAnUnreadableResultIsCorrectedThoughItsReplayWritesNothing(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+		ctx, store := t.Context(), r.Records
+		_, _ = once.Do(ctx, store, "k", doubtful[string])
+		require.NoError(t, once.Settle(ctx, store, "k", "of the old type"))
+		settled := r.Get(recordKey)
 
-func (b *beforeRead) Read(ctx context.Context, id string) (*record.Record, error) {
-	b.do()
-	return b.Backend.Read(ctx, id)
-}
+		// A deploy changes the result's type.
+		require.ErrorIs(t, errorOf(once.Do(ctx, store, "k", doubtful[parcel])), once.ErrResultUnreadable)
+		assert.Equal(t, settled, r.Get(recordKey))
+		assert.Equal(t, 1, r.Logged("an operator's result cannot be read"))
 
-func TestAStaleCallerDoesNotMarkACorrectedResult(t *testing.T) {
-	t.Parallel()
-	store, backend := testkit.Embedded(t).Records, &beforeRead{do: func() {}}
-	backend.Backend = runner.Of(store).Backend
-	call := func() (int8, error) {
-		slow := runner.NewHandle(backend, runner.Of(store).Reporter, "")
-		return once.Do(t.Context(), slow, "k", func(context.Context) (int8, error) { return 0, assert.AnError })
-	}
-	require.Error(t, errorOf(call()))
-	require.NoError(t, once.Settle(t.Context(), store, "k", 300))
-	require.ErrorIs(t, errorOf(call()), once.ErrResultUnreadable)
+		var winners []string
+		for i, err := range testkit.Crowd(4, func(i int) error { return once.Settle(ctx, store, "k", parcel{ID: fmt.Sprint(i)}) }) {
+			if err == nil {
+				winners = append(winners, fmt.Sprint(i))
+			} else {
+				require.ErrorIs(t, err, once.ErrSettled)
+			}
+		}
+		require.Len(t, winners, 1)
+		corrected, err := once.Do(ctx, store, "k", doubtful[parcel])
+		require.NoError(t, err)
+		assert.Equal(t, winners[0], corrected.ID)
 
-	backend.do = func() { require.NoError(t, once.Settle(t.Context(), store, "k", 30)) }
-	require.ErrorIs(t, errorOf(call()), once.ErrResultUnreadable)
-	require.ErrorIs(t, once.Settle(t.Context(), store, "k", 31), once.ErrSettled)
+		require.NoError(t, errorOf(once.Do(ctx, store, "own", returns("by the work"))))
+		require.ErrorIs(t, once.Settle(ctx, store, "own", parcel{ID: "a"}), once.ErrSettled)
+	})
 }
 
 func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {

@@ -105,6 +105,6 @@ func TestASettledJobThatItsCallerCannotReadIsSettledAgain(t *testing.T) {
 	require.ErrorIs(t, once.Settle(t.Context(), store, job.RecordID("k"), 30), once.ErrSettled)
 	_, err := job.Do(t.Context(), store, "k", 1)
 	require.ErrorIs(t, err, once.ErrResultUnreadable)
-	require.NoError(t, once.Settle(t.Context(), store, job.RecordID("k"), 30))
+	require.NoError(t, once.Settle(t.Context(), store, job.RecordID("k"), int8(30)))
 	assert.Equal(t, "30 <nil>", fmt.Sprint(job.Do(t.Context(), store, "k", 1)))
 }

@@ -33,6 +33,27 @@ func (s Store) Settle(ctx context.Context, id string, kind record.Kind, result s
 	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) { return record.OnSettle(found, kind, result, seen) })
 }
 
+// ResultType is the type that, by an operator's word, reads the work's result today.
+type ResultType struct {
+	Shape string
+	Reads func(result string) bool
+}
+
+// SettleAs is Settle for a function or a job. It also corrects an earlier operator's result which the type cannot read.
+// The stored shape has let that result through and may be outdated, so the type's shape replaces it.
+// Operators who race with one type can read each other's results, so the second is refused.
+func (s Store) SettleAs(ctx context.Context, id, result string, as ResultType) error {
+	seen := expectationOf(ctx, id) != nil
+	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) {
+		if given := found.GivenResult(); given == "" || as.Reads(given) || !as.Reads(result) {
+			return record.OnSettle(found, record.KindFunc, result, seen)
+		}
+		retyped := *found
+		retyped.Returns.Shape = as.Shape
+		return record.OnSettle(&retyped, record.KindFunc, result, true)
+	})
+}
+
 // SettleStep gives a step its result. An empty one lets the step run again.
 func (s Store) SettleStep(ctx context.Context, id, step, result string) error {
 	if len(result) > record.MaxStepResult {

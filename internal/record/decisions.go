@@ -10,7 +10,7 @@ import (
 // These are the transitions that an operator asks for.
 
 // OnSettle returns the record with an operator's result, or found if it has that already. An earlier
-// operator's gives way if the work could not read it, or if this one has seen it there.
+// operator's result gives way if this operator has seen it, or if an older release has marked it as unreadable.
 func OnSettle(found *Record, kind Kind, result string, seen bool) (*Record, error) {
 	job := found.Job
 	switch {
@@ -34,6 +34,17 @@ func OnSettle(found *Record, kind Kind, result string, seen bool) (*Record, erro
 	var err error
 	r.Returns, err = found.Returns.given(result)
 	return r, err
+}
+
+// GivenResult returns the result that an operator gave the whole work, or "" if none has.
+func (r *Record) GivenResult() string {
+	switch {
+	case !r.Returns.Given:
+		return ""
+	case r.Job != nil:
+		return r.Job.Result
+	}
+	return r.Result
 }
 
 // TakesResult reports whether an operator may give the work a result, or another one.

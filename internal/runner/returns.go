@@ -2,12 +2,9 @@ package runner
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"slices"
 
 	"github.com/ginonce/ginonce/internal/record"
-	"github.com/ginonce/ginonce/internal/report"
 )
 
 // noteReturns is for a step that this run has met and not run. Its type may have changed since it was stored.
@@ -44,23 +41,4 @@ func (s *stepper) passOnReturns() {
 		_, _ = s.store.Swap(context.Background(), s.work.ID, s.previous, &r) // else the next run tries
 	}
 	s.previous = &r
-}
-
-// NoteMisfit tells the operator if err, which reading w's stored result gave, is about one that an operator has given.
-func (s *Store) NoteMisfit(ctx context.Context, w *record.Work, result string, err error) {
-	if !errors.Is(err, record.ErrResultUnreadable) {
-		return
-	}
-	found, _ := s.Read(ctx, w.ID) // after any failure, the next caller tries
-	if found == nil || !found.Returns.Given || found.Returns.Misfit != "" && found.Returns.Shape == w.Shape {
-		return
-	}
-	if found.Result != result && (found.Job == nil || found.Job.Result != result) { // it has been corrected since
-		return
-	}
-	r := *found
-	r.Returns.Shape, r.Returns.Misfit = w.Shape, record.FailureText(err.Error())
-	if first, _ := s.Swap(ctx, w.ID, found, &r); first {
-		s.Log(report.Each, slog.LevelError, "an operator's result cannot be read; settle it again", "id", w.ID, "label", w.Label, "error", err)
-	}
 }

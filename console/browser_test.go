@@ -91,7 +91,6 @@ type desk struct {
 // spy is a back end that counts what is read, and can lose the replies to an operator's writes.
 type spy struct {
 	records.Backend
-	records.Surveyor
 	calls, read, repliesToLose, readsToFail atomic.Int64
 }
 
@@ -107,7 +106,7 @@ func (s *spy) Read(ctx context.Context, id string) (*records.Record, error) {
 func (s *spy) ReadSmall(ctx context.Context, ids []string) (map[string]*records.Record, error) {
 	s.calls.Add(1)
 	s.read.Add(int64(len(ids)))
-	return s.Surveyor.ReadSmall(ctx, ids)
+	return s.Backend.ReadSmall(ctx, ids)
 }
 
 func (s *spy) Swap(ctx context.Context, id string, previous, next *records.Record) (bool, error) {
@@ -122,7 +121,7 @@ func (s *spy) Swap(ctx context.Context, id string, previous, next *records.Recor
 func newDesk(t *testing.T, b browser, p place) *desk {
 	d := &desk{browser: browser{t, b.url}, place: p, Store: p.open("")}
 	store := runner.Of(d.Records)
-	d.spy, d.router = &spy{Backend: store.Backend, Surveyor: store.Backend.(records.Surveyor)}, mount(gin.New(), d.Records)
+	d.spy, d.router = &spy{Backend: store.Backend}, mount(gin.New(), d.Records)
 	mountAt("/spied", d.router, runner.NewHandle(d.spy, store.Reporter, ""))
 	d.site = testkit.Serve(t, d.router)
 	t.Cleanup(d.site.CloseClientConnections) // the browser opens some ahead of need

@@ -39,23 +39,23 @@ func (x *exchange) list() {
 	f := filter{Label: x.query.Get("label"), Note: strings.TrimSpace(x.query.Get("note")), Exact: x.query.Get("exact"), From: x.query.Get("from")}
 	p := listPage{Records: []view{}, Counts: map[string]int{}, Labels: map[string]int{}, filter: f, Next: f.From}
 	var matches []operator.Entry
-	seen := map[string]bool{}
-	for range record.MaxBacklog / operator.Window {
-		part, err := x.records.Survey(x.r.Context(), p.Next)
+	parts, unscanned := 0, false
+	for part, err := range x.records.Pages(x.r.Context(), f.From) {
 		if err != nil && len(part.Entries)+p.Total == 0 {
 			x.failWith(err)
 			return
 		}
 		for _, e := range part.Entries {
-			if !seen[e.ID] && p.add(e) {
+			if p.add(e) {
 				matches = append(matches, e)
 			}
-			seen[e.ID] = true
 		}
-		if p.Next, p.Incomplete = part.Next, p.Incomplete || part.Partial || err != nil; p.Next == "" || len(matches) >= pageSize {
+		p.Next, p.Incomplete, unscanned = part.Next, p.Incomplete || err != nil, part.Partial
+		if parts++; parts == record.MaxBacklog/operator.PageSize || p.Next != "" && len(matches) >= pageSize {
 			break
 		}
 	}
+	p.Incomplete = p.Incomplete || unscanned
 	slices.SortFunc(matches, operator.ByAge)
 	asked, _ := strconv.Atoi(x.query.Get("page")) // nonsense gives the first
 	p.Matches, p.Pages = len(matches), max((len(matches)+pageSize-1)/pageSize, 1)

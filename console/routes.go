@@ -19,11 +19,13 @@ func (x *exchange) known() (p findPage, err error) {
 		p.Names = append(p.Names, backlog.Name)
 	}
 	if err == nil {
-		part, _ := x.records.Survey(x.r.Context(), "") // a search must work while a part of the store is away
-		for _, e := range part.Entries {
-			if e.Kind == record.KindHTTP {
-				p.Routes = append(p.Routes, e.Label)
+		for part := range x.records.Pages(x.r.Context(), "") { // a search must work while a part of the store is away
+			for _, e := range part.Entries {
+				if e.Kind == record.KindHTTP {
+					p.Routes = append(p.Routes, e.Label)
+				}
 			}
+			break // one page bounds the cost
 		}
 	}
 	for _, list := range []*[]string{&p.Routes, &p.Names} {

@@ -91,7 +91,7 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 	if records == nil {
 		return nil, errNilStore
 	}
-	entries, err := operator.On(records).Doubts(ctx)
+	entries, err := operator.On(records).InDoubt(ctx)
 	list := make([]Record, len(entries))
 	for i, entry := range entries {
 		list[i] = describe(entry.ID, entry.Record)

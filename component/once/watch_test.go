@@ -129,9 +129,7 @@ func TestWorkThatRolledBackIsNotUnfinished(t *testing.T) {
 }
 
 func indexed(t *testing.T, store *testkit.Store) []string {
-	ids, err := runner.Of(store.Records).Backend.(record.Indexer).Indexed(t.Context())
-	require.NoError(t, err)
-	return ids
+	return recordtest.Listed(t, runner.Of(store.Records).Backend)
 }
 
 func TestTheIndexHasTheUnfinishedAndNothingElse(t *testing.T) {
@@ -212,18 +210,18 @@ func (b *unsteady) Swap(ctx context.Context, id string, previous, next *record.R
 	return swapped, err
 }
 
-func (b *unsteady) List(ctx context.Context, visit func(string) error) error {
+func (b *unsteady) ListSome(ctx context.Context, from string, n int) (ids []string, next string, err error) {
 	if b.failingLists.Add(-1) >= 0 {
-		return once.ErrUnavailable
+		return nil, "", once.ErrUnavailable
 	}
-	return b.Backend.List(ctx, visit)
+	return b.Backend.ListSome(ctx, from, n)
 }
 
 func TestAnOutageNeitherLosesNorRepeatsALineOfWatch(t *testing.T) {
 	t.Parallel()
 	r := testkit.Embedded(t)
-	leaveInDoubt(t, r.Store, 1)
-	r.Client.Set(t.Context(), "ginonce:record:damaged", "garbage", time.Hour)
+	leaveInDoubt(t, r.Store, 2)
+	r.Client.Set(t.Context(), "ginonce:record:1", "garbage", time.Hour)
 	records := runner.Of(r.Records)
 	backend := &unsteady{Backend: records.Backend}
 	r.Records = runner.NewHandle(backend, records.Reporter, "")

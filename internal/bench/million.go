@@ -118,7 +118,11 @@ func (b *bench) listings(name string, store once.Store) {
 	for i := range 10 {
 		_, _ = once.Do(ctx, store, fmt.Sprint("doubt ", i), func(context.Context) (int, error) { return 0, errors.ErrUnsupported })
 	}
-	round := b.median(func() { _, _, err := operator.On(runner.Of(store)).Unfinished(ctx); b.Check(err) })
+	round := b.median(func() {
+		for _, err := range operator.On(runner.Of(store)).Pages(ctx, "") {
+			b.Check(err)
+		}
+	})
 	began := time.Now()
 	_, err := once.ListInDoubt(ctx, store)
 	b.Check(err)

@@ -79,7 +79,7 @@ func (w *watcher) round(ctx context.Context) []Entry {
 	if backlogErr == nil {
 		w.reportBacklogs(backlogs)
 	}
-	entries, _, err := w.unfinished(ctx, backlogs)
+	entries, err := listing{Store: w.Store, backlogs: backlogs}.all(ctx)
 	summary, logged := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
 	for _, e := range entries {
 		switch {

@@ -15,6 +15,7 @@ import (
 // unchanged: it has the same Version, and if it is Running its lease has lapsed.
 type Backend interface {
 	Scheduler
+	Lister
 	// Check returns why new records would not be safe, if that is known without asking.
 	Check() error
 	// Read fails with ErrNotFound or ErrCorrupt. With the latter it returns a record that has only a Version and a ReadErr.
@@ -25,8 +26,6 @@ type Backend interface {
 	Claim(ctx context.Context, id string, previous, next *Record) (claim Claim, found *Record, err error)
 	// Swap stores next in place of previous, or deletes that if next is nil.
 	Swap(ctx context.Context, id string, previous, next *Record) (swapped bool, err error)
-	// List visits the id of every record whose State is Listed, perhaps twice.
-	List(ctx context.Context, visit func(id string) error) error
 	// Queue returns where callers wait for a record. The back end may wake them when it
 	// changes elsewhere; otherwise they poll.
 	Queue(id string) (queues *wait.Queues, key string)

@@ -21,25 +21,25 @@ const (
 	scanTimeout = 300 * time.Millisecond
 )
 
-// Scanner remembers what the slow scans have found.
+// Scanner finds the records that an index lacks. It scans slowly, in the background, and remembers what it has found.
 type Scanner struct {
 	mu       sync.Mutex
 	found    map[string]bool
 	running  bool
-	complete bool // one has succeeded
+	complete bool // a scan has succeeded
 	next     time.Time
 	stale    map[string]bool // indexed, though finished, at the last listing
 }
 
 // IDs starts a scan if one is due, and waits a little for it.
-func (c *Scanner) IDs(ctx context.Context, s *Store, always bool) (ids []string, partial bool) {
+func (c *Scanner) IDs(ctx context.Context, log *report.Reporter, indexer record.Indexer, always bool) (ids []string, partial bool) {
 	c.mu.Lock()
 	due := !c.running && (always || time.Until(c.next) <= 0)
 	c.running = c.running || due
 	c.mu.Unlock()
 	if due {
 		done := make(chan struct{})
-		go c.scan(context.WithoutCancel(ctx), s, done) // it ends with the store
+		go c.scan(context.WithoutCancel(ctx), log, indexer, done) // it ends with the store
 		select {
 		case <-done:
 		case <-time.After(scanTimeout):
@@ -51,12 +51,12 @@ func (c *Scanner) IDs(ctx context.Context, s *Store, always bool) (ids []string,
 	return slices.Collect(maps.Keys(c.found)), !c.complete
 }
 
-func (c *Scanner) scan(ctx context.Context, s *Store, done chan<- struct{}) {
+func (c *Scanner) scan(ctx context.Context, log *report.Reporter, indexer record.Indexer, done chan<- struct{}) {
 	defer close(done)
 	began := time.Now()
-	ids, err := s.ListAll(ctx)
+	ids, err := indexer.Scan(ctx)
 	if err != nil && !errors.Is(err, outage.ErrClosed) {
-		s.Log(report.Rarely, slog.LevelWarn, "a scan for unfinished records failed", "error", err)
+		log.Log(report.Rarely, slog.LevelWarn, "a scan for unfinished records failed", "error", err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -79,7 +79,7 @@ func (c *Scanner) Forget(ended map[string]bool) {
 	maps.DeleteFunc(c.found, func(id string, _ bool) bool { return ended[id] })
 }
 
-// Prune takes out of the index what was finished in two listings in a row. Most work that is so in one has just ended.
+// Prune takes out of the index what was finished in two listings in a row. Most work that is finished in only one has just ended.
 func (c *Scanner) Prune(ctx context.Context, indexer record.Indexer, indexed []string, ended map[string]bool) {
 	stale := map[string]bool{}
 	for _, id := range indexed {
@@ -96,13 +96,4 @@ func (c *Scanner) Prune(ctx context.Context, indexer record.Indexer, indexed []s
 			return // the next listing goes on
 		}
 	}
-}
-
-// ListAll returns what List visits.
-func (s *Store) ListAll(ctx context.Context) (ids []string, err error) {
-	err = s.List(ctx, func(id string) error {
-		ids = append(ids, id)
-		return nil
-	})
-	return ids, err
 }

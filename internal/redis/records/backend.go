@@ -32,7 +32,7 @@ const (
 	alreadyThis = 2   // its code if the record has the new value already
 )
 
-// Backend is a record.Backend, a record.Indexer and a record.Surveyor.
+// Backend is a record.Backend and a record.Indexer.
 type Backend struct {
 	Engine  *engine.Store
 	codec   format.Codec
@@ -80,27 +80,6 @@ func (b *Backend) Swap(ctx context.Context, id string, previous, next *record.Re
 		return reply.Wrote() || next == nil || next.State == record.Free, err
 	}
 	return reply.Wrote() && reply.Code != alreadyThis, err
-}
-
-// List implements record.Backend. It reads only the start of each record, a page of keys at a time.
-func (b *Backend) List(ctx context.Context, visit func(id string) error) error {
-	space := b.key("")
-	return b.Engine.Scan(ctx, space, func(keys []string) error {
-		reads := make([]engine.Call, len(keys))
-		for i, key := range keys {
-			reads[i] = ops.Read(key, format.MaxHead)
-		}
-		for i, start := range b.Engine.DoAll(ctx, reads) {
-			err := start.Err
-			if err == nil && ops.Found(start.Reply) && !format.Unlisted(start.Text) {
-				err = visit(strings.TrimPrefix(keys[i], space))
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
 // Claim implements record.Backend.

@@ -76,15 +76,6 @@ func (b *Backend) onEveryIndex(ctx context.Context, script *engine.Script, membe
 	return b.Engine.DoAll(ctx, calls)
 }
 
-// Indexed implements record.Indexer. It returns what it could read, even with an error.
-func (b *Backend) Indexed(ctx context.Context) (ids []string, err error) {
-	for _, set := range b.onEveryIndex(ctx, membersScript, "") {
-		_, members := b.members(set.Text)
-		ids, err = append(ids, members...), cmp.Or(err, set.Err)
-	}
-	return ids, b.explainACL(err)
-}
-
 func (b *Backend) explainACL(err error) error {
 	if err != nil && deniedByACL.MatchString(err.Error()) {
 		return fmt.Errorf("%w: give the ACL user +sadd +srem +smembers +sscan, and the keys %s*", record.ErrNoIndex, b.Engine.Key(engine.IndexSpace))

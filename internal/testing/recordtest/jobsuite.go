@@ -219,10 +219,7 @@ func swappingDue(s *subject) {
 	assert.Empty(s, s.take(9, time.Hour, s.id))
 	require.NoError(s, s.backend.Postpone(s.Context(), due, 0))
 	assert.Equal(s, s.id, s.takeOnly().ID)
-	require.NoError(s, s.backend.List(s.Context(), func(id string) error {
-		assert.NotEqual(s, s.id, id, "a waiting job is not listed")
-		return nil
-	}))
+	assert.NotContains(s, Listed(s.T, s.backend), s.id, "a waiting job is not listed")
 
 	second.Job.Input = strings.Repeat("x", 300<<10)
 	_, swapped = s.swapDue(found, second, 0)

@@ -3,7 +3,6 @@ package recordtest
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -91,22 +90,6 @@ func (m *Memory) Read(_ context.Context, id string) (*record.Record, error) {
 func (m *Memory) Swap(ctx context.Context, id string, previous, next *record.Record) (bool, error) {
 	swapped, _, err := m.swap(ctx, id, previous, next)
 	return swapped, err
-}
-
-// List implements record.Backend.
-func (m *Memory) List(_ context.Context, visit func(id string) error) error {
-	m.mu.Lock()
-	ids := slices.DeleteFunc(slices.Collect(maps.Keys(m.entries)), func(id string) bool {
-		r := m.get(id)
-		return r == nil || !r.State.Listed()
-	})
-	m.mu.Unlock()
-	for _, id := range ids {
-		if err := visit(id); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Claim implements record.Backend.

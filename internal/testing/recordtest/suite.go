@@ -44,6 +44,8 @@ func Run(t *testing.T, backend record.Backend) {
 		"a swap needs the record that was read":           swapping,
 		"a record expires":                                expiry,
 		"the unfinished are listed":                       listing,
+		"small records are read together":                 readingTogether,
+		"entries are listed by their time":                listingEntries,
 		"ids and payloads are bytes":                      oddBytes,
 		"a waiter finds the record once it has an ending": waiting,
 		"a claim replaces its record":                     replacing,
@@ -349,15 +351,12 @@ func listing(s *subject) {
 			want[s.id] = true
 		}
 	}
-	got := map[string]bool{}
-	require.NoError(s, s.backend.List(s.Context(), func(id string) error {
-		if strings.HasPrefix(id, prefix) {
-			got[id] = true
-		}
-		return nil
-	}))
-	assert.Equal(s, want, got)
-	assert.ErrorIs(s, s.backend.List(s.Context(), func(string) error { return assert.AnError }), assert.AnError)
+	assert.Equal(s, want, withPrefix(Listed(s.T, s.backend), prefix))
+	if indexer, indexes := s.backend.(record.Indexer); indexes {
+		scanned, err := indexer.Scan(s.Context())
+		require.NoError(s, err)
+		assert.Equal(s, want, withPrefix(scanned, prefix))
+	}
 }
 
 func oddBytes(s *subject) {

@@ -17,7 +17,7 @@ import (
 
 var entriesScript = dueScripts("entries", 3, 0)[ops.NewWork]
 
-// ListSome implements record.Surveyor. A cursor is the number of a set, and that of SSCAN in it.
+// ListSome implements record.Lister. A cursor is the number of a set, and that of SSCAN in it.
 func (b *Backend) ListSome(ctx context.Context, from string, n int) (ids []string, next string, err error) {
 	var first uint8
 	var cursor uint64
@@ -41,6 +41,26 @@ func (b *Backend) ListSome(ctx context.Context, from string, n int) (ids []strin
 	return ids, next, b.explainACL(err)
 }
 
+// Scan implements record.Indexer. It reads only the start of each record, a page of keys at a time.
+func (b *Backend) Scan(ctx context.Context) (ids []string, err error) {
+	err = b.Engine.Scan(ctx, b.space, func(keys []string) error {
+		reads := make([]engine.Call, len(keys))
+		for i, key := range keys {
+			reads[i] = ops.Read(key, format.MaxHead)
+		}
+		for i, start := range b.Engine.DoAll(ctx, reads) {
+			if start.Err != nil {
+				return start.Err
+			}
+			if ops.Found(start.Reply) && !format.Unlisted(start.Text) {
+				ids = append(ids, strings.TrimPrefix(keys[i], b.space))
+			}
+		}
+		return nil
+	})
+	return ids, err
+}
+
 // members splits what members.lua has returned.
 func (b *Backend) members(reply string) (cursor string, ids []string) {
 	for i, text := range texts(reply) {
@@ -53,7 +73,7 @@ func (b *Backend) members(reply string) (cursor string, ids []string) {
 	return cursor, ids
 }
 
-// ReadSmall implements record.Surveyor. It returns what it could read, even with an error.
+// ReadSmall implements record.Lister. It returns what it could read, even with an error.
 func (b *Backend) ReadSmall(ctx context.Context, ids []string) (records map[string]*record.Record, err error) {
 	reads := make([]engine.Call, len(ids))
 	for i, id := range ids {
@@ -73,7 +93,7 @@ func (b *Backend) ReadSmall(ctx context.Context, ids []string) (records map[stri
 	return records, err
 }
 
-// Entries implements record.Surveyor.
+// Entries implements record.Lister.
 func (b *Backend) Entries(ctx context.Context, name string, from int64, n int) (entries []record.Scheduled, err error) {
 	reply, err := b.Engine.Do(ctx, b.dueCall(entriesScript, engine.Query, name, strconv.FormatInt(from, 10), strconv.Itoa(n)))
 	for entry := range slices.Chunk(texts(reply.Text), 3) {

@@ -1,4 +1,3 @@
-// Package operator lists unfinished work, reports it, and carries out an operator's decisions on it.
 package operator
 
 import (

@@ -13,7 +13,9 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/runner"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
@@ -22,20 +24,14 @@ import (
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
 
-func surveysEveryRecord(t *testing.T, store once.Store) {
+func listsEveryRecord(t *testing.T, store once.Store) {
 	ctx, records := t.Context(), operator.On(runner.Of(store))
 	var ids []string
 	for i := range 40 {
 		ids = append(ids, fmt.Sprint("k", i))
 		_, _ = once.Do(ctx, store, ids[i], func(context.Context) (int, error) { return 0, assert.AnError })
 	}
-	var listed []string
-	for from, more := "", true; more; more = from != "" {
-		some, next, err := records.Backend.(record.Surveyor).ListSome(ctx, from, 7)
-		require.NoError(t, err)
-		listed, from = append(listed, some...), next
-	}
-	assert.ElementsMatch(t, ids, listed)
+	assert.ElementsMatch(t, ids, recordtest.Listed(t, records.Backend))
 
 	// A running record has its steps apart from it, some of them large.
 	_, err := once.Do(ctx, store, "steps", func(ctx context.Context) (int, error) {
@@ -52,17 +48,54 @@ func surveysEveryRecord(t *testing.T, store once.Store) {
 	require.NoError(t, err)
 }
 
-func TestASurveyComesToEveryRecord(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) { surveysEveryRecord(t, p.Records) })
-	sqltest.Each(t, "^pgx$", func(t *testing.T, d sqltest.Database) { surveysEveryRecord(t, sqltest.OnSQL(t, d).Records) })
+func TestAListingComesToEveryRecord(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) { listsEveryRecord(t, p.Records) })
+	sqltest.Each(t, "^pgx$", func(t *testing.T, d sqltest.Database) { listsEveryRecord(t, sqltest.OnSQL(t, d).Records) })
 	t.Run("Cluster", func(t *testing.T) {
-		surveysEveryRecord(t, testkit.Open(t, redistest.StartCluster(t, false).URL(), redis.WithTimeout(redistest.Patience)).Records)
+		listsEveryRecord(t, testkit.Open(t, redistest.StartCluster(t, false).URL(), redis.WithTimeout(redistest.Patience)).Records)
 	})
 	t.Run("without SSCAN", func(t *testing.T) {
 		r := testkit.Real(t)
 		r.Server.Do("acl", "setuser", "default", "-sscan")
-		surveysEveryRecord(t, r.Records)
+		listsEveryRecord(t, r.Records)
 	})
+}
+
+func TestPagesHaveEachRecordOnceWhetherIndexedOrNot(t *testing.T) {
+	const unindexed, indexed = operator.PageSize + 50, operator.PageSize + 200
+	ctx, r := t.Context(), testkit.Real(t)
+	records := operator.On(runner.Of(r.Records))
+	leaveInDoubt := func(prefix string, n int) {
+		for i := range n {
+			_, _ = once.Do(ctx, r.Records, fmt.Sprint(prefix, i), func(context.Context) (int, error) { return 0, assert.AnError })
+		}
+	}
+	leaveInDoubt("unindexed", unindexed)
+	require.EqualValues(t, 1, r.Client.Del(ctx, r.Client.Keys(ctx, "*"+engine.IndexSpace+"*").Val()...).Val())
+	leaveInDoubt("indexed", indexed)
+
+	doubts, err := records.InDoubt(ctx)
+	require.NoError(t, err)
+	assert.Equal(t, unindexed+indexed, len(doubts), "InDoubt waits for no scan in the background")
+
+	var pages []operator.Page
+	redistest.Await(t, "the scan ends", func() bool {
+		pages = nil
+		for page, err := range records.Pages(ctx, "") {
+			require.NoError(t, err)
+			pages = append(pages, page)
+		}
+		return !pages[len(pages)-1].Partial
+	})
+	total, distinct := 0, map[string]bool{}
+	for _, page := range pages {
+		for _, e := range page.Entries {
+			total, distinct[e.ID] = total+1, true
+		}
+	}
+	assert.Equal(t, []int{unindexed + indexed, unindexed + indexed}, []int{total, len(distinct)})
+	assert.NotEmpty(t, pages[0].Next)
+	assert.True(t, pages[len(pages)-2].Partial, "more of what the index lacks is to come")
 }
 
 func TestTryingNowEndsTheWaitAfterACrash(t *testing.T) {

@@ -28,14 +28,14 @@ type JobSurvey struct {
 	Behind, Unserved bool
 }
 
-// SurveyJobs reads the first Window of a name's jobs that are due, and of those that are not.
+// SurveyJobs reads the first PageSize of a name's jobs that are due, and of those that are not.
 func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog) (JobSurvey, error) {
 	survey := JobSurvey{Name: backlog.Name, Counts: map[record.Condition]int{}}
 	entries, err := s.entries(ctx, backlog.Name, 0)
-	survey.Cut = len(entries) == Window
+	survey.Cut = len(entries) == PageSize
 	if survey.Cut && entries[0].Wait <= 0 {
 		var later []record.Scheduled
-		last := entries[Window-1]
+		last := entries[PageSize-1]
 		later, err = s.entries(ctx, backlog.Name, last.At-min(last.Wait, 0).Milliseconds())
 		entries = append(entries, later...)
 	}
@@ -70,14 +70,10 @@ func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog) (JobSurve
 }
 
 func (s Store) entries(ctx context.Context, name string, from int64) ([]record.Scheduled, error) {
-	surveyor, ok := s.Backend.(record.Surveyor)
-	if !ok {
-		return nil, errNoSurvey
-	}
 	if s.Backend.CheckJobs() != nil {
 		return nil, nil //nolint:nilerr // a store that cannot keep jobs has none
 	}
-	return surveyor.Entries(ctx, name, from, Window)
+	return s.Entries(ctx, name, from, PageSize)
 }
 
 func scheduledIDs(entries []record.Scheduled) (ids []string) {
@@ -123,10 +119,10 @@ func (s Store) TryAllNow(ctx context.Context, name string, patience time.Duratio
 			}
 			return ctx.Err()
 		}))
-		if len(entries) < Window {
+		if len(entries) < PageSize {
 			break
 		}
-		if from = entries[Window-1].At; len(failing) == 0 && from == entries[0].At { // or a crowded millisecond would never end
+		if from = entries[PageSize-1].At; len(failing) == 0 && from == entries[0].At { // or a crowded millisecond would never end
 			from++
 		}
 	}

@@ -64,9 +64,9 @@ func (c *change) try() error {
 	if found == nil && !errors.Is(err, record.ErrNotFound) {
 		return err
 	}
-	of, reading := c.basis()
+	unexpected := c.expectation().Check(found)
 	switch gone := found == nil || found.Vacant(); {
-	case found != nil && found.Decision == c.mark():
+	case errors.Is(unexpected, operator.ErrRepeated):
 		if err := c.records.ConfirmDecision(c.r.Context(), c.id, found); err != nil {
 			c.unconfirmed = true
 			return err
@@ -83,14 +83,19 @@ func (c *change) try() error {
 		return record.ErrNotFound
 	case c.Action == retry && found.Condition() == record.JobRunning:
 		c.succeed(true, "running")
-	case found.InProgress():
-		return record.ErrInProgress
-	case c.Action != retry && of(found) != reading && !errors.Is(found.ReadErr, record.ErrSealed): // one that does not open has another revision
+	case errors.Is(unexpected, record.ErrInProgress):
+		return unexpected
+	case unexpected != nil && c.Action != retry && !errors.Is(found.ReadErr, record.ErrSealed): // one that does not open has another revision
 		c.showAgain(found, http.StatusConflict, failure{Error: "This record has changed since you opened it: a retry or another operator got there first. " + c.fate()})
 	default:
 		return c.checkAndCarryOut(found)
 	}
 	return nil
+}
+
+func (c *change) expectation() *operator.Expectation {
+	of, reading := c.basis()
+	return operator.Expect(c.id, of, reading, c.mark())
 }
 
 func (c *change) forgetsAll() bool { return c.Action == forget && c.Step == "" }
@@ -122,8 +127,7 @@ func (c *change) carryOut(v view) error {
 	if c.Action == retry {
 		return c.records.TryNow(context.WithoutCancel(c.r.Context()), c.id)
 	}
-	of, reading := c.basis()
-	ctx := operator.Deciding(context.WithoutCancel(c.r.Context()), c.id, of, reading, c.mark())
+	ctx := c.expectation().Attach(context.WithoutCancel(c.r.Context()))
 	switch {
 	case c.Action == cancel:
 		return once.Cancel(ctx, c.store, c.id)

@@ -111,7 +111,7 @@ func (s Store) change(ctx context.Context, id string, evenDamaged bool, decide f
 		if found == nil && !errors.Is(err, record.ErrNotFound) {
 			return err
 		}
-		if err := expected.check(found); err != nil {
+		if err := expected.Check(found); err != nil {
 			return err
 		}
 		switch {

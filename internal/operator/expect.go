@@ -8,44 +8,48 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// An operator decides on a record as it was read. These keep the decision from landing on one that has changed since.
-
-// ErrRepeated is a Deciding call's word that the record has that very decision already.
+// ErrRepeated means that the record has the expected decision already.
 var ErrRepeated = errors.New("the decision has been stored before")
 
 type expectationKey struct{}
 
-// expectation is a record as somebody has read it. It follows that one's own changes.
-type expectation struct {
+// Expectation is a record as an operator has read it. It keeps a decision from landing on a record
+// that has changed since, unless the change was the operator's own.
+type Expectation struct {
 	id       string
 	of       func(*record.Record) string
 	reading  atomic.Value
-	decision string // empty unless it is of Deciding
+	decision string // may be empty
 }
 
-// Expecting returns a context with which changes to the record under id fail unless it has that revision.
-func Expecting(ctx context.Context, id, revision string) context.Context {
-	return Deciding(ctx, id, (*record.Record).Revision, revision, "")
-}
-
-// Deciding is Expecting for one decision that may be sent twice. The record keeps decision, which stands for
-// what was decided, so a repeat gets ErrRepeated. reading is what of, Revision or Progress, has returned.
-func Deciding(ctx context.Context, id string, of func(*record.Record) string, reading, decision string) context.Context {
-	e := &expectation{id: id, of: of, decision: decision}
+// Expect returns the expectation that of, which is Revision or Progress, still gives reading for the record under id.
+// The record keeps decision, which stands for what was decided, so a decision that is sent twice gets ErrRepeated.
+func Expect(id string, of func(*record.Record) string, reading, decision string) *Expectation {
+	e := &Expectation{id: id, of: of, decision: decision}
 	e.reading.Store(reading)
+	return e
+}
+
+// Attach returns a context with which changes to the record fail unless it passes Check.
+func (e *Expectation) Attach(ctx context.Context) context.Context {
 	return context.WithValue(ctx, expectationKey{}, e)
 }
 
-// expectationOf returns nil if ctx has none of that record.
-func expectationOf(ctx context.Context, id string) *expectation {
-	if e, _ := ctx.Value(expectationKey{}).(*expectation); e != nil && e.id == id {
+// Expecting returns a context with which changes to the record under id fail unless it has the revision.
+func Expecting(ctx context.Context, id, revision string) context.Context {
+	return Expect(id, (*record.Record).Revision, revision, "").Attach(ctx)
+}
+
+// expectationOf returns nil if ctx has none for the record under id.
+func expectationOf(ctx context.Context, id string) *Expectation {
+	if e, _ := ctx.Value(expectationKey{}).(*Expectation); e != nil && e.id == id {
 		return e
 	}
 	return nil
 }
 
-// check takes nil for no record.
-func (e *expectation) check(found *record.Record) error {
+// Check returns ErrRepeated, record.ErrInProgress or record.ErrChanged unless found, which is nil for no record, is as expected.
+func (e *Expectation) Check(found *record.Record) error {
 	switch {
 	case e == nil:
 		return nil

@@ -51,12 +51,16 @@ func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog) (JobSurve
 	}
 	taken := false
 	err = s.readEach(ctx, scheduledIDs(entries), func(id string, r *record.Record) {
-		if r == nil || r.Condition() == "" {
+		if r == nil {
+			return
+		}
+		condition := r.Condition()
+		if condition == "" {
 			return
 		}
 		survey.Jobs = append(survey.Jobs, Entry{id, summary(r)})
-		survey.Counts[r.Condition()]++
-		if c := r.Condition(); (c == record.JobDue || c == record.JobFailing) && r.DueIn() == 0 {
+		survey.Counts[condition]++
+		if (condition == record.JobDue || condition == record.JobFailing) && r.DueIn() == 0 {
 			survey.Late, taken = max(survey.Late, -waits[id]), taken || waits[id] > 0
 		}
 	})

@@ -30,7 +30,7 @@ const maxBatchKeys = 10_000
 // Each key has the record that Do would give it, without a result: Do finds it done, and
 // returns [ErrResultUnreadable]. The function has no [ProviderKey].
 func DoBatch(ctx context.Context, store Store, keys []string, fn func(ctx context.Context, fresh []string) error, opts ...Option) error {
-	var terms record.Work
+	var terms options
 	called := time.Now()
 	records, err := configureBatch(&terms, store, keys, opts)
 	if err != nil {
@@ -49,7 +49,7 @@ func DoBatch(ctx context.Context, store Store, keys []string, fn func(ctx contex
 		e.Duration = time.Since(called)
 		span.End(e)
 	}()
-	batch, err := records.BeginBatch(ctx, &terms, distinct(keys))
+	batch, err := records.BeginBatch(ctx, &terms.Work, distinct(keys))
 	e.Waited = time.Since(called)
 	if err != nil {
 		e.Outcome = runner.OutcomeOf(err, "")
@@ -59,7 +59,7 @@ func DoBatch(ctx context.Context, store Store, keys []string, fn func(ctx contex
 	fresh := batch.Fresh()
 	var failure error
 	if len(fresh) > 0 {
-		e.Outcome, failure = runBatch(ctx, batch, &terms, fn)
+		e.Outcome, failure = runBatch(ctx, batch, &terms.Work, fn)
 	}
 	if failure == nil {
 		batch.AwaitOthers(ctx)
@@ -102,7 +102,7 @@ func (batchAttempt) LookUp() context.Context        { return nil }
 func (batchAttempt) Inconclusive(cause error) error { return cause }
 
 // configureBatch is configure for each key. It leaves the terms without an ID.
-func configureBatch(terms *record.Work, store Store, keys []string, opts []Option) (*runner.Store, error) {
+func configureBatch(terms *options, store Store, keys []string, opts []Option) (*runner.Store, error) {
 	if len(keys) > maxBatchKeys {
 		return nil, fmt.Errorf("once: DoBatch has %d keys, and takes up to %d", len(keys), maxBatchKeys)
 	}

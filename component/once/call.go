@@ -10,7 +10,6 @@ import (
 
 // call is one call of Do or Step.
 type call[T any] struct {
-	work   record.Work
 	fn     func(context.Context) (T, error)
 	lookUp func(context.Context) (T, bool, error)
 	isStep bool

@@ -53,11 +53,9 @@ func (j *Job[In, Out]) jobType() *runner.JobType {
 // 30 days here, [WithWait], [WithLabel] and [WithNote]. Define panics for any other option, for a bad name, and for a
 // type that JSON cannot carry.
 func Define[In, Out any](name string, run func(context.Context, In) (Out, error), opts ...Option) *Job[In, Out] {
-	work := record.NewWork(record.KindFunc)
-	work.Job, work.Label, work.InSteps, work.Retention, work.Workers = name, name, true, record.JobRetention, defaultWorkers
-	for _, opt := range opts {
-		opt.apply(&work)
-	}
+	work := options{Work: record.NewWork(record.KindFunc), workers: defaultWorkers}
+	work.Job, work.Label, work.InSteps, work.Retention = name, name, true, record.JobRetention
+	work.set(opts)
 	work.Shape = shapeOf[Out]()
 	in, out := problemsOf[In](), problemsOf[Out]()
 	invalid := cmp.Or(checkJobOptions(&work), forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud)
@@ -68,8 +66,8 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 		invalid = errors.New("the name has a colon or a control character, or is not UTF-8")
 	case run == nil:
 		invalid = errors.New("its function is nil")
-	case work.Workers < 1:
-		invalid = fmt.Errorf("WithWorkers: %d is not positive", work.Workers)
+	case work.workers < 1:
+		invalid = fmt.Errorf("WithWorkers: %d is not positive", work.workers)
 	case work.Fingerprint != "":
 		invalid = errors.New("WithFingerprint is an option of Do and Start")
 	}
@@ -77,7 +75,7 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 		panic(fmt.Sprintf("once: Define %.120q: %v", name, invalid))
 	}
 	j := &Job[In, Out]{run: run}
-	j.record = runner.JobType{Work: work, Slots: make(chan struct{}, work.Workers), Run: j.runStored}
+	j.record = runner.JobType{Work: work.Work, Slots: make(chan struct{}, work.workers), Run: j.runStored}
 	return j
 }
 
@@ -110,8 +108,8 @@ func (j *Job[In, Out]) knowing(given input[In]) *runner.JobType {
 	return &job
 }
 
-func checkJobOptions(w *record.Work) error {
-	if w.InTx || w.Isolation != 0 || w.Reruns || w.Step != (record.StepOptions{}) {
+func checkJobOptions(w *options) error {
+	if w.InTx || w.Isolation != 0 || w.Reruns || w.step != (stepOptions{}) {
 		return errors.New("InTx, WithIsolation, RerunOnFailure, Undo and their like are options of a job's steps")
 	}
 	if w.DoubtRetention != record.DefaultDoubtRetention {
@@ -204,16 +202,15 @@ func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) 
 	if records, err = recordsFor(store, key, maxKeyBytes); err != nil {
 		return nil, nil, given, err
 	}
-	work = new(j.record.Work)
+	o := &options{Work: j.record.Work, workers: cap(j.record.Slots)}
+	work = &o.Work
 	work.ID, work.Notes = j.RecordID(key), work.Notes[:len(work.Notes):len(work.Notes)]
-	for _, opt := range opts {
-		opt.apply(work)
-	}
+	o.set(opts)
 	given, err = encodeInput(in)
-	if work.Workers != j.record.Work.Workers {
+	if o.workers != cap(j.record.Slots) {
 		err = errors.New("WithWorkers is an option of Define")
 	}
-	if err = cmp.Or(err, checkJobOptions(work), records.CheckJobs(work)); err != nil {
+	if err = cmp.Or(err, checkJobOptions(o), records.CheckJobs(work)); err != nil {
 		return nil, nil, given, fmt.Errorf("once: the job %q: %w", work.Job, err)
 	}
 	if work.Fingerprint == "" {
@@ -254,4 +251,4 @@ func Work(ctx context.Context, store Store, jobs ...AnyJob) error {
 // WithWorkers is an option of [Define]: how many of its jobs [Work] runs at a time in one process. The default is 64.
 // On SQL, the workers' [InTx] steps share half of the pool's transactions, so that a backlog leaves room for
 // requests.
-func WithWorkers(n int) Option { return Option{func(w *record.Work) { w.Workers = n }} }
+func WithWorkers(n int) Option { return Option{func(o *options) { o.workers = n }} }

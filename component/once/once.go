@@ -51,7 +51,8 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, fn func(co
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (result T, err error) {
 	c, called := &call[T]{fn: fn, lookUp: lookUp}, time.Now()
-	records, err := configure(&c.work, store, key, opts)
+	var work options
+	records, err := configure(&work, store, key, opts)
 	if err != nil {
 		return result, err
 	}
@@ -61,20 +62,20 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, fn func(co
 	if invalid := problemsOf[T]().silent; invalid != nil {
 		return result, fmt.Errorf("once: %w", invalid)
 	}
-	c.work.Recovers, c.work.Shape = lookUp != nil, shapeOf[T]()
+	work.Recovers, work.Shape = lookUp != nil, shapeOf[T]()
 
-	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: c.work.Label} // if fn panics, too
-	ctx, span := records.Start(ctx, event.KindJob, c.work.Label)
+	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: work.Label} // if fn panics, too
+	ctx, span := records.Start(ctx, event.KindJob, work.Label)
 	defer func() {
 		e.Duration = time.Since(called)
 		span.End(e)
 	}()
-	attempt, found, err := records.Begin(ctx, &c.work)
+	attempt, found, err := records.Begin(ctx, &work.Work)
 	e.Waited = time.Since(called)
 	if attempt == nil {
 		if err == nil {
 			if result, err = replay[T](found); found.Returns.Given {
-				logUnreadable(ctx, records, &c.work, err)
+				logUnreadable(ctx, records, &work.Work, err)
 			}
 		}
 		if e.Outcome = runner.OutcomeOf(err, "replayed"); errors.Is(err, runner.ErrInTransaction) {
@@ -98,7 +99,7 @@ func DoOrRecover[T any](ctx context.Context, store Store, key string, fn func(co
 		e.Outcome = "ran"
 		fallthrough
 	default:
-		return c.result, ownFailure(&c.work, ending)
+		return c.result, ownFailure(&work.Work, ending)
 	}
 }
 

@@ -420,6 +420,6 @@ func TestNonsenseIsAnError(t *testing.T) {
 	for _, key := range []string{"", strings.Repeat("k", 1025)} {
 		assert.Contains(t, outcome(once.Do(t.Context(), r.Store.Store, key, never(t))), "want 1 to 1024")
 	}
-	assert.Contains(t, outcome(do(t, r.Store, nil)), "job is nil")
+	assert.Contains(t, outcome(do(t, r.Store, nil)), "function is nil")
 	assert.Contains(t, outcome(do(t, &testkit.Store{}, never(t))), "store is nil")
 }

@@ -49,57 +49,74 @@ func Step[T any](ctx context.Context, name string, step func(context.Context) (T
 func StepOrRecover[T any](ctx context.Context, name string, step func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (T, error) {
-	c := &call[T]{fn: step, lookUp: lookUp, isStep: true}
-	problems := problemsOf[T]()
-	invalid := cmp.Or(configureStep(&c.work, name, opts), problems.silent, problems.loud)
+	declared, problems := declareStep(name, opts), problemsOf[T]()
+	declared.Recovers = lookUp != nil
+	declared.Invalid = cmp.Or(declared.Invalid, problems.silent, problems.loud, checkUndo[T](declared.undo))
 	if step == nil {
-		invalid = errors.New("its function is nil")
+		declared.Invalid = errors.New("its function is nil")
 	}
-	c.work.Recovers = lookUp != nil
-
-	return c.runStep(ctx, cmp.Or(invalid, checkUndo[T](c.work.Step)))
+	c := &call[T]{fn: step, lookUp: lookUp, isStep: true}
+	return c.runStep(ctx, &declared.Step)
 }
 
-// runStep is refused if the step is invalid.
-func (c *call[T]) runStep(ctx context.Context, invalid error) (T, error) {
+func (c *call[T]) runStep(ctx context.Context, step *runner.Step) (zero T, _ error) {
 	ending := record.Ending{Verdict: record.NoVerdict}
-	c.work.Shape = shapeOf[T]()
-	attempt, err := runner.BeginStep(ctx, &c.work, invalid)
+	step.Shape = shapeOf[T]()
+	attempt, err := runner.BeginStep(ctx, step)
 	if err == nil {
-		if stored, done := attempt.Stored(); done {
+		switch stored, done := attempt.Stored(); {
+		case attempt.Skipped():
+		case done:
 			c.result, ending.Err = decode[T](stored)
 			err = attempt.Finish(ending)
-		} else {
+		default:
 			ending, err = c.perform(attempt)
 		}
 	}
 	_, kept := errors.AsType[record.KeptFailure](err)
 	switch own := ending.Verdict != record.VerdictDone && ending.Verdict != record.NoVerdict; {
-	case err == nil, errors.Is(err, runner.ErrSkipped):
+	case err == nil:
 		return c.result, nil
 	case kept, own && errors.Is(err, ending.Err):
-		return *new(T), record.Unmark(err)
+		return zero, record.Unmark(err)
 	}
-	return *new(T), fmt.Errorf("once: step %.80q: %w", c.work.ID, err)
+	return zero, fmt.Errorf("once: step %.80q: %w", step.Name, err)
 }
 
-func configureStep(work *record.Work, name string, opts []Option) error {
-	*work = record.NewWork(record.KindFunc)
-	for _, opt := range opts {
-		opt.apply(work)
+// declaredStep is a step, and those of its options that only a step takes.
+type declaredStep struct {
+	runner.Step
+	stepOptions
+}
+
+// declareStep returns a step that is Invalid if its name or its options are.
+func declareStep(name string, opts []Option) *declaredStep {
+	o := options{Work: record.NewWork(record.KindFunc)}
+	o.set(opts)
+	s := &declaredStep{stepOptions: o.step}
+	s.Name, s.StoredName, s.Recovery, s.InTx, s.Isolation = name, *cmp.Or(s.formerly, &name), o.Recovery, o.InTx, o.Isolation
+	s.Added, s.Independent, s.ReadOnly = s.added, s.independent, s.readOnly
+	switch {
+	case s.undo != nil:
+		s.Undo, s.UndoStep = record.HasUndo, &s.undo.Undo
+	case s.noUndo, s.readOnly:
+		s.Undo = record.MayStand
 	}
-	rest := *work
-	rest.InTx, rest.Isolation, rest.Reruns, rest.RerunWindow, rest.Step = false, 0, false, nil, record.StepOptions{}
-	work.ID = name
-	switch stored := work.StoredName(); {
+
+	o.Recovery, o.Transaction, o.step = record.Recovery{}, record.Transaction{}, stepOptions{}
+	switch {
 	case name == "" || len(name) > record.MaxStepName:
-		return fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
-	case stored == "" || len(stored) > record.MaxStepName:
-		return fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(stored), record.MaxStepName)
-	case !reflect.DeepEqual(rest, record.NewWork(record.KindFunc)):
-		return errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo and NoUndo")
+		s.Invalid = fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
+	case s.StoredName == "" || len(s.StoredName) > record.MaxStepName:
+		s.Invalid = fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(s.StoredName), record.MaxStepName)
+	case !reflect.DeepEqual(o, options{Work: record.NewWork(record.KindFunc)}):
+		s.Invalid = errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo and NoUndo")
+	case s.undo != nil && s.noUndo:
+		s.Invalid = errors.New("it has both Undo and NoUndo")
+	case s.undo != nil && s.readOnly:
+		s.Invalid = errors.New("it has both Undo and ReadOnly")
 	}
-	return nil
+	return s
 }
 
 // ProviderKey returns 32 hex digits to send to a provider as its own idempotency key. Inside a step it is that step's

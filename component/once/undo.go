@@ -8,6 +8,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
 // ErrAborted means that a job was given up, and that its undos have all run. The error matches the cause too.
@@ -37,12 +38,12 @@ func Abort(cause error) error {
 //
 // A T that is not the step's stops the run before the step starts. So does Undo outside a job.
 func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option) Option {
-	u := &record.Undo{Work: record.NewWork(record.KindFunc), Type: reflect.TypeFor[T]()}
-	u.Invalid = configureStep(&u.Work, "undo", opts)
+	declared := declareStep("undo", opts)
+	u := &undoOption{Undo: runner.Undo{Step: declared.Step}, takes: reflect.TypeFor[T]()}
 	switch {
 	case undo == nil:
 		u.Invalid = errors.New("its function is nil")
-	case u.Work.Step != (record.StepOptions{}):
+	case declared.stepOptions != stepOptions{}:
 		u.Invalid = errors.New("it takes only the options InTx, WithIsolation, RerunOnFailure and RerunWithin")
 	}
 	u.Run = func(ctx context.Context, name, stored string) error {
@@ -50,30 +51,33 @@ func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option)
 		if err != nil {
 			return err
 		}
-		c := &call[bool]{work: u.Work, isStep: true, fn: func(ctx context.Context) (bool, error) { return true, undo(ctx, result) }}
-		c.work.ID = name
-		_, err = c.runStep(ctx, nil)
+		step := u.Step
+		step.Name, step.StoredName = name, name
+		c := &call[bool]{isStep: true, fn: func(ctx context.Context) (bool, error) { return true, undo(ctx, result) }}
+		_, err = c.runStep(ctx, &step)
 		return err
 	}
-	return Option{func(w *record.Work) { w.Step.Undo = u }}
+	return Option{func(o *options) { o.step.undo = u }}
+}
+
+// undoOption is an undo, and the type of the result that it takes.
+type undoOption struct {
+	runner.Undo
+	takes reflect.Type
 }
 
 // NoUndo is an option of a job's step: its effect may stand if the job is aborted or cancelled. A step with neither
 // this nor [Undo] stands too, but its job cannot be cancelled after it, and its key takes no other input.
-func NoUndo() Option { return Option{func(w *record.Work) { w.Step.NoUndo = true }} }
+func NoUndo() Option { return Option{func(o *options) { o.step.noUndo = true }} }
 
-func checkUndo[T any](step record.StepOptions) error {
-	switch undo := step.Undo; {
+func checkUndo[T any](undo *undoOption) error {
+	switch {
 	case undo == nil:
 		return nil
 	case undo.Invalid != nil:
 		return fmt.Errorf("Undo: %w", undo.Invalid)
-	case step.NoUndo:
-		return errors.New("it has both Undo and NoUndo")
-	case step.ReadOnly:
-		return errors.New("it has both Undo and ReadOnly")
-	case undo.Type != reflect.TypeFor[T]():
-		return fmt.Errorf("Undo: its function takes a %v, but the step returns a %v", undo.Type, reflect.TypeFor[T]())
+	case undo.takes != reflect.TypeFor[T]():
+		return fmt.Errorf("Undo: its function takes a %v, but the step returns a %v", undo.takes, reflect.TypeFor[T]())
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/lease"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -52,6 +54,14 @@ type Claim interface {
 	// be. It calls over once: with nil, lease.ErrTaken, or why it gave up.
 	End(next *Record, over func(error))
 }
+
+// IsStoreFailure reports whether err is an outage or the loss of a lease, after which a write may have landed unseen.
+func IsStoreFailure(err error) bool {
+	return errors.Is(err, outage.ErrUnavailable) || errors.Is(err, lease.ErrLost)
+}
+
+// IsTakeover reports whether err says that the record has another owner.
+func IsTakeover(err error) bool { return errors.Is(err, lease.ErrTaken) }
 
 // Transactor is a Backend whose records can commit with the application's data.
 type Transactor interface {

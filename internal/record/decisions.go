@@ -84,6 +84,9 @@ func OnSettleStep(found *Record, name, result string) (*Record, error) {
 		return nil, ErrSettled
 	case result == "" && found.UndoHasBegun(step): // no run would meet that undo again, so the job could never end
 		return nil, fmt.Errorf("the undo of the step %q has begun; decide on that, %q, first", name, UndoPrefix+name)
+	case result == "" && step.PassedInDoubt(): // its failure was true after all, and the later steps rest on that
+		step.Doubted = false
+	case result == "" && found.Job != nil && found.Job.Abort != nil && !step.HasEffect() && !step.IsUndo(): // or it might run after the undos
 	case result == "":
 		step = step.WithoutOutcome()
 	case step.TakesResult():
@@ -102,7 +105,7 @@ func OnSettleStep(found *Record, name, result string) (*Record, error) {
 	if r.Job != nil {
 		job := r.ChangeJob()
 		job.LastFailure, job.Rejected = "", false // it has been seen to
-		return AsWaiting(*r), nil
+		return AsWaiting(*r, time.Now()), nil
 	}
 	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, r.NeedsOperator) {
 		r.State = InDoubt
@@ -155,7 +158,7 @@ func OnCancel(found *Record) (*Record, error) {
 		return &r, nil
 	}
 	job.LastFailure, job.Rejected = "", false // it is no longer to get past that
-	return AsWaiting(r), nil
+	return AsWaiting(r, time.Now()), nil
 }
 
 func OnTryNow(found *Record) (*Record, error) {
@@ -169,5 +172,5 @@ func OnTryNow(found *Record) (*Record, error) {
 	if r.State == Running { // its lease has lapsed, and the attempt that is to come would take it from its owner too
 		r.Owner, r.Failure, r.ChangeJob().LastFailure = NewOwner(), found.Cause(), found.LatestCause()
 	}
-	return AsWaiting(r), nil
+	return AsWaiting(r, time.Now()), nil
 }

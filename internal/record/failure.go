@@ -16,6 +16,7 @@ const maxChain = 256
 // KeptFailure is an error with which a step failed, or a job was aborted, in an earlier attempt.
 type KeptFailure struct{ Text, Chain string }
 
+// Keep returns err as a later attempt gets it.
 func Keep(err error) KeptFailure { return KeptFailure{FailureText(err.Error()), ChainOf(err)} }
 
 // FailureText returns what a record may hold of a failure's text.

@@ -63,6 +63,7 @@ type Abort struct {
 // Err returns what the callers of an undone job get.
 func (a *Abort) Err() error { return AbortedBy(a.Cause) }
 
+// AbortedBy returns the error of a job that is undone.
 func AbortedBy(cause error) error { return fmt.Errorf("%w: %w", ErrAborted, unmarked{cause}) }
 
 // Outcome returns how an ended job has ended.
@@ -85,10 +86,10 @@ func (j *Job) abortOf(fingerprint string) *Abort {
 func (r *Record) HasOpenJob() bool { return r.Job != nil && !r.Job.Ended }
 
 // InGoodHands reports whether the record is unfinished only until a worker or a retry comes by.
-func (r *Record) InGoodHands() bool { return r.Job != nil && (r.Job.Ended || !r.worries()) }
+func (r *Record) InGoodHands() bool { return r.Job != nil && (r.Job.Ended || !r.worries(time.Now())) }
 
-func (r *Record) worries() bool {
-	return r.Job.Failures >= worryingFailures || time.Since(r.Started) >= worryingAge || r.AwaitsOperator() ||
+func (r *Record) worries(now time.Time) bool {
+	return r.Job.Failures >= worryingFailures || now.Sub(r.Started) >= worryingAge || r.AwaitsOperator() ||
 		r.Job.Rejected || slices.ContainsFunc(r.Steps, Step.PassedInDoubt)
 }
 
@@ -114,12 +115,12 @@ func (r *Record) DueIn() time.Duration {
 }
 
 // AsWaiting returns r with nobody at its job, which is due. Only one that worries is listed among the unfinished.
-func AsWaiting(r Record) *Record {
+func AsWaiting(r Record, now time.Time) *Record {
 	r.State, r.Result, r.TTL, r.DoubtRetention = Interrupted, "", MaxRetention, 0
 	switch {
 	case r.AwaitsOperator():
 		r.State = InDoubt
-	case !r.worries():
+	case !r.worries(now):
 		r.State = Waiting
 	}
 	return &r
@@ -200,7 +201,7 @@ func (w *Work) OnStart(found *Record, job Job) (*Record, error) {
 	default:
 		return nil, ErrMismatch
 	}
-	return AsWaiting(r), nil
+	return AsWaiting(r, r.Started), nil
 }
 
 // JobID returns the id of a job's record.

@@ -8,10 +8,11 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/lease"
 )
 
-// These are the state machine's transitions. They neither read nor write a back end.
+// These are the transitions that an attempt asks for. They neither read nor write a back end.
 
 // The longest texts that a record holds.
 const (
@@ -41,8 +42,18 @@ func (w *Work) OnFound(found *Record) (takeOver bool, err error) {
 		return false, ErrMismatch
 	case found.InProgress():
 		return false, ErrInProgress
+	case !found.Unfinished():
+		return false, nil
 	}
-	return found.Unfinished() && (w.Recovers || w.Reruns && w.MayRerun(found.Started) == nil || w.Resumes(found)), nil
+	_, tooLate := w.RerunDeadline(found.Started, time.Now())
+	return w.Recovers || w.Reruns && tooLate == nil || w.Resumes(found), nil
+}
+
+// ClaimsLate reports whether an attempt in place of previous, which may be nil, claims the record only when it comes to
+// start a step. Such a run will most likely stop at a step that needs an operator, and is not to be in the way of that
+// operator, or of an owner that has only paused.
+func (w *Work) ClaimsLate(previous *Record) bool {
+	return previous != nil && w.Resumes(previous) && previous.IsInDoubt() && previous.AwaitsOperator()
 }
 
 // OnClaim returns the record of a new attempt in place of previous, which may be nil.
@@ -113,21 +124,21 @@ func withLastFailure(r *Record, failure string) *Record {
 	return &failed
 }
 
-// StateAfter returns the state that an effect leads to, steps aside.
-func (w *Work) StateAfter(effect Verdict) State {
+// StateAfter returns the state that a verdict leads to, steps aside.
+func (w *Work) StateAfter(verdict Verdict) State {
 	switch {
-	case effect == VerdictDone:
+	case verdict == VerdictDone:
 		return Done
-	case effect == VerdictRejected && !w.ForgetsRejections:
+	case verdict == VerdictRejected && !w.ForgetsRejections:
 		return Rejected
-	case effect == VerdictInDoubt && w.Mode() == Plain:
+	case verdict == VerdictInDoubt && w.Mode() == Plain:
 		return InDoubt
 	}
 	return Free
 }
 
-// Replays reports whether retries may get the result of an attempt with such an effect.
-func (w *Work) Replays(effect Verdict) bool { return w.StateAfter(effect) != Free }
+// Replays reports whether retries may get the result of an attempt with such a verdict.
+func (w *Work) Replays(verdict Verdict) bool { return w.StateAfter(verdict) != Free }
 
 // asFree returns r with nothing but its provider keys, or nil if the next attempt would come to the same ones.
 func (w *Work) asFree(r Record) *Record {
@@ -154,11 +165,15 @@ func AsReported(r *Record) *Record {
 
 func wrongKind(found *Record) error {
 	if found.Kind == KindHTTP {
-		return fmt.Errorf("%w: it belongs to an HTTP request, not a job", ErrCorrupt)
+		return fmt.Errorf("%w: it belongs to an HTTP request", ErrCorrupt)
 	}
-	return fmt.Errorf("%w: it belongs to a job, not an HTTP request", ErrCorrupt)
+	return fmt.Errorf("%w: it does not belong to an HTTP request", ErrCorrupt)
 }
 
+// OwnerAfter returns an owner that follows from another, and that no attempt has.
+func OwnerAfter(owner string) string { return Fingerprint(digest.Of("owner", owner)) }
+
+// NewOwner returns a random owner.
 func NewOwner() string { return Fingerprint(lease.NewOwner()) }
 
 func clip(text string, size int) string { return strings.ToValidUTF8(text[:min(len(text), size)], "") }

@@ -92,6 +92,7 @@ func (r *Record) NeedsAttention() bool {
 	return r.Unreadable() || (r.Unfinished() || r.HasOpenJob()) && !r.InGoodHands()
 }
 
+// IsNewLapse reports whether the record's owner has left it in doubt, and nobody has logged that.
 func IsNewLapse(r *Record) bool { return r.Lapsed() && r.IsInDoubt() && !r.Reported }
 
 // Revision differs between two readings of a record if anything has run in between. So it guards the word that nothing has happened.

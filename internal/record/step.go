@@ -15,6 +15,7 @@ const (
 	MaxStepResults = 8 << 20 // of one record
 )
 
+// ErrResultTooLarge is for a result past the limits.
 var ErrResultTooLarge = fmt.Errorf("a step's result may have %d MiB of JSON, and those of all steps %d MiB", MaxStepResult>>20, MaxStepResults>>20)
 
 // StepState is how far a step has come. Back ends store its values.
@@ -96,6 +97,7 @@ func (s Step) HasEffect() bool {
 	return s.State == StepBegun || s.State == StepDone && !s.ReadOnly || s.PassedInDoubt()
 }
 
+// HasEffect reports whether any of the steps has.
 func HasEffect(steps []Step) bool { return slices.ContainsFunc(steps, Step.HasEffect) }
 
 // WithoutOutcome returns a step that will run again, under a key that cannot repeat an effect.
@@ -137,6 +139,9 @@ func mapSteps(steps []Step, change func(Step) Step) []Step {
 	return changed
 }
 
+// KeptFailure returns the step's error as a later attempt gets it.
+func (s Step) KeptFailure() KeptFailure { return KeptFailure{s.Result, s.Chain} }
+
 // Failure returns the text of the step's error. It is never a result, which operators are not shown.
 func (s Step) Failure() string {
 	if s.State == StepDone {
@@ -148,6 +153,7 @@ func (s Step) Failure() string {
 // UndoPrefix starts the name of an undo, and the step's name follows.
 const UndoPrefix = "undo:"
 
+// IsUndo reports whether the step takes another back.
 func (s Step) IsUndo() bool { return s.Undo == IsUndo }
 
 // UndoHasBegun reports whether the undo of one of the record's steps has had an effect, or may have.

@@ -2,10 +2,8 @@ package record
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -17,106 +15,116 @@ import (
 const (
 	DefaultRetention      = 24 * time.Hour
 	DefaultDoubtRetention = 30 * 24 * time.Hour
-	MaxRetention          = 100 * 365 * 24 * time.Hour
+	// MaxRetention is also how long a job is kept until it ends.
+	MaxRetention = 100 * 365 * 24 * time.Hour
 )
 
-// Work is a wish to run something once, and the terms on which to do so.
+// Work is a wish to run something once.
 type Work struct {
+	Identity
+	Description
+	Terms
+	Recovery
+	Transaction
+	InSteps bool
+	// Reader may be nil.
+	Reader ResultReader
+}
+
+// Identity is what makes two pieces of work the same.
+type Identity struct {
 	ID          string // empty for work that has no record
+	Kind        Kind
+	Job         string // the name, if it is a job
 	Fingerprint string
 	// LegacyID and LegacyFingerprint are what format 1 derived, if that differs. Its records answer to them.
 	LegacyID, LegacyFingerprint string
-	// Seed is what the first provider key is derived from, beside the id. Begin mixes the store's namespace in.
+	// Seed is what the first provider key is derived from, beside the id. MixSeed adds the store's namespace.
 	Seed, unmixedSeed string
+}
 
+// Description is what an operator sees of work.
+type Description struct {
 	Label string
 	Notes []Note
-	Kind  Kind
 	Shape string // of its result, or empty
-	// Reader may be nil.
-	Reader ResultReader
+}
 
+// Terms say how long things last, and what a rejection means for a retry.
+type Terms struct {
 	Lease, Wait               time.Duration
 	Retention, DoubtRetention time.Duration
-
-	InTx, InSteps bool
-	Isolation     int // of database/sql
-	// Recovers and Reruns each let the caller take over a record in doubt. The first has a look-up come before a new run.
-	Recovers, Reruns bool
-	// RerunWindow, unless nil, is how long after the first call in doubt a rerun may start.
-	RerunWindow *time.Duration
 	// ForgetsRejections has rejected work run again, even with the same fingerprint.
 	ForgetsRejections bool
 	// FixedProviderKey keeps the work's own provider key from ever moving.
 	FixedProviderKey bool
-
-	Step StepOptions
-
-	Job     string          // the name, if it is a job of once.Define
-	Workers int             // of such a job
-	Stop    context.Context // a worker's; no step starts once it has ended
 }
 
-// ResultReader is shown each record that Begin finds, before anything is decided. Its error refuses the work.
+// Recovery is what the caller may do about work or a step in doubt.
+type Recovery struct {
+	// Recovers means that it has a look-up, and runs again if that finds nothing. Reruns means that it runs again without one.
+	Recovers, Reruns bool
+	// RerunWindow, unless nil, is how long after the first call in doubt a rerun may go on.
+	RerunWindow *time.Duration
+}
+
+// Transaction says whether work or a step runs in one.
+type Transaction struct {
+	InTx      bool
+	Isolation int // of database/sql
+}
+
+// ResultReader is shown each record that a claim finds, before anything is decided. Its error refuses the work.
 type ResultReader interface{ ReadResult(found *Record) error }
-
-// StepOptions are the terms that only a step has.
-type StepOptions struct {
-	// Formerly is the name under which it is stored, unless that is nil.
-	Formerly *string
-	// Added means that it is no earlier step under another name.
-	Added bool
-	// Independent means that nothing rests on its failure, which is therefore not kept.
-	Independent bool
-	Undo        *Undo // may be nil
-	NoUndo      bool
-	// ReadOnly means that it has no effect.
-	ReadOnly bool
-}
-
-func (o StepOptions) UndoKind() UndoKind {
-	switch {
-	case o.Undo != nil:
-		return HasUndo
-	case o.NoUndo, o.ReadOnly:
-		return MayStand
-	}
-	return Stands
-}
-
-// StoredName returns the name by which records know a step.
-func (w *Work) StoredName() string {
-	if w.Step.Formerly != nil {
-		return *w.Step.Formerly
-	}
-	return w.ID
-}
 
 // NewWork returns work that was given no options.
 func NewWork(kind Kind) Work {
-	return Work{Kind: kind, Lease: lease.Default, Retention: DefaultRetention, DoubtRetention: DefaultDoubtRetention}
+	return Work{
+		Identity: Identity{Kind: kind},
+		Terms:    Terms{Lease: lease.Default, Retention: DefaultRetention, DoubtRetention: DefaultDoubtRetention},
+	}
 }
 
-// Check names the option that makes no sense on a store, if one does not.
+// Check names the option that makes no sense on a back end, if one does not.
 func (w *Work) Check(backend Backend) error {
-	_, transactional := backend.(Transactor)
-	switch {
-	case w.InTx && !transactional:
-		return errors.New("InTx: the store has no transactions; use sqlstore")
-	case w.InTx && w.InSteps:
-		return errors.New("InTx: it cannot stand beside InSteps; give once.InTx to a step instead")
-	case w.Isolation != 0 && !w.InTx:
-		return errors.New("WithIsolation: it needs InTx")
-	case w.RerunWindow != nil && *w.RerunWindow <= 0:
-		return fmt.Errorf("RerunWithin: %v is not positive", *w.RerunWindow)
-	case w.Wait < 0:
-		return fmt.Errorf("WithWait: %v is negative", w.Wait)
-	case w.Retention < time.Millisecond || w.Retention > MaxRetention:
-		return fmt.Errorf("WithRetention: %v is not between 1 ms and 100 years", w.Retention)
-	case w.DoubtRetention < time.Millisecond || w.DoubtRetention > MaxRetention:
-		return fmt.Errorf("WithDoubtRetention: %v is not between 1 ms and 100 years", w.DoubtRetention)
+	if err := w.Transaction.Check(backend); err != nil {
+		return err
 	}
-	return cmp.Or(CheckIsolation(w.Isolation), lease.CheckTerms(w.Lease, 0, wait.DefaultMax))
+	if w.InTx && w.InSteps {
+		return errors.New("InTx: it cannot stand beside InSteps; give once.InTx to a step instead")
+	}
+	return cmp.Or(w.Recovery.Check(), w.Terms.check())
+}
+
+func (t Terms) check() error {
+	switch {
+	case t.Wait < 0:
+		return fmt.Errorf("WithWait: %v is negative", t.Wait)
+	case t.Retention < time.Millisecond || t.Retention > MaxRetention:
+		return fmt.Errorf("WithRetention: %v is not between 1 ms and 100 years", t.Retention)
+	case t.DoubtRetention < time.Millisecond || t.DoubtRetention > MaxRetention:
+		return fmt.Errorf("WithDoubtRetention: %v is not between 1 ms and 100 years", t.DoubtRetention)
+	}
+	return lease.CheckTerms(t.Lease, 0, wait.DefaultMax)
+}
+
+// Check is as on Work.
+func (r Recovery) Check() error {
+	if r.RerunWindow != nil && *r.RerunWindow <= 0 {
+		return fmt.Errorf("RerunWithin: %v is not positive", *r.RerunWindow)
+	}
+	return nil
+}
+
+// Check is as on Work.
+func (t Transaction) Check(backend Backend) error {
+	switch _, transactional := backend.(Transactor); {
+	case t.InTx && !transactional:
+		return errors.New("InTx: the store has no transactions; use sqlstore")
+	case t.Isolation != 0 && !t.InTx:
+		return errors.New("WithIsolation: it needs InTx")
+	}
+	return CheckIsolation(t.Isolation)
 }
 
 // CheckIsolation refuses a level of database/sql that none of the databases has.
@@ -129,13 +137,14 @@ func CheckIsolation(level int) error {
 }
 
 // AddNote keeps a record small, whatever it is given.
-func (w *Work) AddNote(name, value string) {
+func (d *Description) AddNote(name, value string) {
 	const maxNotes, maxText = 16, 200
-	if name != "" && value != "" && len(w.Notes) < maxNotes {
-		w.Notes = append(w.Notes, Note{clip(name, maxText), clip(value, maxText)})
+	if name != "" && value != "" && len(d.Notes) < maxNotes {
+		d.Notes = append(d.Notes, Note{clip(name, maxText), clip(value, maxText)})
 	}
 }
 
+// Mode returns where the work has its effects.
 func (w *Work) Mode() Mode {
 	switch {
 	case w.InTx:
@@ -146,59 +155,21 @@ func (w *Work) Mode() Mode {
 	return Plain
 }
 
-func (w *Work) SettlesDoubt() bool { return w.Recovers || w.Reruns }
-
-// UntilRerunsStop returns the context for a rerun of a call that has been in doubt since the given time.
-func (w *Work) UntilRerunsStop(ctx context.Context, since time.Time) (context.Context, context.CancelFunc) {
-	if w.RerunWindow == nil {
-		return ctx, func() {}
-	}
-	return context.WithDeadline(ctx, since.Add(*w.RerunWindow))
-}
-
-// MayRerun returns why a call that has been in doubt since the given time must not be made again, if it must not.
-func (w *Work) MayRerun(since time.Time) error {
-	if w.RerunWindow == nil || time.Since(since) < *w.RerunWindow {
-		return nil
-	}
-	return fmt.Errorf("%w: it has been in doubt for over the %v of RerunWithin, and needs an operator", ErrOutcomeUnknown, *w.RerunWindow)
-}
-
+// Resumes reports whether the work goes on from the record's steps.
 func (w *Work) Resumes(r *Record) bool { return w.InSteps && r.Mode == InSteps }
 
-// Ending is how an attempt ended.
-type Ending struct {
-	Verdict Verdict
-	Result  string
-	Failure string // why, unless it VerdictDone
-	// Certain means that what was VerdictRejected is the first attempt, so that the doubt about that is over.
-	Certain bool
-	// Err is what a step's caller is to get: its failure, or why its result cannot be read.
-	Err error
-}
+// SettlesDoubt reports whether a retry has any means to.
+func (r Recovery) SettlesDoubt() bool { return r.Recovers || r.Reruns }
 
-// EndsDoubt reports whether the ending is evidence of how an earlier attempt ended.
-func (e Ending) EndsDoubt() bool {
-	return e.Verdict == VerdictDone || e.Verdict == VerdictRejected && e.Certain
-}
-
-// Verdict is what is known of an attempt's effect.
-type Verdict int
-
-// The first four are in the order of middleware.Verdict.
-const (
-	VerdictInDoubt    Verdict = iota // it may or may not have happened
-	VerdictDone                      // it did
-	VerdictRejected                  // it did not, and the same work would fail again
-	VerdictNotStarted                // it did not, and the work may run again
-	NoVerdict                        // nothing ran, and nothing was learnt of an earlier attempt
-)
-
-// Undo takes a step's effect back.
-type Undo struct {
-	Work    Work         // its options
-	Type    reflect.Type // of the result that it takes
-	Invalid error
-	// Run performs it as a step of that name, with the result of the step that it undoes.
-	Run func(ctx context.Context, name, result string) error
+// RerunDeadline returns when reruns stop for a call that has been in doubt since the given time, or zero for never.
+// It fails if they have stopped.
+func (r Recovery) RerunDeadline(since, now time.Time) (time.Time, error) {
+	if r.RerunWindow == nil {
+		return time.Time{}, nil
+	}
+	deadline := since.Add(*r.RerunWindow)
+	if !now.Before(deadline) {
+		return deadline, fmt.Errorf("%w: it has been in doubt for over the %v of RerunWithin, and needs an operator", ErrOutcomeUnknown, *r.RerunWindow)
+	}
+	return deadline, nil
 }

@@ -82,7 +82,7 @@ func (b *Batch) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
 		m.attempt.Bind(ctx, cancel)
 	}
 	// The work as a whole has no record, and so no provider key. After a pause, one lease's clock speaks for all.
-	b.run.Context, b.run.attempt = b.fresh[0].attempt.run.Context, &Attempt{store: b.store, work: b.terms, running: &record.Record{}}
+	b.run.Context, b.run.attempt = b.fresh[0].attempt.run.Context, b.store.newAttempt(b.terms, nil, &record.Record{})
 }
 
 // Start is as on Attempt.

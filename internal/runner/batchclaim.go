@@ -63,7 +63,7 @@ func (c *bulkClaimer) claim(ctx context.Context, open []*member) {
 	for takeovers := 0; len(open) > 0; takeovers++ {
 		attempts, requests := make([]*Attempt, len(open)), make([]*record.ClaimRequest, len(open))
 		for i, m := range open {
-			a := &Attempt{store: c.store, work: &m.work, previous: previous[i], running: m.work.OnClaim(previous[i])}
+			a := c.store.newAttempt(&m.work, previous[i], m.work.OnClaim(previous[i]))
 			a.running.Owner = c.owner
 			attempts[i], requests[i] = a, &record.ClaimRequest{ID: m.work.ID, Previous: a.previous, Next: a.running}
 		}

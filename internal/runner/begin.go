@@ -26,7 +26,7 @@ func (s *Store) Begin(ctx context.Context, w *record.Work) (*Attempt, *record.Re
 		return nil, nil, ErrInTransaction
 	}
 	if w.ID == "" {
-		return &Attempt{store: s, work: w, running: &record.Record{}}, nil, nil
+		return s.newAttempt(w, nil, &record.Record{}), nil, nil
 	}
 	w.MixSeed(s.Namespace)
 	if err := s.chooseID(ctx, w); err != nil {
@@ -110,16 +110,14 @@ func (s *Store) claim(ctx context.Context, w *record.Work) (attempt *Attempt, fo
 
 func (s *Store) claimInPlaceOf(ctx context.Context, w *record.Work, previous *record.Record) (*Attempt, *record.Record, error) {
 	running, sent := w.OnClaim(previous), time.Now()
-	if previous != nil && w.Resumes(previous) && previous.IsInDoubt() && previous.AwaitsOperator() {
-		// This run will most likely stop at that step. So it claims the record only if it comes to start
-		// one, and is not in the way of the operator, or of an owner that has only paused.
-		return &Attempt{store: s, work: w, previous: previous, running: running}, nil, nil
+	if w.ClaimsLate(previous) {
+		return s.newAttempt(w, previous, running), nil, nil
 	}
 	claim, found, err := s.Claim(ctx, w.ID, previous, running)
 	if claim == nil {
 		return nil, found, err
 	}
-	a := &Attempt{store: s, work: w, previous: previous, running: running}
+	a := s.newAttempt(w, previous, running)
 	if err := a.hold(claim, sent); err != nil {
 		return nil, nil, err
 	}

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -24,128 +24,108 @@ func WithCrashes(ctx context.Context, dies func(point string) bool) context.Cont
 	return context.WithValue(ctx, crashKey{}, dies)
 }
 
+// crash is the fault that a test has asked for. Its methods accept nil, which never crashes.
+type crash struct {
+	dies        func(point string) bool
+	dead, ended bool
+}
+
 // doJobOrCrash is doJob, unless ctx is from WithCrashes.
 func (a *Attempt) doJobOrCrash(ctx context.Context, job *JobType) (result string, err error) {
 	dies, _ := ctx.Value(crashKey{}).(func(string) bool)
 	if dies == nil || a.claim == nil {
 		return a.doJob(ctx, job)
 	}
-	m := &mortalClaim{claim: a.claim, dies: dies}
-	a.mu.Lock()
-	a.claim = m
-	a.mu.Unlock()
+	a.crash, err = &crash{dies: dies}, record.NotEnded(errJobPanicked)
 	over := make(chan struct{})
 	go func() {
 		defer close(over)
-		err = record.NotEnded(errJobPanicked)
 		defer func() {
 			if panicked := recover(); panicked != nil { // a worker would outlive it
 				err = record.NotEnded(fmt.Errorf("panic: %v", panicked))
 			}
-			if !m.dead {
-				_ = a.Finish(record.Ending{Verdict: record.VerdictInDoubt}) // only an answer can disagree with a job
-			}
 		}()
-		result, err = m.run(ctx, a, job)
+		result, err = a.doJob(ctx, job)
 	}()
-	if <-over; !m.dead {
+	if <-over; !a.crash.dead {
 		return result, err
 	}
-	a.run.end()
 	_ = a.lease.Stop()
-	if err := m.lapse(ctx, a); err != nil {
+	if err := a.crash.lapse(ctx, a); err != nil {
 		return "", fmt.Errorf("the lease of a dead attempt could not be ended: %w", err)
 	}
 	return "", ErrCrashed
 }
 
-// mortalClaim has a point before and after each write. To die there is to end the goroutine, so that
-// the job's own handling of errors does not run either.
-type mortalClaim struct {
-	mu    sync.Mutex // for a renewal, which reads claim on another goroutine
-	claim record.Claim
+func (c *crash) hasHappened() bool { return c != nil && c.dead }
 
-	dies        func(point string) bool
-	tx          record.Tx // while one is open
-	dead, ended bool
-}
-
-func (m *mortalClaim) run(ctx context.Context, a *Attempt, job *JobType) (string, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	a.Bind(ctx, cancel)
-	if _, err := a.Start(); err != nil {
-		return "", record.NotEnded(err)
-	}
-	m.point("after the job is claimed")
-	return a.steps.runJob(ctx, job)
-}
-
-func (m *mortalClaim) point(name string) {
-	if m.dead = m.dead || m.dies(name); !m.dead {
+// point may end the goroutine, so that the job's own handling of errors does not run either.
+func (c *crash) point(a *Attempt, name string) {
+	if c == nil || name == "" || !c.dies(name) {
 		return
 	}
-	if tx := m.takeTx(); tx != nil {
+	c.dead = true
+	if tx := a.takeStepTx(); tx != nil {
 		_ = tx.Rollback() // what has escaped it stays, as after a crash
 	}
 	runtime.Goexit()
 }
 
-func (m *mortalClaim) takeTx() (tx record.Tx) {
-	tx, m.tx = m.tx, nil
-	return tx
-}
-
-func (m *mortalClaim) Renew(length time.Duration, done func(error)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.claim.Renew(length, done)
-}
-
-func (m *mortalClaim) Save(step record.Step) error {
-	before, after := "after "+step.Name, "after the result of "+step.Name+" is stored"
-	switch step.State {
-	case record.StepBegun:
-		before, after = "before the start of "+step.Name+" is stored", "before "+step.Name
-	case record.StepOpen:
-		after = "after the failure of " + step.Name + " is stored"
-	case record.StepFailed:
-		before, after = "before the failure of "+step.Name+" is kept", "after the failure of "+step.Name+" is kept"
+func (c *crash) before(a *Attempt, w machine.Write) {
+	if c != nil {
+		name, _ := pointsAround(w)
+		c.point(a, name)
 	}
-	m.point(before)
-	defer m.point(after)
-	return m.claim.Save(step)
 }
 
-func (m *mortalClaim) Replace(next *record.Record) (record.Claim, error) {
-	m.point("before the decision is stored")
-	defer m.point("after the decision is stored")
-	claim, err := m.claim.Replace(next)
-	if err != nil {
-		return nil, err
+func (c *crash) after(a *Attempt, w machine.Write) {
+	if c != nil {
+		_, name := pointsAround(w)
+		c.point(a, name)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.claim = claim
-	return m, nil
 }
 
-func (m *mortalClaim) End(next *record.Record, over func(error)) {
-	m.point("before the ending is stored")
-	over(m.endNow(next))
-	m.point("after the ending is stored")
+// pointsAround names the points on either side of a write. A write that leaves nothing has none.
+func pointsAround(w machine.Write) (before, after string) {
+	switch step := w.Step.Name; {
+	case w.Kind == machine.Replace:
+		return "before the decision is stored", "after the decision is stored"
+	case w.Kind == machine.CommitStep:
+		return "after " + step, "after " + step + " commits"
+	case w.Kind != machine.SaveStep:
+		return "", ""
+	case w.Step.State == record.StepBegun:
+		return "before the start of " + step + " is stored", "before " + step
+	case w.Step.State == record.StepOpen:
+		return "after " + step, "after the failure of " + step + " is stored"
+	case w.Step.State == record.StepFailed:
+		return "before the failure of " + step + " is kept", "after the failure of " + step + " is kept"
+	default:
+		return "after " + step, "after the result of " + step + " is stored"
+	}
 }
 
-func (m *mortalClaim) endNow(next *record.Record) error {
+// end is Claim.End, with a point on either side.
+func (c *crash) end(a *Attempt, next *record.Record, over func(error)) {
+	if c == nil {
+		a.claim.End(next, over)
+		return
+	}
+	c.point(a, "before the ending is stored")
+	over(c.endNow(a, next))
+	c.point(a, "after the ending is stored")
+}
+
+func (c *crash) endNow(a *Attempt, next *record.Record) error {
 	stored := make(chan error, 1)
-	m.ended = true
-	m.claim.End(next, func(err error) { stored <- err })
+	c.ended = true
+	a.claim.End(next, func(err error) { stored <- err })
 	return <-stored
 }
 
 // lapse leaves the record as it is stored, but for a lease that has run out.
-func (m *mortalClaim) lapse(ctx context.Context, a *Attempt) error {
-	if m.ended {
+func (c *crash) lapse(ctx context.Context, a *Attempt) error {
+	if c.ended {
 		return nil
 	}
 	found, err := a.store.Read(ctx, a.work.ID)
@@ -154,37 +134,5 @@ func (m *mortalClaim) lapse(ctx context.Context, a *Attempt) error {
 	}
 	left := *found
 	left.Owner, left.TTL = record.NewOwner(), left.DoubtRetention-time.Minute // SQL keeps renewals apart, by their owner
-	return m.endNow(&left)
+	return c.endNow(a, &left)
 }
-
-// backendsOwn returns a claim as its back end knows it.
-func backendsOwn(claim record.Claim) record.Claim {
-	if m, ok := claim.(*mortalClaim); ok {
-		return m.claim
-	}
-	return claim
-}
-
-// endedBy returns a step's new transaction as the holder of claim must end it.
-func endedBy(claim record.Claim, tx record.Tx, step string) record.Tx {
-	m, ok := claim.(*mortalClaim)
-	if !ok {
-		return tx
-	}
-	m.tx = tx
-	m.point("before " + step)
-	return mortalTx{m, step}
-}
-
-type mortalTx struct {
-	claim *mortalClaim
-	step  string
-}
-
-func (t mortalTx) Commit(ending *record.Record, step *record.Step) error {
-	t.claim.point("after " + t.step)
-	defer t.claim.point("after " + t.step + " commits")
-	return t.claim.takeTx().Commit(ending, step)
-}
-
-func (t mortalTx) Rollback() error { return t.claim.takeTx().Rollback() }

@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
 // These are the three ways in which a job is accepted: Start, Do, and Run in a request.
 
-// JobType is what once.Define gives the state machine.
+// JobType is what once.Define gives the runner.
 type JobType struct {
 	Work record.Work // its options, and its name as Work.Job
 	// Run runs the job from the top. An empty result is one that could not be kept.
@@ -121,91 +121,23 @@ func (s *Store) DoJob(ctx context.Context, w *record.Work, job *JobType, input s
 	return result, true, err
 }
 
-// doJob is the whole of an attempt that has nothing to do but its job.
-func (a *Attempt) doJob(ctx context.Context, job *JobType) (result string, err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	a.Bind(ctx, cancel)
-	defer a.Abandon()
-	if _, err := a.Start(); err != nil {
-		return "", record.NotEnded(err)
-	}
-	defer func() {
-		if errors.Is(a.Finish(record.Ending{Verdict: record.VerdictInDoubt}), errEndNotStored) {
-			result, err = "", record.NotEnded(errEndNotStored)
-		}
-	}()
-	return a.steps.runJob(ctx, job)
-}
-
 // RunJob runs a job as the whole of ctx's request, on its record. It fails with Unrecorded if the request has none.
 func RunJob(ctx context.Context, job *JobType, input string) (result string, err error) {
 	run := RunOf(ctx)
-	if run == nil || run.attempt.steps == nil || run.attempt.work.Kind != record.KindHTTP {
+	if run == nil || !run.attempt.work.InSteps || run.attempt.work.Kind != record.KindHTTP {
 		return "", errors.New("once: Run is outside a request that has the option InSteps; use Do or Start")
 	}
-	s := run.attempt.steps
-	if !s.recorded() {
-		return "", Unrecorded{Handle{s.store}}
+	a := run.attempt
+	if !a.recorded() {
+		return "", Unrecorded{Handle{a.store}}
 	}
 	ctx = run.Within(ctx)
-	if err := s.adopt(ctx, job, input); err != nil {
-		return "", err
-	}
-	if s.running.Job.Ended {
-		return s.running.Job.Outcome()
-	}
-	return s.runJob(ctx, job)
+	adopted, invalid := a.store.newJob(ctx, a.work, input), a.store.CheckJobs(&job.Work)
+	adopted.Name = job.Work.Job
+	return a.runJob(ctx, job, a.tell(ctx, func() machine.Next { return a.machine.Adopt(adopted, invalid) }))
 }
 
 // Unrecorded says that a request has no record, and which store it would be on.
 type Unrecorded struct{ Store Source }
-
-// adopt makes the request's record that of a job, unless an earlier attempt has. A failure stops the run.
-func (s *stepper) adopt(ctx context.Context, job *JobType, input string) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	name, stored := job.Work.Job, s.running.Job
-	switch {
-	case s.run.over.Load():
-		return errWorkEnded
-	case s.ranJob:
-		err = errors.New("the request has run a job before, and may run only one")
-	case len(s.met) > 0 || s.startsOver || s.stopped != nil:
-		err = errStepsBesideJob
-	case stored != nil && stored.Name != name:
-		err = fmt.Errorf("the request's record belongs to the job %q", stored.Name)
-	case stored != nil && stored.Ended:
-	default:
-		err = s.store.CheckJobs(&job.Work)
-		if err == nil {
-			err = s.schedule(ctx, name, input)
-		}
-	}
-	s.ranJob, s.stopped = true, cmp.Or(s.stopped, err)
-	return err
-}
-
-// schedule has the job due if this attempt dies.
-func (s *stepper) schedule(ctx context.Context, name, input string) (err error) {
-	isNew := s.running.Job == nil
-	if isNew && s.claim == nil {
-		if err := s.take(ctx); err != nil {
-			return err
-		}
-	}
-	if s.due, err = s.store.Schedule(ctx, name, s.work.ID, s.work.Lease); err != nil || !isNew {
-		return err
-	}
-	job := s.store.newJob(ctx, s.work, input)
-	job.Name, s.running.Job = name, &job
-	if err = s.replace(); err == nil {
-		s.due, err = s.store.Schedule(ctx, name, s.work.ID, s.work.Lease)
-	}
-	if err != nil {
-		return record.NotEnded(err)
-	}
-	return nil
-}
 
 func (Unrecorded) Error() string { return "the request has no record" }

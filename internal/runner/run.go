@@ -39,7 +39,7 @@ func (r *Run) end() {
 }
 
 // IsWorkers reports whether it is part of a worker's attempt, for which no caller waits.
-func (r *Run) IsWorkers() bool { return r != nil && r.attempt.work.Stop != nil }
+func (r *Run) IsWorkers() bool { return r != nil && r.attempt.stop != nil }
 
 // InJob reports whether ctx belongs to a running job, or to work that one has called.
 func InJob(ctx context.Context) bool {

@@ -219,7 +219,7 @@ func (w *worker) attempt(due record.Due, found *record.Record) (claimed bool) {
 		return false
 	}
 	work := job.Work
-	work.ID, work.Kind, work.Fingerprint, work.Wait, work.Stop = due.ID, found.Kind, found.Fingerprint, 0, w.stop
+	work.ID, work.Kind, work.Fingerprint, work.Wait = due.ID, found.Kind, found.Fingerprint, 0
 	if found.Kind == record.KindHTTP { // an operator gives that an answer, not the job's result
 		work.Shape = ""
 	}
@@ -227,7 +227,7 @@ func (w *worker) attempt(due record.Due, found *record.Record) (claimed bool) {
 	if attempt == nil {
 		return false
 	}
-	attempt.due = due
+	attempt.due, attempt.stop = due, w.stop
 	e, began := event.Event{Kind: event.KindJob, Outcome: "failed", Label: work.Label}, time.Now()
 	ctx, span := w.Start(w.Linked(w.jobs, found.Job.Trace), event.KindJob, work.Label)
 	defer func() {

@@ -27,7 +27,7 @@ func ExampleNew() {
 		fmt.Println("charging")
 		w.WriteHeader(http.StatusCreated)
 	})))
-	server := httptest.NewServer(inTurn(losingReply(mux), mux))
+	server := httptest.NewServer(inSequence(losingReply(mux), mux))
 	defer server.Close()
 
 	api := &http.Client{Transport: client.New(http.DefaultTransport)}

@@ -55,8 +55,8 @@ func newShop(store *testkit.Store, answer gin.HandlerFunc, opts ...idempotency.O
 
 func paid(c *gin.Context) { c.String(http.StatusCreated, "paid") }
 
-// inTurn gives each request to the next handler, and those that remain to the last.
-func inTurn(handlers ...http.Handler) http.Handler {
+// inSequence gives each request to the next handler, and those that remain to the last.
+func inSequence(handlers ...http.Handler) http.Handler {
 	var requests atomic.Int32
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		handlers[min(int(requests.Add(1)), len(handlers))-1].ServeHTTP(w, r)
@@ -119,7 +119,7 @@ func requireUnknown(t *testing.T, got testkit.Response, status int) client.Unkno
 func TestLostRepliesChargeOnce(t *testing.T) {
 	t.Parallel()
 	s := newShop(testkit.Embedded(t).Store, paid)
-	api, url := connect(t, inTurn(losingReply(s), cuttingReply(s), status(502), s))
+	api, url := connect(t, inSequence(losingReply(s), cuttingReply(s), status(502), s))
 	requirePaid(t, pay(api, url), true)
 	assert.EqualValues(t, 1, s.charges.Load())
 
@@ -221,7 +221,7 @@ func TestTheKeyIsKeptThroughARedirect(t *testing.T) {
 	for _, code := range []int{http.StatusTemporaryRedirect, http.StatusPermanentRedirect} {
 		s := newShop(testkit.Embedded(t).Store, paid)
 		moved := http.RedirectHandler("/pay", code)
-		api, url := connect(t, inTurn(losingReply(s), moved, moved, s))
+		api, url := connect(t, inSequence(losingReply(s), moved, moved, s))
 		requirePaid(t, pay(api, url), true)
 		assert.EqualValues(t, 1, s.charges.Load())
 	}
@@ -230,7 +230,7 @@ func TestTheKeyIsKeptThroughARedirect(t *testing.T) {
 func TestARedirectToTheResult(t *testing.T) {
 	t.Parallel()
 	s := newShop(testkit.Embedded(t).Store, func(c *gin.Context) { c.Redirect(http.StatusSeeOther, "/receipt") })
-	api, url := connect(t, inTurn(s, status(503), status(200), s, status(404)))
+	api, url := connect(t, inSequence(s, status(503), status(200), s, status(404)))
 	assert.Equal(t, 200, pay(api, url).Status)
 	requireUnknown(t, pay(api, url), 404) // which must not look like a payment that was refused
 	assert.EqualValues(t, 2, s.charges.Load())
@@ -239,14 +239,14 @@ func TestARedirectToTheResult(t *testing.T) {
 func TestAHandlersOwn302IsFollowed(t *testing.T) {
 	t.Parallel()
 	s := newShop(testkit.Embedded(t).Store, func(c *gin.Context) { c.Redirect(http.StatusFound, "/receipt") })
-	api, url := connect(t, inTurn(s, s, status(200)))
+	api, url := connect(t, inSequence(s, s, status(200)))
 	assert.Equal(t, 200, pay(api, url).Status)
 	assert.EqualValues(t, 1, s.charges.Load())
 }
 
 func TestARefusalAfterALostReplyIsUnknown(t *testing.T) {
 	t.Parallel()
-	for name, turns := range map[string]func(*shop) []http.Handler{
+	for name, handlers := range map[string]func(*shop) []http.Handler{
 		"on a new connection": func(s *shop) []http.Handler { return []http.Handler{losingReply(s), status(401)} },
 		"after a redirect": func(s *shop) []http.Handler {
 			return []http.Handler{losingReply(s), http.RedirectHandler("/pay", http.StatusTemporaryRedirect), status(401)}
@@ -257,7 +257,7 @@ func TestARefusalAfterALostReplyIsUnknown(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(testkit.Embedded(t).Store, paid)
-			api, url := connect(t, inTurn(append(turns(s), s)...))
+			api, url := connect(t, inSequence(append(handlers(s), s)...))
 			unknown := requireUnknown(t, pay(api, url), 401)
 
 			requirePaid(t, do(api, testkit.Request("POST", url, `{"order":7}`, "Idempotency-Key", unknown.Key)), true)
@@ -271,14 +271,14 @@ func TestTheGuardsLastWords(t *testing.T) {
 	store := testkit.Embedded(t).Store
 	t.Run("a replayed rejection is the answer", func(t *testing.T) {
 		s := newShop(store, func(c *gin.Context) { c.Status(http.StatusPaymentRequired) })
-		assert.Equal(t, 402, pay(connect(t, inTurn(losingReply(s), s))).Status)
+		assert.Equal(t, 402, pay(connect(t, inSequence(losingReply(s), s))).Status)
 	})
 	t.Run("a replayed failure", func(t *testing.T) {
 		requireUnknown(t, pay(connect(t, newShop(store, func(c *gin.Context) { c.Status(http.StatusBadGateway) }))), 502)
 	})
 	t.Run("an answer that was not kept", func(t *testing.T) {
 		s := newShop(store, paid, idempotency.WithMaxResponse(1))
-		unknown := requireUnknown(t, pay(connect(t, inTurn(losingReply(s), s))), 500)
+		unknown := requireUnknown(t, pay(connect(t, inSequence(losingReply(s), s))), 500)
 		assert.Equal(t, idempotency.RecordID("POST /pay", "ann", unknown.Key), unknown.ID)
 	})
 	t.Run("a handler that wrote nothing", func(t *testing.T) {

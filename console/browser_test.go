@@ -28,39 +28,39 @@ import (
 func TestInABrowser(t *testing.T) {
 	b := startBrowser(t)
 	t.Run("from a crash to its settlement", func(t *testing.T) { fromACrashToItsSettlement(t, browser{t, b.url}) })
-	for store, empty := range map[string]func(*testing.T) place{"Redis": emptyRedis, "PostgreSQL": emptyDatabase} {
+	for store, empty := range map[string]func(*testing.T) storage{"Redis": emptyRedis, "PostgreSQL": emptyDatabase} {
 		for name, test := range map[string]func(*desk){
-			"retrying client": settleWhileTheClientRetries,
-			"misfit step":     misfitOfAStep,
-			"misfit result":   misfitOfAResult,
-			"answer":          answerWithABadType,
-			"find":            findARequest,
-			"twice":           decideTwice,
-			"lost reply":      loseTheStoresReply,
-			"look-up":         lookUpThatKeepsFailing,
-			"many":            manyRecords,
-			"filter":          filterAndGoBack,
-			"overview":        overviewOfJobs,
-			"cancel":          cancelAJob,
-			"try now":         tryJobsNow,
-			"job in doubt":    decideOnAJobsStepAndUndo,
-			"secret":          withAndWithoutTheSecret,
+			"retrying client":   settleWhileTheClientRetries,
+			"unreadable step":   unreadableStepResult,
+			"unreadable result": unreadableResult,
+			"answer":            answerWithABadType,
+			"find":              findARequest,
+			"twice":             decideTwice,
+			"lost reply":        loseTheStoresReply,
+			"look-up":           lookUpThatKeepsFailing,
+			"many":              manyRecords,
+			"filter":            filterAndGoBack,
+			"overview":          overviewOfJobs,
+			"cancel":            cancelAJob,
+			"try now":           tryJobsNow,
+			"job in doubt":      decideOnAJobsStepAndUndo,
+			"secret":            withAndWithoutTheSecret,
 		} {
 			t.Run(store+"/"+name, func(t *testing.T) { test(newDesk(t, b, empty(t))) })
 		}
 	}
 }
 
-// place is where a test keeps its records.
-type place struct {
+// storage is where a test keeps its records.
+type storage struct {
 	open   func(secret string) *testkit.Store // the secret may be empty
 	client *goredis.Client                    // or else
 	db     *sql.DB
 }
 
-func emptyRedis(t *testing.T) place {
+func emptyRedis(t *testing.T) storage {
 	server := redistest.Start(t)
-	return place{client: server.Client, open: func(secret string) *testkit.Store {
+	return storage{client: server.Client, open: func(secret string) *testkit.Store {
 		if secret == "" {
 			return testkit.Open(t, server.URL())
 		}
@@ -68,9 +68,9 @@ func emptyRedis(t *testing.T) place {
 	}}
 }
 
-func emptyDatabase(t *testing.T) place {
+func emptyDatabase(t *testing.T) storage {
 	db := sqltest.NewPostgreSQL(t).Connect(t, 8)
-	return place{db: db, open: func(secret string) *testkit.Store {
+	return storage{db: db, open: func(secret string) *testkit.Store {
 		if secret == "" {
 			return sqltest.Open(t, db)
 		}
@@ -81,7 +81,7 @@ func emptyDatabase(t *testing.T) place {
 // desk is an operator's browser, and an application with its console.
 type desk struct {
 	browser
-	place
+	storage
 	*testkit.Store
 	site   testkit.Site
 	router *gin.Engine
@@ -118,8 +118,8 @@ func (s *spy) Swap(ctx context.Context, id string, previous, next *records.Recor
 }
 
 // newDesk has the console at /ops, and one at /spied whose store is the spy, as if in another process.
-func newDesk(t *testing.T, b browser, p place) *desk {
-	d := &desk{browser: browser{t, b.url}, place: p, Store: p.open("")}
+func newDesk(t *testing.T, b browser, p storage) *desk {
+	d := &desk{browser: browser{t, b.url}, storage: p, Store: p.open("")}
 	store := runner.Of(d.Records)
 	d.spy, d.router = &spy{Backend: store.Backend}, mount(gin.New(), d.Records)
 	mountAt("/spied", d.router, runner.NewHandle(d.spy, store.Reporter, ""))

@@ -15,8 +15,8 @@ import (
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
 
-// attemptPatience is how long a decision waits for an attempt that is under way.
-const attemptPatience = 5 * time.Second
+// attemptWait is how long a decision waits for an attempt that is under way.
+const attemptWait = 5 * time.Second
 
 // change is one decision on its way.
 type change struct {
@@ -40,7 +40,7 @@ func (x *exchange) change() {
 		return
 	}
 	c := &change{exchange: x, decision: d, id: x.query.Get("id")}
-	for until := time.Now().Add(attemptPatience); ; {
+	for until := time.Now().Add(attemptWait); ; {
 		wasUnconfirmed := c.unconfirmed
 		switch err := c.try(); {
 		case err == nil:
@@ -102,11 +102,11 @@ func (c *change) forgetsAll() bool { return c.Action == forget && c.Step == "" }
 
 func (c *change) checkAndCarryOut(found *record.Record) error {
 	v := viewOf(c.id, found)
-	switch flaw := c.flaw(found, v); {
+	switch invalid := c.validate(found, v); {
 	case c.r.Form.Has("edit"):
 		c.showAgain(found, http.StatusOK, failure{})
-	case flaw.Error != "":
-		c.showAgain(found, http.StatusUnprocessableEntity, flaw)
+	case invalid.Error != "":
+		c.showAgain(found, http.StatusUnprocessableEntity, invalid)
 	case !c.Confirmed && c.Action != retry:
 		c.answer(http.StatusOK, "confirm", recordPage{view: v, Form: c.decision})
 	default:
@@ -144,7 +144,7 @@ func (c *change) carryOut(v view) error {
 	case !v.HTTP:
 		return once.Settle(ctx, c.store, c.id, c.Result)
 	}
-	status, _ := strconv.Atoi(string(c.Status)) // flaw has checked it
+	status, _ := strconv.Atoi(string(c.Status)) // validate has checked it
 	answer := idempotency.Answer{Status: status, Body: []byte(c.Body)}
 	if c.ContentType != "" {
 		answer.Header = http.Header{"Content-Type": {c.ContentType}}
@@ -191,13 +191,13 @@ func (c *change) succeed(before bool, notice string) {
 }
 
 // showAgain shows the record as it is now, with what was typed.
-func (c *change) showAgain(found *record.Record, status int, flaw failure) {
+func (c *change) showAgain(found *record.Record, status int, invalid failure) {
 	if c.wantsJSON() {
-		c.answer(status, "error", flaw)
+		c.answer(status, "error", invalid)
 		return
 	}
 	p := c.pageOf(found)
-	p.Form, p.Flaw = c.decision, flaw
+	p.Form, p.Invalid = c.decision, invalid
 	c.answer(status, "record", p)
 }
 

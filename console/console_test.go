@@ -125,8 +125,8 @@ func TestTheSameAsJSON(t *testing.T) {
 			return site.Post("/ops/change?id="+url.QueryEscape(id), "{"+fields+"}").Status
 		}
 		settle := `"action":"settle","revision":"` + hook.Revision + `",`
-		for _, flawed := range []string{`"action":"settle"`, `"action":"x"`, settle + `"status":99`, settle + `"status":200,"content_type":"application/json","body":"{"`} {
-			assert.Equal(t, http.StatusUnprocessableEntity, change(hook.Key, flawed), flawed)
+		for _, invalid := range []string{`"action":"settle"`, `"action":"x"`, settle + `"status":99`, settle + `"status":200,"content_type":"application/json","body":"{"`} {
+			assert.Equal(t, http.StatusUnprocessableEntity, change(hook.Key, invalid), invalid)
 		}
 		assert.Equal(t, http.StatusBadRequest, change(hook.Key, settle+`"stauts":200`))
 		assert.Contains(t, site.Post("/ops/change?id=k", "{\n  action").Body, "at line 2, column 3")

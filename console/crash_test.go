@@ -83,7 +83,7 @@ func fromACrashToItsSettlement(t *testing.T, b browser) {
 	b.fill("Body", "{\n"+`"receipt":"r-1"`)
 	b.press(tab + enter)
 	b.sees("This is not JSON", "at line 2, column 15")
-	redistest.Await(t, "the flawed field has the focus", func() bool { return b.eval("document.activeElement.name") == "body" })
+	redistest.Await(t, "the invalid field has the focus", func() bool { return b.eval("document.activeElement.name") == "body" })
 	b.press("\ue015" + end + "}" + tab + enter) // a line down
 	b.sees("next retry will get this answer")
 	b.click("Go back")

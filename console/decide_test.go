@@ -95,7 +95,7 @@ func settleWhileTheClientRetries(d *desk) {
 	d.loggedDecisions(5, "action=settle id=changes step=charge")
 }
 
-func misfitOfAStep(d *desk) {
+func unreadableStepResult(d *desk) {
 	inSteps(d, "text", noReply[string], nil)
 	d.visitRecord("text")
 	d.fill("Its result", "48213377")
@@ -124,7 +124,7 @@ func misfitOfAStep(d *desk) {
 	assert.Equal(d.t, []any{"{r 30 } <nil>", 1}, []any{retry(), charges})
 }
 
-func misfitOfAResult(d *desk) {
+func unreadableResult(d *desk) {
 	retry := func() string { return fmt.Sprint(once.Do(d.t.Context(), d.Records, "k", noReply[receipt])) }
 	retry()
 	d.visitRecord("k")

@@ -37,7 +37,7 @@ type decision struct {
 	Step     string `json:"step"`
 	Revision string `json:"revision"`
 
-	// A request is settled with an answer; a job or step with a result.
+	// A request is settled with an answer; other work, or a step, with a result.
 	Status      json.Number     `json:"status"`
 	ContentType string          `json:"content_type"`
 	Body        string          `json:"body"`
@@ -103,8 +103,8 @@ func (x *exchange) readDecision() (d decision, ok bool) {
 	return d, ok
 }
 
-// flaw says why the decision cannot be made on a record that has not changed, if it cannot.
-func (d decision) flaw(found *record.Record, v view) failure {
+// validate says why the decision cannot be made on a record that has not changed, if it cannot.
+func (d decision) validate(found *record.Record, v view) failure {
 	step := v.Step(d.Step)
 	switch {
 	case v.Unopened, found.Unreadable() && !v.Can(d.Action):
@@ -126,18 +126,18 @@ func (d decision) flaw(found *record.Record, v view) failure {
 	case step != nil:
 		for _, stored := range found.Steps {
 			if stored.Name == d.Step {
-				return resultFlaw(stored.Returns.Shape, d.ResultText())
+				return validateResult(stored.Returns.Shape, d.ResultText())
 			}
 		}
 	case v.HTTP:
-		return d.answerFlaw()
+		return d.validateAnswer()
 	case d.TypeChanged && v.Given:
-		return resultFlaw("", d.ResultText())
+		return validateResult("", d.ResultText())
 	}
-	return resultFlaw(found.Returns.Shape, d.ResultText())
+	return validateResult(found.Returns.Shape, d.ResultText())
 }
 
-func resultFlaw(wanted, result string) failure {
+func validateResult(wanted, result string) failure {
 	if len(result) > record.MaxStepResult {
 		return failure{Field: "result", Error: "A result may have 1 MiB."}
 	}
@@ -153,7 +153,7 @@ func resultFlaw(wanted, result string) failure {
 // knownType has those in common use, and those that say by their form that they are somebody's own.
 var knownType = regexp.MustCompile(`^(application/(json|xml|x-[\w.+-]+|vnd\.[\w.+-]+|[\w.-]+\+(json|xml)|yaml|octet-stream|javascript)|text/(plain|html|xml|csv|markdown|event-stream|javascript))$`)
 
-func (d decision) answerFlaw() failure {
+func (d decision) validateAnswer() failure {
 	status, _ := strconv.Atoi(string(d.Status))
 	mediaType, _, typeErr := mime.ParseMediaType(d.ContentType)
 	bodiless := status == http.StatusNoContent || status == http.StatusResetContent || status == http.StatusNotModified

@@ -161,7 +161,7 @@ func (b browser) press(keys string) {
 	}
 }
 
-// pageText has a flaw in front if the page does not fit a phone, or has something that is too low for a finger.
+// pageText starts with a complaint if the page does not fit a phone, or has something that is too low for a finger.
 const pageText = `(document.documentElement.scrollWidth > innerWidth ? 'TOO WIDE ' : '') +
 	[...document.querySelectorAll('button, .button, summary, .work a, .bar a, .back')].filter(e => e.checkVisibility() && e.offsetHeight < 44).map(e => 'TOO LOW ' + e.outerHTML).join() +
 	document.body.innerText.replace(/\s+/g, ' ')`

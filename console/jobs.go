@@ -12,8 +12,8 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// retryPatience is how long one request goes on making jobs due.
-const retryPatience = 10 * time.Second
+// retryTimeout is how long one request goes on making jobs due.
+const retryTimeout = 10 * time.Second
 
 // nameRow is the jobs of one name that have not ended.
 type nameRow struct {
@@ -112,7 +112,7 @@ func (x *exchange) retryAll() {
 		x.fail(http.StatusUnprocessableEntity, "Give the name of the jobs.")
 		return
 	}
-	tried, more, err := x.records.TryAllNow(context.WithoutCancel(x.r.Context()), name, retryPatience, func(id string) {
+	tried, more, err := x.records.TryAllNow(context.WithoutCancel(x.r.Context()), name, retryTimeout, func(id string) {
 		x.logDecision(decision{Action: retry}, id, name, true)
 	})
 	switch {

@@ -107,10 +107,10 @@ func (p listPage) address(from string, page int) string {
 }
 
 // Here is this page's address.
-func (p listPage) Here() string { return p.Turn(0) }
+func (p listPage) Here() string { return p.Neighbour(0) }
 
-// Turn returns the address of a neighbouring page.
-func (p listPage) Turn(by int) string { return p.address(p.From, p.Page+by) }
+// Neighbour returns the address of a neighbouring page.
+func (p listPage) Neighbour(by int) string { return p.address(p.From, p.Page+by) }
 
 // Starting returns the address of the first page of the records from a cursor on.
 func (p listPage) Starting(from string) string { return p.address(from, 1) }

@@ -13,8 +13,8 @@ import (
 
 type recordPage struct {
 	view
-	Form decision `json:"-"` // as it was sent, if it is shown again
-	Flaw failure  `json:"-"`
+	Form    decision `json:"-"` // as it was sent, if it is shown again
+	Invalid failure  `json:"-"`
 }
 
 // open reads the record that the address names. It returns one that is unreadable without an error.

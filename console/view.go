@@ -37,14 +37,14 @@ type view struct {
 
 // returns is a record.Returns in words.
 type returns struct {
-	Shape      string `json:"shape,omitempty"`
-	Given      bool   `json:"settled_by_operator,omitempty"`
-	Misfit     string `json:"misfit,omitempty"`
-	Unreadable string `json:"-"` // an operator's own result, if it is a misfit
+	Shape       string `json:"shape,omitempty"`
+	Given       bool   `json:"settled_by_operator,omitempty"`
+	DecodeError string `json:"misfit,omitempty"`
+	Unreadable  string `json:"-"` // an operator's own result, if the work cannot read it
 }
 
 func returnsOf(r record.Returns, result string) returns {
-	v := returns{Shape: shape.Describe(r.Shape), Given: r.Given, Misfit: r.Misfit}
+	v := returns{Shape: shape.Describe(r.Shape), Given: r.Given, DecodeError: r.Misfit}
 	if r.Given && r.Misfit != "" {
 		v.Unreadable = result
 	}
@@ -220,7 +220,7 @@ func (v view) Badge() string {
 // Badge is the state, unless that would mislead.
 func (s stepView) Badge() once.State {
 	switch {
-	case s.Misfit != "":
+	case s.DecodeError != "":
 		return once.Unreadable
 	case s.MayHaveHappened && s.State != once.Running:
 		return once.InDoubt
@@ -235,7 +235,7 @@ func (v view) OpenJob() bool { return v.Job != nil && v.Job.Condition != "" }
 
 // NeedsPerson reports whether no retry gets past the step.
 func (s stepView) NeedsPerson() bool {
-	return s.needsPerson && s.State == once.InDoubt || s.Misfit != ""
+	return s.needsPerson && s.State == once.InDoubt || s.DecodeError != ""
 }
 
 // Doubtful returns the step that the operator should look at first, or nil.

@@ -61,7 +61,7 @@ func TryAcquireAll(ctx context.Context, store Store, keys []string, opts ...Opti
 // AcquireAll is [Acquire] for up to 1,000 keys. Callers cannot deadlock, whatever the order of their keys.
 //
 // A waiter holds no key at first. Once others have overtaken it twice, it reserves its keys in sorted order as they
-// come free. It lets them go if the next key stays busy for half a second, and doubles that time at each turn. So it
+// come free. It lets them go if the next key stays busy for half a second, and doubles that time on each try. So it
 // is served in the end.
 func AcquireAll(ctx context.Context, store Store, keys []string, opts ...Option) (*Lease, error) {
 	return acquire(ctx, store, slices.Clone(keys), opts, true)

@@ -54,15 +54,15 @@ func keepBusy(t *testing.T, store *testkit.Store, keys []string, acquire acquire
 func TestAWaiterForSeveralKeysIsServedBesideCallersOfOne(t *testing.T) {
 	t.Parallel()
 	for name, acquire := range map[string]acquirer{"that wait": lock.Acquire, "that try": lock.TryAcquire} {
-		for _, place := range []string{"in its process", "elsewhere"} {
-			t.Run(name+" "+place, func(t *testing.T) {
+		for _, where := range []string{"in its process", "elsewhere"} {
+			t.Run(name+" "+where, func(t *testing.T) {
 				sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 					keys, rounds := numbered(10), 3
 					if r.Redis == nil { // the others hand a key over more slowly
 						keys, rounds = keys[:4], 1
 					}
 					others := r.Store
-					if place == "elsewhere" {
+					if where == "elsewhere" {
 						others = r.Another(t)
 					}
 					inside := keepBusy(t, others, keys, acquire, 10*time.Millisecond)
@@ -134,13 +134,13 @@ func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
 
 func TestLargeOverlappingSetsWasteLittle(t *testing.T) {
 	t.Parallel()
-	const callers, turns, size = 8, 5, 1000
+	const callers, rounds, size = 8, 5, 1000
 	r, names := testkit.Real(t), numbered(3*size)
 	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
 	require.NoError(t, errors.Join(testkit.Crowd(callers, func(i int) error {
 		keys := slices.Clone(names)
 		rand.New(rand.NewPCG(2, uint64(i))).Shuffle(len(keys), func(a, b int) { keys[a], keys[b] = keys[b], keys[a] })
-		for range turns {
+		for range rounds {
 			lease, err := lock.AcquireAll(t.Context(), stores[i%2].Store, keys[:size], lock.WithWait(redistest.Patience))
 			if err != nil {
 				return err
@@ -151,6 +151,6 @@ func TestLargeOverlappingSetsWasteLittle(t *testing.T) {
 		}
 		return nil
 	})...))
-	assert.Less(t, r.Server.Calls("set"), 3*callers*turns*size, "a reservation, a claim, and little else")
+	assert.Less(t, r.Server.Calls("set"), 3*callers*rounds*size, "a reservation, a claim, and little else")
 	assert.Empty(t, r.Keys())
 }

@@ -15,9 +15,9 @@ import (
 const (
 	// maxOvertakings is how often others may get ahead of a waiter for several keys before it reserves them.
 	maxOvertakings = 2
-	// firstPatience is how long reserved keys are kept for the sake of one that is busy. It
+	// firstReserveTimeout is how long reserved keys are kept for the sake of one that is busy. It
 	// doubles each time that it runs out, so holdings of any length are outlasted in the end.
-	firstPatience = 500 * time.Millisecond
+	firstReserveTimeout = 500 * time.Millisecond
 )
 
 // waiter is a request that waits its turn.
@@ -27,16 +27,16 @@ const (
 // and for a limited time, which rules out deadlock.
 type waiter struct {
 	*request
-	inTheWay     obstacle
-	blockedSince time.Time // by inTheWay's key
-	overtakings  int
-	patience     time.Duration
-	reservation  *reservation // nil while it holds nothing
+	inTheWay       obstacle
+	blockedSince   time.Time // by inTheWay's key
+	overtakings    int
+	reserveTimeout time.Duration
+	reservation    *reservation // nil while it holds nothing
 }
 
 func (r *request) wait(ctx context.Context) (l *Lease, err error) {
 	r.queued = true
-	w := waiter{request: r, patience: firstPatience}
+	w := waiter{request: r, reserveTimeout: firstReserveTimeout}
 	defer func() { w.cancelReservation(ctx, err) }()
 
 	var refusal error
@@ -110,9 +110,9 @@ func (w *waiter) note(ctx context.Context, in obstacle, refusal error) {
 		w.blockedSince = time.Now()
 	}
 	w.inTheWay = in
-	if w.reservation != nil && in.key != w.keys[0] && time.Since(w.blockedSince) >= w.patience {
+	if w.reservation != nil && in.key != w.keys[0] && time.Since(w.blockedSince) >= w.reserveTimeout {
 		w.cancelReservation(ctx, refusal)
-		w.overtakings, w.patience = maxOvertakings-1, 2*w.patience
+		w.overtakings, w.reserveTimeout = maxOvertakings-1, 2*w.reserveTimeout
 	}
 }
 

@@ -93,13 +93,13 @@ func (s Store) TryNow(ctx context.Context, id string) error {
 }
 
 // TryAllNow is TryNow for each job of a name that is in its back-off. It calls onTried for each, several
-// at a time. Once patience is over it stops, and reports that there may be more.
-func (s Store) TryAllNow(ctx context.Context, name string, patience time.Duration, onTried func(id string)) (tried int, more bool, err error) {
+// at a time. After timeout it stops, and reports that there may be more.
+func (s Store) TryAllNow(ctx context.Context, name string, timeout time.Duration, onTried func(id string)) (tried int, more bool, err error) {
 	entries, err := s.entries(ctx, name, 0)
 	if len(entries) == 0 {
 		return 0, false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var count atomic.Int64
 	seen := map[string]bool{} // a job that fails again comes up again

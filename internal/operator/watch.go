@@ -22,8 +22,8 @@ import (
 const (
 	// maxReconciling is how many calls run at once.
 	maxReconciling = 16
-	// minPatience is the least time after which a call's context ends.
-	minPatience = time.Minute
+	// minReconcileTimeout is the least time after which a call's context ends.
+	minReconcileTimeout = time.Minute
 	// worryingDelay is how late a name's jobs may be while no worker takes any.
 	worryingDelay = time.Minute
 )
@@ -32,15 +32,15 @@ const (
 // a slow reconcile delays no alert.
 type watcher struct {
 	Store
-	every     time.Duration
-	reconcile func(context.Context, Entry) error
-	logged    map[string]bool // the records that cannot be marked as reported: unreadable or running ones
-	lines     map[string]line // by the name of their jobs
-	busy      sync.Map        // the ids that a call is at
+	every        time.Duration
+	reconcile    func(context.Context, Entry) error
+	logged       map[string]bool         // the records that cannot be marked as reported: unreadable or running ones
+	lastBacklogs map[string]backlogState // by the name of their jobs
+	busy         sync.Map                // the ids that a call is at
 }
 
-// line is a name's due jobs, as the last round saw them.
-type line struct {
+// backlogState is a name's due jobs, as the last round saw them.
+type backlogState struct {
 	record.Backlog
 	stalled bool
 }
@@ -111,9 +111,9 @@ func (w *watcher) round(ctx context.Context) []Entry {
 
 // reportBacklogs tells of each name's due jobs. No worker has taken any if the oldest is that of the round before.
 func (w *watcher) reportBacklogs(backlogs []record.Backlog) {
-	lines := map[string]line{}
+	current := map[string]backlogState{}
 	for _, b := range backlogs {
-		before, e := w.lines[b.Name], event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: b.Name, Count: b.Count, Duration: b.Late}
+		before, e := w.lastBacklogs[b.Name], event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: b.Name, Count: b.Count, Duration: b.Late}
 		stalled := b.Late >= worryingDelay && b.Oldest == before.Oldest && b.Late >= before.Late
 		if stalled {
 			e.Outcome = report.OutcomeStalled
@@ -121,15 +121,15 @@ func (w *watcher) reportBacklogs(backlogs []record.Backlog) {
 		if stalled && !before.stalled {
 			w.Log(report.Always, slog.LevelError, "no worker takes the due jobs", "job", b.Name, "due", b.Count, "late", b.Late, "oldest", b.Oldest)
 		}
-		lines[b.Name] = line{b, stalled}
+		current[b.Name] = backlogState{b, stalled}
 		w.Emit(e)
 	}
-	for name := range w.lines {
-		if _, remains := lines[name]; !remains { // or a gauge would keep its last value
+	for name := range w.lastBacklogs {
+		if _, remains := current[name]; !remains { // or a gauge would keep its last value
 			w.Emit(event.Event{Kind: event.KindBacklog, Outcome: report.OutcomeDue, Label: name})
 		}
 	}
-	w.lines = lines
+	w.lastBacklogs = current
 }
 
 // announce logs and counts a record, unless another server is the first to mark it.
@@ -141,7 +141,7 @@ func (w *watcher) announce(ctx context.Context, id string) error {
 	marked := *r
 	marked.Reported = true
 	first, err := w.Swap(ctx, id, r, &marked)
-	if first || err != nil { // a mark may land without a reply, and a second line is better than none
+	if first || err != nil { // a mark may land without a reply, and a second log line is better than none
 		w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", id, "label", r.Label, "state", r.Status(), "host", r.Host, "cause", r.Cause())
 	}
 	if !first {
@@ -185,7 +185,7 @@ func (w *watcher) exclusively(ctx context.Context, id string) {
 		return
 	}
 	defer attempt.Abandon()
-	ctx, endDeadline := context.WithTimeout(ctx, max(w.every, minPatience))
+	ctx, endDeadline := context.WithTimeout(ctx, max(w.every, minReconcileTimeout))
 	defer endDeadline()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

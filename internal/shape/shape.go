@@ -59,7 +59,7 @@ func (c checker) check(shape, value any, path string) error {
 	switch shape := shape.(type) {
 	case string:
 		if !fitsWord(shape, value) {
-			return misfit(path, wanted[shape], value)
+			return mismatch(path, wanted[shape], value)
 		}
 	case []any:
 		if len(shape) == 0 || value == nil {
@@ -70,7 +70,7 @@ func (c checker) check(shape, value any, path string) error {
 		}
 		items, ok := value.([]any)
 		if !ok {
-			return misfit(path, "a list", value)
+			return mismatch(path, "a list", value)
 		}
 		for i, item := range items {
 			if err := c.check(shape[0], item, fmt.Sprint(path, "[", i, "]")); err != nil {
@@ -80,7 +80,7 @@ func (c checker) check(shape, value any, path string) error {
 	case map[string]any:
 		members, ok := value.(map[string]any)
 		if !ok && (value != nil || shape[Every] == nil) {
-			return misfit(path, "an object", value)
+			return mismatch(path, "an object", value)
 		}
 		return c.checkMembers(shape, members, path)
 	}
@@ -144,8 +144,8 @@ func fitsWord(word string, value any) bool {
 	return true
 }
 
-// misfit names only the kind of the value, since its error may be logged.
-func misfit(path, want string, value any) error {
+// mismatch names only the kind of the value, since its error may be logged.
+func mismatch(path, want string, value any) error {
 	got := "null"
 	switch value.(type) {
 	case string:

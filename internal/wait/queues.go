@@ -25,9 +25,9 @@ type queue struct {
 type waiter struct {
 	terms        Terms
 	arrival      uint64
-	turn         chan struct{}
+	wake         chan struct{}
 	queue        *queue
-	place        *list.Element
+	element      *list.Element
 	outage       error
 	toldOfOutage bool // an outage has been spread to it since it last found its key busy
 }
@@ -49,9 +49,9 @@ func (qs *Queues) Wake(key string) {
 	if q == nil {
 		return
 	}
-	for place := q.waiters.Front(); place != nil; place = place.Next() {
-		w := waiterAt(place)
-		Signal(w.turn)
+	for element := q.waiters.Front(); element != nil; element = element.Next() {
+		w := waiterAt(element)
+		Signal(w.wake)
 		if !w.terms.Shared {
 			return
 		}
@@ -111,7 +111,7 @@ func (qs *Queues) stayFor(w *waiter, key string) (first bool, err error) {
 	if w.queue.stopListening == nil {
 		w.queue.stopListening = qs.listen(key)
 	}
-	return w.queue.waiters.Front() == w.place, nil
+	return w.queue.waiters.Front() == w.element, nil
 }
 
 func (qs *Queues) foundBusy(w *waiter) bool {
@@ -128,13 +128,13 @@ func (qs *Queues) spread(w *waiter, key string, err error) {
 	if w.toldOfOutage {
 		return // the queue knows
 	}
-	for place := w.queue.waiters.Front(); place != nil; place = place.Next() {
-		other := waiterAt(place)
+	for element := w.queue.waiters.Front(); element != nil; element = element.Next() {
+		other := waiterAt(element)
 		other.toldOfOutage = true
 		if key == w.queue.key {
 			other.outage = err
 		}
-		Signal(other.turn)
+		Signal(other.wake)
 	}
 }
 
@@ -159,11 +159,11 @@ func (qs *Queues) enqueue(w *waiter, key string) error {
 	}
 	w.queue = q
 	if ahead != nil {
-		w.place = q.waiters.InsertAfter(w, ahead)
+		w.element = q.waiters.InsertAfter(w, ahead)
 		return nil
 	}
-	w.place = q.waiters.PushFront(w)
-	Signal(w.turn)
+	w.element = q.waiters.PushFront(w)
+	Signal(w.wake)
 	return nil
 }
 
@@ -172,12 +172,12 @@ func (qs *Queues) dequeue(w *waiter) {
 	if q == nil {
 		return
 	}
-	wasFirst := q.waiters.Front() == w.place
-	q.waiters.Remove(w.place)
-	w.queue, w.place = nil, nil
+	wasFirst := q.waiters.Front() == w.element
+	q.waiters.Remove(w.element)
+	w.queue, w.element = nil, nil
 	if next := q.waiters.Front(); next != nil {
 		if wasFirst {
-			Signal(waiterAt(next).turn)
+			Signal(waiterAt(next).wake)
 		}
 		return
 	}
@@ -188,7 +188,7 @@ func (qs *Queues) dequeue(w *waiter) {
 	}
 }
 
-func waiterAt(place *list.Element) *waiter { return place.Value.(*waiter) }
+func waiterAt(element *list.Element) *waiter { return element.Value.(*waiter) }
 
 // Signal wakes whoever receives from a channel with room for one, now or later. It never blocks.
 func Signal(c chan<- struct{}) {

@@ -39,18 +39,18 @@ type Try func() (Busy, error)
 type Terms struct {
 	Patience time.Duration // zero means until the context ends
 	Max      int
-	// Shared means that all waiters can be served at once, as by a job's result.
+	// Shared means that all waiters can be served at once, as by the result of work that ran once.
 	Shared bool
 }
 
-// Wait calls try on the caller's turn at key, and again whenever the key in the
-// way may have become free. When patience runs out it tries one last time, so that
+// Wait calls try once the caller is first in key's queue, and again whenever the key in the
+// way may have become free. When its time is up it tries one last time, so that
 // the caller's answer is the store's and not a guess, and returns that try's error.
 func (qs *Queues) Wait(ctx context.Context, key string, terms Terms, try Try) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	w := &waiter{terms: terms, turn: make(chan struct{}, 1)}
+	w := &waiter{terms: terms, wake: make(chan struct{}, 1)}
 	if err := qs.join(w, key); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (qs *Queues) Wait(ctx context.Context, key string, terms Terms, try Try) er
 	for {
 		last := false
 		select {
-		case <-w.turn:
+		case <-w.wake:
 		case <-poll:
 		case <-giveUp:
 			last = true

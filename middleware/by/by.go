@@ -113,7 +113,7 @@ func Const(value string) Key {
 // set others, so a Detail is enough. [http.ErrNoCookie] is such a 400 too.
 func Func(fn func(*gin.Context) (string, error)) Key {
 	if fn == nil {
-		return Key{keys.Flawed("by.Func: the function is nil")}
+		return Key{keys.Invalid("by.Func: the function is nil")}
 	}
 	const subject = "the request's key"
 	return Key{keys.New(subject, func(r *keys.Source) (value string, err error) {
@@ -154,7 +154,7 @@ func Join(parts ...Key) Key {
 // Map passes each of key's values through fn; for a [Join], those of each part.
 func Map(key Key, fn func(string) string) Key {
 	if fn == nil {
-		return Key{keys.Flawed("by.Map: the function is nil")}
+		return Key{keys.Invalid("by.Map: the function is nil")}
 	}
 	return Key{keys.Map(key.recipe, fn)}
 }
@@ -166,7 +166,7 @@ func Fold(key Key) Key {
 
 func named(constructor, noun, name string, read func(r *keys.Source, subject string) (string, error)) Key {
 	if name == "" {
-		return Key{keys.Flawed("by.%s: its argument is empty", constructor)}
+		return Key{keys.Invalid("by.%s: its argument is empty", constructor)}
 	}
 	subject := describe(noun, name)
 	return Key{keys.New(subject, func(r *keys.Source) (string, error) { return read(r, subject) })}

@@ -20,7 +20,7 @@ const every = "*"
 func field(language, path string, own binding.Binding, find func(body []byte, steps []string, subject string) ([]string, error)) Key {
 	steps := strings.Split(path, ".")
 	if slices.Contains(steps, "") {
-		return Key{keys.Flawed("by.%s(%q): the path has an empty step", language, path)}
+		return Key{keys.Invalid("by.%s(%q): the path has an empty step", language, path)}
 	}
 	subject := describe(language+" field", path)
 	return Key{keys.NewList(subject, slices.Contains(steps, every), func(r *keys.Source) ([]string, error) {

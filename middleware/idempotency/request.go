@@ -25,7 +25,7 @@ type request struct {
 	attempt  *runner.Attempt // once the record is claimed
 
 	caller, key string // with the scope, they open the answer
-	stored      []byte // the payload of the record that was found, opened
+	stored      []byte // the result of the record that was found, opened
 }
 
 // handle is the path of a request: identify, begin, run, and then in finish: judge, finish, send.

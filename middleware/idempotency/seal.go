@@ -10,11 +10,11 @@ import (
 	"github.com/ginonce/ginonce/internal/seal"
 )
 
-// An answer is sealed here, because only its request has the key. To the record it is a payload like any other.
+// An answer is sealed here, because only its request has the key. To the record it is a result like any other.
 
 func (r *request) answerKey() cipher.AEAD { return seal.AnswerKey(r.http.Scope, r.caller, r.key) }
 
-// sealed returns an answer's payload.
+// sealed returns an answer as a record's result.
 func (r *request) sealed(answer *guard.Answer) string {
 	buffer, id := scratch.Get(), len(r.work.ID)
 	defer buffer.Release()

@@ -32,6 +32,6 @@ func Settle(ctx context.Context, store once.Store, id string, answer Answer) err
 	if answer.Status < 200 || answer.Status > 599 {
 		return fmt.Errorf("idempotency: the status %d is not between 200 and 599", answer.Status)
 	}
-	payload := appendAnswer(nil, &guard.Answer{Status: answer.Status, Header: guard.Lines(answer.Header), Body: answer.Body})
-	return operator.On(records).Settle(ctx, id, record.KindHTTP, string(payload))
+	result := appendAnswer(nil, &guard.Answer{Status: answer.Status, Header: guard.Lines(answer.Header), Body: answer.Body})
+	return operator.On(records).Settle(ctx, id, record.KindHTTP, string(result))
 }

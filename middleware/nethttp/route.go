@@ -28,8 +28,8 @@ func routeOf(r *http.Request) (guard.Wrapped, gin.Params) {
 	p, sent := patternOf(r.Pattern), sentURL(r)
 	params := p.params(r)
 	isRoot := r.Pattern == "/" && path.Clean("/"+r.URL.Path) == "/" // chi's root is no subtree
-	if p.flaw != nil && !isRoot {
-		return guard.Wrapped{NoRoute: p.flaw, Path: keys.PlainPath(sent)}, params
+	if p.err != nil && !isRoot {
+		return guard.Wrapped{NoRoute: p.err, Path: keys.PlainPath(sent)}, params
 	}
 	if sent.Path == r.URL.Path && p.spells(sent.Path, params) {
 		return guard.Wrapped{Route: p.route}, params
@@ -74,7 +74,7 @@ type pattern struct {
 	names    []string // of the parameters
 	literals []string // the text before each parameter, and after the last
 	hasRest  bool     // the last parameter takes the rest of the path; its value begins with a slash, as in Gin
-	flaw     error    // why it names no route
+	err      error    // why it names no route
 
 	mu       sync.Mutex
 	prefixes []string // that have a label of their own
@@ -93,12 +93,12 @@ func patternOf(text string) *pattern {
 func parsePattern(text string) *pattern {
 	slash := strings.IndexByte(text, '/')
 	if slash < 0 {
-		return &pattern{flaw: errNoPattern}
+		return &pattern{err: errNoPattern}
 	}
 	host := text[strings.LastIndexAny(text[:slash], " \t")+1 : slash]
 	p := &pattern{host: host, route: host}
 	if strings.HasSuffix(text, "/") || strings.HasSuffix(text, "*") {
-		p.flaw = errSubtree
+		p.err = errSubtree
 	}
 	for path := strings.TrimSuffix(text[slash:], "{$}"); ; {
 		literal, rest, found := strings.Cut(path, "{")
@@ -116,7 +116,7 @@ func parsePattern(text string) *pattern {
 			p.route += ":" + name
 		}
 		if slices.Contains(p.names, name) { // chi's subrouters allow it, and PathValue has only the last
-			p.flaw = errRepeated
+			p.err = errRepeated
 		}
 		p.names, p.literals = append(p.names, name), append(p.literals, literal)
 	}

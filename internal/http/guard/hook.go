@@ -44,8 +44,8 @@ type hook struct {
 // install has fn called when the answer begins to leave, or the chain ends without one. fn gets the
 // status and the first write. If it returns an answer, the client gets that one instead.
 func (h *hook) install(c *gin.Context, fn func(*Answer) (replacement *Answer)) {
-	place := serverWriter(c)
-	h.ResponseWriter, h.fn, *place = *place, fn, h
+	slot := serverWriter(c)
+	h.ResponseWriter, h.fn, *slot = *slot, fn, h
 }
 
 // WriteHeader has to learn whether a body follows. Gin calls it in the same way and in the same

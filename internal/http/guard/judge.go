@@ -14,9 +14,9 @@ type facts struct {
 	panicked    bool
 	contextLost bool // Gin reset its context, for HandleContext or for another request
 
-	answer  *Answer
-	reading reading
-	flaw    string // how the answer contradicts itself
+	answer        *Answer
+	reading       reading
+	inconsistency string // how the answer contradicts itself
 
 	silent    bool // the handler chose no status and wrote nothing
 	unsent    bool // it chose a status at most
@@ -107,7 +107,7 @@ func judge(f facts) Ending {
 
 	// What happened.
 	switch {
-	case f.recovery && (f.silent || f.leftError || f.flaw != ""):
+	case f.recovery && (f.silent || f.leftError || f.inconsistency != ""):
 		e.Answer, e.Failure = nil, "it gave no usable answer"
 	case f.recovery && f.reject:
 		e.Verdict = middleware.Rejected
@@ -117,8 +117,8 @@ func judge(f facts) Ending {
 		e.Verdict = middleware.Done
 	case f.allowRetry:
 		e.Verdict = middleware.NotStarted
-	case f.flaw != "":
-		e.Answer, e.Failure, e.Pending = nil, f.flaw, false
+	case f.inconsistency != "":
+		e.Answer, e.Failure, e.Pending = nil, f.inconsistency, false
 	case f.late && f.silent && !f.leftError:
 		e.Answer, e.Failure = &Answer{Status: http.StatusRequestTimeout}, "the handler gave no answer by the request's deadline"
 	case own == middleware.NotStarted, own == middleware.Rejected && f.uploadCut: // what was rejected may be half an upload

@@ -34,7 +34,7 @@ func TestJudge(t *testing.T) {
 		"an inner refusal": {200, nil, facts{innerRefusal: true}, notStarted, notStarted, none, ""},
 
 		"AllowRetry":            {502, nil, facts{allowRetry: true}, notStarted, inDoubt, kept, ""},
-		"a flaw":                {201, nil, facts{flaw: "too short"}, inDoubt, done, none, "too short"},
+		"an inconsistency":      {201, nil, facts{inconsistency: "too short"}, inDoubt, done, none, "too short"},
 		"only an error":         {200, nil, facts{silent: true, unsent: true, leftError: true}, inDoubt, inDoubt, notKept, "left an error"},
 		"a 404 and an error":    {404, nil, facts{unsent: true, leftError: true}, rejected, rejected, notKept, ""},
 		"too large":             {200, nil, facts{tooLarge: true}, done, done, notKept, ""},
@@ -64,16 +64,16 @@ func TestJudge(t *testing.T) {
 		"InTx, outer success":  {200, nil, facts{inTx: true, outer: outerRewrote, outerReading: *says(done)}, notStarted, done, notKept, "outer middleware"},
 		"InTx, large recovery": {200, nil, facts{inTx: true, tooLarge: true, recovery: true}, done, done, notKept, ""},
 
-		"recovery: found":            {200, nil, facts{recovery: true}, done, done, kept, ""},
-		"recovery: 404":              {404, nil, facts{recovery: true}, inDoubt, rejected, none, "answered 404"},
-		"recovery: silence":          {200, nil, facts{recovery: true, silent: true}, inDoubt, done, none, "no usable answer"},
-		"recovery: AllowRetry":       {200, nil, facts{recovery: true, allowRetry: true}, inDoubt, done, none, "answered 200"},
-		"recovery: Reject":           {402, nil, facts{recovery: true, reject: true}, rejected, rejected, kept, ""},
-		"recovery: a flawed Reject":  {402, nil, facts{recovery: true, reject: true, flaw: "too short"}, inDoubt, rejected, none, "no usable answer"},
-		"recovery: RunAgain":         {200, nil, facts{recovery: true, silent: true, runAgain: true}, notStarted, inDoubt, none, ""},
-		"recovery: RunAgain, 500":    {500, nil, facts{recovery: true, runAgain: true}, inDoubt, inDoubt, none, "answered 500"},
-		"recovery: RunAgain, Reject": {200, nil, facts{recovery: true, silent: true, runAgain: true, reject: true}, inDoubt, done, none, "no usable answer"},
-		"recovery: RunAgain, error":  {200, nil, facts{recovery: true, silent: true, runAgain: true, leftError: true}, inDoubt, inDoubt, none, "no usable answer"},
+		"recovery: found":                  {200, nil, facts{recovery: true}, done, done, kept, ""},
+		"recovery: 404":                    {404, nil, facts{recovery: true}, inDoubt, rejected, none, "answered 404"},
+		"recovery: silence":                {200, nil, facts{recovery: true, silent: true}, inDoubt, done, none, "no usable answer"},
+		"recovery: AllowRetry":             {200, nil, facts{recovery: true, allowRetry: true}, inDoubt, done, none, "answered 200"},
+		"recovery: Reject":                 {402, nil, facts{recovery: true, reject: true}, rejected, rejected, kept, ""},
+		"recovery: an inconsistent Reject": {402, nil, facts{recovery: true, reject: true, inconsistency: "too short"}, inDoubt, rejected, none, "no usable answer"},
+		"recovery: RunAgain":               {200, nil, facts{recovery: true, silent: true, runAgain: true}, notStarted, inDoubt, none, ""},
+		"recovery: RunAgain, 500":          {500, nil, facts{recovery: true, runAgain: true}, inDoubt, inDoubt, none, "answered 500"},
+		"recovery: RunAgain, Reject":       {200, nil, facts{recovery: true, silent: true, runAgain: true, reject: true}, inDoubt, done, none, "no usable answer"},
+		"recovery: RunAgain, error":        {200, nil, facts{recovery: true, silent: true, runAgain: true, leftError: true}, inDoubt, inDoubt, none, "no usable answer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := row.facts

@@ -15,8 +15,8 @@ import (
 // the status, as an envelope does. So the guard keeps its key until the answer leaves. It watches in two
 // places: c.Writer shows a body before it is compressed, and the hook shows the rest, and the end of the chain.
 
-// outerPatience is for outer middleware that neither answers nor returns.
-const outerPatience = 10 * time.Second
+// outerTimeout is for outer middleware that neither answers nor returns.
+const outerTimeout = 10 * time.Second
 
 // noteOuter adds to f whether outer middleware can still change the answer.
 func (r *Request) noteOuter(f *facts, w *writer) {
@@ -110,7 +110,7 @@ func newOuterWait() *outerWait {
 	w := new(outerWait)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.timer = time.AfterFunc(outerPatience, func() { w.decide(nil) })
+	w.timer = time.AfterFunc(outerTimeout, func() { w.decide(nil) })
 	return w
 }
 
@@ -119,7 +119,7 @@ func (w *outerWait) add(waiter func(*Answer) func() *Answer) {
 	defer w.mu.Unlock()
 	w.waiting = append(w.waiting, waiter)
 	if w.decided.Swap(false) { // that decision was for inner guards, before this one had ended
-		w.timer.Reset(outerPatience)
+		w.timer.Reset(outerTimeout)
 	}
 }
 

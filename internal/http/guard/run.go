@@ -86,20 +86,20 @@ func (r *Request) refuseBypass(answer *Answer) (replacement *Answer) {
 // gather collects the facts about a handler that has returned.
 func (r *Request) gather(c *gin.Context, w *writer, errorsBefore int) facts {
 	answer, shared := w.finish(), r.Shared
-	shared.flaw = cmp.Or(shared.flaw, w.flaw)
+	shared.inconsistency = cmp.Or(shared.inconsistency, w.inconsistency)
 	f := facts{
-		answer:       answer,
-		flaw:         shared.flaw,
-		silent:       !w.stated && !w.sent,
-		unsent:       !w.sent,
-		leftError:    !w.sent && len(c.Errors) > errorsBefore,
-		hijacked:     w.hijacked,
-		tooLarge:     w.size > int64(r.guard.MaxResponse) && r.ID != "",
-		late:         isLate(w.ctx),
-		uploadCut:    r.Source.HTTP.Context().Err() != nil && r.Source.MayBeCutShort(),
-		allowRetry:   shared.AllowRetry,
-		innerRefusal: shared.outcome.Action == middleware.Refused,
-		inTx:         r.guard.InTx,
+		answer:        answer,
+		inconsistency: shared.inconsistency,
+		silent:        !w.stated && !w.sent,
+		unsent:        !w.sent,
+		leftError:     !w.sent && len(c.Errors) > errorsBefore,
+		hijacked:      w.hijacked,
+		tooLarge:      w.size > int64(r.guard.MaxResponse) && r.ID != "",
+		late:          isLate(w.ctx),
+		uploadCut:     r.Source.HTTP.Context().Err() != nil && r.Source.MayBeCutShort(),
+		allowRetry:    shared.AllowRetry,
+		innerRefusal:  shared.outcome.Action == middleware.Refused,
+		inTx:          r.guard.InTx,
 	}
 	if r.guard.MaxResponse > 0 && !f.innerRefusal {
 		f.reading = r.guard.read(c, answer, w.keep)
@@ -139,7 +139,7 @@ func (r *Request) Recover(ctx context.Context, handler gin.HandlerFunc) Ending {
 	})
 	shared := r.Shared
 	f.recovery, f.reject, f.runAgain = true, shared.Reject, shared.RunAgain && bodyErr == nil
-	shared.Reject, shared.RunAgain, shared.AllowRetry, shared.flaw = false, false, false, ""
+	shared.Reject, shared.RunAgain, shared.AllowRetry, shared.inconsistency = false, false, false, ""
 	return judge(f)
 }
 

@@ -19,7 +19,7 @@ type Shared struct {
 
 	outcome       middleware.Outcome
 	guards        int          // how many have entered and not left
-	flaw          string       // why the handler's answer cannot be trusted
+	inconsistency string       // why the handler's answer cannot be trusted
 	refusedStatus int          // takes the place of any 2xx, after a refusal with NeverSucceed
 	tx            *transaction // of a guard with InTx; may be nil
 	outer         *outerWait   // nil unless a guard waits for outer middleware

@@ -73,5 +73,5 @@ func (r *Request) answerForSilentHandler(w *writer) {
 	answer := r.render(refusal.Silent(r.ID))
 	answer.replace(w)
 	w.WriteHeaderNow()
-	w.flaw = "the handler wrote nothing"
+	w.inconsistency = "the handler wrote nothing"
 }

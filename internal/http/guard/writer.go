@@ -39,12 +39,12 @@ type writer struct {
 	outerHeader http.Header // a copy of header as outer middleware left it
 	lateHeader  http.Header // takes what is set after the commit, which is too late but for trailers
 
-	answer   Answer
-	buffer   []byte // the recorded start of the body, and all that has not left
-	passed   int    // how much of buffer has left
-	size     int64  // of the whole body
-	declared int64  // the Content-Length, or -1
-	flaw     string // why the answer cannot be trusted
+	answer        Answer
+	buffer        []byte // the recorded start of the body, and all that has not left
+	passed        int    // how much of buffer has left
+	size          int64  // of the whole body
+	declared      int64  // the Content-Length, or -1
+	inconsistency string // why the answer cannot be trusted
 
 	stated    bool // the handler has chosen a status
 	committed bool // the status and headers can no longer change
@@ -104,9 +104,9 @@ func (w *writer) WriteHeader(code int) {
 			w.ResponseWriter.WriteHeader(code) // Gin sends it only with the first write
 		}
 	case code >= http.StatusInternalServerError && w.answer.Status < http.StatusInternalServerError:
-		w.flaw = "the handler failed after it had begun its answer"
+		w.inconsistency = "the handler failed after it had begun its answer"
 	case code < http.StatusBadRequest && w.answer.Status >= http.StatusBadRequest:
-		w.flaw = "the handler succeeded after a failure had been sent; is an Abort missing?"
+		w.inconsistency = "the handler succeeded after a failure had been sent; is an Abort missing?"
 	}
 }
 
@@ -258,9 +258,9 @@ func (w *writer) finish() *Answer {
 	a.truncated = w.size > int64(len(a.Body))
 	switch {
 	case w.cut.Load():
-		w.flaw = "the handler's context ended during its stream"
+		w.inconsistency = "the handler's context ended during its stream"
 	case w.declared >= 0 && w.size != w.declared && w.hasBody():
-		w.flaw = "the answer does not have the length that it declared"
+		w.inconsistency = "the answer does not have the length that it declared"
 	}
 	return a
 }

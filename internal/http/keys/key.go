@@ -29,7 +29,7 @@ type Key struct {
 	read    Reader
 	readOne func(*Source) (string, error) // the same without a list, if it has one value
 	parts   []Key                         // of a Join
-	flaw    error                         // why it cannot be used
+	err     error                         // why it cannot be used
 }
 
 func (k Key) self() Key { return k }
@@ -50,14 +50,14 @@ func NewList(subject string, several bool, read Reader) Key {
 	return Key{subject: subject, several: several, read: read}
 }
 
-// Flawed returns a key that a guard's constructor will refuse.
-func Flawed(format string, args ...any) Key { return Key{flaw: fmt.Errorf(format, args...)} }
+// Invalid returns a key that a guard's constructor will refuse.
+func Invalid(format string, args ...any) Key { return Key{err: fmt.Errorf(format, args...)} }
 
 // Check says why k cannot serve a guard, if it cannot.
 func Check(k Key, allowSeveral bool) error {
 	switch {
-	case k.flaw != nil:
-		return k.flaw
+	case k.err != nil:
+		return k.err
 	case k.read == nil:
 		return errors.New("it is the zero by.Key")
 	case k.several && !allowSeveral:
@@ -97,7 +97,7 @@ func Value(k Key, r *Source) (string, error) {
 // Map passes each value through fn; for a Join, each part's.
 func Map(k Key, fn func(string) string) Key {
 	if err := Check(k, true); err != nil {
-		return Key{flaw: err}
+		return Key{err: err}
 	}
 	if k.parts != nil {
 		parts := make([]Key, len(k.parts))
@@ -118,7 +118,7 @@ func Map(k Key, fn func(string) string) Key {
 // Join gives every combination of its parts' values.
 func Join(parts []Key) Key {
 	if len(parts) == 0 {
-		return Flawed("there is no key to join")
+		return Invalid("there is no key to join")
 	}
 	if len(parts) == 1 {
 		return parts[0]
@@ -126,7 +126,7 @@ func Join(parts []Key) Key {
 	joined := Key{parts: slices.Clone(parts)}
 	for _, part := range parts {
 		if err := Check(part, true); err != nil {
-			return Key{flaw: err}
+			return Key{err: err}
 		}
 		joined.several = joined.several || part.several
 	}

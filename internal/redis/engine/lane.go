@@ -173,8 +173,8 @@ func (l *lane) refuses(purpose Purpose, joinsLast bool) bool {
 }
 
 // hasStandingQueue tells more work than the senders can do from a burst, which they soon work off.
-func (l *lane) hasStandingQueue(patience time.Duration) bool {
-	return int(l.queued.Load()) >= 2*l.maxSenders && Now().Sub(*l.busySince.Load()) > patience
+func (l *lane) hasStandingQueue(threshold time.Duration) bool {
+	return int(l.queued.Load()) >= 2*l.maxSenders && Now().Sub(*l.busySince.Load()) > threshold
 }
 
 // queueTime is how long the senders need for the batches that wait.
@@ -256,18 +256,18 @@ func (l *lane) next(sent *batch) *batch {
 // would take the place of those that could, and leave claims behind that have to be undone.
 func (l *lane) dropLate() {
 	trip, timeout := time.Duration(l.trip.Load()), l.node.store.config.Timeout
-	needs := func(place int) time.Duration {
-		return trip*time.Duration(place/l.maxSenders) + min(trip+trip/2, timeout/2)
+	needs := func(position int) time.Duration {
+		return trip*time.Duration(position/l.maxSenders) + min(trip+trip/2, timeout/2)
 	}
 	if len(l.queue) == 0 || needs(len(l.queue)) < timeout/100 {
 		return
 	}
 	now := Now()
-	for place := 0; place < len(l.queue); {
-		if l.queue[place].deadline.Sub(now) < needs(place) {
-			l.remove(place).finish(outage.ErrOverloaded)
+	for position := 0; position < len(l.queue); {
+		if l.queue[position].deadline.Sub(now) < needs(position) {
+			l.remove(position).finish(outage.ErrOverloaded)
 		} else {
-			place++
+			position++
 		}
 	}
 }
@@ -290,11 +290,11 @@ func (l *lane) pop() *batch {
 	return b
 }
 
-func (l *lane) remove(place int) *batch {
-	b := l.queue[place]
+func (l *lane) remove(position int) *batch {
+	b := l.queue[position]
 	b.queued = false
 	l.queued.Add(-1)
-	l.queue = slices.Delete(l.queue, place, place+1)
+	l.queue = slices.Delete(l.queue, position, position+1)
 	if len(l.queue) == 0 && l.backlog.Load() {
 		l.backlog.Store(false)
 	}

@@ -75,7 +75,7 @@ func (s *Store) nodeFor(key string) (*node, error) {
 	return s.nodeOf(client), nil
 }
 
-// Colocated returns the place among keys of one that lives on key's primary, or 0 if none does.
+// Colocated returns the index among keys of one that lives on key's primary, or 0 if none does.
 func (s *Store) Colocated(key string, keys []string) int {
 	n, _ := s.nodeFor(key) // the call on key will report the failure
 	if n == nil || s.single != nil {

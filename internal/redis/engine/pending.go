@@ -15,7 +15,7 @@ import (
 
 const (
 	maxPendingWrites = 100_000
-	patientTries     = 20
+	maxBusyTries     = 20
 )
 
 // Writer is whoever calls Persist.
@@ -27,20 +27,20 @@ type Writer interface {
 }
 
 // Persist runs a call now, and in the background if that fails. Such calls on one key keep their order.
-func (s *Store) Persist(call Call, patience time.Duration, writer Writer) {
+func (s *Store) Persist(call Call, retryFor time.Duration, writer Writer) {
 	call.Purpose = Ending
 	s.pending.Persist(call.Key, func() bool {
-		reply, err := s.doPatiently(call)
+		reply, err := s.doWhileBusy(call)
 		if err == nil {
 			writer.Done(reply, nil)
 		}
 		return err == nil
-	}, func() pending.Write { return s.write(call, patience, writer) })
+	}, func() pending.Write { return s.write(call, retryFor, writer) })
 }
 
-// doPatiently is Do, repeated while Redis only works off the calls ahead. In a rush of large results their
+// doWhileBusy is Do, repeated while Redis only works off the calls ahead. In a rush of large results their
 // callers wait so, where the queue of pending writes would have to drop some.
-func (s *Store) doPatiently(call Call) (Reply, error) {
+func (s *Store) doWhileBusy(call Call) (Reply, error) {
 	ctx, resent := context.Background(), false
 	for tries := 1; ; tries++ {
 		c := s.newCallState(ctx, call)
@@ -48,7 +48,7 @@ func (s *Store) doPatiently(call Call) (Reply, error) {
 		queuedIn := c.batch
 		reply, err := s.await(ctx, &c)
 		reply.Resent = reply.Resent || resent
-		if err == nil || queuedIn == nil || tries == patientTries {
+		if err == nil || queuedIn == nil || tries == maxBusyTries {
 			return reply, err
 		}
 		if late := errors.Is(err, outage.ErrOverloaded) || !Now().Before(queuedIn.deadline); !late || !queuedIn.lane.isMoving() {
@@ -59,18 +59,18 @@ func (s *Store) doPatiently(call Call) (Reply, error) {
 	}
 }
 
-// Postpone runs a clean-up in the background until it lands, or patience ends.
-func (s *Store) Postpone(call Call, patience time.Duration) {
-	s.pending.Postpone(s.write(call, patience, nil))
+// Postpone runs a clean-up in the background until it lands, or retryFor has passed.
+func (s *Store) Postpone(call Call, retryFor time.Duration) {
+	s.pending.Postpone(s.write(call, retryFor, nil))
 }
 
 // Undo runs call in the background, and goes on repeating it for a while.
 func (s *Store) Undo(call Call) { s.pending.Undo(s.write(call, pending.UndoPatience, nil)) }
 
 // write takes a writer that may be nil.
-func (s *Store) write(call Call, patience time.Duration, writer Writer) pending.Write {
+func (s *Store) write(call Call, retryFor time.Duration, writer Writer) pending.Write {
 	var last Reply
-	w := pending.Write{Key: call.Key, Replaces: call.Args[0], Size: call.size(), Patience: patience}
+	w := pending.Write{Key: call.Key, Replaces: call.Args[0], Size: call.size(), Patience: retryFor}
 	if id, ok := strings.CutPrefix(call.Key, s.Key(RecordSpace)); ok {
 		w.Record = id
 	}

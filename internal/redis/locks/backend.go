@@ -60,8 +60,8 @@ func (b backend) ReleaseAll(ctx context.Context, keys []string, owner string, co
 	return resultsOf(b.store.DoAll(ctx, calls))
 }
 
-func (b backend) ReleaseLater(key, owner string, cooldown, patience time.Duration) {
-	b.store.Postpone(releaseCall(key, owner, cooldown), patience)
+func (b backend) ReleaseLater(key, owner string, cooldown, retryFor time.Duration) {
+	b.store.Postpone(releaseCall(key, owner, cooldown), retryFor)
 }
 
 func (b backend) Undo(key, owner string) { b.store.Undo(releaseCall(key, owner, 0)) }

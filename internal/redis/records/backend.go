@@ -169,7 +169,7 @@ func versionOf(r *record.Record, value string) string {
 	return strconv.Itoa(len(value)) + " " + head
 }
 
-// decode returns, with an error, a record that has only its Flaw and its Version.
+// decode returns, with an error, a record that has only its ReadErr and its Version.
 func (b *Backend) decode(id, value string, ttl time.Duration) (*record.Record, error) {
 	r, err := b.codec.Decode(id, value)
 	if err != nil {

@@ -87,7 +87,7 @@ func (b *Backend) ReadSmall(ctx context.Context, ids []string) (records map[stri
 		case !ops.Found(read.Reply):
 			records[id] = nil
 		case len(read.Text) < 2*format.StartSize:
-			records[id], _ = b.decode(id, read.Text, read.TTL()) // the record has its flaw
+			records[id], _ = b.decode(id, read.Text, read.TTL()) // the record has its ReadErr
 		}
 	}
 	return records, err

@@ -75,14 +75,14 @@ func (s *subject) remove(name string, dues ...record.Due) {
 	for _, due := range dues {
 		s.backend.Remove(due)
 	}
-	require.Eventually(s, func() bool { return s.backlog(name).Name == "" }, patience, time.Millisecond)
+	require.Eventually(s, func() bool { return s.backlog(name).Name == "" }, timeout, time.Millisecond)
 }
 
 // tick returns once the back end's clock has moved on.
 func (s *subject) tick() {
 	clock := "clock " + rand.Text() // an entry that is there already would keep its earlier time
 	s.schedule(clock, clock, 0)
-	require.Eventually(s, func() bool { return s.backlog(clock).Late > time.Millisecond }, patience, time.Millisecond)
+	require.Eventually(s, func() bool { return s.backlog(clock).Late > time.Millisecond }, timeout, time.Millisecond)
 }
 
 func idsOf(dues []record.Due) (ids []string) {
@@ -147,7 +147,7 @@ func takingInOrder(s *subject) {
 	backlog := s.backlog(s.id)
 	assert.Equal(s, []any{3, s.id + "c"}, []any{backlog.Count, backlog.Oldest})
 	assert.Positive(s, backlog.Late)
-	assert.Less(s, backlog.Late, patience)
+	assert.Less(s, backlog.Late, timeout)
 
 	assert.ElementsMatch(s, []string{s.id + "c", s.id + "b"}, idsOf(s.take(2, time.Hour, s.id)))
 	assert.Equal(s, s.id+"a", s.takeOnly().ID)

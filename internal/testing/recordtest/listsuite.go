@@ -52,7 +52,7 @@ func listingEntries(s *subject) {
 	require.NoError(s, err)
 	require.Len(s, first, 2)
 	assert.Equal(s, []string{s.id + "a", s.id + "b"}, []string{first[0].ID, first[1].ID})
-	assert.InDelta(s, time.Hour, first[1].Wait, float64(patience))
+	assert.InDelta(s, time.Hour, first[1].Wait, float64(timeout))
 
 	rest, err := s.backend.Entries(s.Context(), s.id, first[1].At, 9)
 	require.NoError(s, err)

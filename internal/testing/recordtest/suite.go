@@ -21,7 +21,7 @@ import (
 
 const (
 	retention = time.Hour
-	patience  = 30 * time.Second
+	timeout   = 30 * time.Second
 )
 
 // Run checks that a back end keeps the contract of record.Backend, record.Scheduler and record.Claim.
@@ -46,7 +46,7 @@ func Run(t *testing.T, backend record.Backend) {
 		"the unfinished are listed":                       listing,
 		"small records are read together":                 readingTogether,
 		"entries are listed by their time":                listingEntries,
-		"ids and payloads are bytes":                      oddBytes,
+		"ids and results are bytes":                       oddBytes,
 		"a waiter finds the record once it has an ending": waiting,
 		"a claim replaces its record":                     replacing,
 		"a claim that was taken over replaces nothing":    replacingAfterTakeover,
@@ -79,9 +79,9 @@ func running(leaseLength time.Duration) *record.Record {
 	}
 }
 
-func ended(r *record.Record, state record.State, payload string) *record.Record {
+func ended(r *record.Record, state record.State, result string) *record.Record {
 	next := *r
-	next.State, next.Result, next.TTL, next.DoubtRetention = state, payload, 2*retention, 0
+	next.State, next.Result, next.TTL, next.DoubtRetention = state, result, 2*retention, 0
 	return &next
 }
 
@@ -125,7 +125,7 @@ func (s *subject) await(call func(done func(error))) error {
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return errors.New("the back end never called back")
 	}
 }
@@ -141,7 +141,7 @@ func (s *subject) end(c record.Claim, next *record.Record) error {
 // lapsed claims with the shortest lease, and returns once that has lapsed.
 func (s *subject) lapsed() (record.Claim, *record.Record) {
 	claim := s.claim(nil, running(time.Millisecond))
-	require.Eventually(s, func() bool { return s.read().Lapsed() }, patience, time.Millisecond)
+	require.Eventually(s, func() bool { return s.read().Lapsed() }, timeout, time.Millisecond)
 	return claim, s.read()
 }
 
@@ -149,7 +149,7 @@ func (s *subject) lapsed() (record.Claim, *record.Record) {
 func (s *subject) same(want, got *record.Record) {
 	s.Helper()
 	require.NotNil(s, got)
-	assert.InDelta(s, want.TTL, got.TTL, float64(patience))
+	assert.InDelta(s, want.TTL, got.TTL, float64(timeout))
 	assert.NotEmpty(s, got.Version)
 	stored := *got
 	stored.TTL, stored.Version = want.TTL, want.Version
@@ -199,7 +199,7 @@ func cancelledClaim(s *subject) {
 func renewal(s *subject) {
 	claim, _ := s.lapsed()
 	require.NoError(s, s.renew(claim))
-	assert.InDelta(s, time.Minute, s.read().LeaseLeft(), float64(patience))
+	assert.InDelta(s, time.Minute, s.read().LeaseLeft(), float64(timeout))
 }
 
 func takeover(s *subject) {
@@ -334,7 +334,7 @@ func expiry(s *subject) {
 	brief := ended(first, record.Done, "answer")
 	brief.TTL = time.Millisecond
 	require.NoError(s, s.end(s.claim(nil, first), brief))
-	require.Eventually(s, func() bool { return s.read() == nil }, patience, time.Millisecond)
+	require.Eventually(s, func() bool { return s.read() == nil }, timeout, time.Millisecond)
 	s.claim(nil, running(time.Minute))
 }
 
@@ -375,7 +375,7 @@ func waiting(s *subject) {
 	claim := s.claim(nil, first)
 	queues, key := s.backend.Queue(s.id)
 	var found *record.Record
-	require.NoError(s, queues.Wait(s.Context(), key, wait.Terms{Patience: patience, Max: 1}, func() (wait.Busy, error) {
+	require.NoError(s, queues.Wait(s.Context(), key, wait.Terms{Patience: timeout, Max: 1}, func() (wait.Busy, error) {
 		found = s.read()
 		if !found.InProgress() {
 			return wait.Busy{}, nil

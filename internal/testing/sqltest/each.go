@@ -184,7 +184,7 @@ func OnSQL(t *testing.T, d Database) *Place {
 // Exec runs a statement, and outlasts an SQLite that is busy.
 func (d Database) Exec(t testing.TB, db *sql.DB, statement string, args ...any) {
 	t.Helper()
-	patiently(t, func() error {
+	withRetries(t, func() error {
 		_, err := db.ExecContext(context.Background(), d.SQL(statement), args...)
 		return err
 	})
@@ -193,7 +193,7 @@ func (d Database) Exec(t testing.TB, db *sql.DB, statement string, args ...any) 
 // Column is Exec for a query of one column.
 func (d Database) Column(t testing.TB, db *sql.DB, query string, args ...any) (values []string) {
 	t.Helper()
-	patiently(t, func() error {
+	withRetries(t, func() error {
 		rows, err := db.QueryContext(context.Background(), d.SQL(query), args...)
 		if err != nil {
 			return err
@@ -208,7 +208,7 @@ func (d Database) Column(t testing.TB, db *sql.DB, query string, args ...any) (v
 	return values
 }
 
-func patiently(t testing.TB, try func() error) {
+func withRetries(t testing.TB, try func() error) {
 	t.Helper()
 	var err error
 	redistest.Await(t, "the database is free", func() bool {

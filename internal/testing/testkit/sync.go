@@ -39,7 +39,7 @@ func Crowd[T any](n int, fn func(i int) T) []T {
 	return results
 }
 
-// Gate holds up handlers and jobs until a test lets them go.
+// Gate holds up handlers and other work until a test lets them go.
 type Gate struct {
 	entered chan struct{}
 	opened  chan struct{}

@@ -13,7 +13,7 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// A record's payload is one of these two, or a status, header lines, an empty line
+// A record's result is one of these two, or a status, header lines, an empty line
 // and a body, which seal.go then seals. docs/format.md is the reference.
 var noAnswer, notKept = "", record.KindHTTP.NotKept()
 
@@ -57,8 +57,8 @@ func appendAnswer(b []byte, answer *guard.Answer) []byte {
 	return append(append(b, "\n\n"...), answer.Body...)
 }
 
-func decode(payload []byte) (answer guard.Answer, ok bool) {
-	head, body, ok := bytes.Cut(payload, []byte("\n\n"))
+func decode(result []byte) (answer guard.Answer, ok bool) {
+	head, body, ok := bytes.Cut(result, []byte("\n\n"))
 	first, lines, _ := strings.Cut(string(head), "\n")
 	status, err := strconv.Atoi(first)
 	if !ok || err != nil || status < 100 || status > 999 {

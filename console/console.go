@@ -110,7 +110,7 @@ func address(page string, pairs ...string) string {
 	return strings.TrimSuffix(page+"?"+query.Encode(), "?")
 }
 
-// back returns the address of the list that the operator has come from. That is the root unless it is one of a list.
+// back returns the address of the list that the operator has come from. Any address but a list's gives the root.
 func (x *exchange) back() string {
 	page, query, _ := strings.Cut(x.query.Get("back"), "?")
 	values, _ := url.ParseQuery(query) // it keeps what it can read

@@ -8,7 +8,7 @@
 // decision waits up to five seconds for it. One that is sent twice is carried out once, and is logged once, with who made it.
 //
 // A result must have the shape of the type that reads it, member for member. An answer must have a known content
-// type, and be well formed if that is JSON or XML; idempotency.Settle takes any. Both can be corrected afterwards.
+// type, and be well formed if its type is JSON or XML; idempotency.Settle takes any. Both can be corrected afterwards.
 // If the type has changed since, say so with the correction ("type_changed": true), which may then have any shape.
 //
 // # Cost

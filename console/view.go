@@ -217,7 +217,7 @@ func (v view) Badge() string {
 	return string(v.State)
 }
 
-// Badge is the state, unless that would mislead.
+// Badge is the state, unless the state would mislead.
 func (s stepView) Badge() once.State {
 	switch {
 	case s.DecodeError != "":

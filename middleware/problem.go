@@ -18,7 +18,7 @@
 // # Answers that outer middleware writes
 //
 // If the handler writes no body, the guard holds the key until the answer leaves, for up to 10 seconds. No answer is
-// kept if outer middleware adds a body or changes the status, or if the handler only called c.Error. That is logged,
+// kept if outer middleware adds a body or changes the status, or if the handler only called c.Error. Such an answer is logged,
 // and retries get 500 response_not_kept. If outer middleware answers with a failure, the record is in doubt, and no
 // cooldown starts.
 //
@@ -56,8 +56,8 @@ const (
 	StoreUnavailable Code = "store_unavailable" // 503
 )
 
-// Problem is a guard's refusal, in the form of RFC 9457. The handler did not run
-// for this request.
+// Problem is a guard's refusal, in the form of RFC 9457. It does not prove that nothing happened: a refusal
+// can also take the place of the answer of a handler that has run, as when its transaction could not be committed.
 type Problem struct {
 	Title  string `json:"title"`
 	Status int    `json:"status"`

@@ -23,7 +23,7 @@ type HeldError struct {
 	// CoolingDown tells a finished holder's cooldown from a holder at work.
 	CoolingDown bool
 	// Left is the time until the key expires, unless its holder renews it. It is
-	// zero or less if that is not known.
+	// zero or less if the expiry is not known.
 	Left time.Duration
 }
 

@@ -26,7 +26,7 @@ type holding struct {
 	redeems string    // the owner of a reservation that the claim replaces, if there is one
 }
 
-// obstacle is the key that stopped a claim. After an outage it is set only if that is the first key.
+// obstacle is the key that stopped a claim. After an outage it is set only if the outage was on the first key.
 type obstacle struct {
 	key    string
 	holder string // the start of the key's value

@@ -90,7 +90,7 @@ func (l *Lease) Fence(ctx context.Context) (int64, error) {
 func (l *Lease) Release() error { return l.ReleaseAfter(0) }
 
 // ReleaseAfter is [Lease.Release], but others are refused for cooldown more. It
-// does not wait for that.
+// does not wait for the cooldown.
 func (l *Lease) ReleaseAfter(cooldown time.Duration) error {
 	l.releaseOnce.Do(func() { l.releaseErr = l.release(cooldown) })
 	return l.releaseErr

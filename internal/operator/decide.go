@@ -93,7 +93,7 @@ func (s Store) swap(ctx context.Context, id string, previous, next *record.Recor
 	return swapped, err
 }
 
-// ConfirmDecision is for a record that has a decision already. The write that stored it may have
+// ConfirmDecision is for a record that has a decision already. The write that stored the decision may have
 // failed before the replicas had it, or before its job was due.
 func (s Store) ConfirmDecision(ctx context.Context, id string, found *record.Record) error {
 	err := s.Confirm(ctx, id)

@@ -21,10 +21,10 @@ type JobSurvey struct {
 	Name   string
 	Jobs   []Entry // oldest first
 	Counts map[record.Condition]int
-	// Cut means that there may be more than were read. Those that are due are counted all the same, up to MaxBacklog.
+	// Cut means that there may be more than were read. Jobs that are due are counted all the same, up to MaxBacklog.
 	Cut  bool
-	Late time.Duration // of the one that has waited longest for a worker
-	// Behind means that a worker with room would have taken that. Unserved means that none is at work either.
+	Late time.Duration // of the job that has waited longest for a worker
+	// Behind means that a worker with room would have taken that job. Unserved means that no worker is at work either.
 	Behind, Unserved bool
 }
 

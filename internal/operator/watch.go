@@ -175,8 +175,8 @@ func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
 	}
 }
 
-// exclusively reconciles under a record of its own, which keeps other servers away. That is
-// work in steps without any, so it leaves nothing behind, even if this server dies.
+// exclusively reconciles under a record of its own, which keeps other servers away. The record is
+// of work in steps that has no step, so it leaves nothing behind, even if this server dies.
 func (w *watcher) exclusively(ctx context.Context, id string) {
 	guard := record.NewWork(record.KindFunc)
 	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = "\x00watch:"+digest.Hex(id), "reconcile", true, time.Minute

@@ -150,7 +150,7 @@ func (r *request) finish() {
 		r.work.ForgetsRejections = true // the byte order mark may be the cause, and a request without it looks the same
 	}
 
-	// Finish: now, or when outer middleware has had its say. That changes nothing if the key is free either way.
+	// Finish: now, or when outer middleware has had its say. Waiting changes nothing if the key is free either way.
 	if e.Pending && (r.settings.guard.Withhold || r.work.Replays(record.Verdict(e.Verdict))) {
 		if e.Verdict != middleware.Done {
 			r.attempt.RollBack() // it can no longer commit, and outer middleware may need its rows

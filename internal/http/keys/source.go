@@ -153,7 +153,7 @@ func readAll(body io.Reader, declared, limit int64) (data []byte, err error) {
 }
 
 // PreserveBody lets use read the body, and leaves all of it for the next reader. It loads
-// the body only if use does read it, and returns the error of that.
+// the body only if use does read it, and returns the error of loading it.
 func (r *Source) PreserveBody(use func()) error {
 	lazy := &lazyBody{source: r, whole: r.HTTP.Body}
 	r.HTTP.Body = lazy

@@ -15,7 +15,7 @@ import (
 // new one may lead to a server that has restarted, or to another. This one stays broken instead.
 type connection struct {
 	*goredis.Conn
-	replID string    // of the server at its far end; empty until that is known
+	replID string    // of the server at its far end; empty until the server has told it
 	usedAt time.Time // when it last carried a batch
 
 	// These are nil if the connection is borrowed from a wrapped client.

@@ -124,7 +124,7 @@ func (n *node) needed() bool {
 	return n.used.Swap(false) || slices.Contains(n.store.knownPrimaries(), n)
 }
 
-// primaries loads a Cluster's slot map anew, and goes by the old one if that fails.
+// primaries loads a Cluster's slot map anew, and goes by the old map if loading fails.
 func (s *Store) primaries(ctx context.Context) (nodes []*node, err error) {
 	if s.single != nil {
 		return []*node{s.single}, nil

@@ -26,7 +26,7 @@ type Writer interface {
 	Done(Reply, error)
 }
 
-// Persist runs a call now, and in the background if that fails. Such calls on one key keep their order.
+// Persist runs a call now, and in the background if the first try fails. Such calls on one key keep their order.
 func (s *Store) Persist(call Call, retryFor time.Duration, writer Writer) {
 	call.Purpose = Ending
 	s.pending.Persist(call.Key, func() bool {

@@ -160,7 +160,7 @@ func (b *Backend) replace(id, expected string, next *record.Record, condition st
 	return call
 }
 
-// versionOf returns a value's first line, which changes with the rest. Before that of a running record comes its length, which a saved step changes.
+// versionOf returns a value's first line, which changes with the rest. For a running record the value's length comes first, which a saved step changes.
 func versionOf(r *record.Record, value string) string {
 	head := value[:strings.IndexByte(value, '\n')+1]
 	if r.State != record.Running {

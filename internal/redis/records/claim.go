@@ -98,11 +98,11 @@ func (c *claim) Smaller() engine.Call {
 // Done implements engine.Writer.
 func (c *claim) Done(reply engine.Reply, err error) {
 	// A late copy of the claim would start the record anew, so it is undone for a while. Not so after
-	// a refused result: the new owner may yet put our running record back, and that must stay.
+	// a refused result: the new owner may yet put our running record back, and the record must then stay.
 	if err == nil && c.resent && (reply.Wrote() || !c.endsWithResult()) {
 		c.backend.Engine.Undo(c.undo())
 	}
-	// The first copy may have landed. A job's caller acts on that, so for a job it counts only if it shows.
+	// The first copy may have landed. A job's caller acts on the outcome, so for a job the copy counts only if the record shows it.
 	refused := err == nil && !reply.Wrote() && (!reply.Resent || c.record.Job != nil)
 	if owner, _ := format.OwnerOf(reply.Text); refused && owner != c.record.Owner {
 		err = lease.ErrTaken

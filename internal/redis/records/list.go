@@ -17,7 +17,7 @@ import (
 
 var entriesScript = dueScripts("entries", 3, 0)[ops.NewWork]
 
-// ListSome implements record.Lister. A cursor is the number of a set, and that of SSCAN in it.
+// ListSome implements record.Lister. A cursor is the number of a set, and SSCAN's cursor in the set.
 func (b *Backend) ListSome(ctx context.Context, from string, n int) (ids []string, next string, err error) {
 	var first uint8
 	var cursor uint64

@@ -138,7 +138,7 @@ func (s *subject) end(c record.Claim, next *record.Record) error {
 	return s.await(func(over func(error)) { c.End(next, over) })
 }
 
-// lapsed claims with the shortest lease, and returns once that has lapsed.
+// lapsed claims with the shortest lease, and returns once the lease has lapsed.
 func (s *subject) lapsed() (record.Claim, *record.Record) {
 	claim := s.claim(nil, running(time.Millisecond))
 	require.Eventually(s, func() bool { return s.read().Lapsed() }, timeout, time.Millisecond)

@@ -116,7 +116,7 @@ func (at site) start(flags, config []string) *Server {
 	return nil
 }
 
-// reserved holds a UDP socket on each port that was given out. That keeps other test
+// reserved holds a UDP socket on each port that was given out. The socket keeps other test
 // processes off its number while the server is not listening.
 var reserved sync.Map
 

@@ -15,8 +15,8 @@
 //
 // A page reads a bounded number of records, in batches. The list reads 1,000 that may be unfinished, and more
 // until a page is full, up to 10,000. Its counts and its order are of those, and a link leads to the next. Of each
-// job's name it reads up to 2,000, and counts those that are due up to 10,000. On Redis, a list of more than 1,000
-// goes by the index alone. Records that this lacks, such as those of the first release, are then found by once.Watch.
+// job's name it reads up to 2,000, and counts those that are due up to 10,000. On Redis, a list that needs such a link
+// goes by the index alone. Records that the index lacks, such as those of the first release, are then found by once.Watch.
 //
 // # JSON
 //

@@ -35,11 +35,13 @@
 //   - A replay is a stored answer that is sent again. A refusal is an answer of the guard's own, such as 409.
 //   - Work is in doubt if it may or may not have had its effect. It is interrupted if some steps
 //     are done and a retry can resume it. Either way it is unfinished.
+//   - Evidence ends doubt: a result, a rejection, which is a provider's final no, or an operator's decision.
 //   - A look-up, or for a request a recovery handler, finds out how work in doubt has ended.
 //   - An operator settles unfinished work by giving its result, or forgets it so that it may run again.
 //   - A provider is an outside service, such as a bank. The work sends it a provider key, so that it can catch a repeat too.
+//   - A job that has not ended has an entry among the due jobs, which says when a worker should look at it.
 //   - What is sealed is stored encrypted: an answer under its request's key, and a whole record under the store's secret.
 //   - A fence is a number that rises with each holder of a lock.
 //
-// docs/architecture.md follows one request through the code.
+// docs/architecture.md follows a request, a step and a job through the code.
 package ginonce

@@ -256,12 +256,6 @@ func (v view) Step(name string) *stepView {
 	return nil
 }
 
-// IsPassed reports whether a later step has had an effect. A worker reaches that, to undo it, only by way of this one.
-func (v view) IsPassed(step *stepView) bool {
-	at := slices.IndexFunc(v.Steps, func(s stepView) bool { return s.Name == step.Name })
-	return slices.ContainsFunc(v.Steps[at+1:], func(s stepView) bool { return s.OnCancel != "" })
-}
-
 // OnCancel returns the steps with that fate, last first, as they are undone.
 func (v view) OnCancel(fate string) []stepView {
 	steps := slices.DeleteFunc(slices.Clone(v.Steps), func(s stepView) bool { return s.OnCancel != fate })

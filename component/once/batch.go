@@ -20,7 +20,8 @@ const maxBatchKeys = 10_000
 // without repeats and in their order; not at all if there are none. A key that is running elsewhere or
 // is in doubt is left out, and stops no other.
 //
-// It needs [InTx], with which the keys commit with the function's writes or not at all, or [RerunOnFailure].
+// It needs [InTx], with which the keys commit with the function's writes or not at all, or else [RerunWithin] or
+// [RerunOnFailure].
 // It does not take [InSteps]. Any other option holds for each key. [WithWait] waits after
 // the function, for the keys that were running elsewhere. If that run fails, they keep [ErrInProgress]: call again.
 //

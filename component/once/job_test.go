@@ -271,7 +271,7 @@ func TestAJobThatIsCancelledAsItEndsIsNotSaidToBeDone(t *testing.T) {
 	})
 }
 
-func TestAfterACancelNoStepStartsThatWouldStand(t *testing.T) {
+func TestAfterACancelNoStepStarts(t *testing.T) {
 	t.Parallel()
 	store := testkit.Embedded(t).Records
 	s := newShop(map[string][]error{"ship": {assert.AnError}})
@@ -292,8 +292,7 @@ func TestAfterACancelNoStepStartsThatWouldStand(t *testing.T) {
 	require.NoError(t, once.ForgetStep(t.Context(), store, s.RecordID("k"), "ship"))
 	require.NoError(t, once.Cancel(t.Context(), store, s.RecordID("k")))
 
-	require.ErrorContains(t, deploy("ship", "reserve"), `skipped the finished step "reserve"`)
-	require.ErrorIs(t, deploy("screen", "reserve", "ship"), once.ErrAborted)
+	require.ErrorIs(t, deploy("ship", "screen", "reserve"), once.ErrAborted)
 	assert.Equal(t, "reserve, release", s.done())
 }
 

@@ -6,7 +6,8 @@
 //   - [Watch], [Inspect], [Settle] and [Forget] serve an operator.
 //
 // A record outlives the process that made it. So after a crash the work is not started again unless the application
-// says that this is safe: with [Retryable], a look-up in [DoOrRecover], [InTx] or [RerunOnFailure].
+// says that this is safe: with a look-up in [DoOrRecover], [InTx], [RerunWithin] or [RerunOnFailure]. Only a result,
+// a [Reject] or an operator ends the doubt.
 package once
 
 import (
@@ -42,8 +43,8 @@ func Do[T any](ctx context.Context, store Store, key string, fn func(context.Con
 }
 
 // DoOrRecover is [Do] with a look-up for work that is in doubt. One later caller takes the record over and calls
-// lookUp. If lookUp finds the work, its result is stored. If it finds nothing, fn runs again. If it fails, the
-// record stays in doubt.
+// lookUp. If lookUp finds the work, its result is stored. If it finds a decline, it returns [Reject]. If it finds
+// nothing, fn runs again. If it fails, the record stays in doubt.
 //
 // The first attempt may only have paused, and may yet wake. So running again is safe only for an effect that is
 // fenced, or that its provider deduplicates by [ProviderKey].

@@ -149,8 +149,10 @@ func SettleStep[T any](ctx context.Context, store Store, key, step string, resul
 	return operator.On(records).SettleStep(ctx, key, step, string(encoded))
 }
 
-// ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under
-// the same provider key. So does a job that is being undone, if it must get past the step to undo later ones.
+// ForgetStep says that a step of unfinished work has not happened. A retry then runs it, under the same provider
+// key unless it was rejected. It does so even if the work has gone on from the step's failure, so first undo any
+// fall-back. In a job that is being undone the step does not run, and returns zero and nil.
+//
 // It fails as [Settle] does, and for a step whose undo has begun.
 func ForgetStep(ctx context.Context, store Store, key, step string) error {
 	records, err := recordsFor(store, key, maxIDBytes)

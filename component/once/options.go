@@ -113,11 +113,12 @@ func InSteps() Option { return Option{func(o *options) { o.InSteps = true }} }
 func Formerly(name string) Option { return Option{func(o *options) { o.step.formerly = &name }} }
 
 // Added says that a step is new in this deploy, and is not an earlier step under another name. The step may then run
-// ahead of steps that an earlier attempt began. Take the option off once all work from before the deploy has ended.
+// ahead of steps that an earlier attempt began. In a job that is being undone it does not run, and returns zero and
+// nil. Take the option off once all work from before the deploy has ended.
 func Added() Option { return Option{func(o *options) { o.step.added = true }} }
 
 // Independent says that no later step depends on whether this one failed, as in a loop of payouts. Its [Retryable]
-// failure is then never kept, and each retry runs the step again:
+// failure or [Reject] is then never kept, and each retry runs the step again:
 //
 //	var unpaid error
 //	for _, seller := range sellers {

@@ -15,16 +15,17 @@ import (
 // Step returns the stored result instead. ctx may be the Gin context. The step then gets the request's context, which
 // lacks the keys of c.Set. Values that are added to ctx reach the step.
 //
-// If an earlier attempt began the step and did not finish it, Step returns [ErrOutcomeUnknown]. The step runs again
-// only if it has [InTx] or [RerunOnFailure], or had returned [Retryable]. After [ErrUnavailable] the step may have
-// run; if so, a retry gets its result once that is stored.
+// The step returns its result, or says with [Reject] or [Retryable] that it had no effect. After any other error, or
+// a crash, it is in doubt: no further step starts, and the work cannot end. A retry then gets [ErrOutcomeUnknown],
+// unless the step has [InTx], [ReadOnly], [RerunWithin], [RerunOnFailure] or a look-up. After [ErrUnavailable] the
+// step may have run; if so, a retry gets its result once that is stored.
 //
-// After any error but a Retryable one, no further step starts, and the work cannot end as done. If the work goes on
-// to another step after a Retryable error, that error is kept, unless the step is [Independent]. A retry gets the
-// kept error, and so takes the same path. It has the first error's text, and [errors.Is] matches it to every error
-// whose text was in the first one's chain. It has none of their types, so do not branch on [errors.As].
+// If the work goes on to another step after an error without effect, that error is kept, unless the step is
+// [Independent]. A retry gets the kept error, and so takes the same path. It has the first error's text, and
+// [errors.Is] matches it to every error whose text was in the first one's chain. It has none of their types, so do not
+// branch on [errors.As].
 //
-// A retry starts no new step until it has met every step that is finished, begun, or has been in doubt, since the new
+// A retry starts no new step until it has met every step that is finished or in doubt, since the new
 // one may be one of those renamed. It gets ErrOutcomeUnknown instead: see [Formerly] and [Added]. Steps that the
 // record knows may come in any order. A step that failed without effect counts as new again once a run has skipped it
 // and started a new step. So old code cannot repeat a step that new code has run under another name.
@@ -34,7 +35,7 @@ import (
 // that puts the work in doubt.
 //
 // A server can lose its lease and still own the record. A lapsed lease ends the context of a look-up, and of a step
-// that has a look-up or RerunOnFailure, since a retry could repeat those. Any other step's context ends only if the
+// that has a look-up or may be rerun, since a retry could repeat those. Any other step's context ends only if the
 // record is taken over. Between steps, the work renews its lease and goes on.
 //
 // Steps run one at a time, and cannot be nested. A name has up to 255 bytes, and is used once in a run. Work may have
@@ -122,8 +123,7 @@ func declareStep(name string, opts []Option) *declaredStep {
 // ProviderKey returns 32 hex digits to send to a provider as its own idempotency key. Inside a step it is that step's
 // key, and otherwise the work's. It is empty if ctx belongs to no record.
 //
-// The key is the same in every attempt. A step gets a new one after it returns [Retryable], or the provider would
-// replay its decline. A step that has been in doubt may have charged, so it keeps its key even then.
+// The key is the same in every attempt. It moves on only after [Reject], or the provider would replay its decline.
 func ProviderKey(ctx context.Context) string { return runner.RunOf(ctx).ProviderKey() }
 
 // StartOver says that work in steps has undone its effects, with further steps. If the attempt then ends other than

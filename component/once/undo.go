@@ -20,11 +20,13 @@ var ErrAborted = record.ErrAborted
 // last first. Callers get an error that matches [ErrAborted] and cause. A stored cause works with [errors.Is], but
 // not with [errors.As].
 //
-// A step in doubt is first brought to its end: by its look-up, by a rerun, or by an operator. If such a rerun returns
-// [Retryable], the doubt ends only if the job aborts with that very error, as for a declined card.
+// Abort ends no doubt. A step in doubt first needs a result or a [Reject], from its look-up or a rerun, or else an
+// operator. Only one with [NoUndo] is left as it is. No other step runs after the decision: one that has not begun
+// returns zero and nil, or ErrAborted if no step to be undone comes after it.
 //
 // Abort counts as an ordinary failure in a run that skipped a finished step, or that an outage or a shutdown has
-// stopped. The job is then tried again. Outside a job, Abort is a plain error.
+// stopped. The job is then tried again. A step returns Reject instead, and outside a job Abort is a
+// plain error.
 func Abort(cause error) error {
 	if cause == nil {
 		cause = errors.New("no cause was given")
@@ -34,7 +36,8 @@ func Abort(cause error) error {
 
 // Undo is an option of a job's step. If the job is aborted, undo gets the step's result. It runs as a step
 // of its own, named "undo:" and the step's name, with its own [ProviderKey] and the given options: [InTx],
-// [WithIsolation] or [RerunOnFailure]. After a failure it is tried again, as any step is.
+// [WithIsolation], [RerunWithin] or [RerunOnFailure]. After a failure it is tried again, as any step is. After [Reject]
+// it waits for an operator.
 //
 // A T that is not the step's stops the run before the step starts. So does Undo outside a job.
 func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option) Option {
@@ -87,7 +90,7 @@ func checkUndo[T any](undo *undoOption) error {
 //
 // It fails with [ErrInProgress] while an attempt runs, and with [ErrSettled] for a job that is done. It also fails
 // for a job that has begun a step with neither [Undo] nor [NoUndo]. A step in doubt is brought to its end first, as
-// after [Abort], so it may still have its effect.
+// after [Abort], so it may still have its effect, which is then undone.
 func Cancel(ctx context.Context, store Store, id string) error {
 	records, err := recordsFor(store, id, maxIDBytes)
 	if err != nil {

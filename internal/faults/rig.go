@@ -58,7 +58,7 @@ func (r *rig) startServers(command []string, d deployment) {
 		s.traffic = redistest.From(s.host)
 		if d.database != nil {
 			relay := r.network.NewAddress(d.database.Server.Addr).Addr
-			s.traffic = func(route redistest.Route) bool { return route.Server == netip.MustParseAddrPort(relay).Addr() }
+			s.traffic = func(route redistest.Route) bool { return route.Relay == netip.MustParseAddrPort(relay).Addr() }
 			s.command = append(s.command, "-driver", d.database.Driver, "-dsn", d.database.Via(relay).DSN, fmt.Sprint("-pgxpool=", i == 0 && d.database.Driver == "pgx"))
 		}
 		r.start(s)

@@ -31,20 +31,13 @@ func (a *Attempt) asDeclared(spec StepSpec) record.Step {
 	return step
 }
 
-// checkOrder refuses a step that must not start ahead of one that the run has yet to meet.
+// checkOrder refuses a new step that comes ahead of one which the run has yet to meet.
 func (a *Attempt) checkOrder(spec StepSpec, step record.Step) error {
-	unmet, found := a.unmet()
-	switch {
-	case !found:
 	// Rule: a new step might repeat an unmet one.
-	case a.isNew(spec, step):
+	if unmet, found := a.unmet(); found && a.isNew(spec, step) {
 		return a.reportUnmet(fmt.Errorf("%w: the new step %[2]q comes before %[3]q, which an earlier run began. "+
 			"If it is that step renamed, give it once.Formerly(%[3]q); if it was added, once.Added(). "+
 			"If %[3]q was removed or moved, %[4]s", errUnmet, spec.Name, unmet.Name, cureFor(unmet)))
-	// Rule: after the decision, a forgotten step runs again only if it can be undone, and is on the way to the unmet one.
-	case a.phase == Collecting && step.State == record.StepOpen && !a.skips(spec, step) &&
-		(spec.Undo != record.HasUndo || a.steps.index[unmet.Name] < a.steps.index[step.Name]):
-		return a.checkAllMet()
 	}
 	return nil
 }
@@ -55,9 +48,16 @@ func (a *Attempt) isNew(spec StepSpec, step record.Step) bool {
 	return a.phase != Undoing && !spec.Added && !spec.ReadOnly && (!known || step.Bypassed && step.State == record.StepOpen)
 }
 
-// skips reports whether a run that collects undos passes a step over. The steps to be undone began without that step.
+// skips reports whether a run that collects undos passes a step over. A step that has failed gives its failure
+// instead, unless a deploy may have put it ahead of steps that began without it.
 func (a *Attempt) skips(spec StepSpec, step record.Step) bool {
-	return a.phase == Collecting && (spec.Added || spec.ReadOnly) && (step.State == record.StepOpen || a.running.Waives(step))
+	switch {
+	case a.phase != Collecting:
+		return false
+	case spec.Added, spec.ReadOnly:
+		return step.State == record.StepOpen || a.running.Waives(step)
+	}
+	return step.State == record.StepOpen && step.Result == ""
 }
 
 // unmet returns a step of an earlier attempt that may have had an effect, and that this run has not come to.

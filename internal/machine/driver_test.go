@@ -163,7 +163,7 @@ func (d *driver) checkCall(s step) {
 	forgotten := before.State == record.StepOpen && before.Result == ""
 	d.require(!before.Spent || forgotten, "a rejected step runs again")
 	if d.previous.Job.Abort != nil && !strings.HasPrefix(s.Name, record.UndoPrefix) {
-		d.require(before.State == record.StepBegun && s.Undo != record.MayStand || forgotten && s.Undo == record.HasUndo, "a step runs after the decision")
+		d.require(before.State == record.StepBegun && s.Undo != record.MayStand, "a step runs after the decision")
 	}
 }
 
@@ -198,7 +198,8 @@ func (d *driver) perform(s step, stored record.Step) (record.Verdict, error) {
 	case answer == "never gets it":
 		return record.VerdictInDoubt, errNoAnswer
 	case answer == "gets it late":
-		d.keyOf(stored).late = true
+		key := d.keyOf(stored)
+		key.late, key.declined = true, key.declined && key.remembered // the look-up goes by the latest use of a key
 		return record.VerdictInDoubt, errNoAnswer
 	case s.InTx, s.ReadOnly:
 		d.inTx = stored.Name

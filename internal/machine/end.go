@@ -104,10 +104,10 @@ func (a *Attempt) conclude(exit Exit, last Phase, txErr error) Next {
 		a.final = a.concludeJob(exit)
 	case inSteps:
 		d = a.bySteps(d, last)
-		a.final = a.leave(&d, exit.Ending)
+		a.final = a.byEvidence(&d, exit.Ending)
 	default:
 		d = a.byTransaction(d, txErr)
-		a.final = a.leave(&d, exit.Ending)
+		a.final = a.byEvidence(&d, exit.Ending)
 	}
 
 	f := &a.final
@@ -120,10 +120,10 @@ func (a *Attempt) conclude(exit Exit, last Phase, txErr error) Next {
 	return Next{}
 }
 
-// leave turns the draft into the record that stays. said is the work's own word.
+// byEvidence turns the draft into the record that stays. said is the work's own word.
 //
 // Only evidence ends the doubt that the attempt has taken over: a result or a rejection that stands.
-func (a *Attempt) leave(d *draft, said record.Ending) Final {
+func (a *Attempt) byEvidence(d *draft, said record.Ending) Final {
 	r := *a.running
 	switch {
 	case !a.Recovering(), said.Verdict == record.NoVerdict, said.EndsDoubt() && d.err == nil:

@@ -58,19 +58,19 @@ func (a *Attempt) byAnswer(exit Exit) (f Final, withdrawn bool) {
 	case d.Verdict == record.VerdictInDoubt:
 	case d.Verdict == record.VerdictDone && done && a.stop.err == nil:
 		r.Job = nil
-		return a.leave(&d, exit.Ending), false
+		return a.byEvidence(&d, exit.Ending), false
 	case d.Verdict == record.VerdictDone:
 		f.Err = fmt.Errorf("%w: the answer is a success, but the job %q is not done", record.ErrOutcomeUnknown, job.Name)
 	case undone && job.Reusable: // a provider would replay its old answers to the same keys
 		r.Job, r.Steps, r.Provider.Round = nil, nil, r.Provider.Round+1
-		return a.leave(&d, exit.Ending), false
+		return a.byEvidence(&d, exit.Ending), false
 	case undone && d.state == record.Rejected:
 		r.Job = record.AsEnded(*r).Job
 		return Final{Record: a.work.OnEnd(*r, a.previous, d.Ending, d.state)}, false
 	case undone:
 	case job.Abort == nil && !record.HasEffect(r.Steps) && !unseen:
 		r.Job = nil
-		return a.leave(&d, exit.Ending), !job.Ended
+		return a.byEvidence(&d, exit.Ending), !job.Ended
 	default:
 		f.Err = fmt.Errorf("%w: the answer says that nothing happened, but the job %q is not undone", record.ErrOutcomeUnknown, job.Name)
 	}

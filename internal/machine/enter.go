@@ -25,7 +25,7 @@ func (a *Attempt) Enter(spec StepSpec, now time.Time) Next {
 	}
 	step := a.asDeclared(spec)
 	// Rule: after the decision, a step that has failed does not run again.
-	if a.phase == Collecting && step.State == record.StepOpen && step.Result != "" && !a.skips(spec, step) {
+	if a.phase == Collecting && step.State == record.StepOpen && !a.skips(spec, step) {
 		step.State = record.StepFailed
 	}
 	// Rule: an aborted job goes no further than its last step with an effect.
@@ -95,7 +95,7 @@ func (a *Attempt) keepLastFailure(then func(error) Next) Next {
 // admit decides on a step that the run may meet.
 func (a *Attempt) admit(spec StepSpec, step record.Step, now time.Time) Next {
 	switch {
-	// Rule: after the decision, a step that a deploy has put ahead of the steps to be undone does not run.
+	// Rule: after the decision, a step that has not begun does not run.
 	case a.skips(spec, step):
 		return Next{Do: Skip}
 	// Rule: after the decision, a step in doubt that may stand is not run again.

@@ -16,6 +16,7 @@
 //	deploy.go   the rules for code that has changed under half-done work
 //	start.go    Start and Started: what is stored before a step runs
 //	leave.go    Leave: what a step's outcome means, and where a step's doubt ends
+//	tx.go       the same for a step in a transaction
 //	job.go      Adopt, RunJob and Returned: the decision to abort
 //	undo.go     Undone: the undos, last first
 //	end.go      End, the one function that ends an attempt, and where the doubt of work without steps ends

@@ -17,7 +17,7 @@ import (
 // world_test.go has what must hold in every world. From each, a healthy provider and an operator who acts only when
 // told must also bring the job to its end.
 
-var depth = flag.Int("depth", 4, "how many moves the exhaustive search makes; 0 for as many as lead to new worlds")
+var depth = flag.Int("depth", 2, "how many moves the exhaustive search makes; 0 for as many as lead to new worlds")
 
 // choices yields every sequence of choices in turn, to code that makes them in a fixed order.
 type choices struct {

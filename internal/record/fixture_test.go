@@ -253,3 +253,29 @@ func TestWhatIsStoredForOperatorsStillOpens(t *testing.T) {
 		assert.Equal(t, e.Want, got, e.About)
 	}
 }
+
+func TestWhatIsStoredOfDoubtStillOpens(t *testing.T) {
+	type stored struct{ About, Value, Want string }
+	for _, e := range readFixture[stored](t, "testdata/v3-doubt.json") {
+		r, err := format.Codec{}.Decode("job:checkout:7", e.Value)
+		require.NoError(t, err, e.About)
+		got := ""
+		for _, step := range r.Steps {
+			got += step.Name + ":" + r.StatusOf(step)
+			if !step.HasEffect() {
+				got += " no effect"
+			}
+			if step.Rejected {
+				got += " rejected"
+			}
+			if !step.Began.IsZero() {
+				got += fmt.Sprint(" since ", step.Began.UnixMilli())
+			}
+			got += "; "
+		}
+		if r.NeedsPerson() {
+			got += "needs a person"
+		}
+		assert.Equal(t, e.Want, got, e.About)
+	}
+}

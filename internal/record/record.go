@@ -1,15 +1,14 @@
-// Package record is the state machine behind once.Do and the idempotency guard.
+// Package record is what a store keeps of one piece of work, and the transitions of that record.
 //
-// A record stands for one piece of work. Whoever stores it first owns the work, and holds a
-// lease on it until it has stored how the work ended. Everybody else finds the record, and
-// gets that ending or is refused. If the owner dies, its lease lapses and the record is in
-// doubt: the work may or may not have happened. Only a caller who can find out, or who
-// accepts a repeat, may then take the record over. Work that runs in a transaction or in
-// steps leaves less doubt: see [Mode].
+// Whoever stores a record first owns the work, and holds a lease on it until it has stored how the work ended.
+// Everybody else finds the record, and gets that ending or is refused. If the owner dies, its lease lapses and the
+// record is in doubt: the work may or may not have happened. Only a caller who can find out, or who accepts a repeat,
+// may then take the record over. Work that runs in a transaction or in steps leaves less doubt: see [Mode].
 //
-// Start with [Store.Begin] and [Attempt]. The rules are in rules.go. A [Backend]
-// only keeps records, and replaces one if it has not changed since it was read. Results
-// are bytes here: the callers know whether they are JSON or HTTP.
+// The transitions are functions from a record to the next, whose names start with On. Those of an attempt are in
+// rules.go and job.go, and an operator's in decisions.go. Nothing here reads or writes a store. A [Backend] does
+// that: it keeps records, and replaces one if that has not changed since it was read. A result is only bytes here,
+// though a record knows whether it belongs to a request.
 package record
 
 import (

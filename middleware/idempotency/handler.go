@@ -11,7 +11,7 @@ import (
 )
 
 // AllowRetry says that the handler has had no effect. Its answer goes to the client and is not kept, and the key is
-// free again.
+// free again. If an earlier attempt is in doubt, the record stays so.
 func AllowRetry(c *gin.Context) { guard.SharedOf(c).AllowRetry = true }
 
 // RunAgain lets the recovery handler say that the first attempt had no effect. If the recovery handler writes nothing
@@ -24,8 +24,8 @@ func RunAgain(c *gin.Context) { guard.SharedOf(c).RunAgain = true }
 // Reject lets the recovery handler say that the first attempt was refused, as by a bank that declined. The answer
 // that it writes then counts as [middleware.Rejected].
 //
-// The route's own handler may call it too, when the provider has declined the request's [ProviderKey]. The next
-// attempt then gets a new provider key, even if the old one has been in doubt.
+// The route's own handler may call it too, when the provider has declined the request's [ProviderKey]. That ends
+// the doubt about an earlier attempt, which a 4xx alone does not, and the next attempt gets a new provider key.
 func Reject(c *gin.Context) { guard.SharedOf(c).Reject = true }
 
 // ID returns the key of the request's record, for [Settle] and the operator's calls

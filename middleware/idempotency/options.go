@@ -114,8 +114,8 @@ func WithIsolation(level sql.IsolationLevel) Option {
 // InSteps lets the handler call once.Step. Every effect of the handler must be inside a step. After a failure or a
 // crash, a retry runs the handler again, and finished steps return their stored results.
 //
-// The answer leaves when the handler has returned. A success or a rejection becomes 500 outcome_unknown if a step is
-// in doubt, or if the handler skipped a step that is finished or has been in doubt.
+// The answer leaves when the handler has returned. A success, a 4xx or [AllowRetry] becomes 500 outcome_unknown if a
+// step is in doubt. So does a success or a rejection if the handler skipped a finished step.
 func InSteps() Option { return Option{func(s *settings) { s.work.InSteps = true }} }
 
 // WithRetention sets how long an answer is kept. The default is 24 hours, and 30 days

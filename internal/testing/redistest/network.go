@@ -40,7 +40,7 @@ type Trouble struct {
 }
 
 // Route is the two ends of a connection.
-type Route struct{ Client, Server netip.Addr }
+type Route struct{ Client, Relay, Server netip.Addr }
 
 type trouble struct {
 	Trouble

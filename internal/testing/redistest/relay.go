@@ -44,7 +44,9 @@ func (n *Network) listen(addr, target string) *Address {
 func (n *Network) relay(client net.Conn, target string) {
 	defer func() { _ = client.Close() }()
 	f := &flow{client: client, Route: Route{
-		Client: netip.MustParseAddrPort(client.RemoteAddr().String()).Addr(), Server: netip.MustParseAddrPort(target).Addr(),
+		Client: netip.MustParseAddrPort(client.RemoteAddr().String()).Addr(),
+		Relay:  netip.MustParseAddrPort(client.LocalAddr().String()).Addr(),
+		Server: netip.MustParseAddrPort(target).Addr(),
 	}}
 	if n.outlast(f.Route, stalled).Reset {
 		return

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ginonce/ginonce/internal/record/format"
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 // bulkStatements each serve many records. Their first parameters make a table b, with a row for each
@@ -35,7 +36,9 @@ var (
 // noVersion is one that no row has.
 const noVersion = int64(-1)
 
-func isNumber(column string) bool { return isOneOf(column, "kind", "version", "ttl", "previous") }
+func isNumber(column string) bool {
+	return sqltext.IsOneOf(column, "kind", "version", "ttl", "previous")
+}
 
 func listOf(columns []string, item func(i int, column string) string) string {
 	items := make([]string, len(columns))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 // MySQL's codes.
@@ -54,9 +55,9 @@ func (d *mySQL) inspect(ctx context.Context, conn *sql.Conn, config Config) (on 
 	switch {
 	case err != nil:
 		return on, err
-	case !isOneOf(readOnly, "0", "OFF"):
+	case !sqltext.IsOneOf(readOnly, "0", "OFF"):
 		return on, errReadOnly
-	case isOneOf(autocommit, "0", "OFF"):
+	case sqltext.IsOneOf(autocommit, "0", "OFF"):
 		return on, errors.New("autocommit is off, so claims would never commit; turn it on for this pool")
 	case flush == "0":
 		config.Log(report.Once, slog.LevelWarn, "innodb_flush_log_at_trx_commit is 0, so a crash can lose records, and work outside InTx can then run twice")

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 // mySQLSession is a plain transaction, which the server would let the work end. Three things stand in the way:
@@ -61,8 +63,8 @@ func (s *mySQLSession) allow(ctx context.Context, text string) error {
 		s.marked = true
 	}
 	s.mayHaveLeft = s.mayHaveLeft || risk == mightEnd
-	s.mayHaveUse = s.mayHaveUse || mayStartWith(text, "use")
-	s.setsRole = s.setsRole || mayStartWith(text, "set") && strings.Contains(strings.ToLower(text), "role")
+	s.mayHaveUse = s.mayHaveUse || sqltext.MayStartWith(text, "use")
+	s.setsRole = s.setsRole || sqltext.MayStartWith(text, "set") && strings.Contains(strings.ToLower(text), "role")
 	return nil
 }
 
@@ -181,20 +183,20 @@ var touchesTransactions = regexp.MustCompile(`(?i)autocommit|password|role|state
 // riskInMySQL takes all that it does not know for a risk.
 func riskInMySQL(text string) (highest risk) {
 	// The server runs what such comments hold, and sql_mode decides where a string with a backslash ends.
-	if strings.Contains(text, "/*!") || strings.Contains(text, "/*M!") || strings.Contains(text, `\`) && maySplit(text) {
+	if strings.Contains(text, "/*!") || strings.Contains(text, "/*M!") || strings.Contains(text, `\`) && sqltext.MaySplit(text) {
 		highest = mightEnd
 	}
-	for w := range statementsIn(text, skipInMySQL) {
+	for w := range sqltext.Statements(text, sqltext.SkipInMySQL) {
 		switch {
-		case w.has(0, "select", "insert", "update", "delete", "replace", "with", "do", "show", "use", "release"),
-			w.has(0, "rollback") && !w.rollsAllBack(),
-			w.has(0, "create", "drop") && (w.has(1, "temporary") || w.has(1, "or") && w.has(3, "temporary")) && (w.has(2, "table") || w.has(4, "table")),
-			w.has(0, "set") && !touchesTransactions.MatchString(text):
-		case w.has(0, "savepoint"):
+		case w.Has(0, "select", "insert", "update", "delete", "replace", "with", "do", "show", "use", "release"),
+			w.Has(0, "rollback") && !w.RollsAllBack(),
+			w.Has(0, "create", "drop") && (w.Has(1, "temporary") || w.Has(1, "or") && w.Has(3, "temporary")) && (w.Has(2, "table") || w.Has(4, "table")),
+			w.Has(0, "set") && !touchesTransactions.MatchString(text):
+		case w.Has(0, "savepoint"):
 			highest = max(highest, setsSavepoint)
-		case w.has(0, "commit", "rollback", "start", "alter", "rename", "truncate", "lock", "grant", "revoke"),
-			w.has(0, "create", "drop") && !w.has(1, "prepare", "temporary"),
-			w.has(0, "begin") && (len(w) == 1 || w.has(1, "work")): // on MariaDB it may open a block instead
+		case w.Has(0, "commit", "rollback", "start", "alter", "rename", "truncate", "lock", "grant", "revoke"),
+			w.Has(0, "create", "drop") && !w.Has(1, "prepare", "temporary"),
+			w.Has(0, "begin") && (len(w) == 1 || w.Has(1, "work")): // on MariaDB it may open a block instead
 			return ends
 		default:
 			highest = mightEnd

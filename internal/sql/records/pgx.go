@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"strings"
+
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 // A store on a pgxpool runs its own statements through pgx's adapter for database/sql, as any other store does.
@@ -76,7 +78,7 @@ func (q Querier) textOf(statement string) string {
 			return text.(string)
 		}
 	}
-	if !strings.ContainsAny(statement, " \t\r\n;") && !isOneOf(statement, "commit", "end", "rollback", "abort") {
+	if !strings.ContainsAny(statement, " \t\r\n;") && !sqltext.IsOneOf(statement, "commit", "end", "rollback", "abort") {
 		return "ROLLBACK TO unknown" // it is a name from before the transaction, so the session must ask what it has done
 	}
 	return statement

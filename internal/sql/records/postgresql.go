@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 // PostgreSQL's codes.
@@ -41,14 +43,16 @@ func sqlState(err error) string {
 	return coded.SQLState()
 }
 
-func (*postgreSQL) isConflict(err error) bool { return isOneOf(sqlState(err), "40001", "40P01") }
+func (*postgreSQL) isConflict(err error) bool {
+	return sqltext.IsOneOf(sqlState(err), "40001", "40P01")
+}
 
 const poolerCure = "prepared statements get lost, as behind PgBouncer in transaction mode; " +
 	"give pgx default_query_exec_mode=exec, or lib/pq binary_parameters=yes"
 
 // withPoolerCure explains the errors of a statement that was prepared on another connection to the server.
 func withPoolerCure(err error) error {
-	if !isOneOf(sqlState(err), "26000", "42P05", "08P01") {
+	if !sqltext.IsOneOf(sqlState(err), "26000", "42P05", "08P01") {
 		return err
 	}
 	return fmt.Errorf("%s: %w", poolerCure, err)
@@ -246,9 +250,9 @@ func (d *postgreSQL) begin(ctx context.Context, conn connection, q *statements, 
 }
 
 func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
-	s.mayHaveRole = s.mayHaveRole || mayStartWith(text, "set", "reset") || strings.Contains(text, "set_config")
+	s.mayHaveRole = s.mayHaveRole || sqltext.MayStartWith(text, "set", "reset") || strings.Contains(text, "set_config")
 	// A cursor that was declared after a savepoint would not outlast a rollback to that. A driver can prepare a COMMIT to EXECUTE.
-	mayEnd := mayStartWith(text, "commit", "end", "rollback", "abort", "prepare", "close", "savepoint", "execute")
+	mayEnd := sqltext.MayStartWith(text, "commit", "end", "rollback", "abort", "prepare", "close", "savepoint", "execute")
 	var aborted bool
 	switch {
 	case mayEnd && !s.hasCursor:
@@ -257,7 +261,7 @@ func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
 			return err
 		}
 		s.hasCursor = true
-	case s.mustAsk, mayEnd && maySplit(text):
+	case s.mustAsk, mayEnd && sqltext.MaySplit(text):
 		err := s.ask(ctx)
 		if aborted = sqlState(err) == abortedTransaction; err != nil && !aborted { // a rollback to a savepoint mends that
 			return err
@@ -266,7 +270,7 @@ func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
 	if !mayEnd {
 		return nil
 	}
-	mayLeave := maySplit(text) && (aborted || mayStartWith(text, "rollback", "abort", "close"))
+	mayLeave := sqltext.MaySplit(text) && (aborted || sqltext.MayStartWith(text, "rollback", "abort", "close"))
 	if mayLeave && dropsTheCursor(text, aborted) { // the rest of the text would commit, and after a crash nobody would know
 		return errWouldEnd
 	}
@@ -277,9 +281,9 @@ func (s *postgreSQLSession) allow(ctx context.Context, text string) error {
 // dropsTheCursor reads text with either value of standard_conforming_strings. In a transaction that has failed, COMMIT is a rollback too.
 func dropsTheCursor(text string, aborted bool) bool {
 	for _, escapes := range []bool{false, true} {
-		for w := range statementsIn(text, skipInPostgreSQL(escapes)) {
-			closes := w.has(0, "close") && (len(w) == 1 || w.has(1, "all", "ginonce")) // a name in quotes is no word
-			if closes || w.rollsAllBack() || w.has(0, "abort") || aborted && w.has(0, "commit", "end", "prepare") {
+		for w := range sqltext.Statements(text, sqltext.SkipInPostgreSQL(escapes)) {
+			closes := w.Has(0, "close") && (len(w) == 1 || w.Has(1, "all", "ginonce")) // a name in quotes is no word
+			if closes || w.RollsAllBack() || w.Has(0, "abort") || aborted && w.Has(0, "commit", "end", "prepare") {
 				return true
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 var (
@@ -83,7 +84,7 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 	if t.broken != nil {
 		return result, fmt.Errorf("sqlstore: %w", t.broken)
 	}
-	t.mayHaveSavepoint = t.mayHaveSavepoint || mayStartWith(text, "savepoint", "rollback", "call", "execute", "begin")
+	t.mayHaveSavepoint = t.mayHaveSavepoint || sqltext.MayStartWith(text, "savepoint", "rollback", "call", "execute", "begin")
 	if result, err = send(ctx); err != nil {
 		err = t.explain(err)
 	}

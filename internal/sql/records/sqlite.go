@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 type sqlite struct{}
@@ -65,7 +67,7 @@ func (sqlite) begin(ctx context.Context, conn connection, q *statements, _ sql.I
 }
 
 func (s sqliteSession) allow(ctx context.Context, text string) error {
-	if mayStartWith(text, "commit", "end", "rollback") && endsSQLiteTransaction(text) {
+	if sqltext.MayStartWith(text, "commit", "end", "rollback") && endsSQLiteTransaction(text) {
 		return errWouldEnd
 	}
 	_, err := s.reclaim(ctx)
@@ -91,13 +93,13 @@ func (sqliteSession) reset(context.Context) error { return nil }
 
 func endsSQLiteTransaction(text string) bool {
 	inTrigger := false // its statements end with semicolons too, and END closes it
-	for w := range statementsIn(text, skipInSQLite) {
+	for w := range sqltext.Statements(text, sqltext.SkipInSQLite) {
 		switch {
 		case inTrigger:
-			inTrigger = !w.has(0, "end")
-		case w.has(0, "create"):
-			inTrigger = w.has(1, "trigger") || w.has(1, "temp", "temporary") && w.has(2, "trigger")
-		case w.has(0, "commit", "end"), w.rollsAllBack():
+			inTrigger = !w.Has(0, "end")
+		case w.Has(0, "create"):
+			inTrigger = w.Has(1, "trigger") || w.Has(1, "temp", "temporary") && w.Has(2, "trigger")
+		case w.Has(0, "commit", "end"), w.RollsAllBack():
 			return true
 		}
 	}

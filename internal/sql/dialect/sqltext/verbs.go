@@ -1,4 +1,4 @@
-package records
+package sqltext
 
 import (
 	"slices"
@@ -7,22 +7,22 @@ import (
 
 // These only tell when it is worth asking the database what has become of the transaction. words.go reads exactly.
 
-// mayStartWith reports whether any statement in text could start with one of the verbs.
-func mayStartWith(text string, verbs ...string) bool {
+// MayStartWith reports whether any statement in text could start with one of the verbs.
+func MayStartWith(text string, verbs ...string) bool {
 	for more := true; more; _, text, more = strings.Cut(text, ";") {
 		verb := firstWord(text)
-		if isOneOf(verb, verbs...) {
+		if IsOneOf(verb, verbs...) {
 			return true
 		}
 		if verb == "" { // it may be a comment, which may hold anything
-			return slices.ContainsFunc(strings.FieldsFunc(text, isNoLetter), func(word string) bool { return isOneOf(word, verbs...) })
+			return slices.ContainsFunc(strings.FieldsFunc(text, isNoLetter), func(word string) bool { return IsOneOf(word, verbs...) })
 		}
 	}
 	return false
 }
 
-// maySplit reports whether text could be several statements.
-func maySplit(text string) bool { return strings.Contains(strings.TrimRight(text, "; \t\r\n"), ";") }
+// MaySplit reports whether text could be several statements.
+func MaySplit(text string) bool { return strings.Contains(strings.TrimRight(text, "; \t\r\n"), ";") }
 
 // firstWord passes the comments that sqlc writes. It returns "" if anything else comes before the word.
 func firstWord(text string) string {
@@ -42,6 +42,7 @@ func firstWord(text string) string {
 
 func isNoLetter(r rune) bool { return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && r != '_' }
 
-func isOneOf(word string, words ...string) bool {
+// IsOneOf ignores case.
+func IsOneOf(word string, words ...string) bool {
 	return slices.ContainsFunc(words, func(other string) bool { return strings.EqualFold(word, other) })
 }

@@ -1,4 +1,8 @@
-package records
+// Package sqltext reads just enough of the work's SQL to tell whether it could end its transaction.
+//
+// MayStartWith is quick and errs on the side of yes, so a session uses it to decide when to ask the database.
+// Statements reads exactly, by one database's rules for comments and quotation marks, so a session can refuse a text.
+package sqltext
 
 import (
 	"iter"
@@ -6,25 +10,26 @@ import (
 	"strings"
 )
 
-// words are those of one statement of the work's, without comments and what is in quotes.
-type words []string
+// Words are those of one statement of the work's, without comments and what is in quotes.
+type Words []string
 
-func (w words) has(at int, spellings ...string) bool {
-	return at < len(w) && isOneOf(w[at], spellings...)
+// Has reports whether the word at a place is one of the spellings, in any case.
+func (w Words) Has(at int, spellings ...string) bool {
+	return at < len(w) && IsOneOf(w[at], spellings...)
 }
 
-// rollsAllBack tells ROLLBACK from a rollback to a savepoint.
-func (w words) rollsAllBack() bool {
-	return w.has(0, "rollback") && !w.has(1, "to") && !w.has(2, "to") && !w.has(3, "to")
+// RollsAllBack tells ROLLBACK from a rollback to a savepoint.
+func (w Words) RollsAllBack() bool {
+	return w.Has(0, "rollback") && !w.Has(1, "to") && !w.Has(2, "to") && !w.Has(3, "to")
 }
 
-// skipper returns what follows the comment or quotation at the start of text, or all of text if none is there.
-type skipper func(text string) string
+// Skipper returns what follows the comment or quotation at the start of text, or all of text if none is there.
+type Skipper func(text string) string
 
-// statementsIn yields each statement that has a word.
-func statementsIn(text string, skip skipper) iter.Seq[words] {
-	return func(yield func(words) bool) {
-		var w words
+// Statements yields each statement that has a word.
+func Statements(text string, skip Skipper) iter.Seq[Words] {
+	return func(yield func(Words) bool) {
+		var w Words
 		for text != "" {
 			switch rest := skip(text); {
 			case len(rest) < len(text):
@@ -73,7 +78,8 @@ func afterQuotation(text string, escapes bool) string {
 	return ""
 }
 
-func skipInSQLite(text string) string {
+// SkipInSQLite is the Skipper for SQLite.
+func SkipInSQLite(text string) string {
 	switch {
 	case strings.HasPrefix(text, "--"):
 		return after(text, "\n")
@@ -87,8 +93,8 @@ func skipInSQLite(text string) string {
 	return strings.TrimPrefix(text, "\ufeff") // white space to SQLite
 }
 
-// skipInMySQL is for the default sql_mode, in which a backslash escapes.
-func skipInMySQL(text string) string {
+// SkipInMySQL is for the default sql_mode, in which a backslash escapes.
+func SkipInMySQL(text string) string {
 	switch {
 	case text[0] == '#', strings.HasPrefix(text, "--") && (len(text) == 2 || text[2] <= ' ' || text[2] == 0x7f):
 		return after(text, "\n")
@@ -102,8 +108,8 @@ func skipInMySQL(text string) string {
 
 var dollarQuote = regexp.MustCompile(`^\$([a-zA-Z_[:^ascii:]][\w[:^ascii:]]*)?\$`)
 
-// skipInPostgreSQL takes whether a backslash escapes in every string.
-func skipInPostgreSQL(escapes bool) skipper {
+// SkipInPostgreSQL takes whether a backslash escapes in every string.
+func SkipInPostgreSQL(escapes bool) Skipper {
 	return func(text string) string {
 		switch {
 		case strings.HasPrefix(text, "--"):

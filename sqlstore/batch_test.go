@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"log"
@@ -144,17 +143,6 @@ func init() {
 	}, once.WithLease(shortLease)))
 }
 
-// sendsBinary reports whether a proxy sees the bytes of a batch's keys as they are, and not in hex.
-func sendsBinary(d sqltest.Database) bool { return finalCommit(d) == " dh " }
-
-// batchCommit is finalCommit for a batch. With pgx it has the last key's ending, whose parameters start with the kind 1 and no owner.
-func batchCommit(d sqltest.Database) string {
-	if !sendsBinary(d) {
-		return finalCommit(d)
-	}
-	return "\x00\x00\x00\x02\x00\x01\xff\xff\xff\xff"
-}
-
 func batchInChild(t *testing.T, d sqltest.Database) *redistest.Child {
 	child := redistest.StartChild(t, fmt.Sprint(childBatch, "=", d.Driver, " ", d.DSN))
 	require.Equal(t, "entered", child.Hear())
@@ -177,7 +165,7 @@ func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
 		l, proxy := newLedger(t, d, 3), redistest.NewProxy(t, d.Server.Addr)
 		child := batchInChild(t, d.Via(proxy.Addr))
-		caught, deliver := proxy.Detain(batchCommit(d))
+		caught, deliver := proxy.Detain(commit)
 		child.Say("")
 		testkit.Receive(t, caught)
 		child.End()
@@ -186,11 +174,7 @@ func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
 			return r.State != once.Running
 		})
 		failures := failuresOf(t, l.batch([]string{"a", "b", "c", "d"}, nil))
-		locked := 3
-		if batchCommit(d) != commit { // one ending travels with the commit, which must fail once that key is taken over
-			locked = 2
-		}
-		assert.Equal(t, slices.Repeat([]error{once.ErrInProgress}, locked), slices.Collect(maps.Values(failures)))
+		assert.Equal(t, slices.Repeat([]error{once.ErrInProgress}, 3), slices.Collect(maps.Values(failures)))
 		deliver()
 		l.completes(abc)
 		assert.Equal(t, []string{"a", "b", "c", "d"}, l.allEntries())
@@ -202,15 +186,11 @@ func TestABatchOutlastsLostReplies(t *testing.T) {
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		l, other := newLedger(t, d.Via(proxy.Addr), 3), newLedger(t, d, 3)
-		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(batchCommit(d), nil); return nil }))
+		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(commit, nil); return nil }))
 
 		// The claim lands unseen, and is undone long before its lease would lapse.
-		keys := []string{"claimed1", "claimed2"}
-		claim := keys[0]
-		if !sendsBinary(d) {
-			claim = hex.EncodeToString([]byte(claim))
-		}
-		proxy.LoseReply(claim, proxy.Down)
+		keys := []string{"claimed"}
+		proxy.LoseReply(jobsClaim(d), proxy.Down)
 		require.ErrorIs(t, l.batch(keys, nil, once.WithLease(time.Hour)), once.ErrUnavailable)
 		require.ErrorIs(t, other.batch(keys, nil), once.ErrInProgress)
 		proxy.Up()

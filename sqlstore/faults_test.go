@@ -31,10 +31,10 @@ import (
 // commit is in the statement that commits, in each dialect, and in no other.
 const commit = "COMMIT"
 
-// finalCommit is only in what commits a request. With pgx that is also its ending, whose text a connection is sent once.
+// finalCommit is only in what commits a request. With pgxstore that is also its ending, whose text a connection is sent once.
 func finalCommit(d sqltest.Database) string {
 	switch {
-	case !strings.HasPrefix(d.Driver, "pgx"):
+	case d.Driver != sqltest.Pgxpool:
 		return commit
 	case strings.Contains(d.DSN, "exec_mode=exec"):
 		return hex.EncodeToString([]byte(" dh "))
@@ -44,7 +44,7 @@ func finalCommit(d sqltest.Database) string {
 
 // jobsClaim is in what claims a record for once.Do.
 func jobsClaim(d sqltest.Database) string {
-	if d.Dialect == sqlstore.MySQL {
+	if d.Dialect == sqlstore.MySQL || d.Driver == "postgres" {
 		return hex.EncodeToString([]byte(" rj "))
 	}
 	return " rj "

@@ -13,6 +13,7 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/seal"
 	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/internal/sql/schema"
 )
 
 // Option configures a store.
@@ -68,7 +69,7 @@ func WithTracer(tracer event.Tracer) Option {
 }
 
 func configure(opts []Option) (records.Config, error) {
-	c := records.Config{Reporter: report.New(), Table: records.DefaultTable, Timeout: 3 * time.Second, Migrate: true}
+	c := records.Config{Reporter: report.New(), Table: schema.DefaultTable, Timeout: 3 * time.Second, Migrate: true}
 	for _, opt := range opts {
 		if opt.flaw != nil {
 			return c, opt.flaw
@@ -83,5 +84,5 @@ func configure(opts []Option) (records.Config, error) {
 	case slices.ContainsFunc(c.Observers, func(observe func(event.Event)) bool { return observe == nil }):
 		return c, errors.New("WithObserver: the function is nil")
 	}
-	return c, errors.Join(record.CheckIsolation(int(c.Isolation)), records.CheckTable(c.Table))
+	return c, errors.Join(record.CheckIsolation(int(c.Isolation)), schema.CheckTable(c.Table))
 }

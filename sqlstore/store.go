@@ -15,6 +15,7 @@ import (
 	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/internal/sql/schema"
 )
 
 // Store is a once.Store and a lock.Store. It is safe for concurrent use.
@@ -56,7 +57,7 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
 	namespace := config.Table
-	if namespace == records.DefaultTable {
+	if namespace == schema.DefaultTable {
 		namespace = ""
 	}
 	return &Store{runner.NewHandle(backend, config.Reporter, namespace), locking.NewHandle(backend.Locks()), backend}, nil
@@ -82,7 +83,7 @@ func Schema(dialect Dialect, opts ...Option) (string, error) {
 	config, err := configure(opts)
 	var statements []string
 	if err == nil {
-		statements, err = records.Schema(records.Dialect(dialect), config.Table)
+		statements, err = schema.Statements(schema.Family(dialect), config.Table)
 	}
 	if err != nil {
 		return "", fmt.Errorf("sqlstore: %w", err)

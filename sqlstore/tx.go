@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 
-	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/internal/sql/worktx"
 )
 
 // Querier runs statements in a transaction that it cannot end. It is also sqlc's DBTX.
@@ -32,4 +32,4 @@ type Querier interface {
 //
 // A write to a MyISAM table leaves doubt if the work then fails. After a crash a retry repeats that write, and also what
 // a procedure has committed after ROLLBACK AND CHAIN, or after ROLLBACK and a transaction that it declares READ WRITE.
-func Tx(ctx context.Context) Querier { return records.SQLQuerierOf(ctx) }
+func Tx(ctx context.Context) Querier { return worktx.SQLQuerierOf(ctx) }

@@ -21,10 +21,9 @@ type Batch struct {
 	store   *Store
 	terms   *record.Work
 	members []*member
-	fresh   []*member   // those with an attempt
-	bulk    record.Bulk // nil unless the back end has one
+	fresh   []*member // those with an attempt
 	run     Run
-	tx      record.BulkTx // nil unless a transaction has begun
+	tx      record.BatchTx // nil unless a transaction has begun
 }
 
 // member is one record of a batch. Without an attempt or an error, it was done before.
@@ -48,18 +47,13 @@ func (s *Store) BeginBatch(ctx context.Context, terms *record.Work, ids []string
 	}
 	b.claim(ctx)
 	b.fresh = slices.DeleteFunc(slices.Clone(b.members), func(m *member) bool { return m.attempt == nil })
-	if len(b.fresh) == 0 && b.bulk != nil {
-		b.bulk.Close()
-	}
 	return b, nil
 }
 
 // Fresh returns the ids that the batch has claimed, in the order in which they were given.
-func (b *Batch) Fresh() []string { return idsOf(b.fresh) }
-
-func idsOf(members []*member) []string {
-	ids := make([]string, len(members))
-	for i, m := range members {
+func (b *Batch) Fresh() []string {
+	ids := make([]string, len(b.fresh))
+	for i, m := range b.fresh {
 		ids[i] = m.work.ID
 	}
 	return ids
@@ -94,7 +88,7 @@ func (b *Batch) Start() (_ context.Context, err error) {
 	for i, m := range b.fresh {
 		claims[i] = m.attempt.claim
 	}
-	b.tx, err = b.bulk.Begin(&b.run, claims, b.terms.Isolation)
+	b.tx, err = b.store.Backend.(record.BatchTransactor).BeginBatch(&b.run, claims, b.terms.Isolation)
 	b.run.tx = b.tx
 	return &b.run, err
 }
@@ -110,14 +104,7 @@ func (b *Batch) Finish(ending record.Ending) error {
 			m.attempt.run.tx = outcome
 		}
 	}
-	if b.bulk == nil {
-		b.finishSideBySide(ending)
-		return nil
-	}
-	for _, m := range b.fresh {
-		m.err = m.attempt.Finish(ending)
-	}
-	b.bulk.Close()
+	b.finishSideBySide(ending)
 	return nil
 }
 
@@ -140,7 +127,7 @@ type endedTx struct{ err error }
 func (t endedTx) Commit(*record.Record, *record.Step) error { return t.err }
 func (t endedTx) Rollback() error                           { return t.err }
 
-// finishSideBySide is for attempts without a transaction. Once the store has failed to take an
+// finishSideBySide ends each attempt. Once the store has failed to take an
 // ending, the rest go at once, so that the caller does not wait for a timeout in each wave.
 func (b *Batch) finishSideBySide(ending record.Ending) {
 	var putOff atomic.Bool
@@ -157,7 +144,7 @@ func (b *Batch) finishSideBySide(ending record.Ending) {
 	}
 }
 
-// sideBySide lets a back end gather the calls for the members into pipelines.
+// sideBySide lets a back end gather the calls for the members into pipelines or statements.
 func sideBySide(members []*member, visit func(i int, m *member)) {
 	var visits sync.WaitGroup
 	for i, m := range members {

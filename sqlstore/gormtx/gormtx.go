@@ -10,7 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/ginonce/ginonce/internal/runner"
-	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/internal/sql/worktx"
 )
 
 var errOtherPool = errors.New("gormtx: db is not on the store's pool; open the store on what db.DB() returns")
@@ -21,7 +21,7 @@ var errOtherPool = errors.New("gormtx: db is not on the store's pool; open the s
 //
 // GORM's Connection method takes a connection of its own, whose writes are outside the transaction.
 func DB(ctx context.Context, db *gorm.DB) *gorm.DB {
-	tx := &transaction{records.SQLQuerierOf(ctx)}
+	tx := &transaction{worktx.SQLQuerierOf(ctx)}
 	if run := runner.RunOf(ctx); run != nil {
 		ctx = run.Within(ctx)
 	}
@@ -43,7 +43,7 @@ func poolOf(db *gorm.DB) *sql.DB {
 }
 
 // transaction is a gorm.Tx. If it were less, GORM would take it for a pool, and run on the pool what it has prepared there.
-type transaction struct{ records.Querier }
+type transaction struct{ worktx.Querier }
 
 var _ gorm.Tx = (*transaction)(nil)
 
@@ -59,7 +59,7 @@ func (t *transaction) PrepareContext(ctx context.Context, query string) (*sql.St
 func (t *transaction) StmtContext(ctx context.Context, prepared *sql.Stmt) *sql.Stmt {
 	query := reflect.ValueOf(prepared).Elem().FieldByName("query")
 	if query.Kind() != reflect.String {
-		return records.Querier{}.Statement(ctx, "") // it fails
+		return worktx.Querier{}.Statement(ctx, "") // it fails
 	}
 	return t.Statement(ctx, query.String())
 }

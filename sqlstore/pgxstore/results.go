@@ -14,7 +14,7 @@ import (
 
 // pgx's rows and batches read from the connection, and show it. These do neither once the transaction has taken it back.
 
-// openCall is a records.Reader.
+// openCall is a worktx.Reader.
 type openCall struct {
 	mu      sync.Mutex // held while it uses the connection
 	closed  atomic.Bool

@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	sqlpool "github.com/ginonce/ginonce/internal/sql/pool"
 	"github.com/ginonce/ginonce/sqlstore"
 )
 
@@ -64,7 +66,10 @@ type lender struct {
 	spareDB     *sql.DB
 }
 
-var _ records.Lender = (*lender)(nil)
+var (
+	_ sqlpool.Lender   = (*lender)(nil)
+	_ dialect.Pipeline = (*lender)(nil)
+)
 
 func (l *lender) Driver() driver.Driver          { return l }
 func (*lender) Open(string) (driver.Conn, error) { return nil, errors.ErrUnsupported }
@@ -75,6 +80,23 @@ func (l *lender) Spare() *sql.DB                 { return l.spareDB }
 func (l *lender) IsFull() bool {
 	stat := l.pool.Stat()
 	return int(stat.AcquiredConns()+stat.ConstructingConns()) >= l.size
+}
+
+func (*lender) SendTogether(ctx context.Context, driverConn any, statements []dialect.Statement) (rows []int64, err error) {
+	var batch pgx.Batch
+	for _, s := range statements {
+		batch.Queue(s.Text, s.Args...)
+	}
+	results := driverConn.(*stdlib.Conn).Conn().SendBatch(ctx, &batch)
+	for range statements {
+		tag, err := results.Exec()
+		if err != nil {
+			_ = results.Close() // it has the same error
+			return rows, err
+		}
+		rows = append(rows, tag.RowsAffected())
+	}
+	return rows, results.Close()
 }
 
 // Close is called by the database's.

@@ -131,7 +131,7 @@ func TestStoresOnOnePoolLeaveRoomForItsQueries(t *testing.T) {
 
 func TestWorkTakesTheRoundTripsOfABareTransaction(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^(pgx|PostgreSQL$)", func(t *testing.T, d sqltest.Database) {
+	sqltest.Each(t, "^pgx", func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		store, fewest := sqltest.Open(t, d.Via(proxy.Addr).Connect(t, 3)).Records, math.MaxInt
 		for i := range 10 { // the first prepare statements, and the clean-up may come between

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/ginonce/ginonce/internal/sql/records"
+	"github.com/ginonce/ginonce/internal/sql/worktx"
 )
 
 // Tx returns the transaction of the request, job or step that has the option InTx. Here and in
@@ -27,20 +27,20 @@ import (
 // The transaction serves sqlc's pgx mode, CopyFrom, SendBatch and River's InsertTx. A request whose handler calls
 // Commit or Rollback, as in pgx's usual deferred Rollback, gets 500 misconfigured. [sqlstore.Tx] says what else the
 // work may send.
-func Tx(ctx context.Context) pgx.Tx { return &tx{work: records.PgxQuerierOf(ctx)} }
+func Tx(ctx context.Context) pgx.Tx { return &tx{work: worktx.PgxQuerierOf(ctx)} }
 
 // tx is the work's transaction, or a savepoint in it.
 type tx struct {
-	work      records.Querier
+	work      worktx.Querier
 	savepoint string
 	closed    atomic.Bool // the savepoint is
 }
 
-func (t *tx) lend(ctx context.Context, statements []string, send func(context.Context, *pgx.Conn) (records.Reader, error)) error {
+func (t *tx) lend(ctx context.Context, statements []string, send func(context.Context, *pgx.Conn) (worktx.Reader, error)) error {
 	if t.closed.Load() {
 		return pgx.ErrTxClosed
 	}
-	return t.work.Lend(ctx, statements, func(ctx context.Context, driverConn any) (records.Reader, error) {
+	return t.work.Lend(ctx, statements, func(ctx context.Context, driverConn any) (worktx.Reader, error) {
 		return send(ctx, driverConn.(*stdlib.Conn).Conn())
 	})
 }
@@ -75,7 +75,7 @@ func (t *tx) Exec(ctx context.Context, sql string, args ...any) (tag pgconn.Comm
 	if sql, args, err = rewrite(ctx, sql, args); err != nil {
 		return tag, err
 	}
-	err = t.lend(ctx, []string{sql}, func(ctx context.Context, conn *pgx.Conn) (_ records.Reader, err error) {
+	err = t.lend(ctx, []string{sql}, func(ctx context.Context, conn *pgx.Conn) (_ worktx.Reader, err error) {
 		tag, err = conn.Exec(ctx, sql, args...)
 		return nil, err
 	})
@@ -86,7 +86,7 @@ func (t *tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, erro
 	var result pgx.Rows
 	sql, args, err := rewrite(ctx, sql, args)
 	if err == nil {
-		err = t.lend(ctx, []string{sql}, func(ctx context.Context, conn *pgx.Conn) (records.Reader, error) {
+		err = t.lend(ctx, []string{sql}, func(ctx context.Context, conn *pgx.Conn) (worktx.Reader, error) {
 			raw, err := conn.Query(ctx, sql, args...)
 			if err != nil {
 				raw.Close()
@@ -122,7 +122,7 @@ func (t *tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
 		statements[i] = sent.Queue(sql, args...).SQL
 	}
 	results := &batchResults{unread: batch.QueuedQueries}
-	err := t.lend(ctx, statements, func(ctx context.Context, conn *pgx.Conn) (records.Reader, error) {
+	err := t.lend(ctx, statements, func(ctx context.Context, conn *pgx.Conn) (worktx.Reader, error) {
 		results.raw = conn.SendBatch(ctx, &sent)
 		results.release = func() { results.err = results.raw.Close() }
 		return &results.openCall, nil
@@ -137,7 +137,7 @@ func (t *tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
 func (t *tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (copied int64, err error) {
 	var copyAll func()
 	call := &openCall{release: func() {}}
-	refusal := t.lend(ctx, nil, func(ctx context.Context, conn *pgx.Conn) (records.Reader, error) {
+	refusal := t.lend(ctx, nil, func(ctx context.Context, conn *pgx.Conn) (worktx.Reader, error) {
 		copyAll = func() { copied, err = conn.CopyFrom(ctx, table, columns, source) }
 		return call, nil
 	})
@@ -152,7 +152,7 @@ func (t *tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []strin
 }
 
 func (t *tx) Prepare(ctx context.Context, name, sql string) (prepared *pgconn.StatementDescription, err error) {
-	err = t.lend(ctx, nil, func(ctx context.Context, conn *pgx.Conn) (_ records.Reader, err error) {
+	err = t.lend(ctx, nil, func(ctx context.Context, conn *pgx.Conn) (_ worktx.Reader, err error) {
 		if prepared, err = conn.Prepare(ctx, name, sql); err == nil {
 			t.work.Name(name, sql)
 		}
@@ -197,7 +197,7 @@ func (*tx) Conn() *pgx.Conn { return nil }
 
 // Config is what River asks, in place of Conn, for the mode in which its arguments are sent.
 func (t *tx) Config() (config *pgxpool.Config) {
-	_ = t.lend(context.Background(), nil, func(_ context.Context, conn *pgx.Conn) (records.Reader, error) {
+	_ = t.lend(context.Background(), nil, func(_ context.Context, conn *pgx.Conn) (worktx.Reader, error) {
 		config = &pgxpool.Config{ConnConfig: conn.Config()}
 		return nil, nil
 	}) // its next query fails likewise

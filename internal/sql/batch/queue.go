@@ -169,15 +169,17 @@ func (q *Queue[Req, Res]) take() set[Req, Res] {
 	return set[Req, Res]{calls, q.epoch}
 }
 
-// limitWait stops counting the sets that are under way, unless another has left within MaxWait.
+// limitWait lets all who wait leave, and stops counting the sets that are under way, unless another leaves within MaxWait.
 func (q *Queue[Req, Res]) limitWait() {
 	var timer *time.Timer
 	timer = time.AfterFunc(q.MaxWait, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.overdue == timer {
-			q.overdue, q.sending, q.epoch = nil, 0, q.epoch+1
-			q.dispatch()
+		if q.overdue != timer {
+			return
+		}
+		for q.overdue = nil; len(q.waiting) > 0; q.dispatch() {
+			q.sending, q.epoch = 0, q.epoch+1
 		}
 	})
 	q.overdue = timer

@@ -93,6 +93,8 @@ func TestWithMaxWaitASlowSetHoldsUpNoOtherForLong(t *testing.T) {
 		d.arrive(4, 5, 6)
 		assert.Equal(t, [][]int{{1}, {2}, {3}, {4}}, d.after(0), "the slow ones count no longer")
 		assert.Equal(t, [][]int{{1}, {2}, {3}, {4}, {5, 6}}, d.after(d.MaxWait))
+		d.arrive(7, 8, 9, 10, 11)
+		assert.ElementsMatch(t, [][]int{{7, 8, 9}, {10, 11}}, d.after(d.MaxWait)[5:])
 	})
 }
 

@@ -3,9 +3,10 @@ package records
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/pool"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -13,15 +14,11 @@ import (
 func (*Store) Check() error { return nil }
 
 // Queue implements record.Backend. Waiters poll for work that runs in another process.
-func (s *Store) Queue(id string) (*wait.Queues, string) { return s.queues, id }
-
-func (s *Store) find(ctx context.Context, name string, refuseAt time.Time) (stored, error) {
-	return call(ctx, s, terms{refuseAt: refuseAt}, func(ctx context.Context, conn querier) (stored, error) { return s.read(ctx, conn, name) })
-}
+func (s *Store) Queue(id string) (*wait.Queues, string) { return s.waiters, id }
 
 // Read implements record.Backend.
 func (s *Store) Read(ctx context.Context, id string) (*record.Record, error) {
-	found, err := s.find(ctx, id, s.refusalTime())
+	found, err := s.find(ctx, s.pool.NewWork(), id)
 	if err == nil && found.record == nil {
 		return nil, record.ErrNotFound
 	}
@@ -31,44 +28,26 @@ func (s *Store) Read(ctx context.Context, id string) (*record.Record, error) {
 // List implements record.Backend.
 func (s *Store) List(ctx context.Context, visit func(id string) error) error {
 	s.used.Store(true)
-	names, err := call(ctx, s, terms{}, func(ctx context.Context, conn querier) (names []string, err error) {
-		var name string
-		err = each(ctx, conn, s.q.list, nil, func() { names = append(names, name) }, &name)
-		return names, err
-	})
+	names, err := s.dialect.List(s.pool.Admitted(ctx))
 	for i := 0; i < len(names) && err == nil; i++ {
 		err = visit(names[i])
 	}
 	return err
 }
 
-// unchanged reports whether found is still previous. A renewal that comes between this and the write
-// is too late to count: its owner has seen by its own clock that the lease is lost.
-func unchanged(found stored, previous *record.Record) bool {
-	if previous == nil {
-		return found.record == nil
-	}
-	return found.record != nil && found.record.Version == previous.Version && !found.record.InProgress()
-}
-
 // Swap implements record.Backend.
 func (s *Store) Swap(ctx context.Context, id string, previous, next *record.Record) (swapped bool, err error) {
-	found, err := s.find(ctx, id, admitted)
+	found, err := s.find(ctx, pool.Terms{}, id)
 	if err != nil || !unchanged(found, previous) {
 		return false, err
 	}
-	return s.replaceFound(ctx, id, found, next)
+	return s.change(ctx, dialect.Change{Row: s.rowOf(id, next), IfVersion: found.version})
 }
 
-func (s *Store) replaceFound(ctx context.Context, name string, found stored, next *record.Record) (bool, error) {
-	return s.write(ctx, func(ctx context.Context, conn querier) (bool, error) {
-		return s.replace(ctx, conn, name, found.version, next)
-	})
-}
-
-func (s *Store) replace(ctx context.Context, conn querier, name string, version int64, next *record.Record) (bool, error) {
-	if next == nil {
-		return changed(ctx, conn, s.q.swapAway, rowID(name), version)
+// change updates a row, or deletes it if the change has no value.
+func (s *Store) change(ctx context.Context, change dialect.Change) (written bool, err error) {
+	if change.Value == nil {
+		return write(ctx, s.deletes, change)
 	}
-	return changed(ctx, conn, s.q.swap, s.rowOf(name, next).updating(rowID(name), version)...)
+	return write(ctx, s.updates, change)
 }

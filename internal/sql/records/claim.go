@@ -3,14 +3,14 @@ package records
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/pool"
 )
 
 // claim is a record.Claim. It knows its record by the column owner.
@@ -25,13 +25,12 @@ type claim struct {
 	saves    atomic.Int64 // how many it has tried
 	room     int          // for saved steps in the record's own row
 	hasParts atomic.Bool
-	hasTurn  atomic.Bool // for a transaction that has yet to begin
-	begun    connection  // goes with the turn, if the claim has opened that transaction already
+	slot     atomic.Pointer[pool.Slot] // for a transaction that has yet to begin
 	ended    atomic.Bool
 }
 
 // stallTime is how long the transactions may all go on before a claim that waits behind them looks whether it
-// is a duplicate, and needs no turn. If every claim looked, a rush would take the database's time from the work.
+// is a duplicate, and needs no slot. If every claim looked, a rush would take the database's time from the work.
 const stallTime = 25 * time.Millisecond
 
 // Claim implements record.Backend.
@@ -40,17 +39,15 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 		return nil, nil, err
 	}
 	s.used.Store(true)
-	w, mark, refuseAt := s.rowOf(id, next), s.pending.Mark(), s.refusalTime()
-	c := &claim{store: s, name: id, id: rowID(id), owner: []byte(next.Owner), record: next, version: w.version, room: maxAppended - len(w.value)}
-	switch won, err := c.takeWaiting(ctx, w, previous, refuseAt); {
-	case err != nil:
-		return nil, nil, err
-	case won:
-		return c, nil, nil
-	}
-	won, found, err := c.try(ctx, w, previous, refuseAt)
-	if err == nil && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, refuseAt) {
-		won, found, err = c.try(ctx, w, previous, s.refusalTime())
+	row, mark := s.rowOf(id, next), s.pending.Mark()
+	row.Lazy = next.Mode != record.Plain // nothing has an effect before a later write, which takes this one to the disk with it
+	row.BeginsTx = next.Mode == record.InTx && !record.InBatch(ctx)
+	c := &claim{store: s, name: id, id: row.ID, owner: row.Owner, record: next, version: row.Version, room: maxAppended - len(row.Value)}
+	b := &bid{claim: c, row: row, previous: previous, terms: s.pool.NewWork()}
+	won, found, err := b.try(ctx)
+	if err == nil && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, b.terms.RefuseAt) {
+		b.terms = s.pool.NewWork()
+		won, found, err = b.try(ctx)
 	}
 	if won {
 		return c, nil, nil
@@ -58,141 +55,123 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	return nil, found, err
 }
 
-// takeWaiting claims a job that nobody is at, together with other such claims. It needs no look, since no lease is in question.
-func (c *claim) takeWaiting(ctx context.Context, w row, previous *record.Record, refuseAt time.Time) (won bool, err error) {
-	s := c.store
-	if previous == nil || previous.State != record.Waiting || !s.batchesJob(c.record) || !w.isSmall() {
-		return false, nil
-	}
-	if err := c.admit(ctx, refuseAt, 0); err != nil {
-		return false, s.failure(ctx, err)
-	}
-	version, _ := strconv.ParseInt(previous.Version, 10, 64) // this store wrote it
-	s.pending.Expect()
-	defer s.pending.Arrived()
-	won, sent, err := c.swapInBatch(ctx, w, version)
-	if err != nil && sent {
-		c.undo(previous)
-	}
-	return won, err
+// bid is a claim that has not been won yet.
+type bid struct {
+	*claim
+	row      dialect.Row
+	previous *record.Record
+	terms    pool.Terms
 }
 
-// try has the turn of the work's transaction only if it wins.
-func (c *claim) try(ctx context.Context, w row, previous *record.Record, refuseAt time.Time) (won bool, in *record.Record, err error) {
-	s := c.store
+// try returns the record that is in the way, if it does not win. Only if it wins does the claim have a slot.
+func (b *bid) try(ctx context.Context) (won bool, in *record.Record, err error) {
 	defer func() {
 		if !won {
-			c.leaveTurn()
+			b.slot.Swap(nil).Release()
 		}
 	}()
-	err = c.admit(ctx, refuseAt, stallTime)
-	isAdmitted := err == nil
-	if err != nil && !errors.Is(err, errStalled) {
-		return false, nil, s.failure(ctx, err)
-	}
-	for look := !isAdmitted || previous != nil; ; look = true {
-		var found stored
-		if look {
-			found, err = c.look(ctx, refuseAt)
-			if found.record != nil && found.record.Owner == c.record.Owner { // a driver has resent it, after a lost reply
-				return true, nil, nil
-			}
-			if err != nil || !unchanged(found, previous) {
-				return false, found.record, cmp.Or(err, found.damage)
-			}
-		}
-		if !isAdmitted {
-			if err := c.admit(ctx, refuseAt, 0); err != nil {
-				return false, nil, s.failure(ctx, err)
-			}
-			isAdmitted = true
-		}
-		switch won, err = c.take(ctx, w, look, found, previous, refuseAt); {
-		case won:
-			return true, nil, nil
-		case err == nil:
-			continue
-		case errors.Is(err, errTimeout) && previous != nil && previous.Lapsed(): // its owner has a transaction open after all
-			return false, previous, record.ErrInProgress
-		case !look && !errors.Is(err, errTimeout) && !errors.Is(err, outage.ErrOverloaded): // replays go on while the database takes no writes
-			if found, _ := c.look(ctx, refuseAt); found.record != nil && found.record.Owner != c.record.Owner {
-				return false, found.record, found.damage
-			}
-		}
+	isAdmitted, err := b.admit(ctx, stallTime)
+	if err != nil {
 		return false, nil, err
 	}
-}
-
-func (c *claim) terms(kind access, refuseAt time.Time) terms {
-	return terms{access: kind, refuseAt: refuseAt, hasTurn: c.hasTurn.Load()}
-}
-
-func (c *claim) look(ctx context.Context, refuseAt time.Time) (stored, error) {
-	return call(ctx, c.store, c.terms(reading, refuseAt), func(ctx context.Context, conn querier) (stored, error) {
-		return c.store.look(ctx, conn, c.name, c.record)
-	})
-}
-
-// admit decides, before anything is written, whether the work can be served. Work in a transaction takes its
-// turn now. Work in steps may want turns later, so it stays out while others wait for one.
-func (c *claim) admit(ctx context.Context, refuseAt time.Time, stall time.Duration) (err error) {
-	switch s := c.store; {
-	case s.pending.Full():
-		return outage.ErrOverloaded
-	case c.record.Mode == record.InSteps:
-		return s.turns.enterUnlessStalled(ctx, 0, refuseAt, stall)
-	case c.record.Mode == record.InTx:
-		err = s.turns.enterUnlessStalled(ctx, 1, refuseAt, stall)
-		c.hasTurn.Store(err == nil)
-	}
-	return err
-}
-
-func (c *claim) leaveTurn() {
-	if c.hasTurn.Swap(false) {
-		c.abandonBegun()
-		c.store.turns.leave()
+	found, err := b.firstLook(ctx, isAdmitted)
+	for alone := false; ; {
+		if found.record != nil && found.record.Owner == b.record.Owner { // a driver has resent it, after a lost reply
+			return true, nil, nil
+		}
+		if err != nil || !unchanged(found, b.previous) {
+			return false, found.record, cmp.Or(err, found.damage)
+		}
+		if !isAdmitted {
+			if isAdmitted, err = b.admit(ctx, 0); err != nil {
+				return false, nil, err
+			}
+		}
+		written := b.write(ctx, found, alone)
+		if written.err != nil {
+			in, err = b.afterFailure(ctx, written.err)
+			return false, in, err
+		}
+		if written.value {
+			return true, nil, nil
+		}
+		before := found
+		found, err = b.look(ctx, b.store.reads)
+		// A row that is as it was has been skipped, because it is locked.
+		alone = err == nil && found.exists == before.exists && found.version == before.version
+		if alone && b.takesOver() && !written.shared { // its owner has a transaction open after all
+			return false, found.record, nil
+		}
 	}
 }
 
-// take writes the claim's row in place of what was found. Only a try that has not looked first may join a batch.
-func (c *claim) take(ctx context.Context, w row, looked bool, found stored, previous *record.Record, refuseAt time.Time) (won bool, err error) {
-	s := c.store
-	statement, args := s.q.insert, w.inserting(c.name)
+// takesOver reports whether the record has an owner, whose lease must have lapsed.
+func (b *bid) takesOver() bool { return b.previous != nil && b.previous.State == record.Running }
+
+// admit decides, before anything is written, whether the work can be served. Work with a transaction of its own takes
+// its slot now. Work in steps or in a batch wants slots later, so it stays out while others wait for one.
+// Without an error it is not admitted only if no transaction has ended within stall.
+func (b *bid) admit(ctx context.Context, stall time.Duration) (isAdmitted bool, err error) {
+	s := b.store
 	switch {
-	case found.exists:
-		statement, args = s.q.swap, w.updating(c.id, found.version)
-	case c.record.Mode != record.Plain: // nothing has an effect before a later write, which takes this one to the disk with it
-		statement = s.q.insertLazily
+	case s.pending.Full():
+		err = outage.ErrOverloaded
+	case b.row.BeginsTx:
+		b.terms.Slot, err = s.pool.TakeSlot(ctx, b.terms.RefuseAt, stall)
+		b.slot.Store(b.terms.Slot)
+	case b.record.Mode != record.Plain:
+		err = s.pool.Admit(ctx, b.terms.RefuseAt, stall)
 	}
+	if errors.Is(err, pool.ErrStalled) {
+		return false, nil
+	}
+	return err == nil, s.pool.Failure(ctx, err)
+}
+
+// firstLook returns what the write is to replace. It reads no more than it must, since the write has its own condition.
+func (b *bid) firstLook(ctx context.Context, isAdmitted bool) (stored, error) {
+	switch {
+	case !isAdmitted, b.takesOver(): // a renewal does not change the row
+		return b.look(ctx, b.store.reads)
+	case b.previous == nil:
+		return b.look(ctx, b.store.peeks)
+	}
+	return asStored(b.previous), nil
+}
+
+func (b *bid) look(ctx context.Context, reads *gathered[dialect.Lookup, *dialect.Snapshot]) (stored, error) {
+	return b.store.look(ctx, b.terms, reads, b.name, b.record)
+}
+
+// write stores the claim's row in place of what was found. After an error, it sees to it that this is undone.
+func (b *bid) write(ctx context.Context, found stored, alone bool) (r result[bool]) {
+	s := b.store
 	s.pending.Expect()
 	defer s.pending.Arrived()
-	var sent bool // then it may land, though its caller hears of no success
-	defer s.claims.leave()
-	// Work in steps gains nothing by a batch, and a batch would wait too long for a pool that is full.
-	switch newInTx := !looked && c.record.Mode == record.InTx; {
-	case s.claims.enter() && newInTx && !s.isFull():
-		won, sent, err = s.writeInBatch(ctx, &s.claims, c, args...)
-	case !looked && !s.server.insertsFirst: // its caller looks, and tries again
-	case newInTx && s.server.pipelines && s.server.ownIsolation == sql.LevelDefault: // the work inherits the claim's level
-		won, sent, err = c.insertAndBegin(ctx, c.terms(writing, refuseAt), args)
-	default:
-		won, sent, err = s.writeAlone(ctx, c.terms(writing, refuseAt), statement, args)
+	insert, update := s.inserts.do, s.updates.do
+	if alone {
+		insert, update = s.inserts.alone, s.updates.alone
 	}
-	if err != nil && sent {
-		c.undo(previous)
+	if found.exists {
+		r = update(ctx, b.terms, dialect.Change{Row: b.row, IfVersion: found.version, SkipLocked: b.takesOver()})
+	} else {
+		r = insert(ctx, b.terms, b.row)
 	}
-	return won && err == nil, err
+	if r.err != nil && r.sent {
+		b.undo(b.previous)
+	}
+	return r
 }
 
-func (s *Store) writeAlone(ctx context.Context, on terms, statement string, args []any) (written, sent bool, err error) {
-	var begun atomic.Bool
-	written, err = call(ctx, s, on, func(ctx context.Context, conn querier) (bool, error) {
-		begun.Store(true)
-		if err := ctx.Err(); err != nil { // the caller has gone, perhaps before it could see begun
-			return false, err
+// afterFailure finds an answer, if it can, for a claim whose write has failed.
+func (b *bid) afterFailure(ctx context.Context, failure error) (in *record.Record, err error) {
+	switch isTimeout := errors.Is(failure, pool.ErrTimeout); {
+	case isTimeout && b.takesOver(): // its owner's transaction keeps all writes waiting
+		return b.previous, record.ErrInProgress
+	case !isTimeout && !errors.Is(failure, outage.ErrOverloaded) && b.previous == nil: // replays go on while the database takes no writes
+		if found, _ := b.look(ctx, b.store.reads); found.record != nil && found.record.Owner != b.record.Owner {
+			return found.record, found.damage
 		}
-		return changed(ctx, conn, statement, args...)
-	})
-	return written, begun.Load(), err
+	}
+	return nil, failure
 }

@@ -9,26 +9,24 @@ import (
 	"github.com/ginonce/ginonce/internal/pending"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/pool"
 )
 
 // End retries from memory a write that the database cannot take.
 func (c *claim) End(next *record.Record, over func(error)) {
 	s := c.store
-	c.leaveTurn()
+	c.slot.Swap(nil).Release()
 	shrink := func(cause string) {
 		s.Log(report.Each, slog.LevelWarn, "an answer was not kept for replay", "id", c.name, "cause", cause)
 		next = next.WithoutResult()
 	}
-	if next != nil && s.server.maxValue > 0 && len(next.Result) > s.server.maxValue {
+	if next != nil && s.maxValue > 0 && len(next.Result) > s.maxValue {
 		shrink("it is over half of max_allowed_packet")
 	}
 	var stored bool
 	try := func() (err error) {
-		if stored, err = c.endInBatch(next); stored || err != nil {
-			return err
-		}
-		next := next // a try that has timed out may still read it
-		stored, err = s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) { return c.end(ctx, conn, next) })
+		stored, err = c.end(next)
 		return err
 	}
 	done := func(err error) {
@@ -50,77 +48,62 @@ func (c *claim) End(next *record.Record, over func(error)) {
 		if next != nil && next.Owner == c.record.Owner {
 			w.Shrink = func() int {
 				shrink("too many answers wait for the database")
-				return len(s.rowOf(c.name, next).value)
+				return len(s.rowOf(c.name, next).Value)
 			}
 		}
 		return w
 	})
 }
 
-func (c *claim) endInBatch(next *record.Record) (stored bool, err error) {
-	if s := c.store; s.batchesJob(next) {
-		if w := s.rowOf(c.name, next); w.isSmall() {
-			stored, _, err = c.swapInBatch(context.Background(), w, c.version)
+// undo puts back what was there before a claim that may have landed.
+func (c *claim) undo(previous *record.Record) {
+	c.store.pending.Undo(c.pendingWrite(previous, pending.UndoPatience, func() error {
+		_, err := c.replace(previous)
+		return err
+	}))
+}
+
+func (c *claim) pendingWrite(next *record.Record, retryFor time.Duration, try func() error) pending.Write {
+	w := pending.Write{Key: c.name, Record: c.name, Replaces: c.record.Owner, Patience: retryFor, Size: len(c.store.rowOf(c.name, next).Value)}
+	w.Send = func(_ bool, done func(error)) { go func() { done(try()) }() }
+	return w
+}
+
+// end reports false if the record is another's.
+func (c *claim) end(next *record.Record) (stored bool, err error) {
+	s, ctx := c.store, context.Background()
+	for stored, err = c.replace(next); !stored && err == nil; {
+		found, readErr := s.find(ctx, pool.Terms{}, c.name)
+		isOwn := found.record != nil && found.record.Owner == c.record.Owner
+		switch {
+		case readErr != nil:
+			return false, readErr
+		case isOwn && found.record.State == record.Running && !c.unsure: // a rival had taken it over, and has put it back
+		case found.record != nil: // an earlier try may have landed
+			return isOwn, nil
+		case next == nil || next.Owner != c.record.Owner || c.unsure:
+			return next == nil, nil
+		}
+		if found.exists {
+			stored, err = s.change(ctx, dialect.Change{Row: s.rowOf(c.name, next), IfVersion: found.version})
+		} else {
+			stored, err = write(ctx, s.inserts, s.rowOf(c.name, next))
 		}
 	}
 	return stored, err
 }
 
-// undo puts back what was there before a claim that may have landed.
-func (c *claim) undo(previous *record.Record) {
-	s := c.store
-	s.pending.Undo(c.pendingWrite(previous, pending.UndoPatience, func() error {
-		_, err := s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) { return c.replace(ctx, conn, previous) })
-		return err
-	}))
-}
-
-func (c *claim) pendingWrite(next *record.Record, patience time.Duration, try func() error) pending.Write {
-	w := pending.Write{Key: c.name, Record: c.name, Replaces: c.record.Owner, Patience: patience}
-	w.Send = func(_ bool, done func(error)) { go func() { done(try()) }() }
-	if next != nil {
-		w.Size = len(c.store.rowOf(c.name, next).value)
-	}
-	return w
-}
-
-func (c *claim) end(ctx context.Context, conn querier, next *record.Record) (stored bool, err error) {
-	s := c.store
-	if replaced, err := c.replace(ctx, conn, next); replaced || err != nil {
-		return replaced, err
-	}
-	for {
-		found, err := s.read(ctx, conn, c.name)
-		switch {
-		case err != nil:
-			return false, err
-		case found.record != nil && found.record.Owner == c.record.Owner && found.record.State == record.Running && !c.unsure:
-			stored, err = s.replace(ctx, conn, c.name, found.version, next) // a rival had taken it over, and has put it back
-		case found.record != nil: // an earlier try may have landed
-			return found.record.Owner == c.record.Owner, nil
-		case next == nil || next.Owner != c.record.Owner || c.unsure:
-			return next == nil, nil
-		case found.exists:
-			stored, err = s.replace(ctx, conn, c.name, found.version, next)
-		default:
-			stored, err = changed(ctx, conn, s.q.insert, s.rowOf(c.name, next).inserting(c.name)...)
-		}
-		if stored || err != nil {
-			return stored, err
-		}
-	}
-}
-
 // replace changes the row while it is the claim's, and has no step that the claim would forget.
-func (c *claim) replace(ctx context.Context, q querier, next *record.Record) (bool, error) {
-	switch s := c.store; {
-	case c.unsure:
-		return s.replace(ctx, q, c.name, c.version, next)
-	case next == nil:
-		return changed(ctx, q, s.q.endAway, c.id, c.owner)
-	default:
-		return changed(ctx, q, s.q.alone.end, s.rowOf(c.name, next).updating(c.id, c.owner)...)
+func (c *claim) replace(next *record.Record) (bool, error) {
+	change := c.changeTo(next)
+	if c.unsure {
+		change.IfOwner, change.IfVersion = nil, c.version
 	}
+	return c.store.change(context.Background(), change)
+}
+
+func (c *claim) changeTo(next *record.Record) dialect.Change {
+	return dialect.Change{Row: c.store.rowOf(c.name, next), IfOwner: c.owner}
 }
 
 // finish is for when the claim is over. If its record has ended, its parts can go. What a crash leaves behind is found by sweepParts.

@@ -1,12 +1,10 @@
 package records
 
 import (
-	"context"
-	"database/sql"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/sql/dialect"
 )
 
 // A crash or a takeover leaves parts whose owner no longer has its record. They hold the results of steps, and a
@@ -19,68 +17,38 @@ const (
 	jobsLease = 50 * 365 * 24 * time.Hour
 )
 
-// partRow is a part without its value.
-type partRow struct {
-	owner, name          string
-	number, expires, ttl int64
-}
-
-// mayBeShared reports whether the row may be the lease of a whole DoBatch, which names only one of its keys.
-func (p partRow) mayBeShared() bool {
-	return p.number == leasePart && p.ttl > 0 && p.ttl < jobsLease.Milliseconds()
+// mayBeShared reports whether a part may be the lease of a whole DoBatch of an earlier release. Such a row names only one of its keys.
+func mayBeShared(p dialect.Part) bool {
+	return p.Number == dialect.LeasePart && p.TTL > 0 && p.TTL < jobsLease
 }
 
 // sweepParts deletes the parts that have no record.
 func (s *Store) sweepParts() error {
-	for after := (partRow{}); ; {
-		page, err := s.partsAfter(after)
+	for after := (dialect.Position{}); ; {
+		page, err := s.dialect.PartsAfter(s.hints(), after)
 		if err == nil {
-			err = s.deleteOrphans(slices.DeleteFunc(slices.Clone(page), partRow.mayBeShared))
+			err = s.deleteOrphans(slices.DeleteFunc(slices.Clone(page), mayBeShared))
 		}
-		if err != nil || len(page) < sweepBatch {
+		if err != nil || len(page) < dialect.PageSize {
 			return err
 		}
-		after = page[len(page)-1]
+		last := page[len(page)-1]
+		after = dialect.Position{Expires: last.Expires, ID: []byte(last.Owner)}
 	}
-}
-
-func (s *Store) partsAfter(after partRow) ([]partRow, error) {
-	statement := s.q.render("SELECT id, name, part, expires, expires - {now} FROM {table} WHERE kind = 2 AND expires >= ? AND (expires > ? OR id > ?) " +
-		"ORDER BY expires, id LIMIT " + strconv.Itoa(sweepBatch))
-	return call(s.life, s, terms{}, func(ctx context.Context, conn querier) (page []partRow, err error) {
-		var p partRow
-		err = each(ctx, conn, statement, []any{after.expires, after.expires, append([]byte{}, after.owner...)},
-			func() { page = append(page, p) }, &p.owner, &p.name, &p.number, &p.expires, &p.ttl)
-		return page, err
-	})
 }
 
 // deleteOrphans deletes rows only as they were seen: a rival may put an owner's record back, and the owner then writes new ones.
-func (s *Store) deleteOrphans(parts []partRow) error {
+func (s *Store) deleteOrphans(parts []dialect.Part) error {
 	if len(parts) == 0 {
 		return nil
 	}
-	var ids []any
-	for _, p := range parts {
-		ids = append(ids, rowID(p.name))
+	ids := make([][]byte, len(parts))
+	for i, p := range parts {
+		ids[i] = dialect.ID(p.Name)
 	}
-	ids = padded(ids)
-	running, err := call(s.life, s, terms{}, func(ctx context.Context, conn querier) (map[string]bool, error) {
-		var owner sql.NullString
-		running := map[string]bool{}
-		return running, each(ctx, conn, s.q.owners(len(ids)), ids, func() { running[owner.String] = true }, &owner)
-	})
-	if parts = slices.DeleteFunc(parts, func(p partRow) bool { return running[p.owner] }); err != nil || len(parts) == 0 {
+	running, err := s.dialect.Owners(s.upkeep(), ids)
+	if parts = slices.DeleteFunc(parts, func(p dialect.Part) bool { return running[p.Owner] }); err != nil || len(parts) == 0 {
 		return err
 	}
-	var owners, rows []any
-	for _, p := range padded(parts) {
-		owners, rows = append(owners, []byte(p.owner)), append(rows, []byte(p.owner), p.number, p.expires)
-	}
-	statement := s.q.render(s.q.deleteByKey("{table}") + " WHERE id IN (" + repeat("?", len(owners)) + ") AND (1 = 0" +
-		strings.Repeat(" OR id = ? AND part = ? AND expires + 0 = ?", len(owners)) + ")")
-	_, err = s.write(s.life, func(ctx context.Context, conn querier) (bool, error) {
-		return changed(ctx, conn, statement, slices.Concat(owners, rows)...)
-	})
-	return err
+	return s.dialect.DeleteParts(s.upkeep(), parts)
 }

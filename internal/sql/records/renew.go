@@ -2,15 +2,14 @@ package records
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/pool"
 )
-
-const renewalBatch = 64
 
 type renewal struct {
 	claim  *claim
@@ -25,39 +24,26 @@ func (c *claim) Renew(length time.Duration, done func(error)) {
 	c.hasParts.Store(true)
 	s.used.Store(true)
 	s.heldUp.Store(c.record.Owner, nil)
-	if s.renewals.add(renewal{c, length, done}) {
-		go func() {
-			for batch := range s.renewals.batches(renewalBatch) {
-				s.renew(batch)
-			}
-		}()
-	}
+	s.renewals.Add(renewal{c, length, done})
 }
 
-// renew extends leases, and then sees whose they still are. It locks no record's row.
-func (s *Store) renew(batch []renewal) {
-	var leases, ids []any
-	for _, one := range batch {
-		leases = append(leases, one.claim.owner, []byte(one.claim.name), millis(one.length+one.claim.record.DoubtRetention))
-		ids = append(ids, one.claim.id)
-	}
-	owners, err := callQuietly(s.life, s, terms{access: renewing}, func(ctx context.Context, conn querier) (map[string]bool, error) {
-		if _, err := conn.ExecContext(ctx, s.q.renew(len(batch)), leases...); err != nil {
-			return nil, err
+// renew extends leases, and then sees whose they still are.
+func (s *Store) renew(_ context.Context, set []renewal) []struct{} {
+	var leases []dialect.Lease
+	for _, one := range set {
+		if c := one.claim; !c.ended.Load() { // its parts may have been deleted already
+			leases = append(leases, dialect.Lease{ID: c.id, Owner: c.owner, Name: c.name, TTL: one.length + c.record.DoubtRetention})
 		}
-		var owner sql.NullString
-		owners := map[string]bool{}
-		return owners, each(ctx, conn, s.q.owners(len(batch)), ids, func() { owners[owner.String] = true }, &owner)
-	})
-	switch {
-	case s.life.Err() != nil:
-		err = outage.ErrClosed
-	case s.server.singleWriter && errors.Is(err, context.DeadlineExceeded): // a long transaction is no failure
-		err = outage.ErrUnavailable
-	default:
-		err = s.failure(s.life, err)
 	}
-	for _, one := range batch {
+	var owners map[string]bool
+	var err error
+	if leases != nil {
+		owners, err = s.dialect.Renew(s.pool.Call(s.pool.Life(), pool.Terms{IsRenewal: true}), leases)
+	}
+	if s.pool.Life().Err() != nil {
+		err = outage.ErrClosed
+	}
+	for _, one := range set {
 		owner, err := one.claim.record.Owner, err
 		if err == nil && !owners[owner] {
 			err = lease.ErrTaken
@@ -67,4 +53,5 @@ func (s *Store) renew(batch []renewal) {
 		}
 		one.done(err)
 	}
+	return nil
 }

@@ -1,54 +1,34 @@
 package records
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/pool"
 )
 
-func rowID(name string) []byte { return new(sha256.Sum256([]byte(name)))[:] }
-
-// row is a record as the table has it.
-type row struct {
-	kind    int64
-	owner   any // NULL unless it is running
-	version int64
-	ttl     int64
-	value   []byte
-}
-
-func (s *Store) rowOf(name string, r *record.Record) row {
-	w := row{kind: kindNotEnded, version: rand.Int64N(1 << 62), ttl: millis(r.TTL), value: []byte(s.Codec.Encode(name, r))}
+// rowOf gives each row a new version. Without a record it gives what a deletion needs.
+func (s *Store) rowOf(name string, r *record.Record) dialect.Row {
+	row := dialect.Row{ID: dialect.ID(name), Name: name, Version: rand.Int64N(1 << 62)}
+	if r == nil {
+		return row
+	}
+	row.TTL, row.Value = r.TTL, []byte(s.Codec.Encode(name, r))
 	if r.State.Ended() {
-		w.kind = kindEnded
+		row.Kind = dialect.Ended
 	} else if !r.State.Listed() {
-		w.kind = kindWaiting
+		row.Kind = dialect.Waiting
 	}
 	if r.State == record.Running {
-		w.owner = []byte(r.Owner)
+		row.Owner = []byte(r.Owner)
 	}
-	return w
+	return row
 }
-
-// updating returns the arguments of a statement that sets a row where the further ones say.
-func (w row) updating(where ...any) []any {
-	return append([]any{w.kind, w.owner, w.version, w.ttl, w.value}, where...)
-}
-
-func (w row) inserting(name string) []any {
-	return []any{rowID(name), w.kind, []byte(name), w.owner, w.version, w.ttl, w.value}
-}
-
-// millis rounds up, so that nothing ends early.
-func millis(d time.Duration) int64 { return max(d-1, 0).Milliseconds() + 1 }
 
 // stored is what a read has found. An expired row has a version and no record.
 type stored struct {
@@ -58,95 +38,78 @@ type stored struct {
 	damage  error
 }
 
-// snapshot is a record's row and its parts, as one statement saw them.
-type snapshot struct {
-	version int64
-	ttl     time.Duration // the lease's row may extend it
-	value   string
-	whole   bool // nothing was cut, and no part is missing
+// asStored returns the row of a record that this store has read, or of none.
+func asStored(r *record.Record) stored {
+	if r == nil {
+		return stored{}
+	}
+	version, _ := strconv.ParseInt(r.Version, 10, 64) // decode has written it
+	return stored{exists: true, version: version, record: r}
 }
 
-// part is one row of a record.
-type part struct {
-	number, saves, size int
-	version, ttl        int64
-	value               string
+// unchanged reports whether found is still previous. A renewal that comes between this and the write
+// is too late to count: its owner has seen by its own clock that the lease is lost.
+func unchanged(found stored, previous *record.Record) bool {
+	if previous == nil {
+		return found.record == nil
+	}
+	return found.record != nil && found.record.Version == previous.Version && !found.record.InProgress()
 }
 
-// fetch runs the statement read or look. It returns nil if there is no row.
-func fetch(ctx context.Context, conn querier, statement, name string) (*snapshot, error) {
-	var p part
-	var parts []part
-	id := rowID(name)
-	err := each(ctx, conn, statement, []any{id, id}, func() { parts = append(parts, p) }, &p.number, &p.version, &p.saves, &p.ttl, &p.size, &p.value)
-	if err != nil {
-		return nil, err
+// find reads a whole record.
+func (s *Store) find(ctx context.Context, terms pool.Terms, name string) (stored, error) {
+	lookup := dialect.Lookup{ID: dialect.ID(name), Whole: true}
+	r := s.reads.do(ctx, terms, lookup)
+	if r.shared && isPartial(r.value) {
+		r = s.reads.alone(ctx, terms, lookup)
 	}
-	return assemble(parts), nil
+	return s.decode(name, r.value), r.err
 }
 
-// assemble returns nil if there are no rows.
-func assemble(parts []part) *snapshot {
-	if parts == nil {
-		return nil
-	}
-	slices.SortFunc(parts, func(a, b part) int { return cmp.Compare(a.number, b.number) })
-	ttl := parts[0].ttl
-	if parts[0].number == leasePart {
-		parts = parts[1:]
-	}
-	values := make([]string, len(parts))
-	for i, p := range parts {
-		values[i] = p.value
-	}
-	first := parts[0]
-	return &snapshot{
-		version: first.version, ttl: time.Duration(max(ttl, first.ttl)) * time.Millisecond,
-		value: strings.Join(values, ""), whole: len(first.value) >= first.size && len(parts)-1 >= first.saves,
-	}
-}
-
-// read takes a whole record.
-func (s *Store) read(ctx context.Context, conn querier, name string) (stored, error) {
-	row, err := fetch(ctx, conn, s.q.read, name)
+// findIn is find inside a transaction.
+func (s *Store) findIn(tx dialect.DB, name string) (stored, error) {
+	row, err := only(s.dialect.Read(tx, []dialect.Lookup{{ID: dialect.ID(name), Whole: true}}))
 	return s.decode(name, row), err
 }
 
-// look is read for a claim. Of a large record that refuses next, it takes only the start.
-func (s *Store) look(ctx context.Context, conn querier, name string, next *record.Record) (stored, error) {
-	row, err := fetch(ctx, conn, s.q.look, name)
-	if row == nil || row.whole || row.ttl <= 0 {
-		return s.decode(name, row), err
-	}
-	if r := s.Codec.DecodeStart(name, row.value); r != nil {
-		if found := s.found(row, r); r.Refuses(next) {
-			return found, nil
+// look is find for a claim. Of a large record that refuses next, it takes only the start.
+func (s *Store) look(ctx context.Context, terms pool.Terms, reads *gathered[dialect.Lookup, *dialect.Snapshot], name string, next *record.Record) (stored, error) {
+	id := dialect.ID(name)
+	r := reads.do(ctx, terms, dialect.Lookup{ID: id})
+	if isPartial(r.value) {
+		if start := s.Codec.DecodeStart(name, r.value.Value); start != nil {
+			if found := s.found(r.value, start); start.Refuses(next) {
+				return found, nil
+			}
 		}
+		r = s.reads.alone(ctx, terms, dialect.Lookup{ID: id, Whole: true})
 	}
-	return s.read(ctx, conn, name)
+	return s.decode(name, r.value), r.err
 }
 
-func (s *Store) decode(name string, row *snapshot) stored {
+func isPartial(row *dialect.Snapshot) bool { return row != nil && !row.Whole && row.TTL > 0 }
+
+func (s *Store) decode(name string, row *dialect.Snapshot) stored {
 	if row == nil {
 		return stored{}
 	}
-	if row.ttl <= 0 {
-		return stored{exists: true, version: row.version}
+	if row.TTL <= 0 {
+		return stored{exists: true, version: row.Version}
 	}
-	r, err := s.Codec.Decode(name, row.value)
-	if err == nil && !row.whole {
+	r, err := s.Codec.Decode(name, row.Value)
+	if err == nil && !row.Whole {
 		err = fmt.Errorf("%w: some of its steps are missing", record.ErrCorrupt)
 	}
 	if err != nil {
-		return stored{exists: true, version: row.version, record: &record.Record{Version: strconv.FormatInt(row.version, 10), ReadErr: err}, damage: err}
+		return stored{exists: true, version: row.Version, record: &record.Record{Version: strconv.FormatInt(row.Version, 10), ReadErr: err}, damage: err}
 	}
 	return s.found(row, r)
 }
 
-func (s *Store) found(row *snapshot, r *record.Record) stored {
-	r.TTL, r.Version = row.ttl, strconv.FormatInt(row.version, 10)
+func (s *Store) found(row *dialect.Snapshot, r *record.Record) stored {
+	r.TTL, r.Version = row.TTL, strconv.FormatInt(row.Version, 10)
 	if _, alive := s.heldUp.Load(r.Owner); alive && r.Lapsed() {
 		r.TTL = r.DoubtRetention + time.Second
 	}
-	return stored{exists: true, version: row.version, record: r}
+	return stored{exists: true, version: row.Version, record: r}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
 )
 
 // maxAppended is the size up to which steps are appended to a record's value, in one cheap statement.
@@ -14,20 +15,15 @@ const maxAppended = 1500
 
 // Save implements record.Claim.
 func (c *claim) Save(step record.Step) (err error) {
-	s, saved := c.store, false
-	value, appends := c.place(step)
-	defer s.appends.leave()
-	if s.appends.enter() && appends {
-		saved, _, err = s.writeInBatch(context.Background(), &s.appends, c, value, c.id, c.owner)
+	s, ctx := c.store, context.Background()
+	var saved bool
+	if placed := c.place(step); placed.Number == 0 {
+		saved, err = write(ctx, s.appends, placed)
+	} else {
+		saved, err = s.dialect.InsertStep(s.pool.Admitted(ctx), placed)
 	}
-	if !saved && err == nil { // a batch also skips a row that is only locked
-		saved, err = c.saveAlone(value, appends)
-	}
-	if err != nil {
-		return err
-	}
-	if !saved {
-		return lease.ErrTaken
+	if !saved || err != nil {
+		return cmp.Or(err, lease.ErrTaken)
 	}
 	c.version++
 	return nil
@@ -35,47 +31,28 @@ func (c *claim) Save(step record.Step) (err error) {
 
 // Replace implements record.Claim. It goes by the row's version, which a late copy no longer finds.
 func (c *claim) Replace(next *record.Record) (record.Claim, error) {
-	s, w := c.store, c.store.rowOf(c.name, next)
-	replaced, err := s.write(context.Background(), func(ctx context.Context, conn querier) (bool, error) {
-		return changed(ctx, conn, s.q.swap, w.updating(c.id, c.version)...)
-	})
+	s, row := c.store, c.store.rowOf(c.name, next)
+	replaced, err := s.change(context.Background(), dialect.Change{Row: row, IfVersion: c.version})
 	if !replaced || err != nil {
 		return nil, cmp.Or(err, lease.ErrTaken)
 	}
-	after := &claim{store: s, name: c.name, id: c.id, owner: c.owner, record: next, version: w.version, room: min(c.room, maxAppended-len(w.value))}
+	after := &claim{store: s, name: c.name, id: c.id, owner: c.owner, record: next, version: row.Version, room: min(c.room, maxAppended-len(row.Value))}
 	after.saves.Store(c.saves.Load()) // the rows of earlier steps stay
 	after.hasParts.Store(c.hasParts.Load())
 	c.ended.Store(true)
 	return after, nil
 }
 
-func (c *claim) saveAlone(value []byte, appends bool) (saved bool, err error) {
-	writes := &c.store.q.alone
-	on := terms{access: writing, atomic: !appends && writes.insertSave != ""}
-	return call(context.Background(), c.store, on, func(ctx context.Context, conn querier) (bool, error) {
-		return c.save(ctx, conn, writes, value, appends)
-	})
+// place decides whether a step is appended. Once one is not, no later one is, so they stay in order.
+func (c *claim) place(step record.Step) dialect.Step {
+	placed := c.appended(step)
+	if c.room -= len(placed.Value); c.room < 0 {
+		c.hasParts.Store(true)
+		placed.Number, placed.Name, placed.TTL = c.saves.Add(1), c.name, c.record.TTL
+	}
+	return placed
 }
 
-// place encodes a step, and decides if it is appended. Once one is not, no later one is, so they stay in order.
-func (c *claim) place(step record.Step) (value []byte, appends bool) {
-	value = []byte(c.store.Codec.EncodeStep(c.name, step))
-	c.room -= len(value)
-	return value, c.room >= 0
-}
-
-// save needs a transaction if it takes two statements.
-func (c *claim) save(ctx context.Context, q querier, writes *ownersWrites, value []byte, appends bool) (saved bool, err error) {
-	if appends {
-		return changed(ctx, q, writes.appendSave, value, c.id, c.owner)
-	}
-	c.hasParts.Store(true)
-	args := []any{c.id, c.owner, c.owner, c.saves.Add(1), []byte(c.name), millis(c.record.TTL), value}
-	if writes.insertSave == "" {
-		return changed(ctx, q, writes.countSave, args...)
-	}
-	if owned, err := changed(ctx, q, writes.countSave, args[:2]...); !owned {
-		return false, err
-	}
-	return changed(ctx, q, writes.insertSave, args[2:]...)
+func (c *claim) appended(step record.Step) dialect.Step {
+	return dialect.Step{ID: c.id, Owner: c.owner, Value: []byte(c.store.Codec.EncodeStep(c.name, step))}
 }

@@ -1,24 +1,34 @@
 // Package records keeps records in a table of the application's database, where they can
-// commit with its data. It imports no driver.
+// commit with its data. It has no SQL of its own, and imports no driver.
 //
-// backend.go and claim.go are the protocol, and tx.go is the work's transaction. Each of the store's own
-// statements goes through call.go, which gets a connection from pool.go. All that differs between
-// the databases is behind the interfaces in dialect.go, with a file for each database. Locks start at lock.go.
+// Whoever writes a record's row first has the claim (claim.go). That write commits before the work begins, so
+// duplicates see it without waiting. The row names its owner, and each later write of the claim's is on condition that
+// it still does: a saved step (save.go), and the ending (end.go), which may be part of the work's transaction (tx.go).
+// Anybody else changes the row only on condition that its version is the one that they have read. So of an owner
+// that has paused and a rival that takes over, only one has the last word.
+//
+// A renewal writes a row of its own, and so never waits for the work's transaction (renew.go). A job also has an entry
+// in a second table (due.go). What has expired or lost its record is deleted in the background (cleanup.go, orphans.go).
+//
+// Calls of one kind that come together share a statement (sets.go). That is all there is to DoBatch: its claims are
+// ordinary ones, made side by side, and only their transaction is shared.
 package records
 
 import (
 	"context"
 	"database/sql"
-	"reflect"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/locking"
 	"github.com/ginonce/ginonce/internal/pending"
-	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/record/format"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/locks"
+	"github.com/ginonce/ginonce/internal/sql/pool"
+	"github.com/ginonce/ginonce/internal/sql/schema"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
@@ -35,69 +45,56 @@ type Config struct {
 	Codec     format.Codec
 }
 
-// Store is a record.Backend and a record.Transactor.
+// Store is a record.Backend, a record.Transactor and a record.BatchTransactor.
 type Store struct {
 	Config
-	*pool
-	dialect       dialect
-	server        server
-	q             *statements
-	noJobs        error // why it cannot keep jobs, if it cannot
-	noLocks       error // the same for locks
-	heedsContexts bool  // the driver gives up on a silent server when its context ends
-	replication   replication
+	pool     *pool.Pool
+	dialect  dialect.Dialect
+	maxValue int   // as in dialect.Server
+	noJobs   error // why it cannot keep jobs, if it cannot
+	locks    *locks.Locks
 
-	queues          *wait.Queues
-	pending         *pending.Queue
-	claims, appends batcher
-	renewals        line[renewal]
-	starts, swaps   batcher
-	removals        line[record.Due]
-	locks           *locks
-	heldUp          sync.Map    // the owners whose renewal has yet to land
-	used            atomic.Bool // since the last clean-up
-	partsDue        atomic.Bool // the store was opened or used, or has looked for jobs, since the last sweepParts
+	sets
+	waiters *wait.Queues
+	pending *pending.Queue
+	heldUp  sync.Map // the owners whose renewal has yet to land
 
-	life       context.Context // ends with Close
-	stop       context.CancelFunc
+	used       atomic.Bool // since the last clean-up
+	partsDue   atomic.Bool // the store was opened or used, or has looked for jobs, since the last sweepParts
 	background sync.WaitGroup
 	close      func() error
 
 	mu       sync.Mutex
-	leftover []any // owners whose parts can go
+	leftover [][]byte // owners whose parts can go
 }
 
-// Open checks the database, and creates the table if it may.
+// Open checks the database, and creates the tables if it may.
 func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
-	shared, err := joinPool(db)
+	var tables schema.Tables
+	base := dialect.Config{Reporter: config.Reporter, Timeout: config.Timeout}
+	connections, err := pool.Open(ctx, db, base, func(ctx context.Context) (_ dialect.Connections, _ dialect.Server, err error) {
+		tables, err = schema.Prepare(ctx, db, schema.Config{Config: base, Table: config.Table, Migrate: config.Migrate})
+		return tables.Dialect, tables.Server, err
+	})
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Config: config, pool: shared}
-	if err := s.prepare(ctx); err != nil {
-		shared.leave()
-		return nil, err
-	}
-	s.heedsContexts = s.server.pipelines || isDriver(db, "jackc/pgx")
-	s.queues = wait.NewQueues(func(string) func() { return func() {} })
+	s := &Store{Config: config, pool: connections, dialect: tables.Dialect, maxValue: tables.Server.MaxValue, noJobs: tables.NoJobs}
+	s.waiters = wait.NewQueues(func(string) func() { return func() {} })
 	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
-	s.claims.statement, s.appends.statement = s.q.insertManyLazily, s.q.appendMany
-	s.claims.send = s.server.claimMany
-	s.starts.statement, s.swaps.statement = s.q.startMany, s.q.swapMany
-	s.life, s.stop = context.WithCancel(context.Background())
-	s.locks = newLocks(s)
+	s.locks = locks.New(s.pool, s.dialect, s.pending, tables.NoLocks)
+	s.sets = newSets(s)
 	s.partsDue.Store(true)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
 }
 
-func isDriver(db *sql.DB, path string) bool {
-	return strings.Contains(reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath(), path)
-}
+// Locks returns the back end of the store's locks.
+func (s *Store) Locks() locking.Backend { return s.locks }
 
 // Closed implements record.Backend.
-func (s *Store) Closed() <-chan struct{} { return s.life.Done() }
+func (s *Store) Closed() <-chan struct{} { return s.pool.Closed() }
 
 // Close gives pending writes one more timeout to land.
 func (s *Store) Close() error { return s.close() }
@@ -105,11 +102,8 @@ func (s *Store) Close() error { return s.close() }
 func (s *Store) shutDown() error {
 	err := s.pending.Close()
 	s.deleteLeftovers()
-	s.stop()
+	s.pool.Stop()
 	s.background.Wait()
-	s.leave()
-	if s.lender != nil {
-		_ = s.db.Close() // it has no connection of its own to fail on
-	}
+	s.pool.Close()
 	return err
 }

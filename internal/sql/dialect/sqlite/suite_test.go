@@ -1,0 +1,15 @@
+package sqlite_test
+
+import (
+	"testing"
+
+	"github.com/ginonce/ginonce/internal/testing/dialecttest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
+)
+
+func TestMain(m *testing.M) { sqltest.Main(m) }
+
+func TestDialect(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^SQLite", func(t *testing.T, d sqltest.Database) { dialecttest.Run(t, d.Connect(t, 4)) })
+}

@@ -357,13 +357,12 @@ func TestANilPointerAsAnErrorIsAFailure(t *testing.T) {
 
 // An earlier release marked a step in doubt as failed once a rerun was turned away, and let the work go on.
 func TestWorkThatWentOnPastDoubtKeepsItsPathAndIsReported(t *testing.T) {
-	withFakeClock(t, "", func(r trial) {
-		first, second := newBank(losesAnswer), newBank(turnsAway)
+	goOn := func(r trial, first, second *bank) job {
 		fallsBack := func(ctx context.Context) (string, error) {
 			if receipt, err := first.step(ctx, "first"); !errors.Is(err, errTooMany) {
 				return receipt, err
 			}
-			return second.step(ctx, "second")
+			return inOrder(func(ctx context.Context) (string, error) { return second.step(ctx, "second") }, fails(errTooMany))(ctx)
 		}
 		require.ErrorIs(r, r.attempt(fallsBack), errTimeout)
 		backend := runner.Of(r.store.Records).Backend
@@ -376,7 +375,20 @@ func TestWorkThatWentOnPastDoubtKeepsItsPathAndIsReported(t *testing.T) {
 		assert.Equal(r, []int{1, 1, 1}, []int{len(first.keys), len(second.keys), r.store.Logged("past a step in doubt")})
 		assert.Equal(r, once.InDoubt, r.inspect().Steps[0].State)
 		r.cancel()
-		require.ErrorIs(r, r.attempt(fallsBack), once.ErrAborted)
+		return fallsBack
+	}
+	withFakeClock(t, "the look-up settles it if nothing rests on it", func(r trial) {
+		first := newBank(losesAnswer)
+		require.ErrorIs(r, r.attempt(goOn(r, first, newBank(turnsAway))), once.ErrAborted)
 		assert.Zero(r, first.charges)
+	})
+	withFakeClock(t, "otherwise an operator does", func(r trial) {
+		first, second := newBank(losesCall), newBank()
+		fallsBack := goOn(r, first, second)
+		require.ErrorIs(r, r.attempt(fallsBack), once.ErrOutcomeUnknown)
+		assert.True(r, r.isListed())
+		require.NoError(r, once.ForgetStep(r.Context(), r.store.Records, r.id(), "first"))
+		require.ErrorIs(r, r.attempt(fallsBack), once.ErrAborted)
+		assert.Equal(r, []int{1, 0}, []int{len(first.keys), second.charges})
 	})
 }

@@ -157,3 +157,41 @@ func TestAReadOnlyStepHasNoEffect(t *testing.T) {
 		},
 	})
 }
+
+func TestNoStepKeepsACancelledJobFromItsUndos(t *testing.T) {
+	forget := func(r trial, step string) {
+		require.NoError(r, once.ForgetStep(r.Context(), r.store.Records, r.id(), step))
+	}
+	trials := map[string]func(trial){
+		"a check that failed, and that the job went on from": func(r trial) {
+			b := newBank()
+			payOut := func(ctx context.Context) (string, error) {
+				if _, err := once.Step(ctx, "check", fails(errTimeout), once.ReadOnly(), once.Independent()); err == nil {
+					return once.Step(ctx, "pay", never(r.T))
+				}
+				return inOrder(charging(b), fails(errTimeout))(ctx)
+			}
+			require.ErrorIs(r, r.attempt(payOut), errTimeout)
+			r.cancel()
+			require.ErrorIs(r, r.attempt(payOut), once.ErrAborted)
+			assert.Zero(r, b.charges)
+		},
+		"one in doubt that a deploy lets stand": func(r trial) {
+			require.ErrorIs(r, r.attempt(abortsOnError(named("mail", fails(errTimeout)))), once.ErrOutcomeUnknown)
+			require.ErrorIs(r, r.attempt(named("mail", never(r.T), once.NoUndo())), once.ErrAborted)
+		},
+	}
+	for name, rerun := range map[string]error{"turned away": once.Retryable(errTooMany), "rejected": once.Reject(errSoldOut), "in doubt": errTimeout} {
+		trials["one that was forgotten, and then "+name] = func(r trial) {
+			b := newBank()
+			checkout := func(mail job) job { return inOrder(named("mail", mail, once.NoUndo()), charging(b), fails(errTimeout)) }
+			require.ErrorIs(r, r.attempt(checkout(returns(""))), errTimeout)
+			forget(r, "mail")
+			require.ErrorIs(r, r.attempt(checkout(fails(rerun))), once.ErrInProgress)
+			r.cancel()
+			require.ErrorIs(r, r.attempt(checkout(never(r.T))), once.ErrAborted)
+			assert.Zero(r, b.charges)
+		}
+	}
+	everywhere(t, trials)
+}

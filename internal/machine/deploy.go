@@ -17,15 +17,18 @@ func (a *Attempt) asDeclared(spec StepSpec) record.Step {
 	switch step.ReadOnly = spec.ReadOnly; {
 	case spec.ReadOnly && step.Blocks():
 		step = step.WithoutOutcome()
-	case step.PassedInDoubt() && (a.phase == Collecting || spec.Independent): // the path no longer rests on its failure
+	case step.PassedInDoubt() && (spec.Independent || a.phase == Collecting && !a.steps.haveEffectAfter(step)): // no path rests on its failure
 		step.State, step.Chain = record.StepBegun, ""
-	case spec.Independent && (step.State == record.StepFailed || step.Rejected):
+	case !spec.Independent:
+	case a.phase == Collecting && step.State == record.StepOpen && step.Result != "" && !spec.Added: // runs have gone on from its failure
+		step.State = record.StepFailed
+	case a.phase != Collecting && (step.State == record.StepFailed || step.Rejected):
 		step.State, step.Chain, step.Rejected = record.StepOpen, "", false
 	}
 	if step.Undo = spec.Undo; a.phase == Undoing {
 		step.Undo = record.IsUndo
 	}
-	if known && (step.Blocks() || step.ReadOnly) { // the options decide what such a step holds up
+	if known && (step.Blocks() || step.State == record.StepDone && step.ReadOnly || step.PassedInDoubt()) { // the options decide what such a step holds up
 		a.steps.put(step)
 	}
 	return step
@@ -48,16 +51,16 @@ func (a *Attempt) isNew(spec StepSpec, step record.Step) bool {
 	return a.phase != Undoing && !spec.Added && !spec.ReadOnly && (!known || step.Bypassed && step.State == record.StepOpen)
 }
 
-// skips reports whether a run that collects undos passes a step over. A step that has failed gives its failure
-// instead, unless a deploy may have put it ahead of steps that began without it.
-func (a *Attempt) skips(spec StepSpec, step record.Step) bool {
+// skips reports whether a run that collects undos passes a step over. The steps to be undone did not wait for it: it
+// had not begun, or has failed only since, or is in doubt and may stand.
+func (a *Attempt) skips(step record.Step) bool {
 	switch {
 	case a.phase != Collecting:
 		return false
-	case spec.Added, spec.ReadOnly:
-		return step.State == record.StepOpen || a.running.Waives(step)
+	case step.Blocks():
+		return a.running.Waives(step)
 	}
-	return step.State == record.StepOpen && step.Result == ""
+	return step.State == record.StepOpen
 }
 
 // unmet returns a step of an earlier attempt that may have had an effect, and that this run has not come to.

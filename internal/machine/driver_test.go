@@ -47,6 +47,9 @@ func (w *world) attempt(code []step, c *choices) {
 
 	d.apply(d.machine.End(machine.Exit{Now: now, HasClaim: d.claimed}))
 	final := d.machine.Final()
+	if final.Entry == machine.RemoveEntry {
+		d.claim()
+	}
 	if d.claimed && !d.unsure && d.choose("the ending", "lands", "is lost") == "lands" {
 		d.store(final.Record)
 	} else if final.ErrUnlessStored != nil {

@@ -24,12 +24,8 @@ func (a *Attempt) Enter(spec StepSpec, now time.Time) Next {
 		return refuse(fmt.Errorf("it was not started, because %w", a.stop.err))
 	}
 	step := a.asDeclared(spec)
-	// Rule: after the decision, a step that has failed does not run again.
-	if a.phase == Collecting && step.State == record.StepOpen && !a.skips(spec, step) {
-		step.State = record.StepFailed
-	}
-	// Rule: an aborted job goes no further than its last step with an effect.
-	if a.phase == Collecting && a.call == nil && a.hasMetAll() && (!spec.Added || !a.skips(spec, step)) {
+	// An aborted job goes no further than its last step with an effect, and so runs on no more zero results than it must.
+	if a.phase == Collecting && a.call == nil && a.hasMetAll() && (!spec.Added || !a.skips(step)) {
 		return refuse(a.running.Job.Abort.Err())
 	}
 	refused := func(err error) Next {
@@ -94,15 +90,10 @@ func (a *Attempt) keepLastFailure(then func(error) Next) Next {
 
 // admit decides on a step that the run may meet.
 func (a *Attempt) admit(spec StepSpec, step record.Step, now time.Time) Next {
-	switch {
-	// Rule: after the decision, a step that has not begun does not run.
-	case a.skips(spec, step):
+	// Rule: after the decision, no step runs but one in doubt that might escape its undo.
+	if a.skips(step) {
 		return Next{Do: Skip}
-	// Rule: after the decision, a step in doubt that may stand is not run again.
-	case a.running.Waives(step):
-		return refuse(fmt.Errorf("%w: its job is to be undone, and it may stand", record.ErrOutcomeUnknown))
 	}
-
 	step.Returns = record.Returns{Shape: spec.Shape}
 	c := &call{spec: spec, step: step, inDoubt: step.State == record.StepBegun}
 	a.call = c

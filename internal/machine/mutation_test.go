@@ -79,7 +79,7 @@ func TestTheSearchFailsWithoutEachRule(t *testing.T) {
 			require.NoError(t, os.WriteFile(mutant, []byte(r.without), 0o600))
 			require.NoError(t, os.WriteFile(overlay, replacement, 0o600))
 
-			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestExhaustiveSearch$", ".", "-depth", "6").CombinedOutput()
+			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestExhaustiveSearch$", ".", "-depth", "4").CombinedOutput()
 			assert.Contains(t, string(out), "BROKEN: ")
 		})
 	}

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// The exhaustive search visits every world that a job of three steps can come to, in each scenario of
+// The exhaustive search visits every world that a job of three steps can come to in so many moves, in each scenario of
 // scenario_test.go. A move is an attempt, an operator's decision, a late call that lands, or the passing of so much
 // time that the provider forgets its keys. Within an attempt it tries every answer of the provider, and has every write
 // and the lease fail. A crash is a write that fails, and an ending that is lost.
@@ -17,7 +17,7 @@ import (
 // world_test.go has what must hold in every world. From each, a healthy provider and an operator who acts only when
 // told must also bring the job to its end.
 
-var depth = flag.Int("depth", 2, "how many moves the exhaustive search makes; 0 for as many as lead to new worlds")
+var depth = flag.Int("depth", 2, "how many moves the exhaustive search makes; each further one takes several times the memory")
 
 // choices yields every sequence of choices in turn, to code that makes them in a fixed order.
 type choices struct {
@@ -65,13 +65,13 @@ func (n *node) String() string {
 }
 
 func TestExhaustiveSearch(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(800))
+	defer debug.SetGCPercent(debug.SetGCPercent(300))
 	var level []*node
 	for _, s := range scenarios() {
 		level = append(level, &node{world: newWorld(s)})
 	}
 	seen, moves, made := map[string]bool{}, 0, 0
-	for ; len(level) > 0 && (*depth == 0 || made < *depth); made++ {
+	for ; len(level) > 0 && made < *depth; made++ {
 		var next []*node
 		for _, from := range level {
 			for c, more := new(choices), true; more; more = c.next() {

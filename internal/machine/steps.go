@@ -99,5 +99,9 @@ func first(list []record.Step, matches func(record.Step) bool) (step record.Step
 
 func (s *steps) haveEffect() bool { return record.HasEffect(s.list) }
 
+func (s *steps) haveEffectAfter(step record.Step) bool {
+	return record.HasEffect(s.list[s.index[step.Name]+1:])
+}
+
 // room returns how large the next result may be.
 func (s *steps) room() int { return min(record.MaxStepResult, record.MaxStepResults-s.size) }

@@ -208,3 +208,10 @@ func TestEveryVerdictAfterEveryStep(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAbortedJobStopsAfterItsLastEffect(t *testing.T) {
+	s := in(machine.Collecting)
+	s.Enter(declare("charge", record.HasUndo).StepSpec, now)
+	s.Leave(machine.Outcome{Ending: record.Ending{Verdict: record.NoVerdict}})
+	assert.ErrorIs(t, s.Enter(declare("ship", record.HasUndo).StepSpec, now).Err, record.ErrAborted)
+}

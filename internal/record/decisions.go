@@ -86,7 +86,7 @@ func OnSettleStep(found *Record, name, result string) (*Record, error) {
 		return nil, fmt.Errorf("the undo of the step %q has begun; decide on that, %q, first", name, UndoPrefix+name)
 	case result == "" && step.PassedInDoubt(): // its failure was true after all, and the later steps rest on that
 		step.Doubted = false
-	case result == "" && found.Job != nil && found.Job.Abort != nil && !step.HasEffect() && !step.IsUndo(): // the way to the undos may rest on its failure
+	case result == "" && found.isAborted() && !step.HasEffect() && !step.IsUndo(): // the way to the undos may rest on its failure
 	case result == "":
 		step = step.WithoutOutcome()
 	case step.TakesResult():

@@ -78,16 +78,23 @@ func (s Step) Blocks() bool { return s.State == StepBegun || s.State == StepDone
 
 // NeedsOperator reports whether no retry will get past one of the record's steps.
 func (r *Record) NeedsOperator(s Step) bool {
-	if s.Blocks() {
-		return !r.Waives(s) && (s.State != StepBegun || !s.Resumable)
+	switch {
+	case r.Waives(s):
+		return false
+	case s.Blocks():
+		return s.State != StepBegun || !s.Resumable
+	case s.PassedInDoubt():
+		return r.isAborted()
 	}
 	return s.Rejected && s.IsUndo()
 }
 
-// Waives reports whether a step that Blocks holds nothing up. The job is to be undone, and the step stands either way.
+// Waives reports whether a step in doubt holds nothing up. The job is to be undone, and the step stands either way.
 func (r *Record) Waives(s Step) bool {
-	return s.Blocks() && s.Undo == MayStand && r.Job != nil && r.Job.Abort != nil
+	return (s.Blocks() || s.PassedInDoubt()) && s.Undo == MayStand && r.isAborted()
 }
+
+func (r *Record) isAborted() bool { return r.Job != nil && r.Job.Abort != nil }
 
 // PassedInDoubt reports whether an earlier release let the work go on, though the step may have had its effect.
 func (s Step) PassedInDoubt() bool { return s.State == StepFailed && s.Doubted }

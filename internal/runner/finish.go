@@ -39,6 +39,9 @@ func (a *Attempt) Finish(ending record.Ending) error {
 	}
 	final := a.machine.Final()
 	a.inDoubt = final.Record != nil && final.Record.IsInDoubt()
+	if final.Entry == machine.RemoveEntry { // the job has ended, perhaps without a write that needed the claim
+		_ = a.ensureClaim(context.Background()) // or else the ending is not stored
+	}
 	switch {
 	case final.Committed:
 		a.release()

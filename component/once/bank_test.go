@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 )
@@ -32,6 +33,7 @@ type bank struct {
 	keys       []string         // of each call
 	charges    int              // that stand
 	lookUps    int
+	deadline   time.Time // of its latest call
 }
 
 func newBank(mishaps ...mishap) *bank {
@@ -44,6 +46,7 @@ func (b *bank) distinctKeys() int { return len(slices.Compact(slices.Sorted(slic
 
 func (b *bank) charge(ctx context.Context) (string, error) {
 	key, next := once.ProviderKey(ctx), mishap(0)
+	b.deadline, _ = ctx.Deadline()
 	if b.keys = append(b.keys, key); len(b.mishaps) > 0 {
 		next, b.mishaps = b.mishaps[0], b.mishaps[1:]
 	}

@@ -203,6 +203,11 @@ func TestRerunsStopWhenTheProviderMayHaveForgottenItsKey(t *testing.T) {
 		"Do": func(r trial, b *bank) error {
 			return errorOf(once.Do(r.Context(), r.store.Records, r.id(), b.charge, window))
 		},
+		"a batch": func(r trial, b *bank) error {
+			return once.DoBatch(r.Context(), r.store.Records, []string{r.id()}, func(ctx context.Context, _ []string) error {
+				return errorOf(b.charge(ctx))
+			}, window)
+		},
 		"a step": func(r trial, b *bank) error {
 			return r.attempt(inOrder(named("slow", func(context.Context) (string, error) {
 				time.Sleep(2 * time.Hour) // the window is the step's own
@@ -224,6 +229,7 @@ func TestRerunsStopWhenTheProviderMayHaveForgottenItsKey(t *testing.T) {
 			err := rerun(r, b)
 			require.ErrorIs(r, err, once.ErrOutcomeUnknown)
 			assert.Equal(r, []int{3, 1}, []int{len(b.keys), b.charges})
+			assert.Equal(r, time.Now().Unix(), b.deadline.Unix(), "a rerun's context ends with the window")
 			assert.True(r, r.isListed())
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
 )
@@ -24,6 +25,8 @@ type Batch struct {
 	fresh   []*member // those with an attempt
 	run     Run
 	tx      record.BatchTx // nil unless a transaction has begun
+
+	endRerun context.CancelFunc // may be nil
 }
 
 // member is one record of a batch. Without an attempt or an error, it was done before.
@@ -79,8 +82,17 @@ func (b *Batch) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
 	b.run.Context, b.run.attempt = b.fresh[0].attempt.run.Context, b.store.newAttempt(b.terms, nil, &record.Record{})
 }
 
-// Start is as on Attempt.
+// Start is as on Attempt. The work's context ends when the reruns of any of its records must stop.
 func (b *Batch) Start() (_ context.Context, err error) {
+	var first time.Time
+	for _, m := range b.fresh {
+		if deadline, _ := m.attempt.machine.MayBegin(time.Now()); !deadline.IsZero() && (first.IsZero() || deadline.Before(first)) {
+			first = deadline // one that has passed ends the context at once
+		}
+	}
+	if !first.IsZero() {
+		b.run.Context, b.endRerun = context.WithDeadline(b.run.Context, first)
+	}
 	if err = ended(&b.run); err != nil || !b.terms.InTx {
 		return &b.run, err
 	}
@@ -98,6 +110,9 @@ func (b *Batch) Start() (_ context.Context, err error) {
 func (b *Batch) Finish(ending record.Ending) error {
 	ending.Result = b.terms.Kind.NotKept()
 	b.run.end()
+	if b.endRerun != nil {
+		b.endRerun()
+	}
 	if b.tx != nil {
 		outcome := endedTx{b.endTx(ending)}
 		for _, m := range b.fresh {
@@ -130,15 +145,15 @@ func (t endedTx) Rollback() error                           { return t.err }
 // finishSideBySide ends each attempt. Once the store has failed to take an
 // ending, the rest go at once, so that the caller does not wait for a timeout in each wave.
 func (b *Batch) finishSideBySide(ending record.Ending) {
-	var putOff atomic.Bool
+	var storeIsAway atomic.Bool
 	for rest, size := b.fresh, 0; len(rest) > 0; rest = rest[size:] {
-		if size = len(rest); !putOff.Load() {
+		if size = len(rest); !storeIsAway.Load() {
 			size = min(size, waveSize)
 		}
 		sideBySide(rest[:size], func(_ int, m *member) {
 			m.err = m.attempt.Finish(ending)
 			if !m.attempt.released.Load() {
-				putOff.Store(true)
+				storeIsAway.Store(true)
 			}
 		})
 	}

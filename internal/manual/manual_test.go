@@ -102,6 +102,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./console":                                redis + "|" + drivers + "|prometheus|opentelemetry",
 		"./tracing":                                redis + "|gin-gonic|prometheus|internal/record",
 		"./internal/http/...":                      redis + "|internal/record",
+		"./internal/sql/dialect/...":               `internal/sql/(batch|locks|pool|records|schema|worktx)|internal/runner`,
+		"./internal/sql/locks ./internal/sql/pool": `internal/sql/(records|schema)|dialect/(common|mysql|postgresql|sqlite)`,
 		"./internal/redis/engine":                  `gin-gonic|internal/record|internal/lease`,
 		"./component/lock ./redis":                 `gin-gonic|` + extras,
 		"./middleware/dedup ./middleware/by":       extras,

@@ -19,7 +19,7 @@
 //   - Work is what must happen once: a request's handler, a function given to once.Do, or a job.
 //   - A step is a part of the work whose result is stored.
 //   - A job is work in steps whose input is stored, so that a worker on any server can end it.
-//     If the job is aborted, each step's undo takes its effect back.
+//     Once the decision to abort the job is stored, each step's undo takes its effect back.
 //   - A guard is the middleware that keeps duplicates from a handler.
 //   - A store keeps records and locks, in Redis or an SQL database. Its back end is the code that speaks to that server.
 //   - A key tells one piece of work from another. A request's key counts only within its scope, which is
@@ -29,10 +29,11 @@
 //     Its retention is how long the store keeps it.
 //   - An attempt is one try at the work. It claims the record, and is its owner until it stores an ending,
 //     which says how the work ended.
+//   - A run is an attempt's pass through the steps. It has met the steps that its code has called.
 //   - A lease is how long a claim lasts unless its owner renews it. When it runs out, it has lapsed,
 //     and another attempt may take the record over.
-//   - A verdict is a guard's judgement of an answer: done, rejected, not started, or in doubt.
-//   - A replay is a stored answer that is sent again. A refusal is an answer of the guard's own, such as 409.
+//   - A verdict says how work or a step has ended: done, rejected, not started, or in doubt.
+//   - A replay is a stored answer or result that is given again. A refusal is the library's own no, such as a 409.
 //   - Work is in doubt if it may or may not have had its effect. It is interrupted if some steps
 //     are done and a retry can resume it. Either way it is unfinished.
 //   - Evidence ends doubt: a result, a rejection, which is a provider's final no, or an operator's decision.

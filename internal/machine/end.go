@@ -76,7 +76,7 @@ func (a *Attempt) abandonStep(rollBackErr error) {
 	if rollBackErr == nil {
 		return
 	}
-	failure, begun := a.reportApart(rollBackErr, "its work ended before it"), a.call.begun
+	failure, begun := a.reportEscapedWrites(rollBackErr, "its work ended before it"), a.call.begun
 	begun.Result, begun.Serial = record.FailureText(failure.Error()), begun.Serial+1
 	a.steps.put(begun)
 	a.changed, a.stop = true, stop{err: fmt.Errorf("%w: %w", record.ErrOutcomeUnknown, failure)}
@@ -142,7 +142,7 @@ func (a *Attempt) byEvidence(d *draft, said record.Ending) Final {
 func (a *Attempt) byTransaction(d draft, txErr error) draft {
 	switch {
 	case errors.Is(txErr, record.ErrCommittedApart):
-		failure := a.reportApart(txErr, d.Failure)
+		failure := a.reportEscapedWrites(txErr, d.Failure)
 		return draft{record.Ending{Failure: failure.Error()}, record.InDoubt, fmt.Errorf("%w: %w", record.ErrOutcomeUnknown, failure)}
 	case txErr != nil:
 		d.state, d.err = record.Free, txErr

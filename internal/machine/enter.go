@@ -78,8 +78,8 @@ func (a *Attempt) checkUse(spec StepSpec) error {
 
 // keepLastFailure is for a run that goes on past a step which had no effect.
 func (a *Attempt) keepLastFailure(then func(error) Next) Next {
-	step := a.unkept
-	a.unkept = nil
+	step := a.pendingFailure
+	a.pendingFailure = nil
 	// Rule: what a run does next may rest on a failure, as a fall-back does, so every later run gets that failure.
 	if step != nil {
 		delete(a.job.retryable, step.Name)
@@ -133,7 +133,7 @@ func (a *Attempt) replayFailure(step record.Step) Next {
 	}
 	if step.State == record.StepOpen {
 		step.State = record.StepFailed
-		a.unkept = &step
+		a.pendingFailure = &step
 	}
 	if step.PassedInDoubt() {
 		a.report("an earlier release let work go on past a step in doubt; check whether it had its effect",

@@ -13,8 +13,8 @@ import (
 // NoVerdict for a replay, a look-up that failed, and a step that could not start.
 type Outcome struct {
 	record.Ending
-	// Interrupted means that the step's context or the lease had ended. Cancelled means that the context was cancelled.
-	Interrupted, Cancelled bool
+	// CutOff means that the step's context or the lease had ended. Cancelled means that the context was cancelled.
+	CutOff, Cancelled bool
 }
 
 // Leave is the event that the step under way is over. It answers Return, with the error for the step's caller.
@@ -66,25 +66,25 @@ func (a *Attempt) noteReturns(readErr error) {
 // succeed stores a result. One that cannot be kept rolls a transaction back. Otherwise the step is done without it, so
 // that the effect does not happen again.
 func (a *Attempt) succeed(o Outcome) Next {
-	c, unkept := a.call, o.Err
+	c, resultErr := a.call, o.Err
 	if len(o.Result) > a.steps.room() {
-		unkept = fmt.Errorf("%w: %w", record.ErrResultUnreadable, record.ErrResultTooLarge)
+		resultErr = fmt.Errorf("%w: %w", record.ErrResultUnreadable, record.ErrResultTooLarge)
 	}
 	step := c.latest()
 	step.State, step.Result, step.Host, step.Began = record.StepDone, o.Result, "", time.Time{}
-	if unkept == nil && step.Result != "" {
+	if resultErr == nil && step.Result != "" {
 		step.Returns = record.Returns{}
 	}
 	switch {
-	case c.hasOpenTx() && unkept == nil:
+	case c.hasOpenTx() && resultErr == nil:
 		return a.commitStep(step)
 	case c.hasOpenTx():
-		return a.rollBackStep(unkept.Error(), func() Next {
-			return a.stopAtStep(fmt.Errorf("it was rolled back, or else %v", unkept), byOther) //nolint:errorlint // the step is not done
+		return a.rollBackStep(resultErr.Error(), func() Next {
+			return a.stopAtStep(fmt.Errorf("it was rolled back, or else %v", resultErr), byOther) //nolint:errorlint // the step is not done
 		})
-	case unkept != nil && step.ReadOnly:
-		return a.stopAtStep(fmt.Errorf("its result cannot be kept: %v", unkept), byOther) //nolint:errorlint // the step is not done
-	case unkept != nil:
+	case resultErr != nil && step.ReadOnly:
+		return a.stopAtStep(fmt.Errorf("its result cannot be kept: %v", resultErr), byOther) //nolint:errorlint // the step is not done
+	case resultErr != nil:
 		step.Result = ""
 	}
 	return a.save(&step, func(err error) Next {
@@ -94,8 +94,8 @@ func (a *Attempt) succeed(o Outcome) Next {
 		switch {
 		case err != nil:
 			return a.stopAtStep(fmt.Errorf("it has run, but its result is not stored yet: %w", err), byOther)
-		case unkept != nil:
-			return a.stopAtStep(unkept, byOther)
+		case resultErr != nil:
+			return a.stopAtStep(resultErr, byOther)
 		}
 		return a.goOn(step.Result)
 	})
@@ -104,7 +104,7 @@ func (a *Attempt) succeed(o Outcome) Next {
 // fail takes the error of a step's function, or the rejection that its look-up has found.
 func (a *Attempt) fail(o Outcome) Next {
 	c, cause := a.call, byStep
-	if o.Interrupted {
+	if o.CutOff {
 		cause = byOther
 	}
 	step := c.latest()
@@ -145,7 +145,7 @@ func (a *Attempt) failWithoutEffect(step record.Step, o Outcome) Next {
 		a.job.noteFailure(step, o.Err)
 		if !c.spec.Independent && !step.IsUndo() {
 			step.State, step.Chain = record.StepFailed, record.ChainOf(o.Err)
-			a.unkept = &step
+			a.pendingFailure = &step
 		}
 		a.call = nil
 		return refuse(o.Err)

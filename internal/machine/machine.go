@@ -65,12 +65,12 @@ type Attempt struct {
 	running  *record.Record // what it claimed with, and the job as that now stands
 	phase    Phase
 
-	steps   steps
-	call    *call // the step under way; may be nil
-	stop    stop
-	unkept  *record.Step // the step before, as it is to be stored if the run goes on past its failure
-	job     jobRun
-	changed bool // the attempt has started a step, or asked for a write
+	steps          steps
+	call           *call // the step under way; may be nil
+	stop           stop
+	pendingFailure *record.Step // the step before, as it is to be stored if the run goes on past its failure
+	job            jobRun
+	changed        bool // the attempt has started a step, or asked for a write
 
 	written func(error) Next // what follows the write that is under way
 	reports []Report

@@ -15,7 +15,7 @@ type StepSpec struct {
 	Undo record.UndoKind
 
 	InTx bool
-	// Added means that the step is no earlier one under another name.
+	// Added declares a new step, and not a renamed one.
 	Added bool
 	// Independent means that nothing rests on the step's failure, which is therefore not kept.
 	Independent bool

@@ -17,7 +17,7 @@ func (a *Attempt) commitStep(step record.Step) Next {
 		switch {
 		case errors.Is(err, record.ErrCommittedApart):
 			a.call.begun.Serial = step.Serial
-			return a.leaveInDoubt(a.reportApart(err, ""))
+			return a.leaveInDoubt(a.reportEscapedWrites(err, ""))
 		// Rule: a step whose commit has failed is not done.
 		case err != nil:
 			return a.stopAtStep(err, byOther)
@@ -27,7 +27,8 @@ func (a *Attempt) commitStep(step record.Step) Next {
 	})
 }
 
-// rollBackStep ends the transaction of a step that has failed, if one is open. Unless the step is then in doubt, then follows.
+// rollBackStep ends the transaction of a step that has failed, if one is open. It goes on with then, unless the
+// rollback fails and leaves the step in doubt.
 func (a *Attempt) rollBackStep(failure string, then func() Next) Next {
 	if !a.call.hasOpenTx() {
 		return then()
@@ -35,7 +36,7 @@ func (a *Attempt) rollBackStep(failure string, then func() Next) Next {
 	a.call.stage = txEnding
 	return a.write(Write{Kind: RollBackStep}, func(err error) Next {
 		if err != nil {
-			return a.leaveInDoubt(a.reportApart(err, failure))
+			return a.leaveInDoubt(a.reportEscapedWrites(err, failure))
 		}
 		return then()
 	})
@@ -49,9 +50,9 @@ func (a *Attempt) leaveInDoubt(failure error) Next {
 	})
 }
 
-// reportApart takes a transaction's ErrCommittedApart, and returns the failure to store. That failure wraps neither an
+// reportEscapedWrites takes a transaction's ErrCommittedApart, and returns the failure to store. That failure wraps neither an
 // outage nor the work's own error, since callers take those to mean that nothing happened.
-func (a *Attempt) reportApart(cause error, failure string) error {
+func (a *Attempt) reportEscapedWrites(cause error, failure string) error {
 	a.report("writes escaped their transaction", "error", cause)
 	if failure == "" {
 		return record.ErrCommittedApart

@@ -45,7 +45,7 @@ func (a *Attempt) beginUndoing() Next {
 		return a.leaveJob(jobFailed, fmt.Errorf("%w: the step %q is in doubt, and nothing is undone until it has a result, "+
 			"returns once.Reject, or is settled by an operator: %s", record.ErrOutcomeUnknown, step.Name, step.Failure()))
 	}
-	a.phase, a.stop, a.unkept = Undoing, stop{}, nil
+	a.phase, a.stop, a.pendingFailure = Undoing, stop{}, nil
 	return a.nextUndo()
 }
 

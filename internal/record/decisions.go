@@ -161,6 +161,7 @@ func OnCancel(found *Record) (*Record, error) {
 	return AsWaiting(r, time.Now()), nil
 }
 
+// OnTryNow returns the record of a job without its back-off.
 func OnTryNow(found *Record) (*Record, error) {
 	switch {
 	case !found.HasOpenJob():

@@ -93,10 +93,10 @@ func (w *Work) Check(backend Backend) error {
 	if w.InTx && w.InSteps {
 		return errors.New("InTx: it cannot stand beside InSteps; give once.InTx to a step instead")
 	}
-	return cmp.Or(w.Recovery.Check(), w.Terms.check())
+	return cmp.Or(w.Recovery.Check(), w.checkTerms())
 }
 
-func (t Terms) check() error {
+func (t Terms) checkTerms() error {
 	switch {
 	case t.Wait < 0:
 		return fmt.Errorf("WithWait: %v is negative", t.Wait)

@@ -86,7 +86,8 @@ func (a *Attempt) Inconclusive(cause error) error {
 	return fmt.Errorf("%w: %s; the look-up failed: %w", record.ErrOutcomeUnknown, a.running.Failure, cause)
 }
 
-// Start returns the work's context, with its transaction or its steps. From here on, silence means doubt.
+// Start returns the work's context, with its transaction or its steps. If no ending is stored after this,
+// the work may be in doubt.
 func (a *Attempt) Start() (context.Context, error) {
 	if err := ended(&a.run); err != nil { // work that began on an ended context would fail, and be in doubt for nothing
 		if a.machine.Recovering() && a.work.Recovers {

@@ -33,7 +33,7 @@ type UndoFunc func(ctx context.Context, name, result string) error
 
 // check names the option that makes no sense on a back end, if one does not.
 func (s *Step) check(backend record.Backend) error {
-	err := cmp.Or(record.Transaction{InTx: s.InTx, Isolation: s.Isolation}.Check(backend), s.Recovery.Check())
+	err := cmp.Or(record.Transaction{InTx: s.InTx, Isolation: s.Isolation}.Check(backend), s.Check())
 	if err == nil && s.UndoStep != nil {
 		return s.UndoStep.check(backend)
 	}
@@ -231,7 +231,7 @@ func (s *StepAttempt) Finish(ending record.Ending) error {
 	a, outcome := s.attempt, machine.Outcome{Ending: ending}
 	failed := ending.Verdict != record.VerdictDone && ending.Verdict != record.NoVerdict
 	if failed {
-		outcome.Interrupted = ended(s.leased) != nil
+		outcome.CutOff = ended(s.leased) != nil
 		outcome.Cancelled = a.run.Err() != nil || errors.Is(s.ctx.Err(), context.Canceled)
 	}
 	err := a.tell(s.ctx, func() machine.Next {

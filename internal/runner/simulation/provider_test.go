@@ -56,7 +56,7 @@ func (p *provider) send(ctx context.Context, c call, wait func(where string) (al
 		return errHungUp
 	case s.chance(12), rerun && c.heedsKey && s.chance(2):
 		return once.Retryable(errBusy)
-	case s.chance(20):
+	case s.chance(19):
 		p.late = append(p.late, lateCall{c, time.Now().Add(time.Duration(s.random.Int64N(int64(latestLanding))))})
 		return errHungUp
 	}

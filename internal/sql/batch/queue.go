@@ -4,8 +4,8 @@
 // adds no delay of its own to collect calls. A call to an idle queue leaves at once, as a set of one. Calls
 // that arrive meanwhile wait, and leave together as soon as the earlier ones are over. So sets grow with the load.
 //
-// A queue sends its sets in one of two ways. Without MaxWait they go one after another, in the order of their calls.
-// With MaxWait they may overlap: two lone calls go side by side, and a set that is slow holds up no later call for long.
+// By default sets go one after another, in the order of their calls. Two settings let them overlap. With SideBySide,
+// gathering begins only once there is a crowd. With MaxWait, a set that is slow holds up no later call for long.
 package batch
 
 import (
@@ -36,6 +36,8 @@ type Queue[Req, Res any] struct {
 	Size    func(Req) int
 	MaxSize int
 
+	// SideBySide is how many calls must be under way before the next ones wait. It is at least one.
+	SideBySide int
 	// MaxWait, unless zero, is how long calls wait for earlier sets.
 	MaxWait time.Duration
 	// Grace is how long a caller whose context has ended still waits for a set that has left.
@@ -136,7 +138,7 @@ func (q *Queue[Req, Res]) dispatch() {
 
 // next returns a set that may leave now, and needs a goroutine. Its caller holds mu.
 func (q *Queue[Req, Res]) next() (_ set[Req, Res], ok bool) {
-	for len(q.waiting) > 0 && (q.sending == 0 || q.sending == 1 && q.MaxWait > 0) {
+	for len(q.waiting) > 0 && q.sending < max(q.SideBySide, 1) {
 		next := q.take()
 		first := next.calls[0]
 		if len(next.calls) > 1 || first.ready == nil {

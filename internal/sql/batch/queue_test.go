@@ -86,7 +86,7 @@ func TestASetHasAtMostMaxSizeUnlessItIsOneCall(t *testing.T) {
 
 func TestWithMaxWaitASlowSetHoldsUpNoOtherForLong(t *testing.T) {
 	inBubble(t, func(t *testing.T, d *doubler) {
-		d.MaxWait = sendTime / 10
+		d.SideBySide, d.MaxWait = 2, sendTime/10
 		d.arrive(1, 2, 3)
 		assert.Equal(t, [][]int{{1}, {2}}, d.after(0))
 		assert.Equal(t, [][]int{{1}, {2}, {3}}, d.after(d.MaxWait))

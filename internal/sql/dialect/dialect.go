@@ -47,6 +47,8 @@ type Server struct {
 	Connections int  // how many it allows this user
 	OneWriter   bool // a write or a transaction makes all others wait
 	MaxValue    int  // the size of a record; zero if it has no limit worth knowing
+	// SmallestSet is how many steps or jobs must come together for a set to beat a statement for each. It may be zero.
+	SmallestSet int
 	// HeedsContexts means that the driver gives up on a silent server when its context ends.
 	HeedsContexts bool
 }

@@ -148,9 +148,13 @@ func (b *bid) write(ctx context.Context, found stored, alone bool) (r result[boo
 	s := b.store
 	s.pending.Expect()
 	defer s.pending.Arrived()
-	insert, update := s.inserts.do, s.updates.do
+	inserts := s.inserts
+	if b.row.Lazy {
+		inserts = s.lazyInserts
+	}
+	insert, update := inserts.do, s.updates.do
 	if alone {
-		insert, update = s.inserts.alone, s.updates.alone
+		insert, update = inserts.alone, s.updates.alone
 	}
 	if found.exists {
 		r = update(ctx, b.terms, dialect.Change{Row: b.row, IfVersion: found.version, SkipLocked: b.takesOver()})

@@ -24,32 +24,40 @@ const (
 // maxWait is how long a set that is slow, as by waiting for a lock, holds up the next one.
 const maxWait = 25 * time.Millisecond
 
+// How many calls of a kind go side by side before further ones are gathered. A database shares its waits for
+// the disk among lone writes too, and a few of those are faster than sets that wait for each other.
+const (
+	few   = 2
+	crowd = 8
+)
+
 // sets has a queue for each kind of call.
 type sets struct {
-	reads, peeks     *gathered[dialect.Lookup, *dialect.Snapshot]
-	inserts          *gathered[dialect.Row, bool]
-	updates, deletes *gathered[dialect.Change, bool]
-	appends          *gathered[dialect.Step, bool]
-	starts           *gathered[dialect.Job, bool]
+	reads, peeks         *gathered[dialect.Lookup, *dialect.Snapshot]
+	inserts, lazyInserts *gathered[dialect.Row, bool]
+	updates, deletes     *gathered[dialect.Change, bool]
+	appends              *gathered[dialect.Step, bool]
+	starts               *gathered[dialect.Job, bool]
 
 	// Nobody waits for these.
 	renewals *batch.Queue[renewal, struct{}]
 	removals *batch.Queue[record.Due, struct{}]
 }
 
-func newSets(s *Store) sets {
-	d := s.dialect
+func newSets(s *Store, server dialect.Server) sets {
+	d, smallestSet := s.dialect, max(server.SmallestSet, few)
 	ofLookup := func(l dialect.Lookup) ([]byte, int) { return l.ID, 0 }
 	ofRow := func(r dialect.Row) ([]byte, int) { return r.ID, len(r.Name) + len(r.Value) }
 	ofChange := func(c dialect.Change) ([]byte, int) { return ofRow(c.Row) }
 	return sets{
-		reads:   gather(s, d.Read, ofLookup),
-		peeks:   gather(s, d.Peek, ofLookup),
-		inserts: gather(s, d.Insert, ofRow),
-		updates: gather(s, d.Update, ofChange),
-		deletes: gather(s, d.Delete, ofChange),
-		appends: gather(s, d.Append, func(step dialect.Step) ([]byte, int) { return step.ID, len(step.Value) }),
-		starts:  gather(s, d.Start, func(j dialect.Job) ([]byte, int) { return ofRow(j.Row) }),
+		reads:       gather(s, few, d.Read, ofLookup),
+		peeks:       gather(s, few, d.Peek, ofLookup),
+		inserts:     gather(s, crowd, d.Insert, ofRow),
+		lazyInserts: gather(s, few, d.Insert, ofRow),
+		updates:     gather(s, crowd, d.Update, ofChange),
+		deletes:     gather(s, crowd, d.Delete, ofChange),
+		appends:     gather(s, smallestSet, d.Append, func(step dialect.Step) ([]byte, int) { return step.ID, len(step.Value) }),
+		starts:      gather(s, smallestSet, d.Start, func(j dialect.Job) ([]byte, int) { return ofRow(j.Row) }),
 		renewals: &batch.Queue[renewal, struct{}]{
 			Send: s.renew, MaxCalls: dialect.PageSize, Closed: s.Closed(),
 			Compare: func(a, b renewal) int { return bytes.Compare(a.claim.owner, b.claim.owner) },
@@ -80,10 +88,10 @@ type result[Value any] struct {
 	shared bool // its set had others, so its row may have been skipped
 }
 
-func gather[Item, Value any](s *Store, call func(dialect.DB, []Item) ([]Value, error), describe func(Item) ([]byte, int)) *gathered[Item, Value] {
+func gather[Item, Value any](s *Store, sideBySide int, call func(dialect.DB, []Item) ([]Value, error), describe func(Item) ([]byte, int)) *gathered[Item, Value] {
 	g := &gathered[Item, Value]{pool: s.pool, call: call, describe: describe}
 	q := &g.queue
-	q.Send, q.MaxCalls, q.MaxWait, q.Grace, q.Closed = g.send, maxSetCalls, maxWait, pool.HangUpGrace, s.Closed()
+	q.Send, q.MaxCalls, q.SideBySide, q.MaxWait, q.Grace, q.Closed = g.send, maxSetCalls, sideBySide, maxWait, pool.HangUpGrace, s.Closed()
 	q.Compare = func(a, b request[Item]) int { return bytes.Compare(a.id, b.id) }
 	q.Size, q.MaxSize = func(r request[Item]) int { return r.size }, maxSetBytes
 	if s.maxValue > 0 { // a set may travel in hex

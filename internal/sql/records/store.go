@@ -83,7 +83,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.waiters = wait.NewQueues(func(string) func() { return func() {} })
 	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
 	s.locks = locks.New(s.pool, s.dialect, s.pending, tables.NoLocks)
-	s.sets = newSets(s)
+	s.sets = newSets(s, tables.Server)
 	s.partsDue.Store(true)
 	s.background.Go(s.cleanUp)
 	s.close = sync.OnceValue(s.shutDown)

@@ -82,6 +82,7 @@ func (d *database) Inspect(ctx context.Context, _ *sql.DB, conn *sql.Conn, confi
 		d.name = backquote(name.String)
 	}
 	d.timeout, d.maxValue, d.takesSets = config.Timeout, on.MaxValue, takesSets(ctx, conn)
+	on.SmallestSet = 8 // a set takes several round trips
 	d.untilTimeout = fmt.Sprint("SET wait_timeout = ", (dialect.Millis(config.Timeout)+999)/1000)
 	d.asBefore = fmt.Sprint("SET autocommit = 1, wait_timeout = ", idleSeconds)
 	return on, nil

@@ -109,7 +109,11 @@ func TestAStepThatADeployAddsDoesNotRunAfterTheDecision(t *testing.T) {
 				}
 				r.cancel()
 				require.ErrorIs(r, r.attempt(func(ctx context.Context) (string, error) {
-					result, err := once.Step(ctx, "screen", never(r.T), option)
+					screen := never(r.T)
+					if name == "ReadOnly" {
+						screen = func(context.Context) (string, error) { return "no", once.Reject(errSoldOut) }
+					}
+					result, err := once.Step(ctx, "screen", screen, option)
 					assert.Equal(r, []any{"", nil}, []any{result, err})
 					return b.step(ctx, "charge")
 				}), once.ErrAborted)
@@ -174,6 +178,22 @@ func TestNoStepKeepsACancelledJobFromItsUndos(t *testing.T) {
 			require.ErrorIs(r, r.attempt(payOut), errTimeout)
 			r.cancel()
 			require.ErrorIs(r, r.attempt(payOut), once.ErrAborted)
+			assert.Zero(r, b.charges)
+		},
+		"a new check whose result the job needs": func(r trial) {
+			b := newBank()
+			require.ErrorIs(r, r.attempt(inOrder(charging(b), fails(errTimeout))), errTimeout)
+			r.cancel()
+			screened := func(option once.Option) job {
+				return func(ctx context.Context) (string, error) {
+					if verdict, _ := once.Step(ctx, "screen", returns("fine"), option); verdict != "fine" {
+						return "", once.Abort(errSoldOut)
+					}
+					return b.step(ctx, "charge")
+				}
+			}
+			require.ErrorContains(r, r.attempt(screened(once.Added())), `"screen" gave zero and nil`)
+			require.ErrorIs(r, r.attempt(screened(once.ReadOnly())), once.ErrAborted)
 			assert.Zero(r, b.charges)
 		},
 		"one in doubt that a deploy lets stand": func(r trial) {

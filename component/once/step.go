@@ -76,6 +76,8 @@ func (c *call[T]) runStep(ctx context.Context, step *runner.Step) (zero T, _ err
 	}
 	_, kept := errors.AsType[record.KeptFailure](err)
 	switch own := ending.Verdict != record.VerdictDone && ending.Verdict != record.NoVerdict; {
+	case err == nil && own: // an aborted job passes its failure over
+		return zero, nil
 	case err == nil:
 		return c.result, nil
 	case kept, own && errors.Is(err, ending.Err):

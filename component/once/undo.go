@@ -21,8 +21,8 @@ var ErrAborted = record.ErrAborted
 // not with [errors.As].
 //
 // Abort ends no doubt. A step in doubt first needs a result or a [Reject], from its look-up or a rerun, or else an
-// operator. Only one with [NoUndo] is left as it is. No other step runs after the decision: one that has not begun
-// returns zero and nil, or ErrAborted if no step to be undone comes after it.
+// operator. Only one with [NoUndo] is left as it is. No other step with an effect runs after the decision. It returns
+// zero and nil, as does a [ReadOnly] step that fails, or ErrAborted if no step to be undone comes after it.
 //
 // Abort counts as an ordinary failure in a run that skipped a finished step, or that an outage or a shutdown has
 // stopped. The job is then tried again. A step returns Reject instead, and outside a job Abort is a

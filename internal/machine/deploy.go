@@ -52,15 +52,16 @@ func (a *Attempt) isNew(spec StepSpec, step record.Step) bool {
 }
 
 // skips reports whether a run that collects undos passes a step over. The steps to be undone did not wait for it: it
-// had not begun, or has failed only since, or is in doubt and may stand.
-func (a *Attempt) skips(step record.Step) bool {
+// had not begun, or has failed only since, or is in doubt and may stand. A read-only step is tried, since its
+// true result is the likeliest to lead to those steps.
+func (a *Attempt) skips(spec StepSpec, step record.Step) bool {
 	switch {
 	case a.phase != Collecting:
 		return false
 	case step.Blocks():
 		return a.running.Waives(step)
 	}
-	return step.State == record.StepOpen
+	return step.State == record.StepOpen && (!spec.ReadOnly || spec.Added || step.Rejected)
 }
 
 // unmet returns a step of an earlier attempt that may have had an effect, and that this run has not come to.

@@ -165,7 +165,7 @@ func (d *driver) checkCall(s step) {
 	}
 	forgotten := before.State == record.StepOpen && before.Result == ""
 	d.require(!before.Spent || forgotten, "a rejected step runs again")
-	if d.previous.Job.Abort != nil && !strings.HasPrefix(s.Name, record.UndoPrefix) {
+	if d.previous.Job.Abort != nil && !s.ReadOnly && !strings.HasPrefix(s.Name, record.UndoPrefix) {
 		d.require(before.State == record.StepBegun && s.Undo != record.MayStand, "a step runs after the decision")
 	}
 }

@@ -25,7 +25,7 @@ func (a *Attempt) Enter(spec StepSpec, now time.Time) Next {
 	}
 	step := a.asDeclared(spec)
 	// An aborted job goes no further than its last step with an effect, and so runs on no more zero results than it must.
-	if a.phase == Collecting && a.call == nil && a.hasMetAll() && (!spec.Added || !a.skips(step)) {
+	if a.phase == Collecting && a.call == nil && a.hasMetAll() && (!spec.Added || !a.skips(spec, step)) {
 		return refuse(a.running.Job.Abort.Err())
 	}
 	refused := func(err error) Next {
@@ -91,8 +91,8 @@ func (a *Attempt) keepLastFailure(then func(error) Next) Next {
 // admit decides on a step that the run may meet.
 func (a *Attempt) admit(spec StepSpec, step record.Step, now time.Time) Next {
 	// Rule: after the decision, no step runs but one in doubt that might escape its undo.
-	if a.skips(step) {
-		return Next{Do: Skip}
+	if a.skips(spec, step) {
+		return a.skip(spec)
 	}
 	step.Returns = record.Returns{Shape: spec.Shape}
 	c := &call{spec: spec, step: step, inDoubt: step.State == record.StepBegun}
@@ -123,6 +123,12 @@ func (a *Attempt) admit(spec StepSpec, step record.Step, now time.Time) Next {
 		return Next{Do: LookUp, Step: c.step}
 	}
 	return Next{Do: Start, Step: c.step}
+}
+
+// skip gives a step's caller zero and nil.
+func (a *Attempt) skip(spec StepSpec) Next {
+	a.call, a.job.skipped = nil, spec.Name
+	return Next{Do: Skip}
 }
 
 // replayFailure ends the step under way with the failure that an earlier attempt has stored.

@@ -14,7 +14,8 @@ type jobRun struct {
 	rejections []error          // that steps have given this run
 	retryable  map[string]error // by name, the failures of steps that the next attempt would run again
 	undos      undos
-	cause      error // why the job is aborted, as its caller gets it
+	skipped    string // the latest step that has given zero and nil
+	cause      error  // why the job is aborted, as its caller gets it
 	outcome    jobOutcome
 	failure    error // if the outcome is jobFailed or jobRejected
 }
@@ -201,7 +202,11 @@ func (a *Attempt) checkAtRest(interruption error) error {
 // collected takes the end of a run that was to hand in the undos. Once the run has met every step, its error does not matter.
 func (a *Attempt) collected(err, interruption error) Next {
 	_, aborts := errors.AsType[*record.AbortMark](err)
-	if err != nil && !aborts && !a.hasMetAll() {
+	switch unmet, found := a.unmet(); {
+	case found && a.job.skipped != "" && a.stop.err == nil:
+		return a.leaveJob(jobFailed, errors.Join(fmt.Errorf("the job is aborted, so its step %q gave zero and nil; "+
+			"the job must go on from that to the step %q, which is to be undone", a.job.skipped, unmet.Name), err))
+	case found && err != nil && !aborts:
 		return a.leaveJob(jobFailed, err)
 	}
 	if err = a.checkAtRest(interruption); err == nil {

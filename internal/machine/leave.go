@@ -17,7 +17,7 @@ type Outcome struct {
 	CutOff, Cancelled bool
 }
 
-// Leave is the event that the step under way is over. It answers Return, with the error for the step's caller.
+// Leave is the event that the step under way is over. It answers Return, with the error for the step's caller, or Skip.
 //
 // Only evidence ends a step's doubt: a result, in succeed, or a rejection, in failWithoutEffect.
 func (a *Attempt) Leave(o Outcome) Next {
@@ -110,6 +110,8 @@ func (a *Attempt) fail(o Outcome) Next {
 	step := c.latest()
 	step.Result = cmp.Or(record.FailureText(o.Failure), "it failed") // a step without a text counts as forgotten
 	switch {
+	case a.phase == Collecting && c.spec.ReadOnly: // its failure would keep the run from the undos
+		return a.skip(c.spec)
 	// Rule: any error may hide an effect, unless the application says otherwise.
 	case o.Verdict == record.VerdictInDoubt && !c.spec.ReadOnly:
 		if !c.spec.InTx {

@@ -88,7 +88,7 @@ func scenarios() []*scenario {
 		deploy("a rename with Formerly", usual, formerly, formerly),
 		deploy("a new step", usual[1:], ahead(screen), ahead(screen.with(added))),
 		deploy("an added step", usual[1:], ahead(screen.with(added)), ahead(screen.with(added))),
-		deploy("a read-only step", usual[1:], ahead(screen.with(readOnly)), usual[1:]),
+		deploy("a read-only step", usual[1:], ahead(screen.with(readOnly)), ahead(screen.with(readOnly))),
 		deploy("a removed step", usual, usual[1:], usual, usual[1:]),
 		deploy("a removed undo", usual, instead(charge.with(func(s *step) { s.Undo = record.Stands })), usual),
 		deploy("a new order", usual, swapped(usual), usual, swapped(usual)),

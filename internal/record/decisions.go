@@ -167,7 +167,7 @@ func OnTryNow(found *Record) (*Record, error) {
 	case !found.HasOpenJob():
 		return nil, errors.New("it has no job that is still to be tried")
 	case found.AwaitsOperator():
-		return nil, errors.New("a step is in doubt, and no attempt gets past it")
+		return nil, errors.New("a step is in doubt or an undo was rejected, and no attempt gets past it")
 	}
 	r := *found
 	if r.State == Running { // its lease has lapsed, and the attempt that is to come would take it from its owner too

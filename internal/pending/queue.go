@@ -94,7 +94,7 @@ func (q *Queue) Expect() { q.outstanding.Add(1) }
 func (q *Queue) Arrived() { q.outstanding.Add(-1) }
 
 // Persist calls try, and queues the write that later returns unless that succeeds.
-// Such writes to one key keep their order.
+// Such writes to one key keep their order. They end work that was admitted, so Full bounds their number, and the limit does not.
 func (q *Queue) Persist(key string, try func() (landed bool), later func() Write) {
 	q.Expect()
 	defer q.Arrived()
@@ -135,7 +135,7 @@ func (q *Queue) enqueue(e *entry) {
 func (q *Queue) add(e *entry) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed || q.count.Load() >= q.limit || e.Size > smallWrite && q.bytes+e.Size > maxBytes {
+	if q.closed || q.count.Load() >= q.limit && !e.ordered || e.Size > smallWrite && q.bytes+e.Size > maxBytes {
 		return false
 	}
 	e.repeats = e.repeats && q.count.Load() < q.limit/4 // one try for each beats many for some

@@ -191,17 +191,19 @@ func TestAnUndoIsRepeatedForAMinuteAfterItLands(t *testing.T) {
 	})
 }
 
-func TestALongQueueStopsRepeatsThenClaimsThenWrites(t *testing.T) {
+func TestALongQueueStopsRepeatsThenClaimsThenUndosAndNeverEndings(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		for i := range limit {
 			assert.Equal(t, i >= limit/2, s.Full(), i)
 			s.Undo(s.write(fmt.Sprint(i), fmt.Sprint(i)))
 		}
-		s.persist("k", "too many")
+		s.Undo(s.write("j", "too many"))
 		s.assertGivenUp(t, "too many", outage.ErrUnavailable)
+		s.persist("k", "an ending")
 
 		s.comeUp()
 		pass(time.Second)
+		assert.Contains(t, s.seen().landed, "an ending")
 		assert.False(t, s.Full())
 		for i := range limit {
 			assert.Contains(t, s.seen().landed, fmt.Sprint(i))

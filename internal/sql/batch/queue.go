@@ -17,11 +17,16 @@ import (
 	"time"
 )
 
-// The errors of Do, for a caller whose context has ended.
-var (
-	ErrWithdrawn = errors.New("the call has not been sent, and never will be")
-	ErrAbandoned = errors.New("the call's set has left, and has no results yet")
-)
+// ErrWithdrawn is for a caller whose context has ended while its call still waited.
+var ErrWithdrawn = errors.New("the call has not been sent, and never will be")
+
+// AbandonedError is for a caller whose context has ended after its call's set had left.
+type AbandonedError struct {
+	// Over is closed once the set has its results. Until then it may not even have reached the database.
+	Over <-chan struct{}
+}
+
+func (AbandonedError) Error() string { return "the call's set has left, and has no results yet" }
 
 // Queue gathers calls of one kind. Its exported fields are set before the first call.
 type Queue[Req, Res any] struct {
@@ -78,7 +83,7 @@ func (q *Queue[Req, Res]) Add(requests ...Req) {
 	q.dispatch()
 }
 
-// Do returns a request's result. It fails only with ErrWithdrawn or ErrAbandoned.
+// Do returns a request's result. It fails only with ErrWithdrawn or an AbandonedError.
 func (q *Queue[Req, Res]) Do(ctx context.Context, request Req) (result Res, err error) {
 	c := &call[Req, Res]{request: request, ready: make(chan struct{})}
 	q.mu.Lock()
@@ -118,7 +123,7 @@ func (q *Queue[Req, Res]) leave(c *call[Req, Res]) error {
 	case <-c.ready:
 		return nil
 	case <-time.After(q.Grace):
-		return ErrAbandoned
+		return AbandonedError{c.ready}
 	}
 }
 

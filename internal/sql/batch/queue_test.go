@@ -111,7 +111,7 @@ func TestACallerWhoLeavesLearnsWhetherItsCallHas(t *testing.T) {
 			return err
 		}
 		require.ErrorIs(t, within(sendTime/2), batch.ErrWithdrawn)
-		require.ErrorIs(t, within(3*sendTime/2), batch.ErrAbandoned)
+		require.ErrorAs(t, within(3*sendTime/2), new(batch.AbandonedError))
 		require.NoError(t, within(2*sendTime-d.Grace/2))
 		assert.Equal(t, [][]int{{1}, {2}, {1}, {2, 3}, {1}, {2, 3}}, d.after(0))
 	})

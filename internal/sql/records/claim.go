@@ -45,7 +45,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	c := &claim{store: s, name: id, id: row.ID, owner: row.Owner, record: next, version: row.Version, room: maxAppended - len(row.Value)}
 	b := &bid{claim: c, row: row, previous: previous, terms: s.pool.NewWork()}
 	won, found, err := b.try(ctx)
-	if err == nil && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, b.terms.RefuseAt) {
+	if err == nil && !b.undoing && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, b.terms.RefuseAt) {
 		b.terms = s.pool.NewWork()
 		won, found, err = b.try(ctx)
 	}
@@ -61,6 +61,7 @@ type bid struct {
 	row      dialect.Row
 	previous *record.Record
 	terms    pool.Terms
+	undoing  bool // a write has failed, and its undo would also take back a later one
 }
 
 // try returns the record that is in the way, if it does not win. Only if it wins does the claim have a slot.
@@ -94,6 +95,9 @@ func (b *bid) try(ctx context.Context) (won bool, in *record.Record, err error) 
 		}
 		if written.value {
 			return true, nil, nil
+		}
+		if written.shared { // the time that its set has waited for another's row does not count against it
+			b.terms.RefuseAt = b.store.pool.NewWork().RefuseAt
 		}
 		before := found
 		found, err = b.look(ctx, b.store.reads)
@@ -161,8 +165,16 @@ func (b *bid) write(ctx context.Context, found stored, alone bool) (r result[boo
 	} else {
 		r = insert(ctx, b.terms, b.row)
 	}
-	if r.err != nil && r.sent {
+	if b.undoing = r.err != nil && r.sent; b.undoing {
 		b.undo(b.previous)
+	}
+	if r.over != nil { // the set may write the row after that undo, and Close must wait for the next
+		s.pending.Expect()
+		go func() {
+			defer s.pending.Arrived()
+			<-r.over
+			b.undo(b.previous)
+		}()
 	}
 	return r
 }

@@ -86,6 +86,8 @@ type result[Value any] struct {
 	err    error
 	sent   bool // so a write may land, though there is an error
 	shared bool // its set had others, so its row may have been skipped
+
+	over <-chan struct{} // nil unless the caller has left before its set was over
 }
 
 func gather[Item, Value any](s *Store, sideBySide int, call func(dialect.DB, []Item) ([]Value, error), describe func(Item) ([]byte, int)) *gathered[Item, Value] {
@@ -108,7 +110,8 @@ func (g *gathered[Item, Value]) do(ctx context.Context, terms pool.Terms, item I
 	}
 	r, err := g.queue.Do(ctx, request[Item]{item, terms, id, size})
 	if err != nil {
-		r.sent, r.err = errors.Is(err, batch.ErrAbandoned), g.pool.Failure(ctx, ctx.Err())
+		abandoned, sent := errors.AsType[batch.AbandonedError](err)
+		r.sent, r.over, r.err = sent, abandoned.Over, g.pool.Failure(ctx, ctx.Err())
 	}
 	return r
 }

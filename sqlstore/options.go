@@ -19,7 +19,7 @@ import (
 // Option configures a store.
 type Option struct {
 	apply func(*records.Config)
-	flaw  error
+	err   error
 }
 
 // WithTable names the table, perhaps as "schema.table", in a-z, 0-9 and _. The default is ginonce_records.
@@ -50,7 +50,7 @@ func WithIsolation(level sql.IsolationLevel) Option {
 // open to other servers. Without a secret, only a retry can tell that a whole record was moved from another key.
 func WithSecret(current []byte, older ...[]byte) Option {
 	secrets, err := seal.NewSecrets(current, older)
-	return Option{apply: func(c *records.Config) { c.Codec.Secrets = secrets }, flaw: err}
+	return Option{apply: func(c *records.Config) { c.Codec.Secrets = secrets }, err: err}
 }
 
 // WithLogger sets where lines that need a person go. The default is [slog.Default].
@@ -71,8 +71,8 @@ func WithTracer(tracer event.Tracer) Option {
 func configure(opts []Option) (records.Config, error) {
 	c := records.Config{Reporter: report.New(), Table: schema.DefaultTable, Timeout: 3 * time.Second, Migrate: true}
 	for _, opt := range opts {
-		if opt.flaw != nil {
-			return c, opt.flaw
+		if opt.err != nil {
+			return c, opt.err
 		}
 		opt.apply(&c)
 	}

@@ -35,7 +35,7 @@ var admitted time.Time
 // ErrStalled means that nobody has left the gate for a while.
 var ErrStalled = errors.New("the queue stands still")
 
-// enter takes places, which may be none if the caller only wants to wait its turn.
+// enter takes places, which may be none if the caller only wants to wait behind the others.
 // It fails with ctx's error, or at refuseAt with outage.ErrOverloaded.
 func (g *gate) enter(ctx context.Context, places int, refuseAt time.Time) error {
 	return g.enterUnlessStalled(ctx, places, refuseAt, 0)

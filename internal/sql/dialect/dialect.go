@@ -156,7 +156,7 @@ type Upkeep interface {
 	DeleteExpired(db DB, ids [][]byte) error
 	// PartsAfter returns the parts that follow a position, by their expiry and then their owner.
 	PartsAfter(db DB, after Position) ([]Part, error)
-	// Owners returns the owners of those records that are running.
+	// Owners returns the owners of those records that are running. It takes a longer list too.
 	Owners(db DB, ids [][]byte) (map[string]bool, error)
 	// DeleteParts deletes those of the parts that are unchanged.
 	DeleteParts(db DB, parts []Part) error

@@ -59,7 +59,7 @@ func newSets(s *Store, server dialect.Server) sets {
 		appends:     gather(s, smallestSet, d.Append, func(step dialect.Step) ([]byte, int) { return step.ID, len(step.Value) }),
 		starts:      gather(s, smallestSet, d.Start, func(j dialect.Job) ([]byte, int) { return ofRow(j.Row) }),
 		renewals: &batch.Queue[renewal, struct{}]{
-			Send: s.renew, MaxCalls: dialect.PageSize, Closed: s.Closed(),
+			Send: s.renew, MaxCalls: maxSetCalls, Closed: s.Closed(),
 			Compare: func(a, b renewal) int { return bytes.Compare(a.claim.owner, b.claim.owner) },
 		},
 		removals: &batch.Queue[record.Due, struct{}]{Send: s.remove, MaxCalls: dialect.PageSize, Closed: s.Closed()},

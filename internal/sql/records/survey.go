@@ -10,6 +10,7 @@ import (
 
 // ListSome implements record.Surveyor. It goes along the index, so the records that were written longest ago tend to come first.
 func (s *Store) ListSome(ctx context.Context, from string, n int) (names []string, next string, err error) {
+	s.used.Store(true)
 	var after dialect.Position
 	_, _ = fmt.Sscanf(from, "%d-%x", &after.Expires, &after.ID) // what is no cursor starts at the beginning
 	page, err := s.dialect.ListAfter(s.pool.Admitted(ctx), after, n)

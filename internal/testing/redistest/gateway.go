@@ -7,13 +7,14 @@ import (
 	"io"
 	"net"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/alicebob/miniredis/v2/proto"
 )
 
 // Gateway speaks Redis's protocol in front of real servers, as the proxies of hosted services do.
-// It routes a script by its first key, and all else to the first server.
+// It routes a script by its first key, takes SCAN through each server in turn, and sends all else to the first.
 type Gateway struct {
 	Addr    string
 	servers []*Server
@@ -100,20 +101,42 @@ func (g *Gateway) serve(life context.Context, client net.Conn) {
 			return
 		}
 		command[0] = strings.ToLower(command[0])
-		shard := 0
-		if isScript(command) {
-			shard = int(crc32.ChecksumIEEE([]byte(command[3])) % uint32(len(g.servers)))
-		}
-		reply := g.rule(command, func() string {
+		exchange := func(shard int, request string) string {
 			if upstreams[shard] == nil {
 				upstreams[shard] = &upstream{addr: g.servers[shard].direct}
 			}
-			return upstreams[shard].exchange(ctx, raw)
+			return upstreams[shard].exchange(ctx, request)
+		}
+		reply := g.rule(command, func() string {
+			switch {
+			case isScript(command):
+				return exchange(int(crc32.ChecksumIEEE([]byte(command[3]))%uint32(len(g.servers))), raw)
+			case command[0] == "scan" && len(command) > 1:
+				return g.scan(command, exchange)
+			}
+			return exchange(0, raw)
 		})
 		if _, err := io.WriteString(client, reply); err != nil {
 			return
 		}
 	}
+}
+
+// scan has a cursor that holds both a server's number and that server's own cursor.
+func (g *Gateway) scan(command []string, exchange func(shard int, request string) string) string {
+	cursor, _ := strconv.Atoi(command[1]) // it is 0, or one that scan has given
+	shards := len(g.servers)
+	shard := cursor % shards
+	reply := exchange(shard, proto.Strings(append([]string{"scan", strconv.Itoa(cursor / shards)}, command[2:]...)...))
+	parts, err := proto.ReadArray(reply)
+	if err != nil {
+		return reply
+	}
+	text, _ := proto.ReadString(parts[0]) // a server's reply is well formed
+	if cursor, _ = strconv.Atoi(text); cursor == 0 {
+		shard = (shard + 1) % shards
+	}
+	return proto.Array(proto.String(strconv.Itoa(cursor*shards+shard)), parts[1])
 }
 
 // upstream is a connection to a server, which is made anew without a word to the client.

@@ -90,7 +90,7 @@ func TestNobodyGetsInByDefault(t *testing.T) {
 }
 
 func TestTheSameAsJSON(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		router := mount(gin.New(), r.Records)
 		router.POST("/hooks/:name", idempotency.Webhook(r.Records, by.JSON("id")), func(c *gin.Context) { c.String(http.StatusBadGateway, "SECRET") })
 		site := testkit.Serve(t, router)

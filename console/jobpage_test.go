@@ -59,7 +59,7 @@ func TestAJobsPageOffersOnlyWhatCanBeDone(t *testing.T) {
 }
 
 func TestJobsAsJSON(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		site := testkit.Serve(t, mount(gin.New(), r.Records))
 		c := newCheckout(&desk{browser: browser{t: t}, Store: r.Store})
 		one, cancelled, doubted := c.stuck("A-1", "ship", errClosed), c.stuck("A-2", "ship", errClosed), c.stuck("A-3", "ship", errNoReply)

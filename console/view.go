@@ -44,8 +44,8 @@ type returns struct {
 }
 
 func returnsOf(r record.Returns, result string) returns {
-	v := returns{Shape: shape.Describe(r.Shape), Given: r.Given, DecodeError: r.Misfit}
-	if r.Given && r.Misfit != "" {
+	v := returns{Shape: shape.Describe(r.Shape), Given: r.Given, DecodeError: r.DecodeError}
+	if r.Given && r.DecodeError != "" {
 		v.Unreadable = result
 	}
 	return v

@@ -33,7 +33,7 @@ func TestOverloadIsShedAndEnds(t *testing.T) {
 	network.Disturb(redistest.Trouble{ReplyDelay: 500 * time.Millisecond}, redistest.From(redistest.Local))
 
 	var served, shed, timedOut atomic.Int64
-	giveUp := time.Now().Add(redistest.Patience)
+	giveUp := time.Now().Add(redistest.Timeout)
 	testkit.Crowd(clients, func(i int) any {
 		for n := 0; served.Load() < wanted && time.Now().Before(giveUp); n++ {
 			switch _, err := run(t, store, fmt.Sprint(i, "-", n)); {

@@ -89,7 +89,7 @@ func TestAServerIsKilledAroundItsCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4)
-		site := l.route(nil, paid, idempotency.WithWait(redistest.Patience))
+		site := l.route(nil, paid, idempotency.WithWait(redistest.Timeout))
 		check := func(key, want string) {
 			assert.Equal(t, want, retry(site, key).Body, key)
 			assert.Equal(t, 1, l.entries(key), key)
@@ -150,7 +150,7 @@ func TestACommitIsCut(t *testing.T) {
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		l := newLedger(t, d.Via(proxy.Addr), 4, sqlstore.WithTimeout(2*time.Second))
-		site := l.route(nil, paid, idempotency.WithWait(redistest.Patience))
+		site := l.route(nil, paid, idempotency.WithWait(redistest.Timeout))
 
 		proxy.LoseReply(finalCommit(d), nil)
 		assert.Equal(t, "paid", pay(site, "its reply").Body)
@@ -279,7 +279,7 @@ func TestTheDatabaseRestarts(t *testing.T) {
 				redistest.Await(t, "a retry succeeds", func() bool { return retry(site, key).Body == "retried" })
 				assert.Equal(t, 1, l.entries(key), key)
 			}
-			result, err = once.Do(t.Context(), l.Records, "plain", returns("again"), once.WithWait(redistest.Patience))
+			result, err = once.Do(t.Context(), l.Records, "plain", returns("again"), once.WithWait(redistest.Timeout))
 			assert.Equal(t, []any{"kept", nil}, []any{result, err})
 
 			l.Exec(t, l.db, map[sqlstore.Dialect]string{
@@ -326,7 +326,7 @@ func (l *ledger) awaitLockWaiters(n int) {
 func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|PgBouncer|pgx)", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Patience))
+		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Timeout))
 		locker, err := l.db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
 		job := func(key string, locked bool) error {
@@ -353,7 +353,7 @@ func TestALockedRecordHoldsUpNoOtherStep(t *testing.T) {
 func TestAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|PgBouncer|pgx)", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Patience))
+		l := newLedger(t, d, 12, sqlstore.WithTimeout(redistest.Timeout))
 		locker, err := l.db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
 		job := func(key string) error {

@@ -70,7 +70,7 @@ func TestCallersWhoHangUpLeaveNothingInDoubt(t *testing.T) {
 			return nil
 		})
 		for i := range callers {
-			_, err := once.Do(t.Context(), store.Records, fmt.Sprint(i), returns("x"), once.WithWait(redistest.Patience))
+			_, err := once.Do(t.Context(), store.Records, fmt.Sprint(i), returns("x"), once.WithWait(redistest.Timeout))
 			require.NoError(t, err)
 		}
 	})

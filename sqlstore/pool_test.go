@@ -28,7 +28,7 @@ import (
 )
 
 // patient keeps a busy machine from refusing work that a test wants served.
-var patient = sqlstore.WithTimeout(4 * redistest.Patience)
+var patient = sqlstore.WithTimeout(4 * redistest.Timeout)
 
 func TestAPoolThatBorrowsFromPgxpool(t *testing.T) {
 	t.Parallel()

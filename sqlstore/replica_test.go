@@ -62,7 +62,7 @@ func replicaClients(t *testing.T, r *sqltest.Replicated) map[string]sqltest.Data
 		"pgxstore": asPlainRole(t, r.NewDatabase(t)).OnPgxpool(), "pgx": r.NewDatabase(t), "pq": pq, "lazy commits": lazy,
 		"pgx that waits for its cancel": withPgxConfig(t, asPlainRole(t, r.NewDatabase(t)), func(config *pgx.ConnConfig) {
 			config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-				return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: redistest.Patience}
+				return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: redistest.Timeout}
 			}
 		}),
 	}

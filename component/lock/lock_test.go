@@ -336,7 +336,7 @@ func oneSetWins(t *testing.T, keys []string, stores ...*testkit.Store) {
 
 func TestOneOptionServesManyCalls(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
-		opts := []lock.Option{lock.WithLease(time.Minute), lock.WithWait(redistest.Patience), lock.WithMaxHold(time.Hour)}
+		opts := []lock.Option{lock.WithLease(time.Minute), lock.WithWait(redistest.Timeout), lock.WithMaxHold(time.Hour)}
 		for _, err := range testkit.Crowd(50, func(i int) error {
 			lease, err := lock.Acquire(t.Context(), r.Locks(), fmt.Sprint(i%5), opts...)
 			if err != nil {

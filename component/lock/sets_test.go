@@ -67,7 +67,7 @@ func TestAWaiterForSeveralKeysIsServedBesideCallersOfOne(t *testing.T) {
 					}
 					inside := keepBusy(t, others, keys, acquire, 10*time.Millisecond)
 					for range rounds {
-						lease, err := lock.AcquireAll(t.Context(), r.Locks(), keys, lock.WithWait(redistest.Patience))
+						lease, err := lock.AcquireAll(t.Context(), r.Locks(), keys, lock.WithWait(redistest.Timeout))
 						require.NoError(t, err)
 						for i := range inside {
 							assert.Zero(t, inside[i].Load())
@@ -84,7 +84,7 @@ func TestAWaiterOutlastsLongHoldings(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		keys := numbered(3)
 		keepBusy(t, r.Store, keys, lock.Acquire, 600*time.Millisecond)
-		_, err := lock.AcquireAll(t.Context(), r.Locks(), keys, lock.WithWait(redistest.Patience))
+		_, err := lock.AcquireAll(t.Context(), r.Locks(), keys, lock.WithWait(redistest.Timeout))
 		assert.NoError(t, err)
 	})
 }
@@ -92,7 +92,7 @@ func TestAWaiterOutlastsLongHoldings(t *testing.T) {
 func TestAWaiterIsServedBesideAnotherProcessesQueue(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		keepBusy(t, r.Another(t), []string{"k"}, lock.Acquire, 300*time.Millisecond)
-		assert.NoError(t, acquireAndRelease(t.Context(), r.Store, "k", lock.WithWait(redistest.Patience)))
+		assert.NoError(t, acquireAndRelease(t.Context(), r.Store, "k", lock.WithWait(redistest.Timeout)))
 	})
 }
 
@@ -122,7 +122,7 @@ func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
 			return err
 		})
 		overtakeUntilReserved()
-		require.NoError(t, acquireAndRelease(t.Context(), r.Store, "a", lock.WithWait(redistest.Patience)), "b's holder may need a")
+		require.NoError(t, acquireAndRelease(t.Context(), r.Store, "a", lock.WithWait(redistest.Timeout)), "b's holder may need a")
 
 		overtakeUntilReserved()
 		cancel()
@@ -141,7 +141,7 @@ func TestLargeOverlappingSetsWasteLittle(t *testing.T) {
 		keys := slices.Clone(names)
 		rand.New(rand.NewPCG(2, uint64(i))).Shuffle(len(keys), func(a, b int) { keys[a], keys[b] = keys[b], keys[a] })
 		for range rounds {
-			lease, err := lock.AcquireAll(t.Context(), stores[i%2].Store, keys[:size], lock.WithWait(redistest.Patience))
+			lease, err := lock.AcquireAll(t.Context(), stores[i%2].Store, keys[:size], lock.WithWait(redistest.Timeout))
 			if err != nil {
 				return err
 			}

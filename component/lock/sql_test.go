@@ -30,7 +30,7 @@ const (
 )
 
 // longTimeout keeps a busy machine from refusing work that a test wants served.
-var longTimeout = sqlstore.WithTimeout(4 * redistest.Patience)
+var longTimeout = sqlstore.WithTimeout(4 * redistest.Timeout)
 
 func TestAThousandLocksAreRenewedOnAPoolOfFour(t *testing.T) {
 	t.Parallel()

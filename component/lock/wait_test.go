@@ -163,7 +163,7 @@ func overlappingSets(t *testing.T, stores ...*testkit.Store) {
 	for _, err := range testkit.Crowd(60, func(i int) error {
 		picks := rand.New(rand.NewPCG(1, uint64(i))).Perm(len(names))[:3]
 		keys := []string{names[picks[0]], names[picks[1]], names[picks[2]]}
-		lease, err := lock.AcquireAll(t.Context(), stores[i%len(stores)].Locks(), keys, lock.WithWait(redistest.Patience))
+		lease, err := lock.AcquireAll(t.Context(), stores[i%len(stores)].Locks(), keys, lock.WithWait(redistest.Timeout))
 		if err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ func (r *request) wait(ctx context.Context) (l *Lease, err error) {
 
 	var refusal error
 	giveUp := time.Now().Add(r.settings.wait)
-	terms := wait.Terms{Patience: r.settings.wait, Max: r.settings.maxWaiters}
+	terms := wait.Terms{Timeout: r.settings.wait, Max: r.settings.maxWaiters}
 	err = r.store.Waiters().Wait(ctx, r.keys[0], terms, func() (wait.Busy, error) {
 		got, in, err := w.tryAgain(ctx)
 		if refusal != nil && errors.Is(err, outage.ErrOverloaded) { // the store has said nothing new, so the key is as busy as it was

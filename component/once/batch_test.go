@@ -68,15 +68,15 @@ func numbered(n int) (keys []string) {
 }
 
 // inEachMode runs a test on every store with RerunOnFailure, and on SQL with InTx too.
-func inEachMode(t *testing.T, test func(t *testing.T, p *sqltest.Place, mode once.Option)) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) { test(t, p, rerun) })
+func inEachMode(t *testing.T, test func(t *testing.T, p *sqltest.Fixture, mode once.Option)) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) { test(t, p, rerun) })
 	t.Run("InTx", func(t *testing.T) {
 		sqltest.Each(t, "", func(t *testing.T, d sqltest.Database) { test(t, sqltest.OnSQL(t, d), once.InTx()) })
 	})
 }
 
 func TestABatchRunsEachKeyOnce(t *testing.T) {
-	inEachMode(t, func(t *testing.T, p *sqltest.Place, mode once.Option) {
+	inEachMode(t, func(t *testing.T, p *sqltest.Fixture, mode once.Option) {
 		odd := []string{"\x00\xff", `"'\,{}?$1`, "Z", "z ", strings.Repeat("é", 512)}
 		runsBatch(t, p.Store, []string{"z", "a", "z", "m"}, []string{"z", "a", "m"}, mode)
 		runsBatch(t, p.Store, append([]string{"m", "z"}, odd...), odd, mode)
@@ -109,7 +109,7 @@ func TestABatchRunsEachKeyOnce(t *testing.T) {
 }
 
 func TestABatchAndDoExcludeEachOther(t *testing.T) {
-	inEachMode(t, func(t *testing.T, p *sqltest.Place, mode once.Option) {
+	inEachMode(t, func(t *testing.T, p *sqltest.Fixture, mode once.Option) {
 		other := p.Another(t)
 		gate, done := begin(t, other)
 		got, err := batch(t, p.Store, []string{"a", "k", "b"}, func(ctx context.Context) error {
@@ -126,7 +126,7 @@ func TestABatchAndDoExcludeEachOther(t *testing.T) {
 		_, err = batch(t, p.Store, []string{"k"}, nil, mode, once.WithWait(time.Millisecond))
 		notDone(t, err, map[string]error{"k": once.ErrInProgress})
 		waited := testkit.Go(func() error {
-			_, err := batch(t, p.Store, []string{"k", "c"}, nil, mode, once.WithWait(redistest.Patience))
+			_, err := batch(t, p.Store, []string{"k", "c"}, nil, mode, once.WithWait(redistest.Timeout))
 			return err
 		})
 		p.AwaitWaiters(t, 1)
@@ -138,7 +138,7 @@ func TestABatchAndDoExcludeEachOther(t *testing.T) {
 }
 
 func TestABatchThatFailsLosesNoKey(t *testing.T) {
-	inEachMode(t, func(t *testing.T, p *sqltest.Place, mode once.Option) {
+	inEachMode(t, func(t *testing.T, p *sqltest.Fixture, mode once.Option) {
 		keys, attempts := []string{"a", "b", "c"}, 0
 		attempt := func(then func(context.Context) error) error {
 			attempts++
@@ -168,7 +168,7 @@ func TestABatchThatFailsLosesNoKey(t *testing.T) {
 }
 
 func TestAFailedBatchIsInDoubtForDo(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		_, _ = batch(t, p.Store, []string{"a", "b"}, func(context.Context) error { return once.Retryable(io.EOF) }, rerun)
 		assert.Empty(t, p.Keys())
 		_, _ = batch(t, p.Store, []string{"k", "b"}, func(context.Context) error { return errDeclined }, rerun)
@@ -195,7 +195,7 @@ func overlap(t *testing.T, stores []*testkit.Store, mode once.Option) {
 		for some := range slices.Chunk(mine, 50) {
 			err := outage.ErrOverloaded
 			for errors.Is(err, outage.ErrOverloaded) { // SQLite has one writer for them all
-				err = once.DoBatch(t.Context(), stores[i%len(stores)].Records, some, count, mode, once.WithWait(redistest.Patience))
+				err = once.DoBatch(t.Context(), stores[i%len(stores)].Records, some, count, mode, once.WithWait(redistest.Timeout))
 			}
 			if err != nil {
 				return err
@@ -209,7 +209,7 @@ func overlap(t *testing.T, stores []*testkit.Store, mode once.Option) {
 }
 
 func TestBatchesThatOverlapRepeatNoKey(t *testing.T) {
-	inEachMode(t, func(t *testing.T, p *sqltest.Place, mode once.Option) {
+	inEachMode(t, func(t *testing.T, p *sqltest.Fixture, mode once.Option) {
 		overlap(t, []*testkit.Store{p.Store, p.Another(t)}, mode)
 	})
 }
@@ -237,7 +237,7 @@ func TestTheLargestBatchOutlastsItsLeaseOnRedis(t *testing.T) {
 }
 
 func TestABatchThatLosesOneKeyIsCancelledAndKeepsTheOthers(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		other := p.Another(t)
 		_, err := batch(t, p.Store, []string{"k", "b", "c"}, func(ctx context.Context) error {
 			redistest.Await(t, "another has taken the key", func() bool {
@@ -266,7 +266,7 @@ func TestABatchOnRedisOutlastsLostReplies(t *testing.T) {
 	_, err = batch(t, r.Store, []string{"a"}, nil, rerun)
 	notDone(t, err, map[string]error{"a": once.ErrUnavailable})
 	proxy.Up()
-	runsBatch(t, other, keys, nil, rerun, once.WithWait(redistest.Patience))
+	runsBatch(t, other, keys, nil, rerun, once.WithWait(redistest.Timeout))
 }
 
 func TestABatchThatMakesNoSenseIsRefused(t *testing.T) {

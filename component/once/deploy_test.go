@@ -39,7 +39,7 @@ func providerKey(ctx context.Context) (string, error) { return once.ProviderKey(
 
 // subtests runs each on every store, under a key of its own.
 func subtests(t *testing.T, tests map[string]func(t *testing.T, w work)) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		for name, test := range tests {
 			t.Run(name, func(t *testing.T) { test(t, work{t, r.Store, name}) })
 		}

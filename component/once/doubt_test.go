@@ -52,7 +52,7 @@ func (r trial) isListed() bool {
 }
 
 func everywhere(t *testing.T, trials map[string]func(r trial)) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		for name, try := range trials {
 			t.Run(name, func(t *testing.T) { try(trial{t, p.Store}) })
 		}
@@ -237,7 +237,7 @@ func TestRerunsStopWhenTheProviderMayHaveForgottenItsKey(t *testing.T) {
 }
 
 func TestABatchThatIsTurnedAwayLeavesItsKeysAsTheyWere(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		batch := func(opt once.Option, failure error, keys ...string) map[string]error {
 			failed, _ := errors.AsType[*once.BatchError](once.DoBatch(t.Context(), p.Records, keys, func(context.Context, []string) error { return failure }, opt))
 			require.NotNil(t, failed)

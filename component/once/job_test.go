@@ -107,7 +107,7 @@ func awaitState(t *testing.T, store once.Store, id string, state once.State) {
 var book = purchase{Item: "book", Card: "good"}
 
 func TestAJobIsDoneOnceAndKeepsNoInput(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		s := newShop(nil)
 		for range 2 {
 			result, err := s.Do(t.Context(), p.Records, "k", book)
@@ -130,7 +130,7 @@ func TestAJobIsDoneOnceAndKeepsNoInput(t *testing.T) {
 }
 
 func TestWorkersRunWhatWasStartedOnce(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		const jobs = 40
 		var runs [jobs]atomic.Int32
 		define := func(name string) *once.Job[int, bool] {
@@ -157,7 +157,7 @@ func TestWorkersRunWhatWasStartedOnce(t *testing.T) {
 }
 
 func TestAJobThatFailsGoesOnWithoutItsCaller(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		s := newShop(map[string][]error{"charge": {assert.AnError}})
 		_, err := s.Do(t.Context(), p.Records, "k", book)
 		require.ErrorIs(t, err, once.ErrInProgress)
@@ -172,7 +172,7 @@ func TestAJobThatFailsGoesOnWithoutItsCaller(t *testing.T) {
 }
 
 func TestAnAbortedJobIsUndoneLastFirstAndItsKeyTakesNewInput(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		s := newShop(map[string][]error{"ship": {once.Retryable(errSoldOut)}, "release reserved": {once.Retryable(assert.AnError)}})
 		_, err := s.Do(t.Context(), p.Records, "k", book)
 		require.ErrorIs(t, err, once.ErrInProgress)
@@ -201,7 +201,7 @@ func TestAnAbortedJobIsUndoneLastFirstAndItsKeyTakesNewInput(t *testing.T) {
 }
 
 func TestNothingIsUndoneWhileAStepIsInDoubt(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		for name, c := range map[string]struct {
 			rerun []error
 			want  string
@@ -226,7 +226,7 @@ func TestNothingIsUndoneWhileAStepIsInDoubt(t *testing.T) {
 }
 
 func TestAJobWaitsForAnOperatorAndThenGoesOnByItself(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		s := newShop(map[string][]error{"ship": {assert.AnError}})
 		id := s.RecordID("k")
 		runWorkers(t, p.Records, s)
@@ -240,7 +240,7 @@ func TestAJobWaitsForAnOperatorAndThenGoesOnByItself(t *testing.T) {
 }
 
 func TestAJobThatWasCancelledBeforeItBeganNeverRuns(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		job := once.Define("never", func(context.Context, int) (int, error) { t.Error("it ran"); return 0, nil })
 		require.NoError(t, job.Start(t.Context(), p.Records, "k", 1))
 		require.NoError(t, once.Cancel(t.Context(), p.Records, job.RecordID("k")))
@@ -319,7 +319,7 @@ func TestAJobThatPanicsIsUndoneByACancelThatNoDeploySkips(t *testing.T) {
 }
 
 func TestAWorkerThatStopsEndsItsStepAndHandsTheJobOn(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		gate, second := testkit.NewGate(t), make(chan string, 2)
 		define := func(server string) *once.Job[int, bool] {
 			return once.Define("two", func(ctx context.Context, _ int) (bool, error) {

@@ -72,14 +72,14 @@ func begin(t *testing.T, store *testkit.Store, opts ...once.Option) (*testkit.Ga
 }
 
 // stall starts a job whose lease then looks lapsed to the store, as after a pause.
-func stall(t *testing.T, r *sqltest.Place) (*testkit.Gate, <-chan string) {
+func stall(t *testing.T, r *sqltest.Fixture) (*testkit.Gate, <-chan string) {
 	gate, done := begin(t, r.Store, once.WithLease(time.Hour))
 	r.SetTTL(recordKey, 29*24*time.Hour)
 	return gate, done
 }
 
 func TestAResultIsReplayed(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		type receipt struct {
 			ID    int64
 			Bytes []byte
@@ -100,7 +100,7 @@ func TestAResultIsReplayed(t *testing.T) {
 }
 
 func TestWhileItRuns(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		input := once.WithFingerprint("100 EUR")
 		gate, done := begin(t, r.Store, input)
 		other := r.Another(t)
@@ -125,7 +125,7 @@ func TestWhileItRuns(t *testing.T) {
 }
 
 func TestAJobThatOutlastsItsLeaseRunsOnce(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, done := begin(t, r.Store, once.WithLease(shortLease))
 		_, err := do(t, r.Store, never(t), once.RerunOnFailure(), once.WithWait(3*shortLease))
 		require.ErrorIs(t, err, once.ErrInProgress)
@@ -143,7 +143,7 @@ func TestAFailureLeavesDoubt(t *testing.T) {
 		"goroutine exited":   func(context.Context) (string, error) { runtime.Goexit(); return "", nil },
 	} {
 		t.Run(cause, func(t *testing.T) {
-			sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+			sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 				panicked := make(chan any, 1)
 				go func() {
 					defer func() { panicked <- recover() }()
@@ -163,7 +163,7 @@ func TestAFailureLeavesDoubt(t *testing.T) {
 }
 
 func TestOnlyRetryableFreesTheKey(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		harmless := fails(fmt.Errorf("dial: %w", once.Retryable(errDeclined)))
 		_, err := do(t, r.Store, harmless)
 		require.ErrorIs(t, err, errDeclined)
@@ -177,7 +177,7 @@ func TestOnlyRetryableFreesTheKey(t *testing.T) {
 }
 
 func TestRerunOnFailure(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		_, _ = do(t, r.Store, fails(errDeclined), once.RerunOnFailure())
 		assert.Equal(t, "second", outcome(do(t, r.Store, fails(errors.New("second")), once.RerunOnFailure())))
 		assert.Contains(t, outcome(do(t, r.Store, never(t))), errDeclined.Error(), "the first failure's text")
@@ -196,7 +196,7 @@ func TestAResultThatCannotBeStoredIsStillDone(t *testing.T) {
 }
 
 func TestRecovery(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		settle := func(fn job, look func(context.Context) (string, bool, error)) (string, error) {
 			return once.DoOrRecover(t.Context(), r.Records, "k", fn, look)
 		}
@@ -223,7 +223,7 @@ func TestRecovery(t *testing.T) {
 			return outcome(once.DoOrRecover(t.Context(), r.Records, "k", never(t), func(context.Context) (string, bool, error) {
 				lookUps.Add(1)
 				return "found", true, nil
-			}, once.WithWait(redistest.Patience)))
+			}, once.WithWait(redistest.Timeout)))
 		}) {
 			assert.Equal(t, "found", result)
 		}
@@ -232,7 +232,7 @@ func TestRecovery(t *testing.T) {
 }
 
 func TestALateOwnerStillRecordsItsResult(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, done := stall(t, r)
 		for _, err := range testkit.Crowd(20, func(int) error { _, err := do(t, r.Store, never(t)); return err }) {
 			require.ErrorIs(t, err, once.ErrOutcomeUnknown)
@@ -248,7 +248,7 @@ func TestALateOwnerStillRecordsItsResult(t *testing.T) {
 }
 
 func TestALateOwnerLeavesItsSuccessorAlone(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, done := stall(t, r)
 		assert.Equal(t, "successor", outcome(do(t, r.Store, func(context.Context) (string, error) {
 			before := r.Get(recordKey)

@@ -19,7 +19,7 @@ import (
 )
 
 func TestAnOperatorSettlesDoubt(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		_, err := once.Inspect(ctx, store, "k")
 		require.ErrorIs(t, err, once.ErrNotFound)
@@ -50,7 +50,7 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 }
 
 func TestAnUnreadableResultIsCorrectedThoughItsReplayWritesNothing(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		_, _ = once.Do(ctx, store, "k", doubtful[string])
 		require.NoError(t, once.Settle(ctx, store, "k", "of the old type"))
@@ -80,7 +80,7 @@ func TestAnUnreadableResultIsCorrectedThoughItsReplayWritesNothing(t *testing.T)
 }
 
 func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		gate, done := begin(t, r.Store)
 		found, err := once.Inspect(ctx, store, "k")
@@ -98,7 +98,7 @@ func TestAnOperatorDoesNotDisturbARunningJob(t *testing.T) {
 }
 
 func TestALateOwnerDoesNotOverruleTheOperator(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, done := stall(t, r)
 		doubts, err := once.ListInDoubt(t.Context(), r.Records)
 		require.NoError(t, err)
@@ -142,7 +142,7 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 func TestListInDoubtOnCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, false)
-	store := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:"), redis.WithTimeout(redistest.Patience))
+	store := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:"), redis.WithTimeout(redistest.Timeout))
 	neighbour := testkit.Open(t, cluster.URL(), redis.WithPrefix("a*:"))
 	_, _ = do(t, neighbour, fails(errDeclined))
 	testkit.Crowd(4000, func(i int) string {

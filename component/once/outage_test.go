@@ -26,7 +26,7 @@ type overdue struct {
 func (c *overdue) Deadline() (time.Time, bool) { return c.deadline, true }
 
 func TestAJobDoesNotStartOnAnEndedContext(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		server := newFlaky(r.Store)
 		cancelled, cancel := context.WithCancel(t.Context())
 		server.claimed = cancel
@@ -53,7 +53,7 @@ func TestAnOutageAfterAStepSaysThatItHasRun(t *testing.T) {
 }
 
 func TestAWaiterOutlastsAnOverload(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		server := newFlaky(r.Store)
 		gate, first := begin(t, r.Store)
 		waiters := testkit.Go(func() []string {

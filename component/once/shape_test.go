@@ -78,7 +78,7 @@ func TestAnOperatorsResultMustFitItsType(t *testing.T) {
 }
 
 func TestAStepsResultCanBeCorrected(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		_, _ = once.Do(ctx, store, "k", func(ctx context.Context) (string, error) { return once.Step(ctx, "ship", doubtful[string]) }, once.InSteps())
 		require.ErrorContains(t, once.SettleStep(ctx, store, "k", "ship", 7), "must be a string")

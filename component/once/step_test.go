@@ -52,7 +52,7 @@ func states(t *testing.T, store *testkit.Store) string {
 }
 
 func TestStepsResume(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		input := once.WithFingerprint("input")
 		_, err := inSteps(t, r.Store, thenFails(steps(returns("A"))), input)
 		require.ErrorIs(t, err, assert.AnError)
@@ -77,7 +77,7 @@ func TestStepsResume(t *testing.T) {
 }
 
 func TestAStepInDoubtStopsTheRunUntilAnOperatorDecides(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx := t.Context()
 		for _, second := range []job{fails(errDeclined), never(t)} {
 			_, err := inSteps(t, r.Store, func(ctx context.Context) (string, error) {
@@ -115,7 +115,7 @@ func TestWorkCannotSkipAFinishedStep(t *testing.T) {
 }
 
 func TestAFailureIsKeptOnlyIfTheRunGoesOn(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		declined := fails(once.Retryable(errDeclined))
 		_, _ = inSteps(t, r.Store, thenFails(steps(returns("A"), declined)))
 		_, _ = inSteps(t, r.Store, func(ctx context.Context) (string, error) {
@@ -129,7 +129,7 @@ func TestAFailureIsKeptOnlyIfTheRunGoesOn(t *testing.T) {
 }
 
 func TestTheProviderKeysOfSteps(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		names, seen := map[string]string{}, ""
 		see := func(ctx context.Context) { // gives each new key the next letter
 			key := once.ProviderKey(ctx)
@@ -238,7 +238,7 @@ func neverGives[T any](t *testing.T) func(context.Context) (T, error) {
 }
 
 func TestAResultPastTheLimitRepeatsNoEffect(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		for _, fn := range []job{returns(strings.Repeat("x", 1<<20)), never(t)} {
 			_, err := inSteps(t, r.Store, func(ctx context.Context) (string, error) { return once.Step(ctx, "a", fn, once.RerunOnFailure()) })
 			require.ErrorIs(t, err, once.ErrResultUnreadable)

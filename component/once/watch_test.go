@@ -39,7 +39,7 @@ func awaitRounds(t *testing.T, store *testkit.Store, n int) event.Event {
 }
 
 func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		other := r.Another(t)
 		var calls, inside atomic.Int32
 		reconcile := func(ctx context.Context, found once.Record) error {
@@ -101,7 +101,7 @@ func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 }
 
 func TestReconcileCannotChangeARecordThatHasChanged(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		_, _ = do(t, r.Store, fails(errDeclined))
 		errs := make(chan error, 2)
 		watch(t, r.Store, func(ctx context.Context, found once.Record) error {
@@ -183,7 +183,7 @@ func leaveInDoubt(t *testing.T, store *testkit.Store, n int) {
 }
 
 func TestWatchLogsEachOfManyRecords(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		const unfinished, unreadable = 200, 70
 		leaveInDoubt(t, r.Store, unfinished+unreadable)
 		for i := range unreadable {
@@ -266,7 +266,7 @@ func TestWatchRefusesAnIntervalOfZero(t *testing.T) {
 }
 
 func TestWatchEndsWithItsStore(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		leaveInDoubt(t, r.Store, 1)
 		began, returned := make(chan bool, 1), false
 		done := testkit.Go(func() error {

@@ -168,7 +168,7 @@ func TestWorkersServeAnyNumberOfNamesAndPlaces(t *testing.T) {
 	}
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { serve(t, r.Records) })
 	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		serve(t, sqltest.Open(t, d.Connect(t, 4), sqlstore.WithTimeout(redistest.Patience)).Records) // the race detector slows SQLite's parser
+		serve(t, sqltest.Open(t, d.Connect(t, 4), sqlstore.WithTimeout(redistest.Timeout)).Records) // the race detector slows SQLite's parser
 	})
 }
 

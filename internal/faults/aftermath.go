@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// patience outlasts the back-off of a job that has failed all through the last faults.
-const patience = 3 * time.Minute
+// windUpTimeout outlasts the back-off of a job that has failed all through the last faults.
+const windUpTimeout = 3 * time.Minute
 
 // windUp runs once the faults have stopped and the provider is calm. It sends every key and message again, so that a
 // record which was lost runs twice. Then it goes on in rounds, with an operator, until all work has ended.
 func (l *load) windUp() {
-	end := time.Now().Add(patience)
+	end := time.Now().Add(windUpTimeout)
 	for all := true; time.Now().Before(end); all = false {
 		calls := slices.Concat(l.retries(all), l.redeliveries(all), l.inspections())
 		if len(calls) == 0 {
@@ -25,7 +25,7 @@ func (l *load) windUp() {
 		}
 		inParallel(calls)
 		if all { // that round's length goes by the run's
-			end = time.Now().Add(patience)
+			end = time.Now().Add(windUpTimeout)
 		}
 		l.operate()
 	}

@@ -44,8 +44,8 @@ type Backend interface {
 	// Release frees a key that is owner's, at once or after a cooldown.
 	Release(ctx context.Context, key, owner string, cooldown time.Duration) Result
 	ReleaseAll(ctx context.Context, keys []string, owner string, cooldown time.Duration) []Result
-	// ReleaseLater is Release in the background, until it lands or patience ends.
-	ReleaseLater(key, owner string, cooldown, patience time.Duration)
+	// ReleaseLater is Release in the background, until it lands or retryFor has passed.
+	ReleaseLater(key, owner string, cooldown, retryFor time.Duration)
 	// Undo frees a key in the background, and again for a while, because a copy of its claim may be on its way.
 	Undo(key, owner string)
 

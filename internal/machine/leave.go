@@ -54,8 +54,8 @@ func (a *Attempt) noteReturns(readErr error) {
 	if !known {
 		return
 	}
-	if step.Returns.Misfit = ""; step.State == record.StepDone && step.Result != "" && readErr != nil {
-		step.Returns.Misfit = record.FailureText(readErr.Error())
+	if step.Returns.DecodeError = ""; step.State == record.StepDone && step.Result != "" && readErr != nil {
+		step.Returns.DecodeError = record.FailureText(readErr.Error())
 	}
 	if step.Returns.Shape = ""; step.TakesResult() {
 		step.Returns.Shape = a.call.spec.Shape

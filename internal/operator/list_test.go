@@ -49,10 +49,10 @@ func listsEveryRecord(t *testing.T, store once.Store) {
 }
 
 func TestAListingComesToEveryRecord(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) { listsEveryRecord(t, p.Records) })
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) { listsEveryRecord(t, p.Records) })
 	sqltest.Each(t, "^pgx$", func(t *testing.T, d sqltest.Database) { listsEveryRecord(t, sqltest.OnSQL(t, d).Records) })
 	t.Run("Cluster", func(t *testing.T) {
-		listsEveryRecord(t, testkit.Open(t, redistest.StartCluster(t, false).URL(), redis.WithTimeout(redistest.Patience)).Records)
+		listsEveryRecord(t, testkit.Open(t, redistest.StartCluster(t, false).URL(), redis.WithTimeout(redistest.Timeout)).Records)
 	})
 	t.Run("without SSCAN", func(t *testing.T) {
 		r := testkit.Real(t)
@@ -99,7 +99,7 @@ func TestPagesHaveEachRecordOnceWhetherIndexedOrNot(t *testing.T) {
 }
 
 func TestTryingNowEndsTheWaitAfterACrash(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		store := operator.On(runner.Of(p.Records))
 		crashed := &record.Record{
 			Owner: "0294qGruSAGD0triCZwkZA", State: record.Running, Kind: record.KindFunc, Mode: record.InSteps, Started: time.Now(), Attempts: 21,

@@ -89,7 +89,7 @@ func ByAge(a, b Entry) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Com
 func summary(r *record.Record) *record.Record {
 	steps := r.Steps
 	r.Result, r.UnknownFields, r.Steps, r.Notes = "", "", record.WithoutResults(r.Steps), slices.Clone(r.Notes)
-	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed, &r.LastFailure, &r.Decision, &r.Returns.Shape, &r.Returns.Misfit}
+	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed, &r.LastFailure, &r.Decision, &r.Returns.Shape, &r.Returns.DecodeError}
 	if r.Job != nil {
 		job := r.ChangeJob()
 		job.Input, job.Result, job.Trace, job.Earlier = "", "", "", nil
@@ -103,8 +103,8 @@ func summary(r *record.Record) *record.Record {
 		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)
 	}
 	for i := range r.Steps {
-		r.Steps[i].Returns.Misfit = steps[i].Returns.Misfit
-		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result, &r.Steps[i].Returns.Misfit)
+		r.Steps[i].Returns.DecodeError = steps[i].Returns.DecodeError
+		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result, &r.Steps[i].Returns.DecodeError)
 	}
 	for _, text := range texts {
 		*text = strings.Clone(*text)

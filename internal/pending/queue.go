@@ -25,8 +25,8 @@ const (
 	repeatTime = time.Minute
 	lastRepeat = 5 * time.Second
 
-	// UndoPatience is how long it is worth trying to undo a claim.
-	UndoPatience = 24 * time.Hour
+	// UndoRetryFor is how long it is worth trying to undo a claim.
+	UndoRetryFor = 24 * time.Hour
 
 	// maxBytes stops only writes of more than smallWrite.
 	maxBytes   = 256 << 20
@@ -39,7 +39,7 @@ type Write struct {
 	Record   string // the id of the record that it changes, for the log; empty for a lock
 	Replaces string // the start of the value that it replaces
 	Size     int
-	Patience time.Duration // how long it is worth trying
+	RetryFor time.Duration // how long it is worth trying
 
 	// Send makes one try without blocking, and calls done on another goroutine. A repeat has landed before.
 	Send func(repeat bool, done func(error))
@@ -139,7 +139,7 @@ func (q *Queue) add(e *entry) bool {
 		return false
 	}
 	e.repeats = e.repeats && q.count.Load() < q.limit/4 // one try for each beats many for some
-	e.outstanding, e.until, e.tried = true, time.Now().Add(e.Patience), make(chan struct{})
+	e.outstanding, e.until, e.tried = true, time.Now().Add(e.RetryFor), make(chan struct{})
 	if !e.ordered || q.firstOrdered(e.Key) == nil {
 		q.retries.Set(&e.alarm, time.Now())
 	}

@@ -91,7 +91,7 @@ func (s *store) try(name string) error {
 // write returns a write that replaces a value which starts with its name.
 func (s *store) write(key, name string) Write {
 	return Write{
-		Key: key, Replaces: name, Patience: time.Hour,
+		Key: key, Replaces: name, RetryFor: time.Hour,
 		Send: func(repeat bool, done func(error)) {
 			go func() { done(s.try(name + map[bool]string{true: "+"}[repeat])) }()
 		},
@@ -157,7 +157,7 @@ func TestWritesToOneKeyKeepTheirOrder(t *testing.T) {
 func TestAWriteIsGivenUpWhenItsPatienceEnds(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		first := s.write("k", "a")
-		first.Record, first.Patience = "order-1", time.Minute
+		first.Record, first.RetryFor = "order-1", time.Minute
 		s.Persist("k", func() bool { return false }, func() Write { return first })
 		s.persist("k", "b")
 		pass(time.Minute - time.Second)

@@ -20,7 +20,7 @@ func OnSettle(found *Record, kind Kind, result string, seen bool) (*Record, erro
 		return found, nil
 	case job != nil && job.Abort != nil && !job.Ended:
 		return nil, errors.New("the job is being undone, so it cannot be settled as done")
-	case !found.TakesResult(), found.Returns.Given && found.Returns.Misfit == "" && !seen:
+	case !found.TakesResult(), found.Returns.Given && found.Returns.DecodeError == "" && !seen:
 		return nil, ErrSettled
 	}
 	r := byOperator(found, Done)

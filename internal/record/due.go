@@ -6,10 +6,10 @@ import (
 )
 
 // Scheduler keeps an entry for each job that has not ended, which says when a worker should look at its
-// record. The record alone says what is to be done. So an entry may be early, or stray, but must never be missing.
+// record. The record alone says what is to be done. So an entry may be early, or an orphan, but must never be missing.
 //
 // An entry and its record need not change together. Whatever makes a job due writes the entry before the record
-// and again after it. An entry is put off or removed only if it is unchanged, and a stray one only after OrphanGrace.
+// and again after it. An entry is postponed or removed only if it is unchanged, and an orphan only after OrphanGrace.
 type Scheduler interface {
 	// CheckJobs returns why jobs cannot be kept, if that is known without asking.
 	CheckJobs() error

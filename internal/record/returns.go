@@ -8,9 +8,9 @@ import (
 
 // Returns is what an operator needs to know to give work or a step its result. Work that has ended by itself has none.
 type Returns struct {
-	Shape  string // of the type that reads the result; see package shape
-	Given  bool   // the result is an operator's
-	Misfit string // why the latest run could not read it
+	Shape       string // of the type that reads the result; see package shape
+	Given       bool   // the result is an operator's
+	DecodeError string // why the latest run could not read it
 }
 
 // given returns what goes with an operator's result, if that fits.
@@ -23,5 +23,5 @@ func (r Returns) given(result string) (Returns, error) {
 
 // TakesResult reports whether an operator may give the step of unfinished work a result, or another one.
 func (s Step) TakesResult() bool {
-	return s.State != StepDone || s.Result == "" || s.Returns.Given || s.Returns.Misfit != ""
+	return s.State != StepDone || s.Result == "" || s.Returns.Given || s.Returns.DecodeError != ""
 }

@@ -74,7 +74,7 @@ func (r *Record) Condition() Condition {
 		return ""
 	case r.InProgress():
 		return JobRunning
-	case r.Job.Rejected, slices.ContainsFunc(r.Steps, func(s Step) bool { return r.NeedsOperator(s) || s.Returns.Misfit != "" }):
+	case r.Job.Rejected, slices.ContainsFunc(r.Steps, func(s Step) bool { return r.NeedsOperator(s) || s.Returns.DecodeError != "" }):
 		return JobNeedsPerson
 	case r.DueIn() > 0, r.Job.LastFailure != "":
 		return JobFailing

@@ -26,7 +26,7 @@ var secretA, secretB = []byte(strings.Repeat("a", 32)), []byte(strings.Repeat("b
 
 // vault is stored data, which servers open with secrets of their own.
 type vault struct {
-	place *sqltest.Place
+	place *sqltest.Fixture
 	open  func(t *testing.T, secrets ...[]byte) *testkit.Store
 	dump  func() string // all that a backup would have
 }

@@ -48,7 +48,7 @@ func (b *Batch) AwaitOthers(ctx context.Context) {
 	}
 	queues, key := b.store.Queue(held[0].work.ID)
 	// However the wait ends, each member has the last that was known of it.
-	_ = queues.Wait(ctx, key, wait.Terms{Patience: b.terms.Wait, Max: wait.DefaultMax, Shared: true}, func() (busy wait.Busy, _ error) {
+	_ = queues.Wait(ctx, key, wait.Terms{Timeout: b.terms.Wait, Max: wait.DefaultMax, Shared: true}, func() (busy wait.Busy, _ error) {
 		found, err := b.store.readAll(ctx, held)
 		if err != nil {
 			return wait.Busy{Key: key, Left: -1}, nil // the store has said nothing new, so the keys are as busy as they were

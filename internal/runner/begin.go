@@ -58,7 +58,7 @@ func (s *Store) claimOrWait(ctx context.Context, w *record.Work) (attempt *Attem
 		return attempt, found, err
 	}
 	queues, key := s.Queue(w.ID)
-	waitErr := queues.Wait(ctx, key, wait.Terms{Patience: w.Wait, Max: wait.DefaultMax, Shared: true}, func() (wait.Busy, error) {
+	waitErr := queues.Wait(ctx, key, wait.Terms{Timeout: w.Wait, Max: wait.DefaultMax, Shared: true}, func() (wait.Busy, error) {
 		attempt, found, err = s.claim(ctx, w)
 		switch {
 		case errors.Is(err, record.ErrInProgress):

@@ -37,8 +37,8 @@ type Try func() (Busy, error)
 
 // Terms are the conditions of one wait.
 type Terms struct {
-	Patience time.Duration // zero means until the context ends
-	Max      int
+	Timeout time.Duration // zero means until the context ends
+	Max     int
 	// Shared means that all waiters can be served at once, as by the result of work that ran once.
 	Shared bool
 }
@@ -57,8 +57,8 @@ func (qs *Queues) Wait(ctx context.Context, key string, terms Terms, try Try) er
 	defer qs.leave(w)
 
 	var giveUp, poll <-chan time.Time
-	if terms.Patience > 0 {
-		giveUp = time.After(terms.Patience)
+	if terms.Timeout > 0 {
+		giveUp = time.After(terms.Timeout)
 	}
 	for {
 		last := false

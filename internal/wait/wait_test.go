@@ -98,7 +98,7 @@ func TestAWakeReachesAllWhoShareAResult(t *testing.T) {
 func TestAWaiterWhoseTimeIsUpAsksOnceItself(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		s.join(t.Context(), 0, Terms{Max: 2})
-		require.NoError(t, <-s.join(t.Context(), 1, Terms{Max: 2, Patience: pollInterval / 2}))
+		require.NoError(t, <-s.join(t.Context(), 1, Terms{Max: 2, Timeout: pollInterval / 2}))
 		assert.Equal(t, []int{0, 1}, s.asked())
 	})
 }

@@ -209,7 +209,7 @@ func TestACooldownRefusesAndEnds(t *testing.T) {
 func TestCartsTakeTurns(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		router, sold := gin.New(), map[string]*atomic.Int32{"0": {}, "1": {}, "2": {}}
-		router.POST("/", dedup.New(r.Locks(), by.JSON("*.sku"), dedup.WithWait(redistest.Patience)), func(c *gin.Context) {
+		router.POST("/", dedup.New(r.Locks(), by.JSON("*.sku"), dedup.WithWait(redistest.Timeout)), func(c *gin.Context) {
 			var cart []struct{ SKU string }
 			assert.NoError(t, c.ShouldBindJSON(&cart))
 			for _, item := range cart {

@@ -64,7 +64,7 @@ func TestAKilledServerIsNoReasonToChargeAgain(t *testing.T) {
 	child, _ := chargeInChild(t, r)
 	require.NoError(t, child.Kill())
 	charges := func(*gin.Context) { t.Error("charged again") }
-	patient := idempotency.WithWait(redistest.Patience)
+	patient := idempotency.WithWait(redistest.Timeout)
 
 	refusal := serve(t, r.Store, charges, patient).pay()
 	refusal.Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
@@ -91,7 +91,7 @@ func TestAPausedServersAnswerIsReplayed(t *testing.T) {
 	r := testkit.Real(t)
 	child, answer := chargeInChild(t, r)
 	redistest.Pause(t, child)
-	site := serve(t, r.Store, panics, idempotency.WithWait(redistest.Patience))
+	site := serve(t, r.Store, panics, idempotency.WithWait(redistest.Timeout))
 	site.pay().Refused(t, http.StatusInternalServerError, middleware.OutcomeUnknown)
 
 	redistest.Resume(t, child)

@@ -116,7 +116,7 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 			rows[fmt.Sprint(status)] = group.row
 		}
 	}
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		recovery := idempotency.WithRecover(func(c *gin.Context) { c.String(http.StatusOK, "found") })
 		for name, row := range rows {
 			for column, cell := range map[string]struct {
@@ -157,7 +157,7 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 }
 
 func TestWhileTheFirstAttemptRuns(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, other := testkit.NewGate(t), r.Another(t)
 		site := serve(t, r.Store, func(c *gin.Context) { gate.Pass(); c.String(http.StatusCreated, "paid") }, idempotency.WithLease(shortLease))
 		done := testkit.Go(site.pay)
@@ -187,7 +187,7 @@ func TestWhileTheFirstAttemptRuns(t *testing.T) {
 }
 
 func TestACorrectedRequestRunsAndIsThenTheOne(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		providerKeys := map[string]bool{}
 		site := serve(t, r.Store, func(c *gin.Context) {
 			providerKeys[idempotency.ProviderKey(c)] = true
@@ -204,7 +204,7 @@ func TestACorrectedRequestRunsAndIsThenTheOne(t *testing.T) {
 }
 
 func TestARecordBelongsToACallerAScopeAndAKey(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		router, handler := gin.New(), answers(http.StatusOK)
 		router.Any("/a", idempotency.New(r.Records, user), handler)
 		router.POST("/b", idempotency.New(r.Records, user), handler)
@@ -260,7 +260,7 @@ func TestWhatPassesThrough(t *testing.T) {
 }
 
 func TestKeyAndFingerprintFromFields(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		site := serve(t, r.Store, answers(http.StatusOK), idempotency.WithKey(by.JSON("order")), idempotency.WithFingerprint(by.JSON("order"), by.JSON("amount")))
 		for range 2 {
 			site.send(`{"amount":100}`).Refused(t, http.StatusBadRequest, middleware.KeyMissing)
@@ -302,7 +302,7 @@ func TestRecoveryThatIsNotConclusiveRunsNothing(t *testing.T) {
 }
 
 func TestRunAgain(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		var seen []string
 		read := func(c *gin.Context) {
 			body, _ := c.GetRawData()
@@ -328,7 +328,7 @@ func TestRunAgain(t *testing.T) {
 }
 
 func TestAClientThatLeavesGetsItsAnswerOnRetry(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, body := testkit.NewGate(t), strings.Repeat("x", 100_000)
 		deadline := time.Now().Add(time.Hour)
 		var client context.Context
@@ -367,7 +367,7 @@ func TestAClientThatLeavesGetsItsAnswerOnRetry(t *testing.T) {
 }
 
 func TestWhichHeadersAreReplayed(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		requests := 0
 		site := chain(t, func(c *gin.Context) {
 			requests++
@@ -397,7 +397,7 @@ func TestWhichHeadersAreReplayed(t *testing.T) {
 }
 
 func TestALargeAnswerReachesOnlyTheFirstClient(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		sized := func(n int) *route {
 			return serve(t, r.Store, func(c *gin.Context) { c.Data(http.StatusOK, "text/plain", make([]byte, n)) },
 				idempotency.WithScope(fmt.Sprint(n)), idempotency.WithRecover(idempotency.RunAgain))
@@ -418,7 +418,7 @@ func TestALargeAnswerReachesOnlyTheFirstClient(t *testing.T) {
 }
 
 func TestAnOperatorNeedsOnlyTheID(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		site := serve(t, r.Store, panics)
 		site.pay()
@@ -481,7 +481,7 @@ func TestRedisIsAwayOrFullAtTheEnd(t *testing.T) {
 			retry.Refused(t, http.StatusConflict, middleware.InProgress)
 		}
 		fault[1]()
-		sameAnswer(t, first, serve(t, elsewhere, panics, scope, idempotency.WithWait(redistest.Patience)).pay())
+		sameAnswer(t, first, serve(t, elsewhere, panics, scope, idempotency.WithWait(redistest.Timeout)).pay())
 	}
 }
 

@@ -25,7 +25,7 @@ func post(site testkit.Site, path, body string) testkit.Response {
 }
 
 func TestPathParametersAlwaysCount(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		router, store, amount := gin.New(), r.Records, idempotency.WithFingerprint(by.JSON("amount"))
 		hook := idempotency.Webhook(store, by.JSON("order"))
 		router.POST("/hooks/:name", hook, providerKey)

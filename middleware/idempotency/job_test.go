@@ -71,7 +71,7 @@ func (o *orders) send(key, trouble string, header ...string) testkit.Response {
 func orderID(key string) string { return idempotency.RecordID("POST /orders", "ann", key) }
 
 func TestAWorkerEndsTheJobOfAClientThatNeverReturns(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		o := newOrders(t, p.Records)
 		assert.Equal(t, http.StatusBadGateway, o.send("k", "late").Status)
 		o.mended.Store(true)
@@ -93,7 +93,7 @@ func TestAWorkerEndsTheJobOfAClientThatNeverReturns(t *testing.T) {
 }
 
 func TestAnAnswerMustAgreeWithItsJob(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		o := newOrders(t, p.Records)
 		for key, c := range map[string]struct{ trouble, status string }{
 			"a success, not done": {"late", "201"}, "a success, aborted": {"sold-out", "201"},
@@ -110,7 +110,7 @@ func TestAnAnswerMustAgreeWithItsJob(t *testing.T) {
 }
 
 func TestAfterAnAbortTheRoutesUsualRuleDecides(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		o := newOrders(t, p.Records)
 		first, again := o.send("k", "sold-out"), o.send("k", "sold-out")
 		assert.Equal(t, []any{409, 409, true}, []any{first.Status, again.Status, again.Replayed()})

@@ -27,7 +27,7 @@ func inEachMode(t *testing.T, test func(t *testing.T, store once.Store, mode ide
 		})
 	})
 	t.Run("InSteps", func(t *testing.T) {
-		sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+		sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 			test(t, p.Records, idempotency.InSteps(), func(c *gin.Context) error {
 				_, err := once.Step(c, "a", func(context.Context) (int, error) { return 1, nil })
 				return err
@@ -47,7 +47,7 @@ func TestASafeMethodStreamsInEveryMode(t *testing.T) {
 			gate.Pass()
 		})
 		site := testkit.Serve(t, router)
-		ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), redistest.Timeout)
 		defer cancel()
 		for method, want := range map[string]string{http.MethodGet: "first\n", http.MethodOptions: "first\n", http.MethodHead: ""} {
 			request := testkit.Request(method, site.URL+"/events", "").WithContext(ctx)

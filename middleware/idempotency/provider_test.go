@@ -87,7 +87,7 @@ func (s *shop) expect(t *testing.T, status int, body string, header ...string) {
 var byOrder = idempotency.WithKey(by.JSON("order"))
 
 func TestACuredRejectionRunsUnderTheNextProviderKey(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		s := newShop(t, r.Records, byOrder)
 		s.expect(t, 402, payment)
 		s.expect(t, 402, payment)
@@ -116,7 +116,7 @@ func TestAPayloadThatComesBackDoesNotMeetItsOldDecline(t *testing.T) {
 }
 
 func TestOnlyEvidenceEndsDoubt(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		for _, opts := range [][]idempotency.Option{nil, {byOrder}} {
 			s := newShop(t, r.Records, opts...)
 			s.funded = true
@@ -135,7 +135,7 @@ func TestOnlyEvidenceEndsDoubt(t *testing.T) {
 }
 
 func TestARefusalAfterDoubtIsHeldBackWithStepsOrATransaction(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		modes := map[string]idempotency.Option{"steps": idempotency.InSteps()}
 		if r.Store.Store == nil {
 			modes["transaction"] = idempotency.InTx()
@@ -164,7 +164,7 @@ func TestARefusalAfterDoubtIsHeldBackWithStepsOrATransaction(t *testing.T) {
 }
 
 func TestRecoveryLearnsOfADecline(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		s := newShop(t, r.Records, byOrder)
 		s.expect(t, 502, payment, "X-Do", "lost reply")
 		declined := s.pay()

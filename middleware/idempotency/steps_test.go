@@ -24,7 +24,7 @@ import (
 
 func TestWhatFollowsAStep(t *testing.T) {
 	allowsRetry := func(c *gin.Context) { idempotency.AllowRetry(c); c.String(http.StatusServiceUnavailable, "later") }
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		for name, row := range map[string]struct {
 			stepErr error
 			then    gin.HandlerFunc
@@ -66,7 +66,7 @@ func TestWhatFollowsAStep(t *testing.T) {
 }
 
 func TestARefusalBeforeTheStepsCannotHideACharge(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		for name, opts := range map[string][]idempotency.Option{"by a header": nil, "by a field": {byOrder}} {
 			stock, charges, mailIsDown, id := 1, 0, true, ""
 			site := serve(t, r.Store, func(c *gin.Context) {

@@ -116,12 +116,12 @@ func TestStoresOnOnePoolLeaveRoomForItsQueries(t *testing.T) {
 		pool := d.Pool(t, 3)
 		stores := make([]*sqlstore.Store, 4)
 		for i := range stores {
-			stores[i] = open(t, pool, sqlstore.WithTimeout(4*redistest.Patience))
+			stores[i] = open(t, pool, sqlstore.WithTimeout(4*redistest.Timeout))
 		}
 		require.NoError(t, stores[0].Close())
 		require.NoError(t, errors.Join(testkit.Crowd(30, func(i int) error {
 			return inTx(t.Context(), stores[1+i%3], fmt.Sprint(i), func(ctx context.Context) error {
-				ctx, cancel := context.WithTimeout(ctx, redistest.Patience)
+				ctx, cancel := context.WithTimeout(ctx, redistest.Timeout)
 				defer cancel()
 				return pool.QueryRow(ctx, "SELECT 1").Scan(new(int))
 			})

@@ -36,7 +36,7 @@ func (b bank) charge(order string) func(context.Context) (string, error) {
 func (b bank) refund(_ context.Context, order string) error { b.refunds[order]++; return nil }
 
 func TestEachPointLeavesWhatACrashWould(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Place) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
 		b := newBank()
 		job := once.Define("order", func(ctx context.Context, order string) (string, error) {
 			find := func(context.Context) (string, bool, error) { return order, b.charges[order] > 0, nil }

@@ -28,7 +28,7 @@ const (
 	tagKeptFor     = 'e'
 	tagLastFailure = 'v'
 	tagDecision    = 'd'
-	tagReturns     = 'g' // also of a step; fields: tagName for the shape, tagGiven, tagFailure for the misfit
+	tagReturns     = 'g' // also of a step; fields: tagName for the shape, tagGiven, tagFailure for the error of decoding
 	tagGiven       = 'o'
 
 	tagName      = 'a'
@@ -90,7 +90,7 @@ func (b fields) returns(r record.Returns) fields {
 		return b
 	}
 	var room [128]byte
-	return b.nested(tagReturns, fields(room[:0]).text(tagName, r.Shape).flag(tagGiven, r.Given).text(tagFailure, r.Misfit))
+	return b.nested(tagReturns, fields(room[:0]).text(tagName, r.Shape).flag(tagGiven, r.Given).text(tagFailure, r.DecodeError))
 }
 
 func (b fields) duration(tag byte, d time.Duration) fields {
@@ -169,7 +169,7 @@ func (d *decoder) returns(rest string) (r record.Returns) {
 		case tagGiven:
 			r.Given = true
 		case tagFailure:
-			r.Misfit = content
+			r.DecodeError = content
 		}
 	}
 	return r

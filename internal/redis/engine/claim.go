@@ -52,7 +52,7 @@ func (s *Store) abandon(c callState, undo Call) {
 		case c.unaccounted:
 			s.Undo(undo)
 		case c.err == nil && c.reply.Wrote():
-			s.Postpone(undo, pending.UndoPatience)
+			s.Postpone(undo, pending.UndoRetryFor)
 		}
 	})
 }

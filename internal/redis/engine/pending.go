@@ -65,12 +65,12 @@ func (s *Store) Postpone(call Call, retryFor time.Duration) {
 }
 
 // Undo runs call in the background, and goes on repeating it for a while.
-func (s *Store) Undo(call Call) { s.pending.Undo(s.write(call, pending.UndoPatience, nil)) }
+func (s *Store) Undo(call Call) { s.pending.Undo(s.write(call, pending.UndoRetryFor, nil)) }
 
 // write takes a writer that may be nil.
 func (s *Store) write(call Call, retryFor time.Duration, writer Writer) pending.Write {
 	var last Reply
-	w := pending.Write{Key: call.Key, Replaces: call.Args[0], Size: call.size(), Patience: retryFor}
+	w := pending.Write{Key: call.Key, Replaces: call.Args[0], Size: call.size(), RetryFor: retryFor}
 	if id, ok := strings.CutPrefix(call.Key, s.Key(RecordSpace)); ok {
 		w.Record = id
 	}

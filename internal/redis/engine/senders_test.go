@@ -60,7 +60,7 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 		store.Go(ops.Read(fmt.Sprint("stuck", i), 1), ignore)
 		testkit.Receive(t, caught)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), redistest.Timeout)
 	defer cancel()
 	filler := ops.Read(strings.Repeat("k", 60_000), 1)
 	for range 1024 * 5 { // five fill a batch

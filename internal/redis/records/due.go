@@ -46,9 +46,9 @@ func (b *Backend) dueCall(script *engine.Script, purpose engine.Purpose, args ..
 // newVersion has 16 digits.
 func newVersion() int64 { return 1e15 + rand.Int64N(9e15) }
 
-func stamp(version int64, stray bool, wait time.Duration) string {
+func stamp(version int64, orphan bool, wait time.Duration) string {
 	mark := "0 "
-	if stray {
+	if orphan {
 		mark = "1 "
 	}
 	return strconv.FormatInt(version, 10) + mark + strconv.FormatInt(wait.Milliseconds(), 10)

@@ -49,7 +49,7 @@ func (s *shop) defineJob() *once.Job[string, bool] {
 			return false, once.Abort(err)
 		}
 		return true, err
-	}, once.WithLease(lease), once.WithWait(redistest.Patience))
+	}, once.WithLease(lease), once.WithWait(redistest.Timeout))
 }
 
 func (s *shop) jobRouter(store once.Store, job *once.Job[string, bool]) http.Handler {

@@ -83,7 +83,7 @@ func (p plan) beFirstServer() {
 		must(err)
 		db.SetMaxOpenConns(16)
 		db.SetMaxIdleConns(16)
-		store, err = sqlstore.Open(context.Background(), db, sqlstore.WithLogger(quiet), sqlstore.WithTimeout(redistest.Patience))
+		store, err = sqlstore.Open(context.Background(), db, sqlstore.WithLogger(quiet), sqlstore.WithTimeout(redistest.Timeout))
 	}
 	must(err)
 	stops := stopAtPoints(store, p)

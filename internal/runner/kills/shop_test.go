@@ -67,7 +67,7 @@ const lease = 1500 * time.Millisecond
 func guard(store once.Store) gin.HandlerFunc {
 	order := by.Query("order")
 	return idempotency.New(store, by.Const("ann"), idempotency.WithKey(order), idempotency.WithFingerprint(order),
-		idempotency.InSteps(), idempotency.WithLease(lease), idempotency.WithWait(redistest.Patience))
+		idempotency.InSteps(), idempotency.WithLease(lease), idempotency.WithWait(redistest.Timeout))
 }
 
 func (s *shop) router(store once.Store) http.Handler {

@@ -138,8 +138,6 @@ type Records interface {
 
 // Listings find the records that are not finished.
 type Listings interface {
-	// List returns all their names.
-	List(db DB) (names []string, err error)
 	// ListAfter returns up to n of them that follow a position, by their expiry and then their id.
 	ListAfter(db DB, after Position, n int) ([]Listed, error)
 	// ReadSmall returns, by name, the rows that exist. A record that is large or has many steps is not whole.

@@ -158,11 +158,11 @@ func (l *Locks) ReleaseLater(key, owner string, cooldown, retryFor time.Duration
 
 // Undo implements locking.Backend.
 func (l *Locks) Undo(key, owner string) {
-	l.pending.Undo(l.pendingRelease(key, owner, 0, pending.UndoPatience))
+	l.pending.Undo(l.pendingRelease(key, owner, 0, pending.UndoRetryFor))
 }
 
 func (l *Locks) pendingRelease(key, owner string, cooldown, retryFor time.Duration) pending.Write {
-	return pending.Write{Key: pendingKey(key), Replaces: owner, Patience: retryFor, Send: func(_ bool, done func(error)) {
+	return pending.Write{Key: pendingKey(key), Replaces: owner, RetryFor: retryFor, Send: func(_ bool, done func(error)) {
 		q, r := l.releasing([]string{key}, owner, cooldown)
 		l.submit(q, r, func() { done(r.results[0].Err) })
 	}}

@@ -25,16 +25,6 @@ func (s *Store) Read(ctx context.Context, id string) (*record.Record, error) {
 	return found.record, cmp.Or(err, found.damage)
 }
 
-// List implements record.Backend.
-func (s *Store) List(ctx context.Context, visit func(id string) error) error {
-	s.used.Store(true)
-	names, err := s.dialect.List(s.pool.Admitted(ctx))
-	for i := 0; i < len(names) && err == nil; i++ {
-		err = visit(names[i])
-	}
-	return err
-}
-
 // Swap implements record.Backend.
 func (s *Store) Swap(ctx context.Context, id string, previous, next *record.Record) (swapped bool, err error) {
 	found, err := s.find(ctx, pool.Terms{}, id)

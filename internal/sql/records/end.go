@@ -57,14 +57,14 @@ func (c *claim) End(next *record.Record, over func(error)) {
 
 // undo puts back what was there before a claim that may have landed.
 func (c *claim) undo(previous *record.Record) {
-	c.store.pending.Undo(c.pendingWrite(previous, pending.UndoPatience, func() error {
+	c.store.pending.Undo(c.pendingWrite(previous, pending.UndoRetryFor, func() error {
 		_, err := c.replace(previous)
 		return err
 	}))
 }
 
 func (c *claim) pendingWrite(next *record.Record, retryFor time.Duration, try func() error) pending.Write {
-	w := pending.Write{Key: c.name, Record: c.name, Replaces: c.record.Owner, Patience: retryFor, Size: len(c.store.rowOf(c.name, next).Value)}
+	w := pending.Write{Key: c.name, Record: c.name, Replaces: c.record.Owner, RetryFor: retryFor, Size: len(c.store.rowOf(c.name, next).Value)}
 	w.Send = func(_ bool, done func(error)) { go func() { done(try()) }() }
 	return w
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ginonce/ginonce/internal/sql/dialect"
 )
 
-// ListSome implements record.Surveyor. It goes along the index, so the records that were written longest ago tend to come first.
+// ListSome implements record.Lister. It goes along the index, so the records that were written longest ago tend to come first.
 func (s *Store) ListSome(ctx context.Context, from string, n int) (names []string, next string, err error) {
 	s.used.Store(true)
 	var after dialect.Position
@@ -23,7 +23,7 @@ func (s *Store) ListSome(ctx context.Context, from string, n int) (names []strin
 	return names, next, err
 }
 
-// ReadSmall implements record.Surveyor.
+// ReadSmall implements record.Lister.
 func (s *Store) ReadSmall(ctx context.Context, names []string) (map[string]*record.Record, error) {
 	rows, err := s.dialect.ReadSmall(s.pool.Admitted(ctx), idsOf(names))
 	if err != nil {
@@ -46,7 +46,7 @@ func idsOf(names []string) [][]byte {
 	return ids
 }
 
-// Entries implements record.Surveyor.
+// Entries implements record.Lister.
 func (s *Store) Entries(ctx context.Context, name string, from int64, n int) ([]record.Scheduled, error) {
 	return s.dialect.Entries(s.pool.Admitted(ctx), name, from, n)
 }

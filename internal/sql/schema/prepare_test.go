@@ -18,7 +18,7 @@ import (
 func TestAMissingTableStopsOnlyWhatNeedsIt(t *testing.T) {
 	d := sqltest.NewSQLite(t, "")
 	db := d.Connect(t, 3)
-	config := schema.Config{Config: dialect.Config{Reporter: report.New(), Timeout: redistest.Patience}, Table: "own"}
+	config := schema.Config{Config: dialect.Config{Reporter: report.New(), Timeout: redistest.Timeout}, Table: "own"}
 	_, err := schema.Prepare(t.Context(), db, config)
 	require.ErrorContains(t, err, "reading the table own")
 

@@ -19,7 +19,7 @@ import (
 // Open creates the tables in a database, and returns a pool on it that is closed at the end.
 func Open(t *testing.T, db *sql.DB) (*pool.Pool, schema.Tables) {
 	var tables schema.Tables
-	config := dialect.Config{Reporter: report.New(), Timeout: redistest.Patience}
+	config := dialect.Config{Reporter: report.New(), Timeout: redistest.Timeout}
 	config.Logger = slog.New(slog.DiscardHandler)
 	p, err := pool.Open(t.Context(), db, config, func(ctx context.Context) (_ dialect.Connections, _ dialect.Server, err error) {
 		tables, err = schema.Prepare(ctx, db, schema.Config{Config: config, Table: schema.DefaultTable, Migrate: true})

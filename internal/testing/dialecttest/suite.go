@@ -158,7 +158,7 @@ func reading(s *subject) {
 	found, err := s.d.Read(s.db, common.Map(rows, func(r dialect.Row) dialect.Lookup { return dialect.Lookup{ID: r.ID} }))
 	require.NoError(s, err)
 	for _, small := range []*dialect.Snapshot{found[0], found[4]} {
-		assert.InDelta(s, time.Hour, small.TTL, float64(redistest.Patience))
+		assert.InDelta(s, time.Hour, small.TTL, float64(redistest.Timeout))
 		assert.Equal(s, &dialect.Snapshot{Version: rows[0].Version, TTL: small.TTL, Value: first, Whole: true}, small)
 	}
 	assert.Equal(s, []any{large[:format.StartSize], false}, []any{found[1].Value, found[1].Whole})
@@ -233,8 +233,8 @@ func renewing(s *subject) {
 		assert.Equal(s, []bool{true, false}, []bool{owners[string(rows[0].Owner)], owners[string(lost.Owner)]})
 		found, err := s.d.Read(s.db, []dialect.Lookup{{ID: rows[0].ID}, {ID: rows[1].ID}})
 		require.NoError(s, err)
-		assert.InDelta(s, ttl, found[0].TTL, float64(redistest.Patience))
-		assert.InDelta(s, time.Hour, found[1].TTL, float64(redistest.Patience))
+		assert.InDelta(s, ttl, found[0].TTL, float64(redistest.Timeout))
+		assert.InDelta(s, time.Hour, found[1].TTL, float64(redistest.Timeout))
 	}
 }
 

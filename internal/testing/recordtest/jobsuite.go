@@ -195,15 +195,15 @@ func changingEntries(s *subject) {
 	assert.Zero(s, s.backlog(s.id), "a removed entry stays away")
 }
 
-func strayMarks(s *subject) {
+func orphanMarks(s *subject) {
 	due := s.schedule(s.id, s.id, 0)
-	for _, stray := range []bool{true, false, true} {
-		due.Orphan = stray
+	for _, orphan := range []bool{true, false, true} {
+		due.Orphan = orphan
 		require.NoError(s, s.backend.Postpone(s.Context(), due, 0))
 		require.Len(s, s.take(1, time.Millisecond, s.id), 1)
 		s.tick()
 		due = s.takeOnly()
-		assert.Equal(s, stray, due.Orphan)
+		assert.Equal(s, orphan, due.Orphan)
 	}
 	s.schedule(s.id, s.id, 0)
 	assert.False(s, s.takeOnly().Orphan)

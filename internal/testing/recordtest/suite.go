@@ -54,7 +54,7 @@ func Run(t *testing.T, backend record.Backend) {
 		"a taken entry is due again after its lease":      takingAgain,
 		"each entry goes to one of many takers":           oneTakerWins,
 		"only an unchanged entry is put off or removed":   changingEntries,
-		"a stray mark lasts until the next schedule":      strayMarks,
+		"an orphan mark lasts until the next schedule":    orphanMarks,
 		"a job is stored with its entry":                  swappingDue,
 		"one of many jobs is stored":                      oneJobWins,
 		"names and ids of entries are bytes":              oddEntries,
@@ -375,7 +375,7 @@ func waiting(s *subject) {
 	claim := s.claim(nil, first)
 	queues, key := s.backend.Queue(s.id)
 	var found *record.Record
-	require.NoError(s, queues.Wait(s.Context(), key, wait.Terms{Patience: timeout, Max: 1}, func() (wait.Busy, error) {
+	require.NoError(s, queues.Wait(s.Context(), key, wait.Terms{Timeout: timeout, Max: 1}, func() (wait.Busy, error) {
 		found = s.read()
 		if !found.InProgress() {
 			return wait.Busy{}, nil

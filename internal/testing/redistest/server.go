@@ -22,8 +22,8 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 )
 
-// Patience is how long anything is awaited before a test fails.
-const Patience = 30 * time.Second
+// Timeout is how long anything is awaited before a test fails.
+const Timeout = 30 * time.Second
 
 // T is the part of testing.TB that benchmarks outside "go test" can offer too.
 type T interface {
@@ -156,7 +156,7 @@ func (s *Server) launch(flags ...string) error {
 		_ = process.Wait() // it ends by a kill
 		close(exited)
 	}()
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(Timeout); time.Now().Before(deadline); {
 		select {
 		case <-exited:
 			log, _ := os.ReadFile(filepath.Join(s.dir, "redis.log"))
@@ -167,7 +167,7 @@ func (s *Server) launch(flags ...string) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("no answer within %v", Patience)
+	return fmt.Errorf("no answer within %v", Timeout)
 }
 
 func (s *Server) ready() bool {
@@ -238,7 +238,7 @@ func (s *Server) Resume() { Resume(s.t, s.process.Process) }
 // Await polls until a state that announces itself in no other way has come.
 func Await(t T, what string, reached func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !reached(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !reached(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

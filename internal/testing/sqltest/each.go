@@ -125,8 +125,8 @@ func Open(t testing.TB, db *sql.DB, opts ...sqlstore.Option) *testkit.Store {
 	return s
 }
 
-// Place is a store of any kind, and ways around it. Its keys are as Redis has them.
-type Place struct {
+// Fixture is a store of any kind, and ways around it. Its keys are as Redis has them.
+type Fixture struct {
 	*testkit.Store
 	Another func(*testing.T) *testkit.Store // opens a second store on the same data
 	Keys    func() []string
@@ -138,7 +138,7 @@ type Place struct {
 const keyPrefix = "ginonce:record:"
 
 // TTL returns a record's time to live.
-func (p *Place) TTL(key string) time.Duration {
+func (p *Fixture) TTL(key string) time.Duration {
 	r, err := runner.Of(p.Records).Read(context.Background(), strings.TrimPrefix(key, keyPrefix))
 	if err != nil {
 		return 0
@@ -146,10 +146,10 @@ func (p *Place) TTL(key string) time.Duration {
 	return r.TTL
 }
 
-// OnRedis returns a Redis as a Place.
-func OnRedis(r *testkit.Redis) *Place {
+// OnRedis returns a Redis as a Fixture.
+func OnRedis(r *testkit.Redis) *Fixture {
 	ctx := context.Background()
-	return &Place{
+	return &Fixture{
 		Store: r.Store, Keys: r.Keys, Get: r.Get,
 		Another: func(t *testing.T) *testkit.Store { return testkit.Open(t, r.URL) },
 		Set:     func(key, value string) { r.Client.Set(ctx, key, value, r.TTL(key)) },
@@ -157,10 +157,10 @@ func OnRedis(r *testkit.Redis) *Place {
 	}
 }
 
-// OnSQL returns a database as a Place.
-func OnSQL(t *testing.T, d Database) *Place {
+// OnSQL returns a database as a Fixture.
+func OnSQL(t *testing.T, d Database) *Fixture {
 	db := d.Connect(t, 8)
-	p := &Place{Store: Open(t, db), Another: func(t *testing.T) *testkit.Store { return Open(t, d.Connect(t, 4)) }}
+	p := &Fixture{Store: Open(t, db), Another: func(t *testing.T) *testkit.Store { return Open(t, d.Connect(t, 4)) }}
 	name := func(key string) []byte { return []byte(strings.TrimPrefix(key, keyPrefix)) }
 	const byName = " WHERE part = 0 AND name = ?"
 	p.Keys = func() (keys []string) {
@@ -219,7 +219,7 @@ func withRetries(t testing.TB, try func() error) {
 }
 
 // Everywhere runs a test on every kind of store.
-func Everywhere(t *testing.T, test func(t *testing.T, p *Place)) {
+func Everywhere(t *testing.T, test func(t *testing.T, p *Fixture)) {
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { test(t, OnRedis(r)) })
 	Each(t, "", func(t *testing.T, d Database) { test(t, OnSQL(t, d)) })
 }

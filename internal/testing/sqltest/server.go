@@ -169,7 +169,7 @@ func (s *Server) Restart() {
 		_ = process.Wait() // it ends by a signal
 		close(exited)
 	}()
-	for giveUp := time.After(3 * redistest.Patience); s.exec("SELECT 1") != nil; {
+	for giveUp := time.After(3 * redistest.Timeout); s.exec("SELECT 1") != nil; {
 		select {
 		case <-exited:
 			s.t.Fatalf("%s has ended:\n%s", s.command[0], &log)
@@ -194,7 +194,7 @@ func (s *Server) exec(statement string) error {
 		return err
 	}
 	defer func() { _ = db.Close() }()
-	ctx, cancel := context.WithTimeout(context.Background(), redistest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), redistest.Timeout)
 	defer cancel()
 	_, err = db.ExecContext(ctx, statement)
 	return err

@@ -15,7 +15,7 @@ func Receive[T any](t testing.TB, c <-chan T) T {
 	select {
 	case value := <-c:
 		return value
-	case <-time.After(redistest.Patience):
+	case <-time.After(redistest.Timeout):
 		t.Fatal("gave up waiting on a channel")
 		panic("unreachable")
 	}

@@ -16,11 +16,6 @@ const afterPosition = " AND expires >= ? AND (expires > ? OR id > ?) ORDER BY ex
 
 func positionArgs(p dialect.Position) []any { return []any{p.Expires, p.Expires, notNull(p.ID)} }
 
-// List implements dialect.Listings.
-func (t *Tables) List(db dialect.DB) ([]string, error) {
-	return Query(db, dialect.Reads, t.Render("SELECT name FROM {table} WHERE kind = 0 ORDER BY expires"), nil, OneColumn[string])
-}
-
 // ListAfter implements dialect.Listings.
 func (t *Tables) ListAfter(db dialect.DB, after dialect.Position, n int) ([]dialect.Listed, error) {
 	statement := t.Render("SELECT name, expires FROM {table} WHERE kind = 0" + afterPosition + strconv.Itoa(n))

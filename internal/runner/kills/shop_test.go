@@ -144,7 +144,7 @@ func (s *shop) call(order, name string, refuse bool) func(context.Context) (bool
 		return true, s.around(order, func() error {
 			status, err := s.ask(ctx, order, name, refuse)
 			if status == http.StatusPaymentRequired {
-				return once.Retryable(errRefused)
+				return once.Reject(errRefused)
 			}
 			return err
 		})

@@ -184,7 +184,7 @@ func decideOnAJobsStepAndUndo(d *desk) {
 	require.ErrorContains(d.t, once.ForgetStep(d.t.Context(), d.Records, undone, "charge"), "has begun")
 	revision := get[record](d.t, d.site, "/ops/record?id="+undone).Revision
 	assert.Contains(d.t, d.site.Do("POST", "/ops/change?id="+undone, "action=forget&step=reserve&revision="+revision,
-		"Content-Type", "application/x-www-form-urlencoded").Body, "<b>run this step again</b> at once")
+		"Content-Type", "application/x-www-form-urlencoded").Body, "<b>it may never be undone</b>")
 	d.confirm("It happened", "Settle the undo of charge?")
 	c.await(undone, once.InDoubt, "A-3 undo reserve")
 	c.mu.Lock()

@@ -36,10 +36,18 @@ func randomRecord(random *rand.Rand) *record.Record {
 		r.UnknownFields = []string{"", "Z2:s1"}[random.IntN(2)]
 		for i := range random.IntN(3) {
 			r.Notes = append(r.Notes, record.Note{Name: text(), Value: text()})
-			r.Steps = append(r.Steps, record.Step{
+			step := record.Step{
 				Name: fmt.Sprint(text(), i), Serial: random.IntN(3), State: record.StepState("bdox"[random.IntN(4)]), Result: text(),
 				Chain: text(), Resumable: either(), Bypassed: either(), KeyIndex: random.IntN(3), Spent: either(), Doubted: either(),
-			})
+				Rejected: either(), ReadOnly: either(),
+			}
+			if either() {
+				step.Began = r.Started
+			}
+			if step.State == record.StepOpen && step.Doubted { // with a failure, it would be an earlier release's step in doubt
+				step.Result = ""
+			}
+			r.Steps = append(r.Steps, step)
 		}
 	}
 	if r.State != record.Running {

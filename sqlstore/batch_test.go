@@ -243,7 +243,7 @@ func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
-		const lease = 2 * shortLease
+		const lease = 10 * time.Second // the default; each key has a lease of its own to renew
 		l, other, keys := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient), numbered(10_000)
 		if d.Dialect == sqlstore.SQLite {
 			other = l          // its one writer renews nothing, and only its own store knows that it lives

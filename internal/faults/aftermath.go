@@ -9,7 +9,7 @@ import (
 )
 
 // windUpTimeout outlasts the back-off of a job that has failed all through the last faults.
-const windUpTimeout = 3 * time.Minute
+const windUpTimeout = 6 * time.Minute
 
 // windUp runs once the faults have stopped and the provider is calm. It sends every key and message again, so that a
 // record which was lost runs twice. Then it goes on in rounds, with an operator, until all work has ended.

@@ -17,6 +17,7 @@ import (
 // unchanged: it has the same Version, and if it is Running its lease has lapsed.
 type Backend interface {
 	Scheduler
+	Inbox
 	Lister
 	// Check returns why new records would not be safe, if that is known without asking.
 	Check() error

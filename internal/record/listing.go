@@ -1,8 +1,10 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -13,7 +15,8 @@ type Lister interface {
 	ListSome(ctx context.Context, from string, n int) (ids []string, next string, err error)
 	// ReadSmall is Read for up to ReadTogether records. A missing record is nil, and a large one is left out.
 	ReadSmall(ctx context.Context, ids []string) (map[string]*Record, error)
-	// Entries returns the first n entries of a name's jobs whose At is at least from, ordered by At.
+	// Entries returns the first n entries of a name's jobs whose At is at least from, ordered by At. It counts
+	// a message as an entry, so an id may come twice, or have no record.
 	Entries(ctx context.Context, name string, from int64, n int) ([]Scheduled, error)
 }
 
@@ -35,6 +38,12 @@ type Scheduled struct {
 	ID   string
 	At   int64         // when it is due, in Unix milliseconds by the store's clock
 	Wait time.Duration // until then; negative if it is late
+}
+
+// MergeEntries is for a back end that has read n entries of each lane, and n messages. It returns the first n.
+func MergeEntries(entries []Scheduled, n int) []Scheduled {
+	slices.SortFunc(entries, func(a, b Scheduled) int { return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.ID, b.ID)) })
+	return entries[:min(len(entries), n)]
 }
 
 // ReadTogether is how many records one call reads.

@@ -41,6 +41,14 @@ func (r *Run) end() {
 // IsWorkers reports whether it is part of a worker's attempt, for which no caller waits.
 func (r *Run) IsWorkers() bool { return r != nil && r.attempt.stop != nil }
 
+// JobName returns the name of the job that the run is part of, or "".
+func (r *Run) JobName() string {
+	if r == nil {
+		return ""
+	}
+	return r.attempt.work.Job
+}
+
 // InJob reports whether ctx belongs to a running job, or to work that one has called.
 func InJob(ctx context.Context) bool {
 	for run := RunOf(ctx); run != nil && !run.over.Load(); run, _ = run.Context.Value(runKey{}).(*Run) {

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"strings"
 
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/runner"
 )
@@ -25,7 +26,10 @@ const (
 
 // NeedOf returns the need of new work under ctx.
 func NeedOf(ctx context.Context) Need {
-	if runner.InJob(ctx) {
+	switch {
+	case record.InDelivery(ctx):
+		return UnderWay
+	case runner.InJob(ctx):
 		return ForJob
 	}
 	return NewWork

@@ -76,6 +76,7 @@ func (b *Backend) Schedule(ctx context.Context, name, id string, wait time.Durat
 
 // SwapDue implements record.Scheduler.
 func (b *Backend) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (record.Due, bool, error) {
+	wait -= next.HeadStart(wait)
 	// The first write is new work, which a store under overload refuses before it has stored anything.
 	first := b.dueCall(scheduleScripts[needOf(ctx, previous)], engine.RecordClaim, id, next.Job.Name, stamp(newVersion(), false, wait))
 	if _, err := b.Engine.Do(ctx, first); err != nil {
@@ -122,7 +123,7 @@ func (b *Backend) Confirm(ctx context.Context, id string) error {
 func (b *Backend) Take(ctx context.Context, wants []record.Want) (taken []record.Due, err error) {
 	var lines strings.Builder
 	for _, want := range wants {
-		fmt.Fprintf(&lines, "%d %d %s\n", want.Count, want.Lease.Milliseconds(), want.Name)
+		fmt.Fprintf(&lines, "%d %d %t %s\n", want.Count, want.Lease.Milliseconds(), want.RetriesFirst, want.Name)
 	}
 	version := newVersion()
 	reply, err := b.Engine.Do(ctx, b.dueCall(takeScript, engine.Query, lines.String(), strconv.FormatInt(version, 10)))
@@ -151,5 +152,5 @@ func (b *Backend) Backlogs(ctx context.Context) (backlogs []record.Backlog, err 
 		late, _ := strconv.ParseInt(name[2], 10, 64)
 		backlogs = append(backlogs, record.Backlog{Name: name[0], Count: count, Late: time.Duration(late) * time.Millisecond, Oldest: name[3]})
 	}
-	return backlogs, err
+	return record.MergeBacklogs(backlogs), err
 }

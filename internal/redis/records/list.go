@@ -101,5 +101,5 @@ func (b *Backend) Entries(ctx context.Context, name string, from int64, n int) (
 		now, _ := strconv.ParseInt(entry[2], 10, 64)
 		entries = append(entries, record.Scheduled{ID: entry[0], At: at, Wait: time.Duration(at-now) * time.Millisecond})
 	}
-	return entries, err
+	return record.MergeEntries(entries, n), err
 }

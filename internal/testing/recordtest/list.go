@@ -1,7 +1,6 @@
 package recordtest
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -39,11 +38,10 @@ func (m *Memory) ReadSmall(_ context.Context, ids []string) (map[string]*record.
 func (m *Memory) Entries(_ context.Context, name string, from int64, n int) (entries []record.Scheduled, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, e := range m.due {
+	for _, e := range m.scheduled() {
 		if e.Name == name && e.at.UnixMilli() >= from {
 			entries = append(entries, record.Scheduled{ID: e.ID, At: e.at.UnixMilli(), Wait: time.Until(e.at)})
 		}
 	}
-	slices.SortFunc(entries, func(a, b record.Scheduled) int { return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.ID, b.ID)) })
-	return entries[:min(len(entries), n)], nil
+	return record.MergeEntries(entries, n), nil
 }

@@ -19,7 +19,8 @@ type Memory struct {
 
 	mu      sync.Mutex
 	entries map[string]entry
-	due     map[string]dueEntry // by id
+	due     map[string]dueEntry            // by id
+	inbox   map[string]map[string]*message // by id and key
 	writes  int
 }
 
@@ -30,7 +31,10 @@ type entry struct {
 
 // NewMemory returns an empty back end.
 func NewMemory() *Memory {
-	return &Memory{entries: map[string]entry{}, due: map[string]dueEntry{}, queues: wait.NewQueues(func(string) func() { return func() {} })}
+	return &Memory{
+		entries: map[string]entry{}, due: map[string]dueEntry{}, inbox: map[string]map[string]*message{},
+		queues: wait.NewQueues(func(string) func() { return func() {} }),
+	}
 }
 
 func (m *Memory) get(id string) *record.Record {

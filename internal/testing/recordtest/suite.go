@@ -24,7 +24,7 @@ const (
 	timeout   = 30 * time.Second
 )
 
-// Run checks that a back end keeps the contract of record.Backend, record.Scheduler and record.Claim.
+// Run checks that a back end keeps the contract of record.Backend, with all that it embeds, and of record.Claim.
 func Run(t *testing.T, backend record.Backend) {
 	require.NoError(t, backend.Check())
 	require.NoError(t, backend.CheckJobs())
@@ -58,6 +58,11 @@ func Run(t *testing.T, backend record.Backend) {
 		"a job is stored with its entry":                  swappingDue,
 		"one of many jobs is stored":                      oneJobWins,
 		"names and ids of entries are bytes":              oddEntries,
+		"a new job is taken before retries":               takingLanes,
+		"a later message takes the earlier one's place":   posting,
+		"a message that was replaced is not discarded":    discarding,
+		"due messages are taken once, and can be put off": takingMessages,
+		"one of many messages is the first":               oneMessageIsFirst,
 	} {
 		t.Run(name, func(t *testing.T) { test(&subject{T: t, backend: backend, id: rand.Text()}) })
 	}

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,7 +14,7 @@ import (
 
 // known returns the routes and job names that this server has, and those of unfinished work. It may lack some.
 func (x *exchange) known() (p findPage, err error) {
-	p.Routes, p.Names = append(x.records.Scopes(), x.servedRoutes()...), x.records.WorkedHere()
+	p.Routes, p.Names = slices.AppendSeq(x.servedRoutes(), maps.Keys(x.records.Scopes())), x.records.WorkedHere()
 	backlogs, err := x.records.Backlogs(x.r.Context())
 	for _, backlog := range backlogs {
 		p.Names = append(p.Names, backlog.Name)

@@ -74,6 +74,7 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 	if invalid != nil {
 		panic(fmt.Sprintf("once: Define %.120q: %v", name, invalid))
 	}
+	runner.NoteJobName(name)
 	j := &Job[In, Out]{run: run}
 	j.record = runner.JobType{Work: work.Work, Slots: make(chan struct{}, work.workers), Run: j.runStored}
 	return j

@@ -54,21 +54,6 @@ func (s *Store) Wake(id string) {
 	}
 }
 
-// NoteScope remembers a guard's scope for an operator's search, since a record's id does not give it away.
-func (s *Store) NoteScope(scope string) {
-	if _, known := s.scopes.Load(scope); !known {
-		s.scopes.Store(scope, nil)
-	}
-}
-
-// Scopes returns those that this process has noted.
-func (s *Store) Scopes() (scopes []string) {
-	for scope := range s.scopes.Range {
-		scopes = append(scopes, scope.(string))
-	}
-	return scopes
-}
-
 // WorkedHere returns the names of the jobs that workers of this process run.
 func (s *Store) WorkedHere() (names []string) {
 	for w := range s.workers.all.Range {

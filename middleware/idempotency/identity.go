@@ -65,7 +65,7 @@ func (s *settings) noteScope(label string) {
 	if first != nil && *first == label {
 		return
 	}
-	s.records.NoteScope(label)
+	s.records.NoteScope(label, false)
 	if first == nil {
 		s.firstLabel.Store(new(label))
 	}

@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"database/sql"
 	"regexp"
 	"strings"
@@ -200,6 +201,9 @@ func (s *settings) apply(opts []Option) *settings {
 	s.guard.Must(s.work.Check(s.records.Backend))
 	s.guard.Must(s.records.Check())
 	s.guard.Require(s.guard.MaxResponse > 0 && s.guard.MaxResponse <= responseCeiling, "WithMaxResponse: the size is not between 1 byte and 128 MiB")
+	if alias := cmp.Or(s.guard.Scope(), s.originalRoute); alias != "" {
+		s.records.NoteScope(alias, true)
+	}
 	return s
 }
 

@@ -12,8 +12,12 @@ import (
 
 	"github.com/ginonce/ginonce/internal/http/guard"
 	"github.com/ginonce/ginonce/internal/http/refusal"
+	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/middleware"
 )
+
+// A record's result is one of these two, or an answer, which seal.go seals.
+var noAnswer, notKept = "", record.KindHTTP.NotKept()
 
 // replay answers a retry from the record that an earlier attempt left. No handler runs. A record in
 // doubt has the failure that the first client got, or no answer if its server died or panicked.
@@ -22,13 +26,13 @@ func (r *request) replay() {
 		r.http.Refuse(refusal.NotKept(r.http.ID))
 		return
 	}
-	answer, ok := decode(r.stored)
+	answer, ok := guard.DecodeAnswer(r.stored)
 	if !ok {
 		r.http.Refuse(refusal.Unknown(r.http.ID))
 		return
 	}
 	r.http.Note(middleware.Replayed)
-	answer.Header = append(answer.Header, guard.HeaderLine{Name: replayedHeader, Value: "true"})
+	answer.Header = append(answer.Header, guard.HeaderLine{Name: guard.ReplayedHeader, Value: "true"})
 	r.write(&answer)
 }
 

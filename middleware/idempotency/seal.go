@@ -19,7 +19,7 @@ func (r *request) sealed(answer *guard.Answer) string {
 	buffer, id := scratch.Get(), len(r.work.ID)
 	defer buffer.Release()
 	start := id + len(record.SealedAnswer)
-	b := slices.Grow(appendAnswer(append(append(buffer.Bytes, r.work.ID...), record.SealedAnswer...), answer), seal.Overhead)
+	b := slices.Grow(guard.AppendAnswer(append(append(buffer.Bytes, r.work.ID...), record.SealedAnswer...), answer), seal.Overhead)
 	buffer.Bytes = b
 	return string(r.answerKey().Seal(b[id:start], nil, b[start:], b[:id])) // in place
 }
@@ -27,7 +27,9 @@ func (r *request) sealed(answer *guard.Answer) string {
 // ReadResult implements record.ResultReader. An operator's answer is not sealed here, nor is an earlier release's.
 func (r *request) ReadResult(found *record.Record) (err error) {
 	if !found.HasSealedAnswer() {
-		r.stored = []byte(found.Result)
+		if r.stored = []byte(found.Result); found.HasGivenRejection() {
+			r.adoptRejection(found)
+		}
 		return nil
 	}
 	b, id := []byte(r.work.ID+found.Result[len(record.SealedAnswer):]), len(r.work.ID)

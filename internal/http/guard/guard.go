@@ -83,6 +83,9 @@ func (g *Guard) SetScope(name string) {
 	g.scope = name
 }
 
+// Scope returns what WithScope gave, or "".
+func (g *Guard) Scope() string { return g.scope }
+
 // Scoped reports whether the guard has WithScope.
 func (g *Guard) Scoped() bool { return g.scope != "" }
 

@@ -121,6 +121,11 @@ func (g *Guard) read(c *gin.Context, answer *Answer, limit int) reading {
 	return reading{verdict: g.verdict(c, answer.Status, body), partial: !whole}
 }
 
+// VerdictOn returns what a whole answer means to the guard, taken at its word.
+func (r *Request) VerdictOn(answer *Answer) middleware.Verdict {
+	return r.guard.read(r.c, answer, r.guard.MaxResponse).verdict
+}
+
 // Judge says how the attempt of Run ended.
 func (r *Request) Judge() Ending { return judge(r.run.facts) }
 

@@ -1,4 +1,4 @@
-package idempotency
+package guard
 
 import (
 	"bytes"
@@ -8,27 +8,24 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
-
-	"github.com/ginonce/ginonce/internal/http/guard"
-	"github.com/ginonce/ginonce/internal/record"
 )
 
-// A record's result is one of these two, or a status, header lines, an empty line
-// and a body, which seal.go then seals. docs/format.md is the reference.
-var noAnswer, notKept = "", record.KindHTTP.NotKept()
+// A stored answer is a status, header lines, an empty line and a body. docs/format.md is the reference.
 
-const replayedHeader = "Idempotent-Replayed"
+// ReplayedHeader marks an answer that was stored.
+const ReplayedHeader = "Idempotent-Replayed"
 
 // unstored are the headers that belong to one client, one connection or one sending.
 var unstored = []string{
 	"Set-Cookie", "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
-	"Te", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length", replayedHeader,
+	"Te", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length", ReplayedHeader,
 }
 
 // lineBreaks are sent as spaces by net/http too.
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
-func appendAnswer(b []byte, answer *guard.Answer) []byte {
+// AppendAnswer appends an answer as it is stored.
+func AppendAnswer(b []byte, answer *Answer) []byte {
 	var hopByHop []string
 	for _, line := range answer.Header {
 		if strings.EqualFold(line.Name, "Connection") {
@@ -57,14 +54,15 @@ func appendAnswer(b []byte, answer *guard.Answer) []byte {
 	return append(append(b, "\n\n"...), answer.Body...)
 }
 
-func decode(result []byte) (answer guard.Answer, ok bool) {
+// DecodeAnswer is the inverse of AppendAnswer.
+func DecodeAnswer(result []byte) (answer Answer, ok bool) {
 	head, body, ok := bytes.Cut(result, []byte("\n\n"))
 	first, lines, _ := strings.Cut(string(head), "\n")
 	status, err := strconv.Atoi(first)
 	if !ok || err != nil || status < 100 || status > 999 {
 		return answer, false
 	}
-	answer = guard.Answer{Status: status, Body: body, Header: make([]guard.HeaderLine, 0, strings.Count(lines, "\n")+2)}
+	answer = Answer{Status: status, Body: body, Header: make([]HeaderLine, 0, strings.Count(lines, "\n")+2)}
 	for line := range strings.Lines(lines) {
 		line = strings.TrimSuffix(line, "\n")
 		line, isTrailer := strings.CutPrefix(line, "\t")
@@ -77,7 +75,7 @@ func decode(result []byte) (answer guard.Answer, ok bool) {
 		if isTrailer {
 			part = &answer.Trailer
 		}
-		*part = append(*part, guard.HeaderLine{Name: name, Value: value, Added: added})
+		*part = append(*part, HeaderLine{Name: name, Value: value, Added: added})
 	}
 	return answer, true
 }

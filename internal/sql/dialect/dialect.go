@@ -5,7 +5,7 @@
 // caller is a set of one. It runs its statements through the DB that it is given, and says there whether they write.
 // So the store can wait for a connection, time a call out and send it again without knowing the database.
 //
-// The store has three tables, whose rows are in rows.go. docs/format.md is their reference.
+// The store has four tables, whose rows are in rows.go and inbox.go. docs/format.md is their reference.
 package dialect
 
 import (
@@ -54,7 +54,7 @@ type Server struct {
 }
 
 // Schema has the statements that create each table.
-type Schema struct{ Records, Due, Locks []string }
+type Schema struct{ Records, Due, Locks, Inbox []string }
 
 // Dialect is a store's tables in one database.
 type Dialect interface {
@@ -64,6 +64,8 @@ type Dialect interface {
 	Listings
 	Upkeep
 	Jobs
+	Inbox
+	Outbox
 	Witnesses
 	Locks
 	Transactions
@@ -166,12 +168,13 @@ type Upkeep interface {
 // Postponing an entry and removing it need not wait for the disk: if a crash loses that, the entry is only early, or an orphan.
 type Jobs interface {
 	// Start is Insert for jobs, and writes the entry of each in the same transaction. It may skip even a set of one.
+	// It leaves out a job that yields.
 	Start(db DB, jobs []Job) (written []bool, err error)
 	// ReadLatest sees the row that has just kept a transaction from writing, though the
 	// transaction's snapshot may lack it. It leaves out the row's parts and its expiry.
 	ReadLatest(db DB, id []byte) (*Snapshot, error)
 	Schedule(db DB, entry Entry) error
-	// Due returns the entries that are due, without their versions. It writes nothing.
+	// Due returns the entries that Take should try, without their versions. It writes nothing.
 	Due(db DB, wants []record.Want) ([]record.Due, error)
 	// Take postpones up to PageSize entries of one name by wait, and returns those that no other worker has taken first.
 	Take(db DB, entries []record.Due, wait time.Duration) ([]record.Due, error)

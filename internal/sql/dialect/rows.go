@@ -19,10 +19,11 @@ const (
 	LeasePart     = -1
 )
 
-// These follow the name of the table of records in those of the other two.
+// These follow the name of the table of records in those of the others.
 const (
 	DueSuffix   = "_due" // it has an entry for each job that has not ended, with the id of its record's row
 	LocksSuffix = "_locks"
+	InboxSuffix = "_inbox"
 )
 
 // How many rows some calls take or return.
@@ -132,7 +133,7 @@ type Part struct {
 	TTL             time.Duration
 }
 
-// Entry is a job's entry, to be due after Wait.
+// Entry is a job's entry, to be due after Wait. Any head start has been taken off that.
 type Entry struct {
 	record.Due
 	Wait time.Duration
@@ -142,6 +143,8 @@ type Entry struct {
 type Job struct {
 	Row   Row
 	Entry Entry
+	// Yields means that a message which a transaction has posted keeps the job from being stored.
+	Yields bool
 }
 
 // Lock is a row of the table of locks. An absent one is the zero value.

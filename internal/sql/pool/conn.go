@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -88,8 +89,18 @@ func (p *Pool) connectEvenIfFull(ctx context.Context) (*sql.Conn, error) {
 	if p.lender != nil {
 		return p.connectOrSpare(ctx)
 	}
+	for patience := spareAfter; ; patience *= 2 { // the application may take the room first, and keep it
+		if conn, err := p.connectOverLimit(ctx, patience); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return conn, err
+		}
+	}
+}
+
+func (p *Pool) connectOverLimit(ctx context.Context, patience time.Duration) (*sql.Conn, error) {
 	p.resizing.Lock()
 	defer p.resizing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	if stats := p.db.Stats(); isFull(stats) {
 		raised := stats.OpenConnections + 1
 		p.db.SetMaxOpenConns(raised)
@@ -102,7 +113,7 @@ func (p *Pool) connectEvenIfFull(ctx context.Context) (*sql.Conn, error) {
 	return p.db.Conn(ctx)
 }
 
-// spareAfter is how long a renewal waits for a pgxpool that was not full a moment ago.
+// spareAfter is how long a renewal waits for a pool that was not full a moment ago.
 const spareAfter = 100 * time.Millisecond
 
 func (p *Pool) connectOrSpare(ctx context.Context) (*sql.Conn, error) {

@@ -18,7 +18,7 @@ func (s *Store) Queue(id string) (*wait.Queues, string) { return s.waiters, id }
 
 // Read implements record.Backend.
 func (s *Store) Read(ctx context.Context, id string) (*record.Record, error) {
-	found, err := s.find(ctx, s.pool.NewWork(), id)
+	found, err := s.find(ctx, s.termsOf(ctx), id)
 	if err == nil && found.record == nil {
 		return nil, record.ErrNotFound
 	}

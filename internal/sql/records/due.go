@@ -24,6 +24,16 @@ func newEntry(name, id string, wait time.Duration) dialect.Entry {
 	return dialect.Entry{Due: record.Due{Name: name, ID: id, Version: rand.Int64()}, Wait: wait}
 }
 
+// entryOf is the entry that SwapDue writes.
+func entryOf(id string, next *record.Record, wait time.Duration) dialect.Entry {
+	return newEntry(next.Job.Name, id, wait-next.HeadStart(wait))
+}
+
+// yields reports whether a transaction's message keeps SwapDue from storing a job.
+func (s *Store) yields(ctx context.Context, previous *record.Record) bool {
+	return previous == nil && s.noInbox == nil && !record.InDelivery(ctx)
+}
+
 // Schedule implements record.Scheduler.
 func (s *Store) Schedule(ctx context.Context, name, id string, wait time.Duration) (record.Due, error) {
 	entry := newEntry(name, id, wait)
@@ -33,7 +43,7 @@ func (s *Store) Schedule(ctx context.Context, name, id string, wait time.Duratio
 // SwapDue implements record.Scheduler.
 func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (_ record.Due, swapped bool, err error) {
 	s.used.Store(true)
-	job, terms := dialect.Job{Row: s.rowOf(id, next), Entry: newEntry(next.Job.Name, id, wait)}, s.pool.NewWork()
+	job, terms := dialect.Job{Row: s.rowOf(id, next), Entry: entryOf(id, next, wait), Yields: s.yields(ctx, previous)}, s.termsOf(ctx)
 	due := job.Entry.Due
 	if previous == nil {
 		if started, err := s.start(ctx, terms, job); err != nil {
@@ -43,10 +53,15 @@ func (s *Store) SwapDue(ctx context.Context, id string, previous, next *record.R
 			return due, true, nil
 		}
 	}
-	// A new job gets past the read only if its row was locked, or has expired.
+	// A new job gets past the read only if its row was locked or has expired, or if it has yielded.
 	found, err := s.find(ctx, terms, id)
 	if err != nil || !unchanged(found, previous) {
 		return due, false, err
+	}
+	if job.Yields {
+		if r := s.messageReads.do(ctx, terms, job.Row.ID); r.err != nil || hasOutboxMessage(r.value) {
+			return due, false, r.err
+		}
 	}
 	swapped, err = dialect.Run(s.pool.Call(ctx, terms), dialect.WritesAtomically, func(ctx context.Context, tx dialect.Conn) (bool, error) {
 		return s.putJob(dialect.On(ctx, tx), found, job)
@@ -153,5 +168,10 @@ func (s *Store) Backlogs(ctx context.Context) ([]record.Backlog, error) {
 	if s.noJobs != nil {
 		return nil, nil //nolint:nilerr // a store that cannot keep jobs has none
 	}
-	return s.dialect.Backlogs(s.pool.Admitted(ctx))
+	backlogs, err := s.dialect.Backlogs(s.pool.Admitted(ctx))
+	if err != nil || s.noInbox != nil {
+		return backlogs, err
+	}
+	messages, err := s.dialect.MessageBacklogs(s.pool.Admitted(ctx))
+	return record.MergeBacklogs(append(backlogs, messages...)), err
 }

@@ -38,6 +38,10 @@ type sets struct {
 	updates, deletes     *gathered[dialect.Change, bool]
 	appends              *gathered[dialect.Step, bool]
 	starts               *gathered[dialect.Job, bool]
+	posts                *gathered[dialect.Message, bool]
+	messageReads         *gathered[[]byte, []dialect.StoredMessage]
+	discards             *gathered[[]record.Message, struct{}]
+	views                *gathered[[]byte, jobView]
 
 	// Nobody waits for these.
 	renewals *batch.Queue[renewal, struct{}]
@@ -49,15 +53,20 @@ func newSets(s *Store, server dialect.Server) sets {
 	ofLookup := func(l dialect.Lookup) ([]byte, int) { return l.ID, 0 }
 	ofRow := func(r dialect.Row) ([]byte, int) { return r.ID, len(r.Name) + len(r.Value) }
 	ofChange := func(c dialect.Change) ([]byte, int) { return ofRow(c.Row) }
+	ofID := func(id []byte) ([]byte, int) { return id, 0 }
 	return sets{
-		reads:       gather(s, few, d.Read, ofLookup),
-		peeks:       gather(s, few, d.Peek, ofLookup),
-		inserts:     gather(s, crowd, d.Insert, ofRow),
-		lazyInserts: gather(s, few, d.Insert, ofRow),
-		updates:     gather(s, crowd, d.Update, ofChange),
-		deletes:     gather(s, crowd, d.Delete, ofChange),
-		appends:     gather(s, smallestSet, d.Append, func(step dialect.Step) ([]byte, int) { return step.ID, len(step.Value) }),
-		starts:      gather(s, smallestSet, d.Start, func(j dialect.Job) ([]byte, int) { return ofRow(j.Row) }),
+		reads:        gather(s, few, d.Read, ofLookup),
+		peeks:        gather(s, few, d.Peek, ofLookup),
+		inserts:      gather(s, crowd, d.Insert, ofRow),
+		lazyInserts:  gather(s, few, d.Insert, ofRow),
+		updates:      gather(s, crowd, d.Update, ofChange),
+		deletes:      gather(s, crowd, d.Delete, ofChange),
+		appends:      gather(s, smallestSet, d.Append, func(step dialect.Step) ([]byte, int) { return step.ID, len(step.Value) }),
+		starts:       gather(s, smallestSet, d.Start, func(j dialect.Job) ([]byte, int) { return ofRow(j.Row) }),
+		posts:        gather(s, few, s.postAll, func(m dialect.Message) ([]byte, int) { return m.Key(), len(m.Name) + len(m.Value) }),
+		messageReads: gather(s, few, s.readMessages, ofID),
+		discards:     gather(s, few, s.discardAll, func(ms []record.Message) ([]byte, int) { return nil, len(ms) * discardWeight }),
+		views:        gather(s, 1, s.viewJobs, ofID), // each set may need a connection beyond the pool's limit
 		renewals: &batch.Queue[renewal, struct{}]{
 			Send: s.renew, MaxCalls: maxSetCalls, Closed: s.Closed(),
 			Compare: func(a, b renewal) int { return bytes.Compare(a.claim.owner, b.claim.owner) },

@@ -8,7 +8,8 @@
 // that has paused and a rival that takes over, only one has the last word.
 //
 // A renewal writes a row of its own, and so never waits for the work's transaction (renew.go). A job also has an entry
-// in a second table (due.go). What has expired or lost its record is deleted in the background (cleanup.go, orphans.go).
+// in a second table (due.go), and may have messages in a third (inbox.go).
+// What has expired or lost its record is deleted in the background (cleanup.go, orphans.go).
 //
 // Calls of one kind that come together share a statement (sets.go). That is all there is to DoBatch: its claims are
 // ordinary ones, made side by side, and only their transaction is shared.
@@ -52,12 +53,14 @@ type Store struct {
 	dialect  dialect.Dialect
 	maxValue int   // as in dialect.Server
 	noJobs   error // why it cannot keep jobs, if it cannot
+	noInbox  error // the same for messages
 	locks    *locks.Locks
 
 	sets
 	waiters *wait.Queues
 	pending *pending.Queue
 	heldUp  sync.Map // the owners whose renewal has yet to land
+	joined  sync.Map // the *ownKeys of the application's transactions
 
 	used       atomic.Bool // since the last clean-up
 	partsDue   atomic.Bool // the store was opened or used, or has looked for jobs, since the last sweepParts
@@ -79,7 +82,7 @@ func Open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Config: config, pool: connections, dialect: tables.Dialect, maxValue: tables.Server.MaxValue, noJobs: tables.NoJobs}
+	s := &Store{Config: config, pool: connections, dialect: tables.Dialect, maxValue: tables.Server.MaxValue, noJobs: tables.NoJobs, noInbox: tables.NoInbox}
 	s.waiters = wait.NewQueues(func(string) func() { return func() {} })
 	s.pending = pending.New(config.Reporter, report.LabelSQL, config.Timeout, maxPendingWrites)
 	s.locks = locks.New(s.pool, s.dialect, s.pending, tables.NoLocks)

@@ -48,5 +48,10 @@ func idsOf(names []string) [][]byte {
 
 // Entries implements record.Lister.
 func (s *Store) Entries(ctx context.Context, name string, from int64, n int) ([]record.Scheduled, error) {
-	return s.dialect.Entries(s.pool.Admitted(ctx), name, from, n)
+	entries, err := s.dialect.Entries(s.pool.Admitted(ctx), name, from, n)
+	if err != nil || s.noInbox != nil {
+		return entries, err
+	}
+	messages, err := s.dialect.MessageEntries(s.pool.Admitted(ctx), name, from, n)
+	return record.MergeEntries(append(entries, messages...), n), err
 }

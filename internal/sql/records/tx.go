@@ -32,6 +32,7 @@ type Tx struct {
 	// These are for txjobs.go. Only an Interlude or the commit uses jobs.
 	jobs     map[string]*startedJob // by id
 	jobCount atomic.Int64
+	posted   ownKeys
 
 	// These are for the mark: see txmark.go.
 	step           *record.Step // nil unless the transaction is a step's

@@ -56,9 +56,26 @@ func (t *Tx) findJob(ctx context.Context, id string) (stored, error) {
 	})
 }
 
+// findMessages reads where findJob does.
+func (t *Tx) findMessages(ctx context.Context, id string) ([]dialect.StoredMessage, error) {
+	s := t.store
+	return worktx.Interject(ctx, func(ctx context.Context, tx worktx.Interlude) ([]dialect.StoredMessage, error) {
+		if s.pool.BlocksWritesOf(s.pool) {
+			return s.dialect.Messages(tx, [][]byte{dialect.ID(id)})
+		}
+		r := s.messageReads.do(ctx, pool.Terms{}, dialect.ID(id))
+		return r.value, r.err
+	})
+}
+
 // SwapDue implements record.JobKeeper.
 func (t *Tx) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (record.Due, bool, error) {
-	job := &startedJob{entry: newEntry(next.Job.Name, id, wait), previous: previous, next: next}
+	job := &startedJob{entry: entryOf(id, next, wait), previous: previous, next: next}
+	if t.store.yields(ctx, previous) {
+		if rows, err := t.findMessages(ctx, id); err != nil || hasOutboxMessage(rows) {
+			return job.entry.Due, false, t.failToStart(err)
+		}
+	}
 	var err error
 	if job.found, err = t.findJob(ctx, id); err != nil || !unchanged(job.found, previous) {
 		return job.entry.Due, false, t.failToStart(err)

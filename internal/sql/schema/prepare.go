@@ -20,6 +20,7 @@ var (
 	recordColumns = []string{"id", "part", "kind", "name", "owner", "version", "saves", "expires", "value"}
 	dueColumns    = []string{"id", "job", "name", "due", "version", "stray"}
 	lockColumns   = []string{"id", "name", "owner", "expires", "store", "wanted"}
+	inboxColumns  = []string{"id", "job", "name", "due", "token", "opener", "opened", "posted", "value"}
 )
 
 // Config says which tables a store wants.
@@ -35,6 +36,7 @@ type Tables struct {
 	Server  dialect.Server
 	NoJobs  error // why they cannot keep jobs, if they cannot
 	NoLocks error // the same for locks
+	NoInbox error // and for messages
 }
 
 // preparation is Prepare's work on one connection.
@@ -106,16 +108,17 @@ func (p *preparation) checkRecords(ctx context.Context) error {
 	return nil
 }
 
-// checkFurtherTables is for the tables of jobs and of locks, which an application without those need not create.
+// checkFurtherTables is for the tables of jobs, locks and messages, which an application without those need not create.
 func (p *preparation) checkFurtherTables(ctx context.Context) error {
 	statements := p.database.Schema(p.Table)
 	p.NoJobs = p.checkFurtherTable(ctx, "jobs", dialect.DueSuffix, dueColumns, statements.Due)
+	p.NoInbox = p.checkFurtherTable(ctx, "Wake, Join, Unique, Latest and Debounce", dialect.InboxSuffix, inboxColumns, statements.Inbox)
 	if p.NoLocks = p.checkFurtherTable(ctx, "locks", dialect.LocksSuffix, lockColumns, statements.Locks); p.NoLocks == nil {
 		if err := p.Dialect.CheckLocks(ctx, p.conn); err != nil {
 			p.NoLocks = fmt.Errorf("locks need the table %s as sqlstore.Schema creates it, with the primary key id: %w", p.Table+dialect.LocksSuffix, err)
 		}
 	}
-	for _, err := range []error{p.NoJobs, p.NoLocks} {
+	for _, err := range []error{p.NoJobs, p.NoLocks, p.NoInbox} {
 		if p.database.IsConflict(err) {
 			return err
 		}
@@ -157,7 +160,7 @@ func (p *preparation) describe(ctx context.Context, quoted string) (names []stri
 	types, err := rows.ColumnTypes()
 	for _, column := range types {
 		name := column.Name()
-		if slices.Contains([]string{"id", "job", "name", "owner", "value"}, name) && !binaryType.MatchString(column.DatabaseTypeName()) {
+		if slices.Contains([]string{"id", "job", "name", "owner", "token", "opener", "value"}, name) && !binaryType.MatchString(column.DatabaseTypeName()) {
 			name += ":" + column.DatabaseTypeName()
 		}
 		names = append(names, name)

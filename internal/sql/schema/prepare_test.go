@@ -29,9 +29,9 @@ func TestAMissingTableStopsOnlyWhatNeedsIt(t *testing.T) {
 		d.Exec(t, db, strings.Join(tableAndIndex, ";"))
 		tables, err := schema.Prepare(t.Context(), db, config)
 		require.NoError(t, err)
-		usable = append(usable, []bool{tables.NoJobs == nil, tables.NoLocks == nil})
+		usable = append(usable, []bool{tables.NoJobs == nil, tables.NoLocks == nil, tables.NoInbox == nil})
 	}
-	assert.Equal(t, [][]bool{{false, false}, {true, false}, {true, true}}, usable)
+	assert.Equal(t, [][]bool{{false, false, false}, {true, false, false}, {true, true, false}, {true, true, true}}, usable)
 	assert.Zero(t, db.Stats().InUse)
 }
 

@@ -1,7 +1,7 @@
 // Package schema finds out which database a store has, and sees that its tables are there and safe to use.
 //
 // Prepare asks the server what it is, and lets that database's dialect inspect it. It then checks the table of records,
-// which it may create, and tries each kind of write on it. The tables of jobs and of locks are checked in the same
+// which it may create, and tries each kind of write on it. The other tables are checked in the same
 // way, but a fault in one of them stops only what needs it. This is the only package that knows all the databases.
 package schema
 
@@ -55,7 +55,7 @@ func Statements(family Family, table string) ([]string, error) {
 		return nil, err
 	}
 	all := newDatabase().Schema(table)
-	return slices.Concat(all.Records, all.Due, all.Locks), nil
+	return slices.Concat(all.Records, all.Due, all.Locks, all.Inbox), nil
 }
 
 // detect asks the database what it is.

@@ -25,7 +25,7 @@ func Open(t *testing.T, db *sql.DB) (*pool.Pool, schema.Tables) {
 		tables, err = schema.Prepare(ctx, db, schema.Config{Config: config, Table: schema.DefaultTable, Migrate: true})
 		return tables.Dialect, tables.Server, err
 	})
-	require.NoError(t, errors.Join(err, tables.NoJobs, tables.NoLocks))
+	require.NoError(t, errors.Join(err, tables.NoJobs, tables.NoLocks, tables.NoInbox))
 	t.Cleanup(p.Close)
 	t.Cleanup(p.Stop)
 	return p, tables

@@ -5,10 +5,14 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"strings"
 	"sync"
+	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/sqlstore"
@@ -55,6 +59,44 @@ func OpenStore(ctx context.Context, db *sql.DB, opts ...sqlstore.Option) (*sqlst
 		return pgxstore.Open(ctx, pool.(*pgxpool.Pool), opts...)
 	}
 	return sqlstore.Open(ctx, db, opts...)
+}
+
+// Joined is a transaction of the application's own.
+type Joined struct {
+	// Join is that of the package for the driver.
+	Join             func(context.Context) context.Context
+	Exec             func(statement string, args ...any) error
+	Commit, Rollback func() error
+}
+
+// Begin opens a transaction on what Connect has returned. It is rolled back at the end.
+func (d Database) Begin(t testing.TB, db *sql.DB, level sql.IsolationLevel) (j Joined) {
+	ctx := context.Background()
+	if pool, borrows := lenders.Load(db); borrows {
+		var options pgx.TxOptions
+		if level != sql.LevelDefault {
+			options.IsoLevel = pgx.TxIsoLevel(strings.ToLower(level.String()))
+		}
+		tx, err := pool.(*pgxpool.Pool).BeginTx(ctx, options)
+		require.NoError(t, err)
+		j.Join = func(ctx context.Context) context.Context { return pgxstore.Join(ctx, tx) }
+		j.Commit, j.Rollback = func() error { return tx.Commit(ctx) }, func() error { return tx.Rollback(ctx) }
+		j.Exec = func(statement string, args ...any) error {
+			_, err := tx.Exec(ctx, d.SQL(statement), args...)
+			return err
+		}
+	} else {
+		tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+		require.NoError(t, err)
+		j.Join = func(ctx context.Context) context.Context { return sqlstore.Join(ctx, tx) }
+		j.Commit, j.Rollback = tx.Commit, tx.Rollback
+		j.Exec = func(statement string, args ...any) error {
+			_, err := tx.ExecContext(ctx, d.SQL(statement), args...)
+			return err
+		}
+	}
+	t.Cleanup(func() { _ = j.Rollback() }) // it may have ended
+	return j
 }
 
 // InTx runs a statement in the work's transaction, with the package for the driver.

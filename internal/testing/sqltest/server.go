@@ -136,7 +136,7 @@ func StartMySQL(t redistest.T, flags ...string) *Server {
 
 func startMySQLFrom(t redistest.T, binary string, flags []string) *Server {
 	s, port := newServer(t)
-	s.run(binary, "--no-defaults", "--initialize-insecure", "--datadir="+s.dir+"/data")
+	s.run(binary, "--no-defaults", "--initialize-insecure", "--datadir="+s.dir+"/data", "--tmpdir="+s.dir)
 	return s.startMySQL(binary, port, append(flags, "--mysqlx=off"))
 }
 
@@ -144,12 +144,12 @@ func startMySQLFrom(t redistest.T, binary string, flags []string) *Server {
 func StartMariaDB(t redistest.T, flags ...string) *Server {
 	binary := find(t, "mariadbd", "MariaDB")
 	s, port := newServer(t)
-	s.run(filepath.Join(binary, "../../bin/mariadb-install-db"), "--no-defaults", "--datadir="+s.dir+"/data", "--auth-root-authentication-method=normal", "--skip-test-db")
+	s.run(filepath.Join(binary, "../../bin/mariadb-install-db"), "--no-defaults", "--datadir="+s.dir+"/data", "--tmpdir="+s.dir, "--auth-root-authentication-method=normal", "--skip-test-db")
 	return s.startMySQL(binary, port, flags)
 }
 
 func (s *Server) startMySQL(binary string, port int, flags []string) *Server {
-	s.command = append([]string{binary, "--no-defaults", "--datadir=" + s.dir + "/data", "--bind-address=127.0.0.1", fmt.Sprint("--port=", port),
+	s.command = append([]string{binary, "--no-defaults", "--datadir=" + s.dir + "/data", "--tmpdir=" + s.dir, "--bind-address=127.0.0.1", fmt.Sprint("--port=", port),
 		"--socket=" + s.dir + "/socket", "--pid-file=" + s.dir + "/pid"}, flags...)
 	s.driver, s.dsn = "mysql", mySQLDSN
 	s.Restart()

@@ -3,7 +3,7 @@
 // A database's package embeds Tables, which it makes from its Grammar. It then replaces the texts and the methods for
 // which it needs other SQL, and adds those that no two databases share: the writes of sets, and the work's transaction.
 //
-// Texts are written with ? for a parameter, {now} for the database's clock, and {table}, {due} and {locks} for the tables.
+// Texts are written with ? for a parameter, {now} and {micros} for the database's clock, and {table}, {due}, {locks} and {inbox} for the tables.
 // No statement on one record names the column kind, lest the planner take its index for the primary key's.
 package common
 
@@ -18,6 +18,7 @@ import (
 // Grammar is the words that the shared statements need of a database.
 type Grammar struct {
 	Now      string // the database's time, in Unix milliseconds
+	Micros   string // the same in microseconds
 	Appended string // the column value, followed by a parameter
 	// Parameter writes the nth parameter of a statement, counted from 1.
 	Parameter func(n int) string
@@ -28,19 +29,21 @@ type Grammar struct {
 	// DeleteByKey starts a DELETE, and ByKey follows a table, so that it scans no small table and waits for no other row.
 	DeleteByKey func(table string) string
 	ByKey       string
-	Latest      string // goes at the end of a SELECT that must see past its transaction's snapshot
-	Lazily      string // goes at the end of a condition, if the write need not wait for the disk
+	Latest      string                        // goes at the end of a SELECT that must see past its transaction's snapshot
+	Union       func(selects []string) string // is as the function Union
+	Lazily      string                        // goes at the end of a condition, if the write need not wait for the disk
 }
 
 // StandardGrammar is that of PostgreSQL and SQLite, as far as they agree.
 func StandardGrammar() Grammar {
 	return Grammar{
 		Parameter:   func(int) string { return "?" },
+		Union:       Union,
 		DeleteByKey: func(table string) string { return "DELETE FROM " + table },
 		OrNothing:   " ON CONFLICT (id, part) DO NOTHING",
 		OrExtend:    " ON CONFLICT (id, part) DO UPDATE SET expires = excluded.expires",
 		OrReschedule: " ON CONFLICT (id) DO UPDATE SET job = excluded.job, version = excluded.version, stray = 0, " +
-			"due = CASE WHEN excluded.due < {due}.due THEN excluded.due ELSE {due}.due END",
+			"due = " + EarlierDue("{due}.due", "excluded.due"),
 	}
 }
 
@@ -58,7 +61,7 @@ type Tables struct {
 // New leaves Sets, and some of Locks, to its caller.
 func New(g Grammar, table string) *Tables {
 	t := &Tables{Grammar: g, Table: table}
-	t.names = strings.NewReplacer("{now}", g.Now, "{table}", table,
+	t.names = strings.NewReplacer("{now}", g.Now, "{micros}", g.Micros, "{inbox}", dialect.Suffixed(table, dialect.InboxSuffix), "{table}", table,
 		"{due}", dialect.Suffixed(table, dialect.DueSuffix), "{locks}", dialect.Suffixed(table, dialect.LocksSuffix))
 	t.One, t.Locks = t.oneRecord(), t.lockStatements()
 	return t

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,7 +31,11 @@ func (t *Tables) scheduleAll(db dialect.DB, entries []dialect.Entry) error {
 
 // StartWith is dialect.Jobs.Start for a database that needs a statement for each table.
 func (t *Tables) StartWith(db dialect.DB, jobs []dialect.Job, insert func(dialect.DB, []dialect.Row) ([]bool, error)) ([]bool, error) {
-	return dialect.Run(db, dialect.WritesAtomically, func(ctx context.Context, conn dialect.Conn) ([]bool, error) {
+	started, err := t.unhindered(db, jobs) // outside the transaction, in which a read may lock
+	if jobs = Chosen(jobs, started); len(jobs) == 0 {
+		return started, err
+	}
+	written, err := dialect.Run(db, dialect.WritesAtomically, func(ctx context.Context, conn dialect.Conn) ([]bool, error) {
 		tx := dialect.On(ctx, conn)
 		written, err := insert(tx, Map(jobs, func(j dialect.Job) dialect.Row { return j.Row }))
 		if err != nil || !slices.Contains(written, true) {
@@ -40,30 +43,19 @@ func (t *Tables) StartWith(db dialect.DB, jobs []dialect.Job, insert func(dialec
 		}
 		return written, t.scheduleAll(tx, Map(Chosen(jobs, written), func(j dialect.Job) dialect.Entry { return j.Entry }))
 	})
-}
-
-// Due implements dialect.Jobs. It nests its unions, of which SQLite allows 500 side by side.
-func (t *Tables) Due(db dialect.DB, wants []record.Want) ([]record.Due, error) {
-	const one = "SELECT job, name, stray FROM {due} WHERE job = ? AND due <= {now} ORDER BY due LIMIT ?"
-	union := func(selects []string) string {
-		return "SELECT * FROM (" + strings.Join(selects, ") d UNION ALL SELECT * FROM (") + ") d"
+	for i := 0; i < len(started) && err == nil; i++ {
+		if started[i] {
+			started[i], written = written[0], written[1:]
+		}
 	}
-	var groups []string
-	for group := range slices.Chunk(slices.Repeat([]string{one}, len(wants)), 32) {
-		groups = append(groups, union(group))
-	}
-	var args []any
-	for _, want := range wants {
-		args = append(args, []byte(want.Name), want.Count)
-	}
-	return Query(db, dialect.Reads, t.Render(union(groups)), args, func(due *record.Due) []any { return []any{&due.Name, &due.ID, &due.Orphan} })
+	return started, err
 }
 
 // Take implements dialect.Jobs.
 func (t *Tables) Take(db dialect.DB, entries []record.Due, wait time.Duration) ([]record.Due, error) {
 	version := rand.Int64()
 	list, ids := among(Map(entries, entryID))
-	postpone := t.Render("UPDATE {due}" + t.ByKey + " SET due = {now} + ?, version = ? WHERE id IN " + list + " AND due + 0 <= {now}" + t.Lazily)
+	postpone := t.Render("UPDATE {due}" + t.ByKey + " SET due = {now} + ?, version = ? WHERE id IN " + list + " AND " + dueAt("due") + " <= {now}" + t.Lazily)
 	taken, err := dialect.Run(db, dialect.Writes, func(ctx context.Context, conn dialect.Conn) ([]record.Due, error) {
 		n, err := Count(ctx, conn, postpone, slices.Concat([]any{dialect.Millis(wait), version}, ids)...)
 		// A mark may have gone since it was read, so it is read again.
@@ -101,38 +93,6 @@ func (t *Tables) Remove(db dialect.DB, entries []record.Due) error {
 	versions := "CASE id" + strings.Repeat(" WHEN ? THEN ? + 0 * version", len(ids)) + " END"
 	_, err := Exec(db, t.Render(t.DeleteByKey("{due}")+" WHERE id IN "+list+" AND version = "+versions+t.Lazily), args...)
 	return err
-}
-
-// Backlogs implements dialect.Jobs. It goes from name to name along the index.
-func (t *Tables) Backlogs(db dialect.DB) ([]record.Backlog, error) {
-	first := t.Render("SELECT job, name, {now} - due FROM {due} WHERE job > ? ORDER BY job, due LIMIT 1")
-	count := t.Render("SELECT count(*) FROM (SELECT 1 FROM {due} WHERE job = ? AND due <= {now} LIMIT " + strconv.Itoa(record.MaxBacklog) + ") d")
-	return dialect.Run(db, dialect.Reads, func(ctx context.Context, conn dialect.Conn) (backlogs []record.Backlog, err error) {
-		for after := "\x00"; ; after = backlogs[len(backlogs)-1].Name {
-			var b record.Backlog
-			var late int64
-			if err := Each(ctx, conn, first, []any{[]byte(after)}, func() {}, &b.Name, &b.Oldest, &late); err != nil || b.Name == "" {
-				return backlogs, err
-			}
-			if err := Each(ctx, conn, count, []any{[]byte(b.Name)}, func() {}, &b.Count); err != nil {
-				return nil, err
-			}
-			if b.Late = time.Duration(late) * time.Millisecond; late < 0 {
-				b = record.Backlog{Name: b.Name}
-			}
-			backlogs = append(backlogs, b)
-		}
-	})
-}
-
-// Entries implements dialect.Jobs.
-func (t *Tables) Entries(db dialect.DB, name string, from int64, n int) ([]record.Scheduled, error) {
-	statement := t.Render("SELECT name, due, due - {now} FROM {due} WHERE job = ? AND due >= ? ORDER BY due LIMIT " + strconv.Itoa(n))
-	entries, err := Query(db, dialect.Reads, statement, []any{[]byte(name), from}, func(e *record.Scheduled) []any { return []any{&e.ID, &e.At, &e.Wait} })
-	for i := range entries {
-		entries[i].Wait *= time.Millisecond
-	}
-	return entries, err
 }
 
 // ReadLatest implements dialect.Jobs.

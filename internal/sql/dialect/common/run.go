@@ -89,11 +89,12 @@ func OneColumn[T any](value *T) []any { return []any{value} }
 // Written runs a statement that returns a key for each row that it has written, and reports which items have those keys.
 func Written[T any, K comparable](db dialect.DB, statement string, args []any, items []T, key func(T) K) ([]bool, error) {
 	keys, err := Query(db, dialect.Writes, statement, args, OneColumn[K])
-	found := setOf(keys)
+	found := SetOf(keys)
 	return Map(items, func(item T) bool { return found[key(item)] }), err
 }
 
-func setOf[K comparable](keys []K) map[K]bool {
+// SetOf has true for each key.
+func SetOf[K comparable](keys []K) map[K]bool {
 	set := make(map[K]bool, len(keys))
 	for _, key := range keys {
 		set[key] = true

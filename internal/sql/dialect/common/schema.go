@@ -59,6 +59,21 @@ func CreateLocks(quoted, id, owner, name string) string {
   PRIMARY KEY (id)`, quoted, id, name, owner)
 }
 
+// CreateInbox is as CreateRecords.
+func CreateInbox(quoted, key, job, value string) string {
+	return fmt.Sprintf(`CREATE TABLE IF NOT EXISTS %s (
+  id %[2]s NOT NULL,
+  job %[3]s NOT NULL,
+  name %[4]s NOT NULL,
+  due BIGINT NOT NULL,
+  token %[2]s NOT NULL,
+  opener %[2]s NOT NULL,
+  opened BIGINT NOT NULL,
+  posted BIGINT NOT NULL,
+  value %[4]s NOT NULL,
+  PRIMARY KEY (id)`, quoted, key, job, value)
+}
+
 // StandardSchema is for a database with one type for bytes, whose indexes have statements of their own.
 // In those, names says which of the two has the table's schema: the index or the table.
 func StandardSchema(table, bytes string, names func(table string) (ofIndex, ofTable string)) dialect.Schema {
@@ -73,6 +88,7 @@ func StandardSchema(table, bytes string, names func(table string) (ofIndex, ofTa
 		Records: create(CreateRecords, table, "_expiry", "kind, expires"),
 		Due:     create(CreateDue, table+dialect.DueSuffix, "_order", "job, due"),
 		Locks:   create(CreateLocks, table+dialect.LocksSuffix, "_expiry", "expires"),
+		Inbox:   create(CreateInbox, table+dialect.InboxSuffix, "_order", "job, due"),
 	}
 }
 

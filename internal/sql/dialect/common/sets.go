@@ -65,7 +65,7 @@ func notNull(value []byte) []byte {
 func ListColumns(columns []string, item func(i int, column string, isNumber bool) string) string {
 	items := make([]string, len(columns))
 	for i, column := range columns {
-		items[i] = item(i, column, slices.Contains([]string{"kind", "version", "ttl", "previous", "wait", "stamp", "store"}, column))
+		items[i] = item(i, column, slices.Contains([]string{"kind", "version", "ttl", "previous", "wait", "stamp", "store", "yields"}, column))
 	}
 	return strings.Join(items, ", ")
 }

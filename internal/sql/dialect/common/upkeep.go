@@ -41,7 +41,7 @@ func (t *Tables) PartsAfter(db dialect.DB, after dialect.Position) ([]dialect.Pa
 func (t *Tables) Owners(db dialect.DB, ids [][]byte) (map[string]bool, error) {
 	list, args := among(ids)
 	owners, err := Query(db, dialect.Reads, t.Render("SELECT owner FROM {table} WHERE part = 0 AND id IN "+list), args, OneColumn[sql.NullString])
-	return setOf(Map(owners, func(owner sql.NullString) string { return owner.String })), err
+	return SetOf(Map(owners, func(owner sql.NullString) string { return owner.String })), err
 }
 
 // DeleteParts implements dialect.Upkeep.

@@ -103,6 +103,7 @@ func (d *database) Schema(table string) dialect.Schema {
 		Records: withIndex(common.CreateRecords(d.Quote(table), id, "BLOB", "LONGBLOB"), "expiry (kind, expires)"),
 		Due:     withIndex(common.CreateDue(d.Quote(table+dialect.DueSuffix), id, "VARBINARY(100)", "BLOB"), "ordered (job, due)"),
 		Locks:   withIndex(common.CreateLocks(d.Quote(table+dialect.LocksSuffix), id, "VARBINARY(64)", "VARBINARY(255)"), "expiry (expires)"),
+		Inbox:   withIndex(common.CreateInbox(d.Quote(table+dialect.InboxSuffix), "VARBINARY(64)", "VARBINARY(100)", "LONGBLOB"), "ordered (job, due)"),
 	}
 }
 

@@ -43,12 +43,14 @@ func tableB(columns []string) string {
 // Use implements dialect.Database.
 func (d *database) Use(table string) dialect.Dialect {
 	const byKey = " FORCE INDEX (PRIMARY)"
+	const micros = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 	t := &tables{database: d, Tables: common.New(common.Grammar{
-		Now: "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)", Appended: "CONCAT(value, ?)",
+		Now: "(" + micros + " DIV 1000)", Micros: micros, Appended: "CONCAT(value, ?)",
 		Parameter: func(int) string { return "?" },
 		Ignore:    "IGNORE ", OrExtend: " ON DUPLICATE KEY UPDATE expires = VALUES(expires)",
-		OrReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = LEAST(due, VALUES(due)), version = VALUES(version), stray = 0",
+		OrReschedule: " ON DUPLICATE KEY UPDATE job = VALUES(job), due = " + common.EarlierDue("due", "VALUES(due)") + ", version = VALUES(version), stray = 0",
 		Latest:       " LOCK IN SHARE MODE", // as an insert that was ignored has: rivals who each wanted more would deadlock
+		Union:        common.Union,
 		ByKey:        byKey,
 		DeleteByKey:  func(table string) string { return "DELETE " + table + " FROM " + table + byKey },
 	}, table)}

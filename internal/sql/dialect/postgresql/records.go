@@ -19,8 +19,9 @@ type tables struct {
 	insertLazily, insertStep                  string // of one
 	insertSet, insertSetLazily                string
 	updateSet, deleteSet, appendSet, renewSet string
-	startSet, awaitText                       string
+	startSet, startSetYielding, awaitText     string
 	inTx, inSerializableTx                    txStatements
+	inbox                                     inboxStatements
 }
 
 // setting is a condition that sets something for the statement's transaction, which saves a round trip.
@@ -51,6 +52,7 @@ func (d *database) untilTimeout() string {
 func (d *database) Use(table string) dialect.Dialect {
 	g := common.StandardGrammar()
 	g.Now, g.Appended, g.Lazily = "(date_part('epoch', statement_timestamp()) * 1000)::bigint", "value || ?", lazily
+	g.Micros = "(date_part('epoch', statement_timestamp()) * 1000000)::bigint"
 	g.Parameter = func(n int) string { return "$" + strconv.Itoa(n) }
 	t := &tables{Tables: common.New(g, table), database: d}
 	t.awaitText = t.Render(awaitTemplate)
@@ -58,6 +60,7 @@ func (d *database) Use(table string) dialect.Dialect {
 	t.writeOneRecord()
 	t.writeSets()
 	t.writeLocks()
+	t.writeInbox()
 	return t
 }
 
@@ -89,9 +92,13 @@ const (
 )
 
 var starts = common.B[dialect.Job]{
-	Columns: slices.Concat(common.Inserts.Columns, []string{"job", "wait", "stamp"}),
+	Columns: slices.Concat(common.Inserts.Columns, []string{"job", "wait", "stamp", "yields"}),
 	Row: func(j dialect.Job) []any {
-		return append(common.Inserts.Row(j.Row), []byte(j.Entry.Name), j.Entry.Wait.Milliseconds(), j.Entry.Version)
+		var yields int64
+		if j.Yields {
+			yields = 1
+		}
+		return append(common.Inserts.Row(j.Row), []byte(j.Entry.Name), j.Entry.Wait.Milliseconds(), j.Entry.Version, yields)
 	},
 }
 
@@ -111,10 +118,14 @@ func (t *tables) writeSets() {
 	t.appendSet = t.Render("UPDATE {table} t SET version = version + 1, value = t.value || b.value FROM " + unnestB(common.Appends.Columns) +
 		" WHERE (t.owner = b.holder) IS TRUE AND " + unlocked + durably + " RETURNING t.owner")
 	t.renewSet = t.Render("INSERT INTO {table} SELECT owner, -1, 2, name, NULL, 0, 0, {now} + ttl, '' FROM " + unnestB(common.Leases.Columns) + t.OrExtend)
-	t.startSet = t.Render("WITH b AS (SELECT * FROM " + tableB(starts.Columns, briefly+durably) + "), " +
-		"stored AS (INSERT " + common.InsertFromB + "b" + t.OrNothing + " RETURNING version), " +
-		"won AS (SELECT * FROM b WHERE version IN (SELECT version FROM stored)), " +
-		"entered AS (INSERT INTO {due} SELECT id, job, name, {now} + wait, stamp, 0 FROM won" + t.OrReschedule + ") SELECT version FROM won")
+	start := func(condition string) string {
+		return t.Render("WITH b AS (SELECT * FROM " + tableB(starts.Columns, briefly+durably) + condition + "), " +
+			"stored AS (INSERT " + common.InsertFromB + "b" + t.OrNothing + " RETURNING version), " +
+			"won AS (SELECT * FROM b WHERE version IN (SELECT version FROM stored)), " +
+			"entered AS (INSERT INTO {due} SELECT id, job, name, {now} + wait, stamp, 0 FROM won" + t.OrReschedule + ") SELECT version FROM won")
+	}
+	t.startSet = start("") // it needs no table of messages
+	t.startSetYielding = start(" WHERE yields = 0 OR (SELECT 1" + firstMessages("b.id", string(dialect.OutboxSlot), 1) + ") IS NULL")
 }
 
 // Peek implements dialect.Records. An insert looks for itself.
@@ -141,7 +152,11 @@ func (t *tables) Insert(db dialect.DB, rows []dialect.Row) ([]bool, error) {
 // Start implements dialect.Jobs.
 func (t *tables) Start(db dialect.DB, jobs []dialect.Job) ([]bool, error) {
 	version := func(j dialect.Job) int64 { return j.Row.Version }
-	return unlessLocked(common.Written(givingUp{db}, t.startSet, t.encodeArrays(starts.Rows(jobs)), jobs, version))
+	statement := t.startSet
+	if slices.ContainsFunc(jobs, func(j dialect.Job) bool { return j.Yields }) {
+		statement = t.startSetYielding
+	}
+	return unlessLocked(common.Written(givingUp{db}, statement, t.encodeArrays(starts.Rows(jobs)), jobs, version))
 }
 
 // givingUp is a DB that does not send a statement again if that has met a lock.

@@ -3,6 +3,8 @@ package sqlite
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/ginonce/ginonce/internal/sql/dialect"
 	"github.com/ginonce/ginonce/internal/sql/dialect/common"
@@ -13,6 +15,7 @@ type tables struct {
 	*common.Tables
 	*database
 	insertSet, updateSet string
+	postOne, postSet     string
 }
 
 func tableB(columns []string) string {
@@ -26,15 +29,25 @@ func tableB(columns []string) string {
 
 func asJSON(rows [][]any) []any { return []any{string(common.AsJSON(rows))} }
 
+// union nests its selects, of which SQLite allows 500 side by side, and none with a limit of its own.
+func union(selects []string) string {
+	join := func(selects []string) string {
+		return "SELECT * FROM (" + strings.Join(selects, ") UNION ALL SELECT * FROM (") + ")"
+	}
+	return join(common.Map(slices.Collect(slices.Chunk(selects, 32)), join))
+}
+
 // Use implements dialect.Database.
 func (d *database) Use(table string) dialect.Dialect {
 	g := common.StandardGrammar()
 	g.Now, g.Appended = "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "unhex(hex(value) || hex(?))" // SQLite joins only text
+	g.Micros, g.Union = g.Now+" * 1000", union
 	t := &tables{Tables: common.New(g, table), database: d}
 	t.Sets = common.RecordSets{Encode: asJSON, Read: t.ReadFrom(tableB(common.Lookups.Columns) + " CROSS JOIN {table} r ON " + common.IsRowOfB)}
 	t.insertSet = t.Render("INSERT " + common.InsertFromB + tableB(common.Inserts.Columns) + " WHERE true" + t.OrNothing + " RETURNING version")
 	t.updateSet = t.Render("UPDATE {table} AS r" + common.SetFromB("") + " FROM " + tableB(common.Updates.Columns) + " WHERE " + common.IsRowOfB + " AND " + common.MeetsB)
 	t.writeLocks()
+	t.writeInbox()
 	return t
 }
 

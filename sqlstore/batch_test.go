@@ -243,11 +243,8 @@ func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
-		const lease = 10 * time.Second // the default; each key has a lease of its own to renew
+		const lease = 2 * shortLease
 		l, other, keys := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient), numbered(10_000)
-		if d.Dialect == sqlstore.MySQL {
-			keys = keys[:2100] // under the race detector and load, it does not renew 10,000 leases in time
-		}
 		if d.Dialect == sqlstore.SQLite {
 			other = l          // its one writer renews nothing, and only its own store knows that it lives
 			keys = keys[:1100] // two statements, since the race detector makes it very slow
@@ -261,5 +258,22 @@ func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 		}, once.WithLease(lease)))
 		require.NoError(t, other.batch(keys, nil))
 		assert.True(t, slices.Equal(keys, l.allEntries()))
+	})
+}
+
+func TestABatchRenewsOneLeaseAndSeesTheLossOfAnyKey(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4, patient)
+		err := l.batch(numbered(20), func(ctx context.Context) error {
+			redistest.Await(t, "it has renewed", func() bool { return len(l.partNames()) > 0 })
+			assert.Len(t, d.Column(t, l.db, "SELECT DISTINCT owner FROM ginonce_records WHERE kind = 0"), 1)
+			d.Exec(t, l.db, "DELETE FROM ginonce_records WHERE part = 0 AND name = ?", []byte("00013"))
+			testkit.Receive(t, ctx.Done())
+			assert.Len(t, l.partNames(), 1)
+			return context.Cause(ctx)
+		}, once.WithLease(shortLease))
+		require.ErrorContains(t, err, "the lease was lost")
+		assert.Empty(t, l.allEntries())
 	})
 }

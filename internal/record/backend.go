@@ -82,7 +82,10 @@ type Tx interface {
 
 // BatchTransactor is a Transactor that takes batches.
 type BatchTransactor interface {
-	// BeginBatch is Begin for several claims, which were made with a context from ForBatch.
+	// ForBatch returns the context for the claims of one batch. They have one Owner, and so one
+	// lease. They may share a transaction, so none reserves its own.
+	ForBatch(ctx context.Context) context.Context
+	// BeginBatch is Begin for the claims of a batch.
 	BeginBatch(ctx context.Context, claims []Claim, isolation int) (BatchTx, error)
 }
 
@@ -92,14 +95,6 @@ type BatchTx interface {
 	// CommitAll is Commit with an ending for each claim, in their order. It fails if any has been taken over.
 	CommitAll(endings []*Record) error
 }
-
-type batchKey struct{}
-
-// ForBatch tells Backend.Claim that its claim is to share a transaction, and so must not reserve one.
-func ForBatch(ctx context.Context) context.Context { return context.WithValue(ctx, batchKey{}, true) }
-
-// InBatch reports whether ctx is from ForBatch.
-func InBatch(ctx context.Context) bool { return ctx.Value(batchKey{}) != nil }
 
 // StepTx is a Tx that must know its step before the step runs. If the step commits by itself, begun commits with it.
 type StepTx interface {

@@ -60,7 +60,7 @@ func (w *Work) ClaimsLate(previous *Record) bool {
 func (w *Work) OnClaim(previous *Record) *Record {
 	retention := w.DoubtRetention.Truncate(time.Millisecond)
 	r := &Record{
-		Owner: NewOwner(), State: Running, Kind: w.Kind, Mode: w.Mode(), Fingerprint: w.Fingerprint, Started: time.Now(),
+		Owner: cmp.Or(w.BatchOwner, NewOwner()), State: Running, Kind: w.Kind, Mode: w.Mode(), Fingerprint: w.Fingerprint, Started: time.Now(),
 		Attempts: 1, Host: thisHost, Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed},
 		Legacy: w.ID == w.LegacyID, TTL: w.Lease + retention, DoubtRetention: retention, Returns: Returns{Shape: w.Shape},
 	}

@@ -27,6 +27,8 @@ type Work struct {
 	Recovery
 	Transaction
 	InSteps bool
+	// BatchOwner, unless empty, is the Owner of its claims.
+	BatchOwner string
 	// Reader may be nil.
 	Reader ResultReader
 }

@@ -7,11 +7,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// A batch is one run of work for many records. Each has an Attempt of its own, with its lease and
-// its rules, so nobody else can tell it from single work. They share the context and the transaction.
+// A batch is one run of work for many records. Each has an Attempt of its own, with the rules of
+// single work. They share the context and, on a back end with transactions, the transaction and the owner.
 
 // waveSize is how many records are claimed or ended at once.
 const waveSize = 1000
@@ -43,6 +44,9 @@ func (s *Store) BeginBatch(ctx context.Context, terms *record.Work, ids []string
 		return nil, ErrInTransaction
 	}
 	terms.MixSeed(s.Namespace)
+	if backend, ok := s.Backend.(record.BatchTransactor); ok {
+		ctx, terms.BatchOwner = backend.ForBatch(ctx), record.NewOwner()
+	}
 	b := &Batch{store: s, terms: terms, members: make([]*member, len(ids))}
 	for i, id := range ids {
 		b.members[i] = &member{work: *terms}
@@ -113,45 +117,44 @@ func (b *Batch) Finish(ending record.Ending) error {
 	if b.endRerun != nil {
 		b.endRerun()
 	}
-	if b.tx != nil {
-		outcome := endedTx{b.endTx(ending)}
-		for _, m := range b.fresh {
-			m.attempt.run.tx = outcome
-		}
+	if b.tx == nil {
+		b.finishSideBySide(func(a *Attempt) error { return a.Finish(ending) })
+		return nil
 	}
-	b.finishSideBySide(ending)
+	txErr := b.endTx(ending)
+	b.finishSideBySide(func(a *Attempt) error {
+		return a.conclude(func() machine.Next { return a.machine.Written(txErr) })
+	})
 	return nil
 }
 
+// endTx tells each attempt's machine the ending, and makes at once the write that they all ask for: a commit or a rollback.
 func (b *Batch) endTx(ending record.Ending) error {
-	if ending.Verdict != record.VerdictDone {
-		return b.tx.Rollback()
-	}
-	endings := make([]*record.Record, len(b.fresh))
-	for i, m := range b.fresh {
+	var endings []*record.Record
+	for _, m := range b.fresh {
 		a := m.attempt
-		a.silence()
-		endings[i] = a.work.OnEnd(*a.running, a.previous, ending, record.Done)
+		a.run.tx = b.tx
+		a.leaveWork()
+		if write := a.machine.End(a.exit(ending)).Write; write.Kind == machine.CommitEnding {
+			endings = append(endings, write.Record)
+		}
+	}
+	if len(endings) < len(b.fresh) {
+		return b.tx.Rollback()
 	}
 	return b.tx.CommitAll(endings)
 }
 
-// endedTx tells each attempt how the transaction that they share has ended.
-type endedTx struct{ err error }
-
-func (t endedTx) Commit(*record.Record, *record.Step) error { return t.err }
-func (t endedTx) Rollback() error                           { return t.err }
-
 // finishSideBySide ends each attempt. Once the store has failed to take an
 // ending, the rest go at once, so that the caller does not wait for a timeout in each wave.
-func (b *Batch) finishSideBySide(ending record.Ending) {
+func (b *Batch) finishSideBySide(finish func(*Attempt) error) {
 	var storeIsAway atomic.Bool
 	for rest, size := b.fresh, 0; len(rest) > 0; rest = rest[size:] {
 		if size = len(rest); !storeIsAway.Load() {
 			size = min(size, waveSize)
 		}
 		sideBySide(rest[:size], func(_ int, m *member) {
-			m.err = m.attempt.Finish(ending)
+			m.err = finish(m.attempt)
 			if !m.attempt.released.Load() {
 				storeIsAway.Store(true)
 			}

@@ -15,7 +15,6 @@ import (
 
 // claim gives each member an attempt or an answer. It stops asking a store that has failed a whole wave.
 func (b *Batch) claim(ctx context.Context) {
-	ctx = record.ForBatch(ctx)
 	var failure error
 	for wave := range slices.Chunk(b.members, waveSize) {
 		if failure != nil {

@@ -25,16 +25,27 @@ func (a *Attempt) Abandon() {
 // Finish stores how the attempt ended. An error means that it did not end so: an outage if its transaction failed to
 // commit, and ErrOutcomeUnknown if its steps do not bear it out, its writes committed apart, or earlier doubt remains.
 func (a *Attempt) Finish(ending record.Ending) error {
+	a.leaveWork()
+	return a.conclude(func() machine.Next { return a.machine.End(a.exit(ending)) })
+}
+
+// leaveWork comes before the ending.
+func (a *Attempt) leaveWork() {
 	a.begun = true
 	a.silence()
 	a.run.end()
 	if a.endRerun != nil {
 		a.endRerun()
 	}
-	next := a.tell(context.Background(), func() machine.Next {
-		return a.machine.End(machine.Exit{Ending: ending, Now: time.Now(), HasClaim: a.claim != nil, HasTx: a.run.tx != nil, Stopping: a.stopping()})
-	})
-	if next.Err != nil {
+}
+
+func (a *Attempt) exit(ending record.Ending) machine.Exit {
+	return machine.Exit{Ending: ending, Now: time.Now(), HasClaim: a.claim != nil, HasTx: a.run.tx != nil, Stopping: a.stopping()}
+}
+
+// conclude tells the machine its last event, and stores the ending.
+func (a *Attempt) conclude(last func() machine.Next) error {
+	if next := a.tell(context.Background(), last); next.Err != nil {
 		return next.Err
 	}
 	final := a.machine.Final()

@@ -133,9 +133,9 @@ type Records interface {
 	Append(db DB, steps []Step) (written []bool, err error)
 	// InsertStep is Append for a step that gets a row of its own.
 	InsertStep(db DB, step Step) (written bool, err error)
-	// Renew writes the rows of leases, sorted by their owners. It then returns those owners that still have their
-	// records, and perhaps others. It locks no record's row.
-	Renew(db DB, leases []Lease) (owners map[string]bool, err error)
+	// Renew takes leases that are sorted by owner, and writes a row for each owner. It then returns
+	// the Owners of their records. It locks no record's row.
+	Renew(db DB, leases []Lease) (owners map[string]string, err error)
 }
 
 // Listings find the records that are not finished.
@@ -156,8 +156,8 @@ type Upkeep interface {
 	DeleteExpired(db DB, ids [][]byte) error
 	// PartsAfter returns the parts that follow a position, by their expiry and then their owner.
 	PartsAfter(db DB, after Position) ([]Part, error)
-	// Owners returns the owners of those records that are running. It takes a longer list too.
-	Owners(db DB, ids [][]byte) (map[string]bool, error)
+	// Owners returns, by id, the owners of those records that are running. It takes a longer list too.
+	Owners(db DB, ids [][]byte) (map[string]string, error)
 	// DeleteParts deletes those of the parts that are unchanged.
 	DeleteParts(db DB, parts []Part) error
 	// DeletePartsOf deletes all the parts of some owners.

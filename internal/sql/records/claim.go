@@ -20,13 +20,27 @@ type claim struct {
 	id, owner []byte
 	record    *record.Record
 
-	version  int64        // of the row, as far as the claim knows
-	unsure   bool         // a step may have committed without the claim's knowing
-	saves    atomic.Int64 // how many it has tried
-	room     int          // for saved steps in the record's own row
-	hasParts atomic.Bool
-	slot     atomic.Pointer[pool.Slot] // for a transaction that has yet to begin
-	ended    atomic.Bool
+	version int64        // of the row, as far as the claim knows
+	unsure  bool         // a step may have committed without the claim's knowing
+	saves   atomic.Int64 // how many it has tried
+	room    int          // for saved steps in the record's own row
+	parts   *parts
+	slot    atomic.Pointer[pool.Slot] // for a transaction that has yet to begin
+	ended   atomic.Bool
+}
+
+// parts stands for the rows that have an owner as their id. The claims of a batch have one owner, and so one row for their lease.
+type parts struct {
+	exist  atomic.Bool
+	claims atomic.Int32 // that need them, and are not over
+}
+
+// batchKey is the key of a batch's parts in its context.
+type batchKey struct{}
+
+// ForBatch implements record.BatchTransactor.
+func (*Store) ForBatch(ctx context.Context) context.Context {
+	return context.WithValue(ctx, batchKey{}, &parts{})
 }
 
 // stallTime is how long the transactions may all go on before a claim that waits behind them looks whether it
@@ -41,8 +55,10 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 	s.used.Store(true)
 	row, mark := s.rowOf(id, next), s.pending.Mark()
 	row.Lazy = next.Mode != record.Plain // nothing has an effect before a later write, which takes this one to the disk with it
-	row.BeginsTx = next.Mode == record.InTx && !record.InBatch(ctx)
 	c := &claim{store: s, name: id, id: row.ID, owner: row.Owner, record: next, version: row.Version, room: maxAppended - len(row.Value)}
+	if c.parts, _ = ctx.Value(batchKey{}).(*parts); c.parts == nil {
+		c.parts, row.BeginsTx = &parts{}, next.Mode == record.InTx
+	}
 	b := &bid{claim: c, row: row, previous: previous, terms: s.pool.NewWork()}
 	won, found, err := b.try(ctx)
 	if err == nil && !b.undoing && found != nil && found.State == record.Running && s.pending.Unblock(ctx, id, found.Owner, mark, b.terms.RefuseAt) {
@@ -50,6 +66,7 @@ func (s *Store) Claim(ctx context.Context, id string, previous, next *record.Rec
 		won, found, err = b.try(ctx)
 	}
 	if won {
+		c.parts.claims.Add(1)
 		return c, nil, nil
 	}
 	return nil, found, err

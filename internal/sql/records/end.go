@@ -106,12 +106,13 @@ func (c *claim) changeTo(next *record.Record) dialect.Change {
 	return dialect.Change{Row: c.store.rowOf(c.name, next), IfOwner: c.owner}
 }
 
-// finish is for when the claim is over. If its record has ended, its parts can go. What a crash leaves behind is found by sweepParts.
+// finish is for when the claim is over. If it is its owner's last, and its record has ended, its parts can go.
+// What a crash leaves behind is found by sweepParts.
 func (c *claim) finish(stored bool) {
 	s := c.store
 	c.ended.Store(true)
 	s.used.Store(true)
-	if !c.hasParts.Load() {
+	if c.parts.claims.Add(-1) > 0 || !c.parts.exist.Load() {
 		return
 	}
 	s.heldUp.Delete(c.record.Owner)

@@ -17,7 +17,7 @@ const (
 	jobsLease = 50 * 365 * 24 * time.Hour
 )
 
-// mayBeShared reports whether a part may be the lease of a whole DoBatch of an earlier release. Such a row names only one of its keys.
+// mayBeShared reports whether a part may be the lease of a whole DoBatch. Such a row names only one of its keys.
 func mayBeShared(p dialect.Part) bool {
 	return p.Number == dialect.LeasePart && p.TTL > 0 && p.TTL < jobsLease
 }
@@ -46,8 +46,8 @@ func (s *Store) deleteOrphans(parts []dialect.Part) error {
 	for i, p := range parts {
 		ids[i] = dialect.ID(p.Name)
 	}
-	running, err := s.dialect.Owners(s.upkeep(), ids)
-	if parts = slices.DeleteFunc(parts, func(p dialect.Part) bool { return running[p.Owner] }); err != nil || len(parts) == 0 {
+	owners, err := s.dialect.Owners(s.upkeep(), ids)
+	if parts = slices.DeleteFunc(parts, func(p dialect.Part) bool { return owners[string(dialect.ID(p.Name))] == p.Owner }); err != nil || len(parts) == 0 {
 		return err
 	}
 	return s.dialect.DeleteParts(s.upkeep(), parts)

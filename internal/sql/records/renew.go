@@ -21,7 +21,7 @@ type renewal struct {
 // its lease says: the owner is alive, and only a full pooler or SQLite's one writer may be in its way.
 func (c *claim) Renew(length time.Duration, done func(error)) {
 	s := c.store
-	c.hasParts.Store(true)
+	c.parts.exist.Store(true)
 	s.used.Store(true)
 	s.heldUp.Store(c.record.Owner, nil)
 	s.renewals.Add(renewal{c, length, done})
@@ -35,7 +35,7 @@ func (s *Store) renew(_ context.Context, set []renewal) []struct{} {
 			leases = append(leases, dialect.Lease{ID: c.id, Owner: c.owner, Name: c.name, TTL: one.length + c.record.DoubtRetention})
 		}
 	}
-	var owners map[string]bool
+	var owners map[string]string
 	var err error
 	if leases != nil {
 		owners, err = s.dialect.Renew(s.pool.Call(s.pool.Life(), pool.Terms{IsRenewal: true}), leases)
@@ -45,10 +45,10 @@ func (s *Store) renew(_ context.Context, set []renewal) []struct{} {
 	}
 	for _, one := range set {
 		owner, err := one.claim.record.Owner, err
-		if err == nil && !owners[owner] {
+		if err == nil && owners[string(one.claim.id)] != owner {
 			err = lease.ErrTaken
 		}
-		if !errors.Is(err, outage.ErrUnavailable) || one.claim.ended.Load() {
+		if !errors.Is(err, outage.ErrUnavailable) || one.claim.parts.claims.Load() == 0 {
 			s.heldUp.Delete(owner)
 		}
 		one.done(err)

@@ -36,9 +36,8 @@ func (c *claim) Replace(next *record.Record) (record.Claim, error) {
 	if !replaced || err != nil {
 		return nil, cmp.Or(err, lease.ErrTaken)
 	}
-	after := &claim{store: s, name: c.name, id: c.id, owner: c.owner, record: next, version: row.Version, room: min(c.room, maxAppended-len(row.Value))}
+	after := &claim{store: s, name: c.name, id: c.id, owner: c.owner, parts: c.parts, record: next, version: row.Version, room: min(c.room, maxAppended-len(row.Value))}
 	after.saves.Store(c.saves.Load()) // the rows of earlier steps stay
-	after.hasParts.Store(c.hasParts.Load())
 	c.ended.Store(true)
 	return after, nil
 }
@@ -47,7 +46,7 @@ func (c *claim) Replace(next *record.Record) (record.Claim, error) {
 func (c *claim) place(step record.Step) dialect.Step {
 	placed := c.appended(step)
 	if c.room -= len(placed.Value); c.room < 0 {
-		c.hasParts.Store(true)
+		c.parts.exist.Store(true)
 		placed.Number, placed.Name, placed.TTL = c.saves.Add(1), c.name, c.record.TTL
 	}
 	return placed

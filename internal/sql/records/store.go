@@ -12,7 +12,7 @@
 // What has expired or lost its record is deleted in the background (cleanup.go, orphans.go).
 //
 // Calls of one kind that come together share a statement (sets.go). That is all there is to DoBatch: its claims are
-// ordinary ones, made side by side, and only their transaction is shared.
+// ordinary ones, made side by side, which share an owner and a transaction.
 package records
 
 import (

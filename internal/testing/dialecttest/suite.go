@@ -151,7 +151,7 @@ func inserting(s *subject) {
 		assert.Equal(s, []bool{false, true, false, true}, write(s, s.d.Insert, next(rows[0], "late"), rows[1], next(rows[1], "late"), rows[2]))
 		assert.Equal(s, []string{first, first, first}, s.values(rows...))
 		owners, err := s.d.Owners(s.db, [][]byte{rows[1].ID})
-		assert.Equal(s, []any{map[string]bool{string(rows[1].Owner): true}, nil}, []any{owners, err})
+		assert.Equal(s, []any{map[string]string{string(rows[1].ID): string(rows[1].Owner)}, nil}, []any{owners, err})
 	}
 }
 
@@ -229,13 +229,14 @@ func skippingLocked(s *subject) {
 
 func renewing(s *subject) {
 	rows := s.stored(2)
-	lost := next(rows[1], "")
+	lost := rows[1]
+	lost.Owner = rows[0].Owner // as in a batch
 	for _, ttl := range []time.Duration{3 * time.Hour, 2 * time.Hour} {
 		owners, err := s.d.Renew(s.db, common.Map([]dialect.Row{rows[0], lost}, func(r dialect.Row) dialect.Lease {
 			return dialect.Lease{ID: r.ID, Owner: r.Owner, Name: r.Name, TTL: ttl}
 		}))
 		require.NoError(s, err)
-		assert.Equal(s, []bool{true, false}, []bool{owners[string(rows[0].Owner)], owners[string(lost.Owner)]})
+		assert.Equal(s, map[string]string{string(rows[0].ID): string(rows[0].Owner), string(rows[1].ID): string(rows[1].Owner)}, owners)
 		found, err := s.d.Read(s.db, []dialect.Lookup{{ID: rows[0].ID}, {ID: rows[1].ID}})
 		require.NoError(s, err)
 		assert.InDelta(s, ttl, found[0].TTL, float64(redistest.Timeout))

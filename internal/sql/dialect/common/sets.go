@@ -113,9 +113,10 @@ func (t *Tables) Read(db dialect.DB, lookups []dialect.Lookup) ([]*dialect.Snaps
 }
 
 // Renew implements dialect.Records.
-func (t *Tables) Renew(db dialect.DB, leases []dialect.Lease) (map[string]bool, error) {
-	statement := t.Render("INSERT INTO {table} VALUES " + Repeat("(?, -1, 2, ?, NULL, 0, 0, {now} + ?, '')", len(leases)) + t.OrExtend)
-	return t.RenewWith(db, leases, statement, slices.Concat(Leases.Rows(leases)...))
+func (t *Tables) Renew(db dialect.DB, leases []dialect.Lease) (map[string]string, error) {
+	return t.RenewWith(db, leases, func(rows [][]any) (string, []any) {
+		return t.Render("INSERT INTO {table} VALUES " + Repeat("(?, -1, 2, ?, NULL, 0, 0, {now} + ?, '')", len(rows)) + t.OrExtend), slices.Concat(rows...)
+	})
 }
 
 // Leases is the table b of renewals.
@@ -123,9 +124,11 @@ var Leases = B[dialect.Lease]{[]string{"owner", "name", "ttl"}, func(l dialect.L
 	return []any{l.Owner, []byte(l.Name), dialect.Millis(l.TTL)}
 }}
 
-// RenewWith is Renew with the statement that writes the rows.
-func (t *Tables) RenewWith(db dialect.DB, leases []dialect.Lease, statement string, args []any) (map[string]bool, error) {
-	return dialect.Run(db, dialect.Writes, func(ctx context.Context, conn dialect.Conn) (map[string]bool, error) {
+// RenewWith is Renew with the statement that writes rows of Leases.
+func (t *Tables) RenewWith(db dialect.DB, leases []dialect.Lease, write func(rows [][]any) (statement string, args []any)) (map[string]string, error) {
+	distinct := slices.CompactFunc(slices.Clone(leases), func(a, b dialect.Lease) bool { return bytes.Equal(a.Owner, b.Owner) })
+	statement, args := write(Leases.Rows(distinct))
+	return dialect.Run(db, dialect.Writes, func(ctx context.Context, conn dialect.Conn) (map[string]string, error) {
 		if _, err := conn.ExecContext(ctx, statement, args...); err != nil {
 			return nil, err
 		}

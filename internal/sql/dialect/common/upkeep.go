@@ -1,7 +1,7 @@
 package common
 
 import (
-	"database/sql"
+	"context"
 	"strconv"
 	"strings"
 	"time"
@@ -38,10 +38,14 @@ func (t *Tables) PartsAfter(db dialect.DB, after dialect.Position) ([]dialect.Pa
 }
 
 // Owners implements dialect.Upkeep.
-func (t *Tables) Owners(db dialect.DB, ids [][]byte) (map[string]bool, error) {
+func (t *Tables) Owners(db dialect.DB, ids [][]byte) (map[string]string, error) {
 	list, args := among(ids)
-	owners, err := Query(db, dialect.Reads, t.Render("SELECT owner FROM {table} WHERE part = 0 AND id IN "+list), args, OneColumn[sql.NullString])
-	return SetOf(Map(owners, func(owner sql.NullString) string { return owner.String })), err
+	statement := t.Render("SELECT id, owner FROM {table} WHERE part = 0 AND owner IS NOT NULL AND id IN " + list)
+	return dialect.Run(db, dialect.Reads, func(ctx context.Context, conn dialect.Conn) (map[string]string, error) {
+		var id, owner string
+		owners := make(map[string]string, len(ids))
+		return owners, Each(ctx, conn, statement, args, func() { owners[id] = owner }, &id, &owner)
+	})
 }
 
 // DeleteParts implements dialect.Upkeep.

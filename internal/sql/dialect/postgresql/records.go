@@ -210,8 +210,8 @@ func (t *tables) InsertStep(db dialect.DB, step dialect.Step) (bool, error) {
 }
 
 // Renew implements dialect.Records.
-func (t *tables) Renew(db dialect.DB, leases []dialect.Lease) (map[string]bool, error) {
-	return t.RenewWith(db, leases, t.renewSet, t.encodeArrays(common.Leases.Rows(leases)))
+func (t *tables) Renew(db dialect.DB, leases []dialect.Lease) (map[string]string, error) {
+	return t.RenewWith(db, leases, func(rows [][]any) (string, []any) { return t.renewSet, t.encodeArrays(rows) })
 }
 
 // Analyze implements dialect.Upkeep. From 100,000 rows on, every plan uses an index.

@@ -21,10 +21,10 @@ linters:
         machine:
           list-mode: strict
           files: ["${base-path}/internal/machine/*.go", "!$test"]
-          allow: [cmp, errors, fmt, maps, slices, strings, time, github.com/ginonce/ginonce/internal/record$]
+          allow: [cmp, errors, fmt, maps, slices, strings, time, github.com/ginonce/ginonce/internal/record$, github.com/ginonce/ginonce/internal/history]
         below-users:
           files:
-            - "${base-path}/internal/{operator,redis,sql,runner,record,lease,wait,pending,locking,seal,report}/**"
+            - "${base-path}/internal/{operator,redis,sql,worker,runner,record,history,lease,wait,pending,locking,seal,report}/**"
             - "${base-path}/event/**"
             - "!$test"
           deny:
@@ -38,12 +38,12 @@ linters:
             - {pkg: github.com/ginonce/ginonce/client}
             - {pkg: github.com/ginonce/ginonce/internal/operator}
         below-back-ends:
-          files: ["${base-path}/internal/{runner,record,lease,wait,pending,locking,seal,report}/**", "!$test"]
+          files: ["${base-path}/internal/{worker,runner,record,history,lease,wait,pending,locking,seal,report}/**", "!$test"]
           deny:
             - {pkg: github.com/ginonce/ginonce/internal/redis}
             - {pkg: github.com/ginonce/ginonce/internal/sql}
         below-record:
-          files: ["${base-path}/internal/{lease,wait,pending,locking,seal,report}/**", "!$test"]
+          files: ["${base-path}/internal/{history,lease,wait,pending,locking,seal,report}/**", "!$test"]
           deny:
             - {pkg: github.com/ginonce/ginonce/internal/record}
             - {pkg: github.com/ginonce/ginonce/internal/machine}

@@ -36,8 +36,9 @@ const (
 	// KindLock is a try for a lock (acquired, held, cooling_down, canceled,
 	// store_unavailable) or its end (released, lost).
 	KindLock Kind = "lock"
-	// KindJob is a call of once.Do, DoBatch or a job's Do, or a worker's attempt: ran, failed, aborted,
+	// KindJob is a call of once.Do, DoBatch or a job's Do, or a worker's attempt: ran, failed, aborted, waiting,
 	// replayed, recovered, in_progress, key_reused, outcome_unknown, canceled, store_unavailable or error.
+	// It is also the Start of a job with Unique, Latest or Debounce: started or duplicate.
 	KindJob Kind = "job"
 	// KindDedup is a request through a dedup guard: ran, skipped, unguarded, a
 	// refusal's code, or error after a panic in an option's function.
@@ -45,7 +46,7 @@ const (
 	// KindIdempotency is a request through an idempotency guard: ran, replayed,
 	// recovered, skipped, a refusal's code, or error as for KindDedup.
 	KindIdempotency Kind = "idempotency"
-	// KindStep is a call of once.Step, under its work's label: ran, failed, replayed, recovered,
+	// KindStep is a call of once.Step, under its work's label: ran, failed, waiting, replayed, recovered,
 	// outcome_unknown, canceled, store_unavailable or error.
 	KindStep Kind = "step"
 	// KindWatch is a round of once.Watch, with the outcome round. Its Duration is the age of the oldest unfinished record.

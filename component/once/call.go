@@ -29,7 +29,7 @@ type attempt interface {
 var errExited = errors.New("the function's goroutine exited")
 
 func failed(effect record.Verdict, err error) record.Ending {
-	return record.Ending{Verdict: effect, Failure: err.Error(), Err: err, Certain: effect == record.VerdictRejected}
+	return record.Ending{Verdict: effect, Failure: err.Error(), Err: err, Certain: effect == record.VerdictRejected, RetryAfter: record.RetryAfterOf(err)}
 }
 
 // perform looks up, runs and finishes. It returns how the attempt ended, and what Finish has returned.
@@ -49,7 +49,9 @@ func (c *call[T]) perform(a attempt) (ending record.Ending, err error) {
 		case record.VerdictOf(err) == record.VerdictRejected:
 			return failed(record.VerdictRejected, err), nil
 		case err != nil:
-			return failed(record.NoVerdict, a.Inconclusive(err)), nil
+			ending = failed(record.NoVerdict, a.Inconclusive(err))
+			ending.RetryAfter = record.RetryAfterOf(err)
+			return ending, nil
 		case found:
 			c.result, c.recovered = result, true
 			return c.happened(), nil

@@ -198,7 +198,7 @@ func TestTheLookUpComesBeforeEveryRerun(t *testing.T) {
 }
 
 func TestRerunsStopWhenTheProviderMayHaveForgottenItsKey(t *testing.T) {
-	window := once.RerunWithin(time.Hour)
+	window, unhurried := once.RerunWithin(time.Hour), once.WithTimeout(24*time.Hour)
 	for name, rerun := range map[string]func(r trial, b *bank) error{
 		"Do": func(r trial, b *bank) error {
 			return errorOf(once.Do(r.Context(), r.store.Records, r.id(), b.charge, window))
@@ -212,10 +212,10 @@ func TestRerunsStopWhenTheProviderMayHaveForgottenItsKey(t *testing.T) {
 			return r.attempt(inOrder(named("slow", func(context.Context) (string, error) {
 				time.Sleep(2 * time.Hour) // the window is the step's own
 				return "", nil
-			}), named("charge", b.charge, window, once.RerunOnFailure())))
+			}, unhurried), named("charge", b.charge, window, once.RerunOnFailure(), unhurried)))
 		},
 		"an undo": func(r trial, b *bank) error {
-			undo := once.Undo(func(ctx context.Context, _ string) error { return errorOf(b.charge(ctx)) }, window)
+			undo := once.Undo(func(ctx context.Context, _ string) error { return errorOf(b.charge(ctx)) }, window, unhurried)
 			return r.attempt(inOrder(named("reserve", returns(""), undo), fails(once.Abort(errSoldOut))))
 		},
 	} {

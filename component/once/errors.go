@@ -21,7 +21,7 @@ var (
 	// ErrUnavailable means that the store could not serve the call. It is redis.ErrUnavailable too.
 	// It is safe to call again. Work in steps may have run some of them, and then resumes.
 	ErrUnavailable = outage.ErrUnavailable
-	// ErrNotFound means that an operator's call found no record.
+	// ErrNotFound means that [Job.Result], [Wake] or an operator's call found no record.
 	ErrNotFound = record.ErrNotFound
 	// ErrSettled means that an operator tried to settle a record that has a result.
 	ErrSettled = record.ErrSettled
@@ -50,12 +50,17 @@ func Reject(err error) error { return record.Mark(record.VerdictRejected, err) }
 // is in doubt, and so is a function that joins it with others.
 func Retryable(err error) error { return record.Mark(record.VerdictNotStarted, err) }
 
-// RetryAfter is [Retryable] for a provider that says when to try again. err may be nil.
+// RetryAfter is [Retryable] for something that is not decided yet, or a provider that says when to try again. err may
+// be nil, and a negative d counts as zero.
+//
+// A [Job] that returns it, or the error of the step that just did, is due again after d or at a [Wake]. That is no
+// failure: it holds no worker and logs nothing. [Watch] reports seven days of it with no step finished. While a step
+// is in doubt it is a failure, and the job waits for d or its back-off, whichever is longer.
 func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
 		err = fmt.Errorf("try again after %v", d)
 	}
-	return Retryable(err)
+	return record.MarkRetryAfter(d, err)
 }
 
 // notRun has the errors with which a call tells its caller that the function did not run, or had run before.

@@ -6,19 +6,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
+	"reflect"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
-)
-
-const (
-	defaultWorkers = 64
-	maxJobName     = 100
+	"github.com/ginonce/ginonce/internal/worker"
 )
 
 // Job is work in steps that ends done or undone, on any server, though its caller never comes back.
@@ -49,34 +43,20 @@ func (j *Job[In, Out]) jobType() *runner.JobType {
 //
 // A job never expires before it ends. Its input and its steps' results are then erased, and its ending is kept.
 //
-// The name has up to 100 bytes, and no colon. The options are [WithWorkers], [WithLease], [WithRetention], which is
-// 30 days here, [WithWait], [WithLabel] and [WithNote]. Define panics for any other option, for a bad name, and for a
-// type that JSON cannot carry.
+// The name has up to 100 bytes, and no colon. The options are [WithWorkers], [WithTimeout], [WithLease], [WithWait],
+// [WithLabel], [WithNote] and [WithRetention], which is 30 days here. With [Unique], [Latest] or [Debounce] a key's job
+// runs again. Define panics for any other option, for a bad name, and for a type that JSON cannot carry.
 func Define[In, Out any](name string, run func(context.Context, In) (Out, error), opts ...Option) *Job[In, Out] {
-	work := options{Work: record.NewWork(record.KindFunc), workers: defaultWorkers}
-	work.Job, work.Label, work.InSteps, work.Retention = name, name, true, record.JobRetention
-	work.set(opts)
-	work.Shape = shapeOf[Out]()
+	jobType, invalid := declareJob(name, opts)
 	in, out := problemsOf[In](), problemsOf[Out]()
-	invalid := cmp.Or(checkJobOptions(&work), forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud)
-	switch {
-	case name == "" || len(name) > maxJobName:
-		invalid = fmt.Errorf("the name has %d bytes, want 1 to %d", len(name), maxJobName)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == ':' || unicode.IsControl(r) }):
-		invalid = errors.New("the name has a colon or a control character, or is not UTF-8")
-	case run == nil:
+	if run == nil {
 		invalid = errors.New("its function is nil")
-	case work.workers < 1:
-		invalid = fmt.Errorf("WithWorkers: %d is not positive", work.workers)
-	case work.Fingerprint != "":
-		invalid = errors.New("WithFingerprint is an option of Do and Start")
 	}
-	if invalid != nil {
+	if invalid = cmp.Or(invalid, forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud); invalid != nil {
 		panic(fmt.Sprintf("once: Define %.120q: %v", name, invalid))
 	}
-	runner.NoteJobName(name)
-	j := &Job[In, Out]{run: run}
-	j.record = runner.JobType{Work: work.Work, Slots: make(chan struct{}, work.workers), Run: j.runStored}
+	j := &Job[In, Out]{run: run, record: jobType}
+	j.record.Work.Shape, j.record.Run = shapeOf[Out](), j.runStored
 	return j
 }
 
@@ -109,23 +89,13 @@ func (j *Job[In, Out]) knowing(given input[In]) *runner.JobType {
 	return &job
 }
 
-func checkJobOptions(w *options) error {
-	if w.InTx || w.Isolation != 0 || w.Reruns || w.step != (stepOptions{}) {
-		return errors.New("InTx, WithIsolation, RerunOnFailure, Undo and their like are options of a job's steps")
-	}
-	if w.DoubtRetention != record.DefaultDoubtRetention {
-		return errors.New("WithDoubtRetention: a job never expires before it has ended")
-	}
-	return nil
-}
-
 // RecordID returns "job:<name>:<key>", by which [Inspect], [Cancel] and the rest know the job.
 func (j *Job[In, Out]) RecordID(key string) string { return record.JobID(j.record.Work.Job, key) }
 
-// Do stores the job unless it is there, and runs it here and now, whatever its back-off. If that fails or the process
-// dies, the workers go on. So once the job is stored, its error matches [ErrInProgress] as well as the cause. A job
-// that has ended gives its result, or an error that matches [ErrAborted] and the cause. After [ErrUnavailable] alone
-// the job may be stored or not, so repeat the call.
+// Do stores the job unless it is there, and runs it here and now, in spite of a back-off or a [RetryAfter]. If that
+// fails, waits or dies, the workers go on. So once the job is stored, its error matches [ErrInProgress] as well as the
+// cause. A job that has ended gives its result, or an error that matches [ErrAborted] and the cause. After
+// [ErrUnavailable] alone the job may be stored or not, so repeat the call. To ask only, use [Job.Result].
 //
 // The input is the key's fingerprint, unless [WithFingerprint] gives another. Other input under the same key gets
 // [ErrMismatch], with one exception. If the job returned [Abort], and every finished step had [Undo] or [NoUndo],
@@ -133,10 +103,14 @@ func (j *Job[In, Out]) RecordID(key string) string { return record.JobID(j.recor
 // aborted stays aborted.
 func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, opts ...Option) (out Out, err error) {
 	called := time.Now()
-	records, work, input, err := j.configure(store, key, in, opts)
+	records, o, input, err := j.configure(store, key, in, opts)
 	if err != nil {
 		return out, err
 	}
+	if err := cmp.Or(o.refuseDelay(), j.refuseIfRecurring(ctx)); err != nil {
+		return out, j.refusal(err)
+	}
+	work := &o.Work
 	e := event.Event{Kind: event.KindJob, Outcome: "failed", Label: work.Label} // if the job panics, too
 	ctx, span := records.Start(ctx, event.KindJob, work.Label)
 	defer func() {
@@ -155,16 +129,76 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 	return out, err
 }
 
-// Start stores the job for [Work]. Nil means that it is stored as durably as any record, and is never taken back; a
-// repeat returns nil too, and changes nothing. After [ErrUnavailable] it may be stored or not, so repeat the call.
-// Inside [InTx] work or an InTx step, that transaction stores it. The key is as for [Job.Do].
+// Start stores the job for [Work]. Nil means that it is stored as durably as any record, and is never taken back. A
+// repeat returns nil too, and changes nothing, unless the job has [Unique], [Latest] or [Debounce]. After
+// [ErrUnavailable] it may be stored or not, so repeat the call. The key is as for [Job.Do], and [WithDelay] puts the job off.
+//
+// Inside [InTx] work or an InTx step, or with a context from sqlstore.Join or pgxstore.Join, the start commits with
+// that transaction. If two that were joined give one key different input before either has committed, the later is
+// dropped and logged.
 func (j *Job[In, Out]) Start(ctx context.Context, store Store, key string, in In, opts ...Option) error {
-	records, work, input, err := j.configure(store, key, in, opts)
+	records, o, input, err := j.configure(store, key, in, opts)
 	if err != nil {
 		return err
 	}
-	if err := records.StartJob(ctx, work, input.text); err != nil {
-		return fmt.Errorf("once: the job %q: %w", work.Job, err)
+	delay, err := o.checkedDelay()
+	if err != nil {
+		return j.refusal(err)
+	}
+	started, err := records.StartJob(ctx, j.record.RecurrenceIn(ctx), &o.Work, input.text, delay)
+	if err != nil {
+		return j.refusal(err)
+	}
+	if j.record.Recurrence != nil {
+		e := event.Event{Kind: event.KindJob, Outcome: "duplicate", Label: o.Label} // a Duration would count as a run's
+		if started {
+			e.Outcome = "started"
+		}
+		records.Emit(e)
+	}
+	return nil
+}
+
+// Result gives what [Job.Do] gives for a job that has ended, [ErrInProgress] for one that has not, or [ErrNotFound].
+// It starts and runs nothing. With [WithWait], its only option, it waits for the ending. A job that runs again gives
+// its latest ending once no run is left.
+func (j *Job[In, Out]) Result(ctx context.Context, store Store, key string, opts ...Option) (out Out, err error) {
+	records, err := recordsFor(store, key, maxKeyBytes)
+	if err != nil {
+		return out, err
+	}
+	o := options{Work: record.Work{Terms: record.Terms{Wait: j.record.Work.Wait}}}
+	o.set(opts)
+	work := j.record.Work
+	work.ID, work.Wait, o.Wait = j.RecordID(key), o.Wait, 0
+	if !reflect.DeepEqual(o, options{}) {
+		return out, j.refusal(errors.New("Result takes only the option WithWait"))
+	}
+	if err := work.Check(records.Backend); err != nil {
+		return out, j.refusal(err)
+	}
+	result, err := records.JobResult(ctx, &work)
+	if err != nil {
+		return out, err
+	}
+	out, err = decode[Out](result)
+	logUnreadable(ctx, records, &work, err)
+	return out, err
+}
+
+// Wake ends the back-off or the [RetryAfter] of the job under id, which is from [Job.RecordID] or a request's. So a
+// webhook needs to say only "ask again". A wake during an attempt is remembered, through a crash too, and another
+// attempt follows at once. It joins a transaction as [Job.Start] does.
+//
+// It ends no delay, debounce or wait after deaths, and does nothing for a job that has ended. Without a job it fails
+// with [ErrNotFound].
+func Wake(ctx context.Context, store Store, id string) error {
+	records, err := recordsFor(store, id, maxIDBytes)
+	if err != nil {
+		return err
+	}
+	if err := records.WakeJob(ctx, id); err != nil {
+		return fmt.Errorf("once: Wake %.200q: %w", id, err)
 	}
 	return nil
 }
@@ -186,8 +220,8 @@ func (j *Job[In, Out]) Start(ctx context.Context, store Store, key string, in In
 // A request that the guard lets pass gets a job of its own.
 func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	input, err := encodeInput(in)
-	if err != nil {
-		return out, fmt.Errorf("once: the job %q: %w", j.record.Work.Job, err)
+	if err = cmp.Or(j.refuseIfRecurring(ctx), err); err != nil {
+		return out, j.refusal(err)
 	}
 	result, err := runner.RunJob(ctx, j.knowing(input), input.text)
 	if unrecorded, ok := errors.AsType[runner.Unrecorded](err); ok {
@@ -199,26 +233,38 @@ func (j *Job[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
 	return decode[Out](result)
 }
 
-func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *runner.Store, work *record.Work, given input[In], err error) {
+func (j *Job[In, Out]) configure(store Store, key string, in In, opts []Option) (records *runner.Store, o *options, given input[In], err error) {
 	if records, err = recordsFor(store, key, maxKeyBytes); err != nil {
 		return nil, nil, given, err
 	}
-	o := &options{Work: j.record.Work, workers: cap(j.record.Slots)}
-	work = &o.Work
-	work.ID, work.Notes = j.RecordID(key), work.Notes[:len(work.Notes):len(work.Notes)]
+	o = &options{Work: j.record.Work}
+	o.ID, o.Notes = j.RecordID(key), o.Notes[:len(o.Notes):len(o.Notes)]
 	o.set(opts)
 	given, err = encodeInput(in)
-	if o.workers != cap(j.record.Slots) {
-		err = errors.New("WithWorkers is an option of Define")
+	if err = cmp.Or(err, o.refuseThoseOfDefine(), o.refuseThoseOfSteps(), records.CheckJobs(&j.record, &o.Work)); err != nil {
+		return nil, nil, given, j.refusal(err)
 	}
-	if err = cmp.Or(err, checkJobOptions(o), records.CheckJobs(work)); err != nil {
-		return nil, nil, given, fmt.Errorf("once: the job %q: %w", work.Job, err)
+	switch recurrence := j.record.Recurrence; {
+	case recurrence != nil && o.Fingerprint != "":
+		return nil, nil, given, j.refusal(errors.New("WithFingerprint: a job that runs again takes any input"))
+	case recurrence != nil: // no input is compared, so none is digested
+		o.Retention = max(o.Retention, recurrence.Cooldown)
+	case o.Fingerprint == "":
+		o.Fingerprint = fingerprintOf(given.text)
 	}
-	if work.Fingerprint == "" {
-		work.Fingerprint = fingerprintOf(given.text)
+	o.Seed = o.Fingerprint
+	return records, o, given, nil
+}
+
+func (j *Job[In, Out]) refuseIfRecurring(ctx context.Context) error {
+	if j.record.RecurrenceIn(ctx) != nil {
+		return errors.New("a job with Unique, Latest or Debounce runs only on a worker; use Start and Result")
 	}
-	work.Seed = work.Fingerprint
-	return records, work, given, nil
+	return nil
+}
+
+func (j *Job[In, Out]) refusal(err error) error {
+	return fmt.Errorf("once: the job %q: %w", j.record.Work.Job, err)
 }
 
 // Work runs the due jobs of the given names, and leaves others alone. Every server may run it. A started job begins
@@ -243,13 +289,8 @@ func Work(ctx context.Context, store Store, jobs ...AnyJob) error {
 	if len(types) == 0 {
 		return errors.New("once: Work: it has no jobs")
 	}
-	if err := records.Work(ctx, types); err != nil {
+	if err := worker.Work(ctx, records, types); err != nil {
 		return fmt.Errorf("once: Work: %w", err)
 	}
 	return nil
 }
-
-// WithWorkers is an option of [Define]: how many of its jobs [Work] runs at a time in one process. The default is 64.
-// On SQL, the workers' [InTx] steps share half of the pool's transactions, so that a backlog leaves room for
-// requests.
-func WithWorkers(n int) Option { return Option{func(o *options) { o.workers = n }} }

@@ -24,7 +24,7 @@ const (
 	InDoubt State = "in_doubt"
 	// Interrupted is work in steps, or a step, that a retry can resume.
 	Interrupted State = "interrupted"
-	// Waiting is a [Job] that is stored, and has had no attempt yet.
+	// Waiting is a [Job] that has had no attempt yet, is delayed or debounced, or has returned [RetryAfter].
 	Waiting State = "waiting"
 	// Failed is a step that had no effect.
 	Failed State = "failed"
@@ -60,6 +60,31 @@ type Record struct {
 	ProviderKey string `json:"provider_key"`
 	// Steps are in the order in which they were first stored.
 	Steps []StepRecord `json:"steps,omitempty"`
+	// Due is when workers will next try a [Job] that has not ended and is not running.
+	Due time.Time `json:"due,omitzero"`
+	// History is what has happened to a [Job], and what operators have decided, in order of time. Past 64 entries it
+	// keeps the first 16 and the last. Of earlier inputs or runs it has the last 10 endings and decisions.
+	History []HistoryEntry `json:"history,omitempty"`
+}
+
+// HistoryEntry is one event of a [Record], or several that were alike while its job got no further.
+type HistoryEntry struct {
+	// Event is one of these words.
+	//   - Of the job: accepted, replaced, failed, died, waiting, woken, aborting, done, aborted, withdrawn.
+	//   - Of a step's or an undo's call: step_running, step_done, step_rejected, step_failed, step_waiting, step_in_doubt.
+	//   - Decisions: cancelled, settled, step_settled, step_forgotten, tried_now.
+	//   - In place of entries that were dropped: omitted.
+	Event string `json:"event"`
+	// At is when it happened or the call began. Until is when the call ended, or when it last happened again.
+	At    time.Time `json:"at"`
+	Until time.Time `json:"until,omitzero"`
+	// Repeats is how often it happened again, or how many entries are omitted.
+	Repeats int    `json:"repeats,omitempty"`
+	Step    string `json:"step,omitempty"`
+	// Text is a failure, a cause or a decision's reason, cut at 400 bytes.
+	Text string `json:"text,omitempty"`
+	// By is who decided in the console.
+	By string `json:"by,omitempty"`
 }
 
 // StepRecord describes one step of a [Record].
@@ -184,6 +209,12 @@ func describe(key string, r *record.Record) Record {
 	}
 	if r.HasOpenJob() {
 		described.Failure = r.LatestCause()
+	}
+	if r.HasOpenJob() && !r.InProgress() {
+		described.Due = time.Now().Add(r.DueIn())
+	}
+	for _, e := range r.Story() {
+		described.History = append(described.History, HistoryEntry{e.Event.String(), e.At, e.Until, e.Repeats, e.Step, e.Text, e.By})
 	}
 	for _, step := range r.Steps {
 		described.Steps = append(described.Steps, StepRecord{

@@ -1,6 +1,8 @@
 package once
 
 import (
+	"cmp"
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -24,7 +26,9 @@ type Option struct{ apply func(*options) }
 type options struct {
 	record.Work
 	step    stepOptions
-	workers int // of Define
+	job     jobOptions
+	timeout *time.Duration // of Define or a step
+	delay   *time.Duration // of Start
 }
 
 // stepOptions are those that only a step takes.
@@ -66,10 +70,13 @@ func WithFingerprint(input string) Option {
 func WithLabel(label string) Option { return Option{func(o *options) { o.Label = label }} }
 
 // WithNote stores a value in the clear, such as an order's number, so that an operator can find
-// and understand the record. A long one is cut at 200 bytes. Only the first 16 notes are kept.
+// and understand the record. A job's log lines have it too. A long one is cut at 200 bytes. Only the first 16 notes are kept.
 func WithNote(name, value string) Option {
 	return Option{func(o *options) { o.AddNote(name, value) }}
 }
+
+// Note returns what [WithNote] or idempotency.WithNote gave the work that ctx belongs to, also in a worker, or "".
+func Note(ctx context.Context, name string) string { return runner.RunOf(ctx).Note(name) }
 
 // RerunOnFailure runs work, a step or an undo again when it is in doubt. It is for an effect that is safe to repeat,
 // or whose loss is worse than a repeat. If only a provider key makes the repeat safe, use [RerunWithin].
@@ -92,8 +99,8 @@ func ReadOnly() Option { return Option{func(o *options) { o.step.readOnly = true
 // outside that transaction. Its writes commit with the record if it returns nil. After anything else, a crash too,
 // they roll back and a retry runs.
 //
-// A [Do] or [Step] inside the transaction fails, since it could only commit separately. [Job.Start] joins the
-// transaction.
+// A [Do] or [Step] inside the transaction fails, since it could only commit separately. [Job.Start] and [Wake]
+// join the transaction.
 func InTx() Option { return Option{func(o *options) { o.InTx = true }} }
 
 // WithIsolation sets the level of the transaction of [InTx].
@@ -128,6 +135,9 @@ func Added() Option { return Option{func(o *options) { o.step.added = true }} }
 //	return len(sellers), unpaid
 //
 // If the list can change between retries, read it in a step of its own.
+//
+// As an option of [Undo], it says that the undos of earlier steps need not wait for this one, while it waits, fails, is
+// in doubt or is rejected. The job ends once all have succeeded.
 func Independent() Option { return Option{func(o *options) { o.step.independent = true }} }
 
 // configure sets work up, and returns the store's records.
@@ -143,10 +153,7 @@ func configure(work *options, store Store, key string, opts []Option) (*runner.S
 	if work.step != (stepOptions{}) {
 		return nil, errors.New("once: ReadOnly, Formerly, Added, Independent, Undo and NoUndo are options of a step")
 	}
-	if work.workers != 0 {
-		return nil, errors.New("once: WithWorkers is an option of Define")
-	}
-	if err := work.Check(records.Backend); err != nil {
+	if err := cmp.Or(work.refuseThoseOfDefine(), work.refuseDelay(), work.Check(records.Backend)); err != nil {
 		return nil, fmt.Errorf("once: %w", err)
 	}
 	return records, nil

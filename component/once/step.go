@@ -101,19 +101,20 @@ func declareStep(name string, opts []Option) *declaredStep {
 	s.Added, s.Independent, s.ReadOnly = s.added, s.independent, s.readOnly
 	switch {
 	case s.undo != nil:
-		s.Undo, s.UndoStep = record.HasUndo, &s.undo.Undo
+		s.Undo, s.UndoStep, s.IndependentUndo = record.HasUndo, &s.undo.Undo, s.undo.independent
 	case s.noUndo, s.readOnly:
 		s.Undo = record.MayStand
 	}
 
-	o.Recovery, o.Transaction, o.step = record.Recovery{}, record.Transaction{}, stepOptions{}
+	s.Timeout, s.Invalid = o.checkedTimeout()
+	o.Recovery, o.Transaction, o.step, o.timeout = record.Recovery{}, record.Transaction{}, stepOptions{}, nil
 	switch {
 	case name == "" || len(name) > record.MaxStepName:
 		s.Invalid = fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
 	case s.StoredName == "" || len(s.StoredName) > record.MaxStepName:
 		s.Invalid = fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(s.StoredName), record.MaxStepName)
 	case !reflect.DeepEqual(o, options{Work: record.NewWork(record.KindFunc)}):
-		s.Invalid = errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo and NoUndo")
+		s.Invalid = errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo, NoUndo and WithTimeout")
 	case s.undo != nil && s.noUndo:
 		s.Invalid = errors.New("it has both Undo and NoUndo")
 	case s.undo != nil && s.readOnly:

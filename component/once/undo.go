@@ -36,18 +36,20 @@ func Abort(cause error) error {
 
 // Undo is an option of a job's step. If the job is aborted, undo gets the step's result. It runs as a step
 // of its own, named "undo:" and the step's name, with its own [ProviderKey] and the given options: [InTx],
-// [WithIsolation], [RerunWithin] or [RerunOnFailure]. After a failure it is tried again, as any step is. After [Reject]
-// it waits for an operator.
+// [WithIsolation], [RerunWithin], [RerunOnFailure], [WithTimeout] or [Independent]. After a failure it is tried again,
+// as any step is. After [Reject] it waits for an operator. Until it has succeeded, it holds up the undos of earlier
+// steps, unless it is Independent.
 //
 // A T that is not the step's stops the run before the step starts. So does Undo outside a job.
 func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option) Option {
 	declared := declareStep("undo", opts)
-	u := &undoOption{Undo: runner.Undo{Step: declared.Step}, takes: reflect.TypeFor[T]()}
+	u := &undoOption{Undo: runner.Undo{Step: declared.Step}, takes: reflect.TypeFor[T](), independent: declared.independent}
+	u.Independent = false // unlike such a step's, its rejection is kept
 	switch {
 	case undo == nil:
 		u.Invalid = errors.New("its function is nil")
-	case declared.stepOptions != stepOptions{}:
-		u.Invalid = errors.New("it takes only the options InTx, WithIsolation, RerunOnFailure and RerunWithin")
+	case declared.stepOptions != stepOptions{independent: u.independent}:
+		u.Invalid = errors.New("it takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, Independent and WithTimeout")
 	}
 	u.Run = func(ctx context.Context, name, stored string) error {
 		result, err := decode[T](stored)
@@ -66,7 +68,8 @@ func Undo[T any](undo func(ctx context.Context, result T) error, opts ...Option)
 // undoOption is an undo, and the type of the result that it takes.
 type undoOption struct {
 	runner.Undo
-	takes reflect.Type
+	takes       reflect.Type
+	independent bool
 }
 
 // NoUndo is an option of a job's step: its effect may stand if the job is aborted or cancelled. A step with neither
@@ -86,7 +89,8 @@ func checkUndo[T any](undo *undoOption) error {
 }
 
 // Cancel stores the decision to undo the job under id, and a worker carries it out. Its key then stays aborted.
-// The id is from [Job.RecordID], or a request's.
+// The id is from [Job.RecordID], or a request's. A job that runs again also loses the input that waits, has no
+// cooldown, and runs after a later [Job.Start].
 //
 // It fails with [ErrInProgress] while an attempt runs, and with [ErrSettled] for a job that is done. It also fails
 // for a job that has begun a step with neither [Undo] nor [NoUndo]. A step in doubt is brought to its end first, as

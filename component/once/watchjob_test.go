@@ -65,7 +65,7 @@ func TestWatchReportsAJobFromItsFifthFailureOrItsDoubt(t *testing.T) {
 func TestWatchReportsAJobThatRunsForAnHour(t *testing.T) {
 	watchedInFakeTime(t, func(context.Context, once.Record) error { return assert.AnError }, func(t *testing.T, store *testkit.Store) {
 		hang := testkit.NewGate(t)
-		job := once.Define("export", func(context.Context, int) (int, error) { hang.Pass(); return 0, nil })
+		job := once.Define("export", func(context.Context, int) (int, error) { hang.Pass(); return 0, nil }, once.WithTimeout(2*time.Hour))
 		runWorkers(t, store.Records, job)
 		require.NoError(t, job.Start(t.Context(), store.Records, "k", 1))
 		assert.Zero(t, lastAfter(59*time.Minute, store, event.KindWatch).Count)

@@ -9,7 +9,8 @@ import (
 // A resumed run may be other code than the run before it, and steps are known only by name. So a step that is new to
 // the record may be an old one under another name, until the run has met all the old ones that may have had an effect.
 
-var errUnmet = fmt.Errorf("%w: this run has not met all of its steps", record.ErrOutcomeUnknown)
+// ErrUnmet stops a run that takes another way than the run before it.
+var ErrUnmet = fmt.Errorf("%w: this run has not met all of its steps", record.ErrOutcomeUnknown)
 
 // asDeclared returns the stored step as its options have it now, which a deploy may have changed.
 func (a *Attempt) asDeclared(spec StepSpec) record.Step {
@@ -36,11 +37,15 @@ func (a *Attempt) asDeclared(spec StepSpec) record.Step {
 
 // checkOrder refuses a new step that comes ahead of one which the run has yet to meet.
 func (a *Attempt) checkOrder(spec StepSpec, step record.Step) error {
+	if !a.isNew(spec, step) {
+		return nil
+	}
 	// Rule: a new step might repeat an unmet one.
-	if unmet, found := a.unmet(); found && a.isNew(spec, step) {
+	if unmet, found := a.unmet(); found {
 		return a.reportUnmet(fmt.Errorf("%w: the new step %[2]q comes before %[3]q, which an earlier run began. "+
 			"If it is that step renamed, give it once.Formerly(%[3]q); if it was added, once.Added(). "+
-			"If %[3]q was removed or moved, %[4]s", errUnmet, spec.Name, unmet.Name, cureFor(unmet)))
+			"If the steps come from a map, sort its keys. If a check outside the steps has come out otherwise, such as "+
+			"one of a deadline, move it into a step. If %[3]q was removed or moved, %[4]s", ErrUnmet, spec.Name, unmet.Name, cureFor(unmet)))
 	}
 	return nil
 }
@@ -80,8 +85,8 @@ func (a *Attempt) hasMetAll() bool {
 func (a *Attempt) checkAllMet() error {
 	// Rule: a step that the run has skipped would escape its undo.
 	if unmet, found := a.unmet(); found {
-		return a.reportUnmet(fmt.Errorf("%w: the run skipped the finished step %q. Move checks that can come out otherwise on a retry "+
-			"into a step; if the step was removed, %s", errUnmet, unmet.Name, cureFor(unmet)))
+		return a.reportUnmet(fmt.Errorf("%w: the run skipped the finished step %q. Move checks that can come out otherwise on a retry, "+
+			"such as one of a deadline, into a step, and sort the keys of a map that has a step for each entry; if the step was removed, %s", ErrUnmet, unmet.Name, cureFor(unmet)))
 	}
 	return nil
 }

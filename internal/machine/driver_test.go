@@ -41,11 +41,11 @@ func (w *world) attempt(code []step, c *choices) {
 		if next.Do == machine.CallUndo {
 			next = d.apply(d.machine.Undone(d.call(d.undoOf(next.Name))))
 		} else {
-			next = d.apply(d.machine.Returned("true", d.scenario.run(code, c, d.call), nil))
+			next = d.apply(d.machine.Returned("true", d.scenario.run(code, c, d.call), nil, now))
 		}
 	}
 
-	d.apply(d.machine.End(machine.Exit{Now: now, HasClaim: d.claimed}))
+	d.apply(d.machine.End(machine.Exit{Now: now, HasClaim: d.claimed, ByWorker: true}))
 	final := d.machine.Final()
 	if final.Entry == machine.RemoveEntry {
 		d.claim()
@@ -68,7 +68,9 @@ func (d *driver) claim() {
 // store leaves a running record as it is once its owner has gone.
 func (d *driver) store(r *record.Record) {
 	d.stored = *r
-	d.stored.Steps, d.stored.ChangeJob().Failures = slices.Clone(r.Steps), 0 // the search must not count on the alert after five failures
+	job := d.stored.ChangeJob()
+	d.stored.Steps, d.stored.History = slices.Clone(r.Steps), nil
+	job.Failures, job.Discount, job.Deaths = 0, 0, 0 // the search must not count on the alerts after so many
 	if r.State == record.Running {
 		d.stored.TTL = r.DoubtRetention
 	}

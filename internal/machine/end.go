@@ -15,7 +15,8 @@ type Exit struct {
 	Now      time.Time
 	HasClaim bool // otherwise nothing can be stored
 	HasTx    bool // the work's own transaction is open
-	Stopping bool // the attempt is a worker's that is to stop, so what failed is not held against the job
+	ByWorker bool // otherwise a caller has made the attempt, whatever the job's back-off
+	Stopping bool // its worker is to stop, so what failed is not held against the job
 }
 
 // Final is how an attempt has ended.
@@ -197,7 +198,7 @@ func (a *Attempt) objection(verdict record.Verdict) error {
 		return a.stop.err
 	case verdict != record.VerdictDone && verdict != record.VerdictRejected:
 		return nil
-	case errors.Is(a.stop.err, errUnmet):
+	case errors.Is(a.stop.err, ErrUnmet):
 		return a.stop.err
 	case doubt != nil:
 		return doubt

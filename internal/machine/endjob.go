@@ -1,11 +1,10 @@
 package machine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/ginonce/ginonce/internal/history"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -21,7 +20,7 @@ const (
 	KeepEntry     EntryChange = iota
 	RemoveEntry               // once the ending has landed, however late
 	ScheduleEntry             // likewise, for when the record says
-	PostponeEntry             // at once: the job waits for an operator, and has no owner that could wake
+	BackOffEntry              // at once: the attempt had no claim, and the job waits for an operator
 )
 
 // concludeJob decides the ending of a record that has a job. The verdict is that of the request's answer, or
@@ -29,20 +28,23 @@ const (
 func (a *Attempt) concludeJob(exit Exit) Final {
 	*a.running = a.withSteps()
 	job := a.running.Job
+	if a.running.Note(); a.job.ended {
+		a.running.NoteEnding(exit.Now)
+	}
 	f, withdrawn := a.byAnswer(exit)
 	switch open := f.Record != nil && f.Record.HasOpenJob(); {
 	case !open:
 		f.Entry = RemoveEntry
 	case exit.HasClaim:
 		f.Entry = ScheduleEntry
-	case f.Record.State != record.Running:
-		f.Entry = PostponeEntry
+	default:
+		f.Entry = BackOffEntry
 	}
 	switch {
 	case withdrawn:
 		f.ErrUnlessStored = fmt.Errorf("%w: the job %q could not be withdrawn, and may yet run", record.ErrOutcomeUnknown, job.Name)
 	// Rule: a caller hears of a job's end only once that is stored.
-	case a.job.outcome == jobEnded:
+	case a.job.ended:
 		f.ErrUnlessStored = fmt.Errorf("%w: %w", record.ErrOutcomeUnknown, ErrEndNotStored)
 	}
 	return f
@@ -65,17 +67,19 @@ func (a *Attempt) byAnswer(exit Exit) (f Final, withdrawn bool) {
 		r.Job, r.Steps, r.Provider.Round = nil, nil, r.Provider.Round+1
 		return a.byEvidence(&d, exit.Ending), false
 	case undone && d.state == record.Rejected:
-		r.Job = record.AsEnded(*r).Job
+		r.Job = record.AsEnded(*r, exit.Now).Job
 		return Final{Record: a.work.OnEnd(*r, a.previous, d.Ending, d.state)}, false
 	case undone:
 	case job.Abort == nil && !record.HasEffect(r.Steps) && !unseen:
-		r.Job = nil
+		if r.Job = nil; !job.Ended {
+			r.Note(history.Entry{Event: history.Withdrawn, At: exit.Now, Text: a.job.retry.cause()})
+		}
 		return a.byEvidence(&d, exit.Ending), !job.Ended
 	default:
 		f.Err = fmt.Errorf("%w: the answer says that nothing happened, but the job %q is not undone", record.ErrOutcomeUnknown, job.Name)
 	}
 	if job.Ended {
-		f.Record = record.AsEnded(*r)
+		f.Record = record.AsEnded(*r, exit.Now)
 	} else {
 		f.Record = a.leaveJobOpen(*r, exit)
 	}
@@ -83,36 +87,18 @@ func (a *Attempt) byAnswer(exit Exit) (f Final, withdrawn bool) {
 }
 
 func (a *Attempt) leaveJobOpen(r record.Record, exit Exit) *record.Record {
-	var wait time.Duration
-	if a.job.failure != nil && !exit.Stopping && exit.HasClaim {
-		a.countFailure(&r)
-		wait = record.BackOff(r.Job.Failures, r.Owner)
-	}
+	pause, wait := a.scheduleRetry(&r, exit)
 	r.Owner = record.OwnerAfter(r.Owner) // or a late ending would bring back a job that has since ended and gone
-	if !a.changed && a.previous != nil {
-		job, failure, attempts := r.Job, r.Failure, r.Attempts
-		r = *record.AsReported(a.previous) // back to an owner that may only have paused, and to an operator who has read it
-		r.Job, r.Failure, r.Attempts = job, failure, attempts
-		if r.State == record.Running {
-			r.TTL = r.DoubtRetention // its back-off counts from now
-			return &r
-		}
+	if a.changed || a.previous == nil {
+		return record.AsPaused(r, pause, wait, exit.Now)
 	}
-	left := record.AsWaiting(r, exit.Now)
-	left.TTL += wait
-	return left
-}
-
-func (a *Attempt) countFailure(r *record.Record) {
-	job := r.ChangeJob()
-	wasRejected := job.Rejected
-	job.Failures, job.LastFailure, job.Rejected = job.Failures+1, record.FailureText(a.job.failure.Error()), a.job.outcome == jobRejected
-	r.Failure = cmp.Or(r.Failure, job.LastFailure)
-	switch {
-	case record.IsTakeover(a.stop.err): // the job is another's, and may have ended
-	case job.Rejected && !wasRejected:
-		a.report("a job was rejected, and needs its author or an operator", "job", job.Name, "error", a.job.failure)
-	default:
-		a.warn("a job failed, and will be tried again", "job", job.Name, "failures", job.Failures, "error", a.job.failure)
+	back := *record.AsReported(a.previous) // to an owner that may only have paused, and to an operator who has read it
+	back.Job, back.Failure, back.Attempts = r.Job, r.Failure, r.Attempts
+	back.History, back.Steps = r.History, record.WithoutCalls(back.Steps)
+	if back.State != record.Running {
+		return record.AsPaused(back, pause, wait, exit.Now)
 	}
+	back.Job.PauseFor(pause, wait, exit.Now)
+	back.Job.LapseCounted, back.Job.Wait, back.TTL = true, wait, back.DoubtRetention // its wait counts from now
+	return &back
 }

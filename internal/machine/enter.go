@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,6 +53,8 @@ func (a *Attempt) checkPlacement(spec StepSpec) error {
 	switch {
 	case a.running.Job == nil && spec.Undo == record.HasUndo:
 		return errors.New("it has Undo, which works only in a job of once.Define")
+	case a.running.Job == nil && spec.Timeout > 0:
+		return errors.New("it has WithTimeout, which works only in a job of once.Define; give its context a deadline instead")
 	case a.running.Job == nil:
 	case a.phase == Working, a.phase == Answering:
 		return errStepsBesideJob
@@ -82,7 +85,7 @@ func (a *Attempt) keepLastFailure(then func(error) Next) Next {
 	a.pendingFailure = nil
 	// Rule: what a run does next may rest on a failure, as a fall-back does, so every later run gets that failure.
 	if step != nil {
-		delete(a.job.retryable, step.Name)
+		a.job.retryable = slices.DeleteFunc(a.job.retryable, func(f stepFailure) bool { return f.step == step.Name })
 		return a.save(step, then)
 	}
 	return then(nil)
@@ -96,6 +99,9 @@ func (a *Attempt) admit(spec StepSpec, step record.Step, now time.Time) Next {
 	}
 	step.Returns = record.Returns{Shape: spec.Shape}
 	c := &call{spec: spec, step: step, inDoubt: step.State == record.StepBegun}
+	if a.running.Job != nil {
+		c.entered = now
+	}
 	a.call = c
 	switch {
 	// Rule: a finished step does not run again.
@@ -120,9 +126,14 @@ func (a *Attempt) admit(spec StepSpec, step record.Step, now time.Time) Next {
 	c.step.Doubted = false
 	// Rule: the look-up comes before every rerun.
 	if c.inDoubt && spec.Recovers {
-		return Next{Do: LookUp, Step: c.step}
+		return Next{Do: LookUp, Step: c.step, Owed: a.owes(c)}
 	}
-	return Next{Do: Start, Step: c.step}
+	return Next{Do: Start, Step: c.step, Owed: a.owes(c)}
+}
+
+// owes reports whether a job cannot end without the call, whatever its own code has decided.
+func (a *Attempt) owes(c *call) bool {
+	return a.phase == Collecting || a.phase == Forward && c.inDoubt
 }
 
 // skip gives a step's caller zero and nil.

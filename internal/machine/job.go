@@ -3,48 +3,37 @@ package machine
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"time"
 
+	"github.com/ginonce/ginonce/internal/history"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
 // jobRun is what an attempt learns while it runs its job.
 type jobRun struct {
-	rejections []error          // that steps have given this run
-	retryable  map[string]error // by name, the failures of steps that the next attempt would run again
+	rejections []error       // that steps have given this run
+	retryable  []stepFailure // of steps that the next attempt would run again
 	undos      undos
 	skipped    string // the latest step that has given zero and nil
 	cause      error  // why the job is aborted, as its caller gets it
-	outcome    jobOutcome
-	failure    error // if the outcome is jobFailed or jobRejected
+	ended      bool   // this attempt has done or undone it
+	retry      retry  // otherwise
 }
 
-type jobOutcome uint8
-
-const (
-	jobNotRun   jobOutcome = iota
-	jobEnded               // this attempt has done or undone it
-	jobFailed              // another attempt is to follow
-	jobRejected            // the same, but only a deploy or an operator will mend it
-)
-
-func (j *jobRun) noteFailure(step record.Step, err error) {
+func (j *jobRun) noteFailure(step record.Step, ending record.Ending) {
 	if step.Rejected {
-		j.rejections = append(j.rejections, err)
-		return
+		j.rejections = append(j.rejections, ending.Err)
+	} else {
+		j.retryable = append(j.retryable, stepFailure{step.Name, ending.Err, ending.RetryAfter})
 	}
-	if j.retryable == nil {
-		j.retryable = map[string]error{}
-	}
-	j.retryable[step.Name] = err
 }
 
 // isRejection reports whether the job has returned a rejection, and nothing that another attempt could mend.
 func (j *jobRun) isRejection(err error) bool {
 	returned := func(failure error) bool { return errors.Is(err, failure) }
 	return record.VerdictOf(err) == record.VerdictRejected ||
-		slices.ContainsFunc(j.rejections, returned) && !slices.ContainsFunc(slices.Collect(maps.Values(j.retryable)), returned)
+		slices.ContainsFunc(j.rejections, returned) && !slices.ContainsFunc(j.retryable, func(f stepFailure) bool { return returned(f.err) })
 }
 
 // Adopt is the event that a request has called Run. Its record becomes that of the job, unless an earlier attempt has
@@ -89,7 +78,7 @@ func (a *Attempt) Adopt(job record.Job, invalid error) Next {
 		case a.running.Job != nil:
 			return a.RunJob()
 		}
-		a.running.Job = &job
+		a.running.Job, a.running.History = &job, a.running.History.Anew(a.running.Started)
 		return a.replace(func(err error) Next {
 			if err != nil {
 				return run(err)
@@ -119,7 +108,7 @@ func (a *Attempt) RunJob() Next {
 
 // Returned is the event that the job's function has returned. Interruption is why its context has ended, if it has.
 // It answers CallUndo, or Return with what the job's caller gets.
-func (a *Attempt) Returned(result string, err, interruption error) Next {
+func (a *Attempt) Returned(result string, err, interruption error, now time.Time) Next {
 	switch {
 	case a.phase == Collecting:
 		return a.collected(err, interruption)
@@ -132,16 +121,28 @@ func (a *Attempt) Returned(result string, err, interruption error) Next {
 	rejected := a.stop.err == nil && a.job.isRejection(err)
 	switch {
 	case aborts:
-		return a.abort(mark.Cause, rejected, interruption)
+		return a.abort(mark.Cause, rejected, interruption, now)
 	// Rule: a job that returns a rejection, and has had no effect, aborts.
 	case rejected && !a.steps.haveEffect():
-		return a.abort(err, rejected, interruption)
+		return a.abort(err, rejected, interruption, now)
 	// Rule: after an effect, an operator is told of a rejection that the job only passes on.
 	case rejected:
-		return a.leaveJob(jobRejected, fmt.Errorf("a step was rejected after others had their effect, "+
+		return a.rejectJob(fmt.Errorf("a step was rejected after others had their effect, "+
 			"so the job must go on without it, or return once.Abort to undo them: %w", err))
 	}
-	return a.leaveJob(jobFailed, err)
+	a.holdUp(err)
+	return a.leaveJob()
+}
+
+// GiveUp is the event that the job or a step has not returned at its time limit. The attempt is then as one whose
+// server has paused, but first tells operators why.
+func (a *Attempt) GiveUp(cause error) Next {
+	if a.phase < Forward || a.phase > Undoing {
+		return a.outOfOrder()
+	}
+	job := a.running.ChangeJob()
+	job.TimedOut, job.LastFailure = true, record.FailureText(cause.Error())
+	return a.replace(refuse)
 }
 
 // Panicked is the event that the job's function or an undo has panicked, or ended its goroutine.
@@ -149,40 +150,43 @@ func (a *Attempt) Panicked(err error) Next {
 	if a.phase < Forward || a.phase > Undoing {
 		return a.outOfOrder()
 	}
-	return a.leaveJob(jobFailed, err)
+	return a.failJob(err)
 }
 
 func (a *Attempt) endDone(result string) Next {
 	// Rule: a job is done only if its steps bear that out.
 	if err := a.objection(record.VerdictDone); err != nil {
-		return a.leaveJob(jobFailed, err)
+		return a.failJob(err)
 	}
 	job := a.running.ChangeJob()
 	if job.Ended = true; len(result) <= record.MaxStepResult {
 		job.Result = result
 	}
-	a.phase, a.job.outcome = Answering, jobEnded
+	a.phase, a.job.ended = Answering, true
 	return Next{Text: job.Result}
 }
 
 // abort makes the decision, unless the run is in no position to.
-func (a *Attempt) abort(cause error, rejected bool, interruption error) Next {
+func (a *Attempt) abort(cause error, rejected bool, interruption error, now time.Time) Next {
 	if err := a.checkAtRest(interruption); err != nil {
-		return a.leaveJob(jobFailed, err)
+		return a.failJob(err)
 	}
 	switch err := a.checkAllMet(); {
 	case err != nil && rejected: // a step that a deploy has put ahead says no, and only Cancel gets past that step
-		return a.leaveJob(jobRejected, fmt.Errorf("%w; or else cancel the job, since it aborts for: %w", err, cause))
+		return a.rejectJob(fmt.Errorf("%w; or else cancel the job, since it aborts for: %w", err, cause))
 	case err != nil:
-		return a.leaveJob(jobFailed, err)
+		return a.failJob(err)
 	}
 	a.job.cause = cause
 	job := a.running.ChangeJob()
 	job.Abort, job.Rejected = &record.Abort{Fingerprint: a.running.Fingerprint, Cause: record.Keep(cause)}, false
+	*a.running = a.withSteps()
+	a.running.Note(history.Entry{Event: history.Aborting, At: now, Text: job.Abort.Cause.Text})
+	copy(a.steps.list, a.running.Steps) // without their calls
 	return a.replace(func(err error) Next {
 		// Rule: nothing is undone until the decision is stored.
 		if err != nil {
-			return a.leaveJob(jobFailed, err)
+			return a.failJob(err)
 		}
 		return a.beginUndoing()
 	})
@@ -204,24 +208,37 @@ func (a *Attempt) collected(err, interruption error) Next {
 	_, aborts := errors.AsType[*record.AbortMark](err)
 	switch unmet, found := a.unmet(); {
 	case found && a.job.skipped != "" && a.stop.err == nil:
-		return a.leaveJob(jobFailed, errors.Join(fmt.Errorf("the job is aborted, so its step %q gave zero and nil; "+
+		return a.failJob(errors.Join(fmt.Errorf("the job is aborted, so its step %q gave zero and nil; "+
 			"the job must go on from that to the step %q, which is to be undone", a.job.skipped, unmet.Name), err))
 	case found && err != nil && !aborts:
-		return a.leaveJob(jobFailed, err)
+		return a.failJob(err)
 	}
 	if err = a.checkAtRest(interruption); err == nil {
 		err = a.checkAllMet()
 	}
 	if err != nil {
-		return a.leaveJob(jobFailed, err)
+		return a.failJob(err)
 	}
 	return a.beginUndoing()
 }
 
 // leaveJob ends the attempt's run of a job that has not ended.
-func (a *Attempt) leaveJob(outcome jobOutcome, failure error) Next {
-	a.phase, a.job.outcome, a.job.failure = Answering, outcome, failure
-	return refuse(record.NotEnded(failure))
+func (a *Attempt) leaveJob() Next {
+	a.phase = Answering
+	if retry := &a.job.retry; retry.failure == nil {
+		return refuse(record.StillAwaiting(retry.awaited))
+	}
+	return refuse(record.NotEnded(a.job.retry.failure))
+}
+
+func (a *Attempt) failJob(failure error) Next {
+	a.job.retry.fail(failure)
+	return a.leaveJob()
+}
+
+func (a *Attempt) rejectJob(failure error) Next {
+	a.job.retry.rejected = true
+	return a.failJob(failure)
 }
 
 // replace stores the running record anew, with its job and all its steps.

@@ -13,8 +13,11 @@ import (
 // NoVerdict for a replay, a look-up that failed, and a step that could not start.
 type Outcome struct {
 	record.Ending
-	// CutOff means that the step's context or the lease had ended. Cancelled means that the context was cancelled.
-	CutOff, Cancelled bool
+	Now time.Time
+	// LeaseLost means that the lease had lapsed. Cancelled means that the step's context was cancelled.
+	LeaseLost, Cancelled bool
+	// TooLate, with NoVerdict, means that the step did not start because the context that it was given had ended.
+	TooLate bool
 }
 
 // Leave is the event that the step under way is over. It answers Return, with the error for the step's caller, or Skip.
@@ -25,8 +28,14 @@ func (a *Attempt) Leave(o Outcome) Next {
 	if a.phase == Ended || c == nil {
 		return refuse(errors.Join(o.Err, a.outOfOrder().Err))
 	}
+	if o.RetryAfter != nil && c.inDoubt {
+		a.job.retry.notBefore = max(a.job.retry.notBefore, *o.RetryAfter)
+	}
 	switch o.Verdict {
 	case record.NoVerdict:
+		if o.TooLate { // if that is the attempt's end and not the job's own doing, Returned is told
+			a.haltAtStep(o.Err, byStep)
+		}
 		return a.leaveUncalled(o.Err)
 	case record.VerdictDone:
 		return a.succeed(o)
@@ -70,7 +79,7 @@ func (a *Attempt) succeed(o Outcome) Next {
 	if len(o.Result) > a.steps.room() {
 		resultErr = fmt.Errorf("%w: %w", record.ErrResultUnreadable, record.ErrResultTooLarge)
 	}
-	step := c.latest()
+	step := c.after(o)
 	step.State, step.Result, step.Host, step.Began = record.StepDone, o.Result, "", time.Time{}
 	if resultErr == nil && step.Result != "" {
 		step.Returns = record.Returns{}
@@ -103,11 +112,7 @@ func (a *Attempt) succeed(o Outcome) Next {
 
 // fail takes the error of a step's function, or the rejection that its look-up has found.
 func (a *Attempt) fail(o Outcome) Next {
-	c, cause := a.call, byStep
-	if o.CutOff {
-		cause = byOther
-	}
-	step := c.latest()
+	c, cause, step := a.call, o.stopCause(), a.call.after(o)
 	step.Result = cmp.Or(record.FailureText(o.Failure), "it failed") // a step without a text counts as forgotten
 	switch {
 	case a.phase == Collecting && c.spec.ReadOnly: // its failure would keep the run from the undos
@@ -142,9 +147,9 @@ func (a *Attempt) failWithoutEffect(step record.Step, o Outcome) Next {
 		case step.Rejected && step.IsUndo():
 			return a.stopAtStep(errUndoRejected(step.Name, o.Err), byOther)
 		case o.Cancelled && !rejected: // a cancellation is no outcome, and the next attempt need not meet it
-			return a.stopAtStep(o.Err, byOther)
+			return a.stopAtStep(o.Err, o.stopCause())
 		}
-		a.job.noteFailure(step, o.Err)
+		a.job.noteFailure(step, o.Ending)
 		if !c.spec.Independent && !step.IsUndo() {
 			step.State, step.Chain = record.StepFailed, record.ChainOf(o.Err)
 			a.pendingFailure = &step
@@ -154,12 +159,16 @@ func (a *Attempt) failWithoutEffect(step record.Step, o Outcome) Next {
 	})
 }
 
-// latest returns the step as it was last stored.
-func (c *call) latest() record.Step {
+// after returns the step as it was last stored, with the times of its call.
+func (c *call) after(o Outcome) record.Step {
+	step := c.step
 	if c.stage == calling && !c.spec.InTx && !c.spec.ReadOnly {
-		return c.begun
+		step = c.begun
 	}
-	return c.step
+	if !c.entered.IsZero() {
+		step.Call = record.Call{Began: c.entered, Ended: o.Now, Waits: o.RetryAfter != nil}
+	}
+	return step
 }
 
 // goOn ends a step whose caller gets its result.
@@ -171,9 +180,20 @@ func (a *Attempt) goOn(result string) Next {
 
 // stopAtStep ends the step under way with an error that stops the run.
 func (a *Attempt) stopAtStep(err error, cause stopCause) Next {
-	a.halt(fmt.Errorf("the step %q failed: %w", a.call.spec.Name, err), cause)
+	a.haltAtStep(err, cause)
 	a.call = nil
 	return refuse(err)
+}
+
+func (a *Attempt) haltAtStep(err error, cause stopCause) {
+	a.halt(fmt.Errorf("the step %q failed: %w", a.call.spec.Name, err), cause)
+}
+
+func (o Outcome) stopCause() stopCause {
+	if o.LeaseLost {
+		return byOther
+	}
+	return byStep
 }
 
 // stillInDoubt is the error of a call that had no effect, after one that may have had. The cause may be nil.

@@ -21,6 +21,7 @@
 //	undo.go     Undone: the undos, last first
 //	end.go      End, the one function that ends an attempt, and where the doubt of work without steps ends
 //	endjob.go   End's rules for a record that has a job
+//	retry.go    whether a job that is left open has failed or waits, and for how long
 //
 // A comment that starts with "Rule:" marks an if or a case that the exhaustive search cannot do without. The
 // tests take out each in turn, and require the search to fail.
@@ -87,7 +88,7 @@ type stopCause uint8
 
 const (
 	byOther     stopCause = iota // a refusal, the store, a shutdown, or doubt from an earlier attempt
-	byStep                       // the error of a step's own function
+	byStep                       // the error of a step's own function, or a context that the work's own code has ended
 	byStartOver                  // a StartOver that would have forgotten an unmet step
 )
 

@@ -16,6 +16,10 @@ type Next struct {
 	Text     string      // JSON: a result, or the input for CallJob and CollectUndos
 	Deadline time.Time   // for the calls of a step, if their context is to end
 	Err      error       // for Return
+	// Owed, for LookUp and Start, means that the step gets a live context if the job's own code has ended the given one.
+	Owed bool
+	// Independent, for CallUndo, means that a panic counts as the undo's error.
+	Independent bool
 }
 
 // Action is what the runner is to do.

@@ -40,6 +40,7 @@ func (a *Attempt) storeStart(now, deadline time.Time) Next {
 	c.stage, c.step.Bypassed = starting, false
 	c.begun = c.step
 	c.begun.State, c.begun.Result, c.begun.Resumable, c.begun.Host = record.StepBegun, "", c.spec.SettlesDoubt(), ""
+	c.begun.Call = record.Call{Began: c.entered}
 	if !c.inDoubt { // a provider's memory of the key runs from the first call
 		c.begun.Began = now.Truncate(time.Millisecond)
 	}

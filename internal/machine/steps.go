@@ -2,6 +2,7 @@ package machine
 
 import (
 	"slices"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
 )
@@ -13,6 +14,9 @@ type StepSpec struct {
 	Shape      string // of its result
 	record.Recovery
 	Undo record.UndoKind
+	// IndependentUndo means that its undo holds up no earlier one.
+	IndependentUndo bool
+	Timeout         time.Duration // zero for the job's
 
 	InTx bool
 	// Added declares a new step, and not a renamed one.
@@ -31,7 +35,8 @@ type call struct {
 	step    record.Step // as it is if its function never runs
 	begun   record.Step // as it is while its function runs
 	stage   stage
-	inDoubt bool // an earlier call may have had the step's effect
+	inDoubt bool      // an earlier call may have had the step's effect
+	entered time.Time // zero outside a job, which alone has a history
 }
 
 type stage uint8

@@ -70,9 +70,9 @@ func in(phase machine.Phase) *script {
 		s.StartOver()
 	case machine.Undoing:
 		s.run(declare("charge", record.HasUndo).StepSpec, done)
-		s.play(s.Returned("", abort, nil))
+		s.play(s.Returned("", abort, nil, now))
 	case machine.Answering:
-		s.Returned("true", nil, nil)
+		s.Returned("true", nil, nil, now)
 	case machine.Ended:
 		s.End(machine.Exit{Now: now})
 	}
@@ -127,19 +127,19 @@ func TestEveryPhaseAndEvent(t *testing.T) {
 			row{no, "schedule replace schedule CallJob Forward", no, no, no, no, no, no},
 		},
 		"Returned a result": {
-			func(s *script) machine.Next { return s.Returned("true", nil, nil) },
+			func(s *script) machine.Next { return s.Returned("true", nil, nil, now) },
 			row{no, no, no, "Return Answering", failed, no, no, no},
 		},
 		"Returned an error": {
-			func(s *script) machine.Next { return s.Returned("", errBusy, nil) },
+			func(s *script) machine.Next { return s.Returned("", errBusy, nil, now) },
 			row{no, no, no, failed, failed, no, no, no},
 		},
 		"Returned Abort": {
-			func(s *script) machine.Next { return s.Returned("", abort, nil) },
+			func(s *script) machine.Next { return s.Returned("", abort, nil, now) },
 			row{no, no, no, "replace " + aborted, failed, no, no, no},
 		},
 		"Returned Abort in a shutdown": {
-			func(s *script) machine.Next { return s.Returned("", abort, errNoAnswer) },
+			func(s *script) machine.Next { return s.Returned("", abort, errNoAnswer, now) },
 			row{no, no, no, failed, failed, no, no, no},
 		},
 		"Panicked": {

@@ -44,7 +44,7 @@ func jobWork() *record.Work {
 }
 
 func newWorld(s *scenario) *world {
-	started, _ := jobWork().OnStart(nil, record.Job{Name: "checkout", Retention: time.Hour})
+	started, _ := record.OnStart(nil, jobWork().Starting(record.Job{Name: "checkout", Retention: time.Hour}, now), 0, now)
 	return &world{scenario: s, stored: *started}
 }
 

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
+	"github.com/ginonce/ginonce/internal/history"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
 )
@@ -17,10 +19,17 @@ func On(store *runner.Store) Store { return Store{store} }
 
 // The operator's calls read a record, decide, and swap it. If it has changed meanwhile, they decide again.
 
-// Find reads a record as an operator sees it: a vacant one is not found.
+type signatureKey struct{}
+
+// Signed returns a context whose decisions a record's history keeps with their author and reason. Either may be empty.
+func Signed(ctx context.Context, author, reason string) context.Context {
+	return context.WithValue(ctx, signatureKey{}, history.Entry{By: author, Text: reason})
+}
+
+// Find reads a record as an operator sees it: with the starts in its inbox, and not at all if it is Absent.
 func (s Store) Find(ctx context.Context, id string) (*record.Record, error) {
-	r, err := s.Read(ctx, id)
-	if err == nil && r.Vacant() {
+	r, err := s.View(ctx, id)
+	if err == nil && r.Absent() {
 		return nil, record.ErrNotFound
 	}
 	return r, err
@@ -29,7 +38,9 @@ func (s Store) Find(ctx context.Context, id string) (*record.Record, error) {
 // Settle gives a result to a record that is unfinished, or whose own was not kept.
 func (s Store) Settle(ctx context.Context, id string, kind record.Kind, result string) error {
 	seen := expectationOf(ctx, id) != nil
-	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) { return record.OnSettle(found, kind, result, seen) })
+	return s.change(ctx, id, history.Entry{Event: history.Settled}, func(found *record.Record) (*record.Record, error) {
+		return record.OnSettle(found, kind, result, seen)
+	})
 }
 
 // ResultType is the type that, by an operator's word, reads the work's result today.
@@ -43,7 +54,7 @@ type ResultType struct {
 // Operators who race with one type can read each other's results, so the second is refused.
 func (s Store) SettleAs(ctx context.Context, id, result string, as ResultType) error {
 	seen := expectationOf(ctx, id) != nil
-	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) {
+	return s.change(ctx, id, history.Entry{Event: history.Settled}, func(found *record.Record) (*record.Record, error) {
 		if given := found.GivenResult(); given == "" || as.Reads(given) || !as.Reads(result) {
 			return record.OnSettle(found, record.KindFunc, result, seen)
 		}
@@ -58,12 +69,19 @@ func (s Store) SettleStep(ctx context.Context, id, step, result string) error {
 	if len(result) > record.MaxStepResult {
 		return record.ErrResultTooLarge
 	}
-	return s.change(ctx, id, false, func(found *record.Record) (*record.Record, error) { return record.OnSettleStep(found, step, result) })
+	decision := history.Entry{Event: history.StepSettled, Step: step}
+	if result == "" {
+		decision.Event = history.StepForgotten
+	}
+	return s.change(ctx, id, decision, func(found *record.Record) (*record.Record, error) { return record.OnSettleStep(found, step, result) })
 }
+
+// forgetting is the one decision that no history keeps, since the history goes with the record.
+var forgetting = history.Entry{}
 
 // Forget frees a record, even a damaged one, unless it is in progress, does not open, or is of a later release.
 func (s Store) Forget(ctx context.Context, id string) error {
-	err := s.change(ctx, id, true, func(found *record.Record) (*record.Record, error) {
+	err := s.change(ctx, id, forgetting, func(found *record.Record) (*record.Record, error) {
 		if found.Unreadable() {
 			return nil, nil
 		}
@@ -80,17 +98,7 @@ func (s Store) Forget(ctx context.Context, id string) error {
 
 // Cancel stores the decision to undo a job, which a worker then carries out.
 func (s Store) Cancel(ctx context.Context, id string) error {
-	return s.change(ctx, id, false, record.OnCancel)
-}
-
-// swap is Swap, after which a job that has not ended goes on at once.
-func (s Store) swap(ctx context.Context, id string, previous, next *record.Record) (swapped bool, err error) {
-	if next == nil || !next.HasOpenJob() {
-		return s.Swap(ctx, id, previous, next)
-	}
-	_, swapped, err = s.SwapDue(ctx, id, previous, next, 0)
-	s.WakeWorkers(next.Job.Name)
-	return swapped, err
+	return s.change(ctx, id, history.Entry{Event: history.Cancelled}, record.OnCancel)
 }
 
 // ConfirmDecision is for a record that has a decision already. The write that stored the decision may have
@@ -98,46 +106,68 @@ func (s Store) swap(ctx context.Context, id string, previous, next *record.Recor
 func (s Store) ConfirmDecision(ctx context.Context, id string, found *record.Record) error {
 	err := s.Confirm(ctx, id)
 	if err == nil && found.HasOpenJob() {
-		_, err = s.Schedule(ctx, found.Job.Name, id, 0)
+		_, err = s.Schedule(ctx, found.Job.Name, id, found.DueIn())
 	}
 	return err
 }
 
-// change stores what decide returns, which may be found itself, or nil for no record.
-func (s Store) change(ctx context.Context, id string, evenDamaged bool, decide func(found *record.Record) (*record.Record, error)) error {
-	expected := expectationOf(ctx, id)
+// change stores what decide returns, which may be the record that it was given, or nil for no record.
+func (s Store) change(ctx context.Context, id string, decision history.Entry, decide func(found *record.Record) (*record.Record, error)) error {
+	expected, forgets := expectationOf(ctx, id), decision == forgetting
+	signature, _ := ctx.Value(signatureKey{}).(history.Entry)
+	decision.By, decision.Text = signature.By, signature.Text
 	for {
-		found, err := s.Read(ctx, id)
-		if found == nil && !errors.Is(err, record.ErrNotFound) {
-			return err
-		}
-		if err := expected.Check(found); err != nil {
-			return err
-		}
-		switch {
-		case found == nil, found.Vacant():
-			return record.ErrNotFound
-		case errors.Is(err, record.ErrNewer), errors.Is(err, record.ErrSealed), err != nil && !evenDamaged:
-			return err
-		case found.InProgress():
-			return record.ErrInProgress
-		}
-		next, err := decide(found)
+		mail, err := s.readToDecide(ctx, id)
 		if err != nil {
 			return err
 		}
-		if next == found {
-			return s.ConfirmDecision(ctx, id, found)
+		found := mail.View()
+		if err := cmp.Or(expected.Check(found), checkDecidable(found, forgets)); err != nil {
+			return err
 		}
-		if expected != nil && next != nil {
+		if decision.At = time.Now(); !forgets {
+			found = found.WithDecision(decision)
+		}
+		next, err := decide(found)
+		switch {
+		case err != nil:
+			return err
+		case next == found:
+			return s.ConfirmDecision(ctx, id, found)
+		case expected != nil && next != nil:
 			next.Decision = cmp.Or(expected.decision, next.Decision)
 		}
-		swapped, err := s.swap(ctx, id, found, next)
-		if swapped && expected != nil && next != nil {
+		mail.Decide(next, decision.Event == history.Cancelled)
+		_, held, err := s.CarryOut(ctx, mail, 0)
+		if held && expected != nil && next != nil {
 			expected.reading.Store(expected.of(next))
 		}
-		if swapped || err != nil {
+		if held && mail.Kept != nil { // the run that they have waited for may be over
+			_, _ = s.Deliver(ctx, id) // or else a worker does
+		}
+		if held || err != nil {
 			return err
 		}
 	}
+}
+
+// readToDecide takes a record that is missing or Unreadable for no error.
+func (s Store) readToDecide(ctx context.Context, id string) (*runner.Mail, error) {
+	stored, err := s.Read(ctx, id)
+	if stored == nil && !errors.Is(err, record.ErrNotFound) {
+		return nil, err
+	}
+	return s.ReadMail(ctx, id, stored)
+}
+
+func checkDecidable(found *record.Record, forgets bool) error {
+	switch {
+	case found == nil, found.Absent(), found.Vacant() && !forgets:
+		return record.ErrNotFound
+	case errors.Is(found.ReadErr, record.ErrNewer), errors.Is(found.ReadErr, record.ErrSealed), found.Unreadable() && !forgets:
+		return found.ReadErr
+	case found.InProgress():
+		return record.ErrInProgress
+	}
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/history"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
@@ -89,7 +90,7 @@ func scheduledIDs(entries []record.Scheduled) (ids []string) {
 
 // TryNow ends a job's back-off. It leaves the count of its failures, and so the wait after the next.
 func (s Store) TryNow(ctx context.Context, id string) error {
-	return s.change(ctx, id, false, record.OnTryNow)
+	return s.change(ctx, id, history.Entry{Event: history.TriedNow}, record.OnTryNow)
 }
 
 // TryAllNow is TryNow for each job of a name that is in its back-off. It calls onTried for each, several

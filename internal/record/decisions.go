@@ -26,7 +26,7 @@ func OnSettle(found *Record, kind Kind, result string, seen bool) (*Record, erro
 	r := byOperator(found, Done)
 	r.Result, r.Failure, r.LastFailure, r.Steps, r.TTL = result, "", "", WithoutResults(r.Steps), max(r.TTL, found.Retention)
 	if job != nil {
-		r = AsEnded(*r)
+		r = AsEnded(*r, time.Now())
 		if r.Job.Result = result; kind == KindHTTP { // that is its answer, after which the job has nothing more to say
 			r.State, r.Result, r.Job = Done, result, nil
 		}
@@ -59,7 +59,7 @@ func (r *Record) TakesResult() bool {
 func OnForget(found *Record, namespace string) *Record {
 	r := byOperator(found, Free)
 	r.Result, r.Failure, r.Notes, r.Steps, r.Job = "", "", nil, withoutOutcomes(r.Steps), nil
-	r.LastFailure, r.Returns, r.Retention = "", Returns{}, 0
+	r.LastFailure, r.Returns, r.Retention, r.History = "", Returns{}, 0, nil
 	if found.Job != nil && found.Job.Abort != nil {
 		r.Provider, r.Steps = r.Provider.forNewInput(r.Provider.Seed), nil
 	}
@@ -105,6 +105,9 @@ func OnSettleStep(found *Record, name, result string) (*Record, error) {
 	if r.Job != nil {
 		job := r.ChangeJob()
 		job.LastFailure, job.Rejected = "", false // it has been seen to
+		if !found.Wakeable() {
+			return AsPaused(*r, job.Pause, found.DueIn(), time.Now()), nil
+		}
 		return AsWaiting(*r, time.Now()), nil
 	}
 	if r.Mode != InSteps || slices.ContainsFunc(r.Steps, r.NeedsOperator) {
@@ -114,7 +117,7 @@ func OnSettleStep(found *Record, name, result string) (*Record, error) {
 }
 
 func byOperator(found *Record, state State) *Record {
-	r := *found
+	r := found.AfterLapse()
 	r.Owner = NewOwner() // so that a first owner who wakes cannot overrule the operator
 	r.State, r.DoubtRetention, r.Reported = state, 0, found.Reported && !state.Ended()
 	r.TTL = max(found.TTL, DefaultRetention) // whoever would have found the doubt must find the decision
@@ -135,7 +138,7 @@ func OnCancel(found *Record) (*Record, error) {
 		return nil, fmt.Errorf("%w: the work has ended", ErrSettled)
 	case job == nil:
 		return nil, errors.New("it has no job that could be cancelled")
-	case job.Abort != nil && job.Abort.Cancelled:
+	case job.Abort != nil && job.Abort.Cancelled && !found.RunFollows:
 		return found, nil
 	case job.Abort == nil && job.Ended:
 		return nil, fmt.Errorf("%w: the job is done", ErrSettled)
@@ -145,7 +148,7 @@ func OnCancel(found *Record) (*Record, error) {
 			return nil, fmt.Errorf("the step %q has neither Undo nor NoUndo, so the job cannot be stopped after it", step.Name)
 		}
 	}
-	r := *found
+	r := found.AfterLapse()
 	r.Owner = NewOwner() // so that an owner who wakes cannot overrule the operator
 	abort := Abort{Fingerprint: r.Fingerprint, Cause: Keep(errCancelled)}
 	if job.Abort != nil {
@@ -157,11 +160,15 @@ func OnCancel(found *Record) (*Record, error) {
 	if job.Ended {
 		return &r, nil
 	}
-	job.LastFailure, job.Rejected = "", false // it is no longer to get past that
+	job.LastFailure, job.Rejected = "", false         // it is no longer to get past that
+	if job.Recurrence != nil && !HasEffect(r.Steps) { // there is nothing to undo, and the next run need not wait for a worker
+		r.NoteEnding(time.Now())
+		return AsEnded(r, time.Now()), nil
+	}
 	return AsWaiting(r, time.Now()), nil
 }
 
-// OnTryNow returns the record of a job without its back-off.
+// OnTryNow returns the record of a job without its wait, whatever that is for.
 func OnTryNow(found *Record) (*Record, error) {
 	switch {
 	case !found.HasOpenJob():
@@ -169,9 +176,9 @@ func OnTryNow(found *Record) (*Record, error) {
 	case found.AwaitsOperator():
 		return nil, errors.New("a step is in doubt or an undo was rejected, and no attempt gets past it")
 	}
-	r := *found
+	r := found.AfterLapse()
 	if r.State == Running { // its lease has lapsed, and the attempt that is to come would take it from its owner too
-		r.Owner, r.Failure, r.ChangeJob().LastFailure = NewOwner(), found.Cause(), found.LatestCause()
+		r.Owner = NewOwner()
 	}
 	return AsWaiting(r, time.Now()), nil
 }

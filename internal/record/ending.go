@@ -1,5 +1,7 @@
 package record
 
+import "time"
+
 // Ending is the application's word on how its work, or a step, has ended.
 type Ending struct {
 	Verdict Verdict
@@ -9,6 +11,8 @@ type Ending struct {
 	Certain bool
 	// Err is what the caller is to get: the failure, or why the result cannot be read.
 	Err error
+	// RetryAfter, unless nil, is when the provider wants to be asked again.
+	RetryAfter *time.Duration
 }
 
 // EndsDoubt reports whether the ending is evidence of how an earlier attempt ended.

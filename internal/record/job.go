@@ -3,10 +3,11 @@ package record
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/history"
 )
 
 // A job is work in steps whose name and input are stored before its first step, so that any server can
@@ -18,13 +19,6 @@ const (
 	JobRetention = 30 * 24 * time.Hour
 	// MaxInputs is how many a key may have had, one after another was aborted.
 	MaxInputs = 100
-
-	FirstBackOff = time.Second
-	LastBackOff  = 10 * time.Minute
-
-	// A job is reported after so many failures, or at this age.
-	worryingFailures = 5
-	worryingAge      = time.Hour
 )
 
 var (
@@ -41,7 +35,8 @@ type Job struct {
 	Trace     string        // of the caller that started it
 	Retention time.Duration // of its ending
 
-	Failures    int // of its attempts
+	Pace
+	Failures    int // of its attempts, since the last that returned RetryAfter
 	LastFailure string
 	Rejected    bool // its latest attempt returned a rejection after an effect, and only its author knows what next
 
@@ -51,6 +46,11 @@ type Job struct {
 	Reusable bool   // it is undone so fully that its key may have other input
 
 	Earlier []Abort // of the inputs that its key has had before
+
+	// These are of a job that runs again.
+	Recurrence *Recurrence // nil for any other
+	Triggered  time.Time   // the first start whose input it has, until an attempt begins
+	EndedAt    time.Time
 }
 
 // Abort is the decision to undo a job. It is final.
@@ -85,12 +85,12 @@ func (j *Job) abortOf(fingerprint string) *Abort {
 // HasOpenJob reports whether the record has a job that has not ended.
 func (r *Record) HasOpenJob() bool { return r.Job != nil && !r.Job.Ended }
 
-// InGoodHands reports whether the record is unfinished only until a worker or a retry comes by.
-func (r *Record) InGoodHands() bool { return r.Job != nil && (r.Job.Ended || !r.worries(time.Now())) }
-
-func (r *Record) worries(now time.Time) bool {
-	return r.Job.Failures >= worryingFailures || now.Sub(r.Started) >= worryingAge || r.AwaitsOperator() ||
-		r.Job.Rejected || slices.ContainsFunc(r.Steps, Step.PassedInDoubt)
+// CheckHadJob fails with ErrNotFound unless the record has a job, or is of a request whose job has ended.
+func (r *Record) CheckHadJob() error {
+	if r.Job == nil && !slices.ContainsFunc(r.History, func(e history.Entry) bool { return e.Event == history.Accepted }) {
+		return fmt.Errorf("%w with a job", ErrNotFound)
+	}
+	return nil
 }
 
 // ChangeJob gives the record a copy of its job, to change.
@@ -99,36 +99,12 @@ func (r *Record) ChangeJob() *Job {
 	return r.Job
 }
 
-// BackOff is the wait after so many failures. Its jitter goes by the owner, so that every server comes to the same time.
-func BackOff(failures int, owner string) time.Duration {
-	wait := min(FirstBackOff<<min(max(failures-1, 0), 10), LastBackOff)
-	return wait - wait/5*time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000)/1000
-}
-
-// DueIn is how long workers leave an open job alone, by the store's clock. A running one is its owner's for the
-// lease, and then has the wait that follows a crash. A waiting one has its back-off on top of its time to live.
-func (r *Record) DueIn() time.Duration {
-	if r.State == Running {
-		return max(r.TTL-r.DoubtRetention+BackOff(r.Job.Failures+1, r.Owner), 0)
-	}
-	return max(r.TTL-MaxRetention, 0)
-}
-
-// AsWaiting returns r with nobody at its job, which is due. Only one that worries is listed among the unfinished.
-func AsWaiting(r Record, now time.Time) *Record {
-	r.State, r.Result, r.TTL, r.DoubtRetention = Interrupted, "", MaxRetention, 0
-	switch {
-	case r.AwaitsOperator():
-		r.State = InDoubt
-	case !r.worries(now):
-		r.State = Waiting
-	}
-	return &r
-}
-
 // AsEnded returns r with its job ended, and without what that no longer needs.
-func AsEnded(r Record) *Record {
+func AsEnded(r Record, now time.Time) *Record {
 	job := r.ChangeJob()
+	if job.Pace, job.Triggered = (Pace{}), (time.Time{}); job.Recurrence != nil {
+		job.EndedAt = now
+	}
 	job.Ended, job.Input, job.Trace, job.Rejected = true, "", "", false
 	r.State, r.Result, r.Failure, r.Reported = JobEnded, "", "", false
 	r.Steps, r.TTL, r.DoubtRetention = WithoutResults(r.Steps), job.Retention, 0
@@ -156,7 +132,7 @@ func (w *Work) onFoundJob(found *Record, sameInput bool) (takeOver bool, err err
 		return false, ErrMismatch
 	case found.State == Rejected, found.State == JobEnded && w.Kind == KindFunc:
 		return false, nil
-	case found.InProgress(), !w.InSteps && !job.Ended:
+	case found.InProgress(), !job.Ended && (!w.InSteps || !found.Wakeable()):
 		return false, ErrInProgress
 	case !w.InSteps: // the route no longer runs jobs, and its handler would do the work again
 		return false, ErrOutcomeUnknown
@@ -170,42 +146,28 @@ func (w *Work) onClaimJob(r, previous *Record) {
 		r.Provider = previous.Provider.forNewInput(w.Seed)
 		return
 	}
+	previous = new(previous.AfterLapse())
 	r.Started, r.Attempts, r.Failure, r.Reported = previous.Started, previous.Attempts+1, previous.Cause(), previous.Reported
+	r.History, r.Taken = previous.History, previous.Taken
 	r.Provider, r.Steps, r.Job, r.Label, r.Notes = previous.Provider, previous.stepsWithHosts(), previous.Job, previous.Label, previous.Notes
 	if !r.HasOpenJob() {
 		return
 	}
 	r.TTL, r.DoubtRetention = w.Lease+MaxRetention, MaxRetention
-	if previous.Lapsed() {
-		job := r.ChangeJob()
-		job.Failures, job.LastFailure = job.Failures+1, lapseCause
+	job := r.ChangeJob()
+	job.Triggered = time.Time{}
+	if job.Pause == Awaiting { // it is still no sign of trouble
+		job.PauseFor(Awaiting, 0, time.Now())
+	} else {
+		job.PauseFor(BackingOff, 0, time.Now())
 	}
-}
-
-// OnStart returns the record of a job that is to be stored in place of found, which may be nil. It returns nil if that is the job.
-func (w *Work) OnStart(found *Record, job Job) (*Record, error) {
-	r := Record{
-		Owner: NewOwner(), Kind: KindFunc, Mode: InSteps, Fingerprint: w.Fingerprint, Started: time.Now(), Host: thisHost,
-		Label: w.Label, Notes: w.Notes, Provider: Provider{Seed: w.Seed}, Job: &job, Returns: Returns{Shape: w.Shape},
-	}
-	switch {
-	case found == nil:
-	case found.Vacant():
-		r.Provider, r.Steps = found.Provider.next(w.Seed, found.Steps), withoutOutcomes(found.Steps)
-	case found.Job == nil || found.Kind != KindFunc:
-		return nil, fmt.Errorf("%w: it belongs to other work than the job %q", ErrCorrupt, job.Name)
-	case found.Fingerprint == w.Fingerprint, found.Job.abortOf(w.Fingerprint) != nil:
-		return nil, nil
-	case found.State == JobEnded && found.Job.Reusable:
-		r.Provider, job.Earlier = found.Provider.forNewInput(w.Seed), append(slices.Clip(found.Job.Earlier), *found.Job.Abort)
-	default:
-		return nil, ErrMismatch
-	}
-	return AsWaiting(r, r.Started), nil
 }
 
 // JobID returns the id of a job's record.
 func JobID(name, key string) string { return "job:" + name + ":" + key }
+
+// IsJobID reports whether id may be from JobID. Only such a record can have starts in its inbox.
+func IsJobID(id string) bool { return strings.HasPrefix(id, "job:") }
 
 // JobKey is the inverse of JobID.
 func JobKey(name, id string) string { return strings.TrimPrefix(id, JobID(name, "")) }

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 )
 
 // mark is the application's word on the call that returned an error.
 type mark struct {
 	error
-	effect Verdict
+	effect     Verdict
+	retryAfter *time.Duration // may be nil
 }
 
 func (m *mark) Unwrap() error { return m.error }
@@ -19,18 +21,28 @@ func Mark(effect Verdict, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &mark{Usable(err), effect}
+	return &mark{error: Usable(err), effect: effect}
+}
+
+// MarkRetryAfter is Mark for a call that had no effect, and is to be made again after wait. A time that has passed means now.
+func MarkRetryAfter(wait time.Duration, err error) error {
+	return &mark{Usable(err), VerdictNotStarted, new(min(max(wait, 0), MaxRetention))}
 }
 
 // VerdictOf returns what the outermost mark of err says, or VerdictInDoubt. It does not look into joined errors: one
 // harmless failure says nothing of the others.
-func VerdictOf(err error) Verdict {
+func VerdictOf(err error) Verdict { return markOf(err).effect }
+
+// RetryAfterOf returns the wait that the outermost mark of err asks for, or nil.
+func RetryAfterOf(err error) *time.Duration { return markOf(err).retryAfter }
+
+func markOf(err error) mark {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if m, ok := err.(*mark); ok { //nolint:errorlint // errors.As would enter joined errors
-			return m.effect
+			return *m
 		}
 	}
-	return VerdictInDoubt
+	return mark{effect: VerdictInDoubt}
 }
 
 // Unmark is for an error that leaves its call. Outer work that passes the error on has said nothing of its own effect.
@@ -88,3 +100,15 @@ func (e notEnded) As(target any) bool { return unmarked(e).As(target) }
 
 // NotEnded returns the error of a job that is stored and goes on.
 func NotEnded(cause error) error { return notEnded{cause} }
+
+// awaiting is the notEnded of a job that has not failed.
+type awaiting struct{ notEnded }
+
+// StillAwaiting returns the error of a job that has returned RetryAfter.
+func StillAwaiting(cause error) error { return awaiting{notEnded{cause}} }
+
+// IsAwaiting reports whether err itself is from StillAwaiting.
+func IsAwaiting(err error) bool {
+	_, is := err.(awaiting) //nolint:errorlint // a cause may be another job's
+	return is
+}

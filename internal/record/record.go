@@ -6,7 +6,7 @@
 // may then take the record over. Work that runs in a transaction or in steps leaves less doubt: see [Mode].
 //
 // The transitions are functions from a record to the next, whose names start with On. Those of an attempt are in
-// rules.go and job.go, and an operator's in decisions.go. Nothing here reads or writes a store. A [Backend] does
+// rules.go, job.go and pace.go, a start's and a wake's in accept.go, and an operator's in decisions.go. Nothing here reads or writes a store. A [Backend] does
 // that: it keeps records, and replaces one if that has not changed since it was read. A result is only bytes here,
 // though a record knows whether it belongs to a request.
 package record
@@ -16,9 +16,12 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/history"
 )
 
 var (
@@ -123,12 +126,17 @@ type Record struct {
 	Steps       []Step
 	Provider    Provider
 	Job         *Job // may be nil
+	// Taken has the versions of the starts that it has taken from its inbox, which may not be discarded yet.
+	Taken []string
 
 	// These are for the operator.
 	Returns     Returns
 	Retention   time.Duration // of the result that it still lacks, if that is longer than DefaultRetention
 	LastFailure string        // of a later attempt than the first; a job has its own
 	Decision    string        // the latest that was made with Deciding
+	History     history.History
+	// RunFollows means that input waits in the inbox for the open run to end. It is not stored: see Delivery.View.
+	RunFollows bool
 
 	// Legacy means that the record was found as format 1 named it, without the request's path parameters.
 	Legacy bool
@@ -184,20 +192,22 @@ const lapseCause = "its process died or stalled, and its lease ran out"
 
 // Cause says why the record is, or was, unfinished; or why it is Unreadable.
 func (r *Record) Cause() string {
-	if r.ReadErr != nil {
+	switch {
+	case r.ReadErr != nil:
 		return r.ReadErr.Error()
+	case r.Failure != "" || !r.Lapsed():
+		return r.Failure
+	case r.HasOpenJob():
+		return r.CurrentJob().LastFailure
 	}
-	if r.Failure == "" && r.Lapsed() {
-		return lapseCause
-	}
-	return r.Failure
+	return lapseCause
 }
 
 // LatestCause is Cause as of the latest attempt.
 func (r *Record) LatestCause() string {
 	switch {
 	case r.HasOpenJob():
-		return cmp.Or(r.Job.LastFailure, r.Cause())
+		return cmp.Or(r.CurrentJob().LastFailure, r.Cause())
 	case r.LastFailure == "" && r.Lapsed():
 		return lapseCause
 	}
@@ -224,6 +234,15 @@ func Fingerprint(digest [16]byte) string {
 	var text [22]byte
 	base64.RawURLEncoding.Encode(text[:], digest[:])
 	return string(text[:])
+}
+
+// NotesAttr returns the notes for a log line. Handlers leave it out if there are none.
+func (r *Record) NotesAttr() slog.Attr {
+	var notes []slog.Attr
+	for _, note := range r.Notes {
+		notes = append(notes, slog.String(note.Name, note.Value))
+	}
+	return slog.GroupAttrs("notes", notes...)
 }
 
 // NotesByName returns nil if there are no notes.

@@ -68,7 +68,7 @@ func (w *Work) OnClaim(previous *Record) *Record {
 		r.Retention = w.Retention.Truncate(time.Millisecond)
 	}
 	if previous != nil {
-		r.Decision = previous.Decision
+		r.Decision, r.History = previous.Decision, previous.History
 	}
 	switch {
 	case previous == nil:
@@ -140,16 +140,19 @@ func (w *Work) StateAfter(verdict Verdict) State {
 // Replays reports whether retries may get the result of an attempt with such a verdict.
 func (w *Work) Replays(verdict Verdict) bool { return w.StateAfter(verdict) != Free }
 
-// asFree returns r with nothing but its provider keys, or nil if the next attempt would come to the same ones.
+// asFree returns r with nothing but its provider keys and its history, or nil if the next attempt would come to the same ones.
 func (w *Work) asFree(r Record) *Record {
 	// Only a request can be VerdictRejected without being Certain. In a namespace, releases also differ in the key of a new record.
 	doubtMatters := r.Provider.Doubted && (r.Kind == KindHTTP || isMixed(w.Seed))
 	if doubtMatters {
 		r.TTL = max(r.TTL, w.DoubtRetention)
-	} else if !r.Provider.hasMoved() && len(r.Steps) == 0 {
+	} else if !r.Provider.hasMoved() && len(r.Steps) == 0 && r.History == nil {
 		return nil
 	}
-	r.Notes, r.Steps, r.Returns, r.Retention = nil, withoutOutcomes(r.Steps), Returns{}, 0
+	if r.History == nil { // or else an operator may look for it by them
+		r.Notes = nil
+	}
+	r.Steps, r.Returns, r.Retention = withoutOutcomes(r.Steps), Returns{}, 0
 	return &r
 }
 

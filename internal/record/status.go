@@ -16,11 +16,11 @@ func (r *Record) Status() string {
 	switch {
 	case r.Unreadable():
 		return "unreadable"
-	case r.Job != nil && r.Job.Ended && r.Job.Abort != nil:
+	case r.Job != nil && r.Job.Ended && r.Job.Abort != nil, r.wasGivenUp():
 		return "aborted"
 	case r.IsInDoubt():
 		return "in_doubt"
-	case r.HasOpenJob() && r.Attempts == 0:
+	case r.HasOpenJob() && !r.InProgress() && (r.Attempts == 0 || r.CurrentJob().Pause.Planned()):
 		return "waiting"
 	case r.Unfinished():
 		return "interrupted"
@@ -60,7 +60,12 @@ type Condition string
 const (
 	JobNeedsPerson Condition = "needs_person"
 	JobUnreadable  Condition = "unreadable"
-	JobFailing     Condition = "failing" // its latest attempt has failed, and another is to come
+	JobFailing     Condition = "failing"   // its latest attempt has failed, and another is to come
+	JobTimedOut    Condition = "timed_out" // the same, and that attempt was given up at a time limit
+	JobSetAside    Condition = "set_aside" // the same, after several deaths
+	JobAwaiting    Condition = "waiting"   // it has returned RetryAfter
+	JobDelayed     Condition = "delayed"
+	JobDebounced   Condition = "debounced"
 	JobRunning     Condition = "running"
 	JobDue         Condition = "due"
 )
@@ -72,14 +77,22 @@ func (r *Record) Condition() Condition {
 		return JobUnreadable
 	case !r.HasOpenJob():
 		return ""
-	case r.InProgress():
+	case r.InProgress() && !r.Job.TimedOut:
 		return JobRunning
 	case r.Job.Rejected, slices.ContainsFunc(r.Steps, func(s Step) bool { return r.NeedsOperator(s) || s.Returns.DecodeError != "" }):
 		return JobNeedsPerson
-	case r.DueIn() > 0, r.Job.LastFailure != "":
+	case r.Job.TimedOut:
+		return JobTimedOut
+	case r.DueIn() > 0:
+		return conditionOfPause[r.CurrentJob().Pause]
+	case r.CurrentJob().LastFailure != "":
 		return JobFailing
 	}
 	return JobDue
+}
+
+var conditionOfPause = map[Pause]Condition{
+	BackingOff: JobFailing, SetAside: JobSetAside, Awaiting: JobAwaiting, Delayed: JobDelayed, Debounced: JobDebounced,
 }
 
 // NeedsPerson reports whether no retry is likely to end the work.

@@ -59,6 +59,7 @@ type Step struct {
 	ReadOnly bool
 	// Began is when the first call that is still in doubt began, if it is StepBegun. Earlier releases stored none.
 	Began time.Time
+	Call  Call
 
 	Undo    UndoKind
 	Returns Returns

@@ -28,12 +28,18 @@ func (a *Attempt) tell(ctx context.Context, event func() machine.Next) machine.N
 		if r.Warning {
 			level = slog.LevelWarn
 		}
-		a.store.Log(report.Each, level, r.Message, append([]any{"id", a.work.ID, "label", a.work.Label}, r.Attrs...)...)
+		a.log(level, r.Message, r.Attrs...)
 	}
 	return next
 }
 
-func (a *Attempt) write(ctx context.Context, w machine.Write) (err error) {
+// log adds what an operator needs to find the work.
+func (a *Attempt) log(level slog.Level, message string, attrs ...any) {
+	attrs = append([]any{"id", a.work.ID, "label", a.work.Label}, attrs...)
+	a.store.Log(report.Each, level, message, append(attrs, a.running.NotesAttr())...)
+}
+
+func (a *Attempt) write(ctx context.Context, w machine.Write) error {
 	switch w.Kind {
 	case machine.CommitEnding:
 		return a.run.tx.Commit(w.Record, nil)
@@ -44,8 +50,7 @@ func (a *Attempt) write(ctx context.Context, w machine.Write) (err error) {
 	case machine.RollBackStep:
 		return a.takeStepTx().Rollback()
 	case machine.Schedule:
-		a.due, err = a.store.Schedule(ctx, w.Job, a.work.ID, a.work.Lease)
-		return err
+		return a.schedule(ctx, w.Job)
 	}
 	if !a.recorded() {
 		return nil
@@ -57,6 +62,12 @@ func (a *Attempt) write(ctx context.Context, w machine.Write) (err error) {
 		return a.replaceClaim(w.Record)
 	}
 	return a.claim.Save(w.Step)
+}
+
+// schedule has the job due after a lease at the latest.
+func (a *Attempt) schedule(ctx context.Context, job string) (err error) {
+	a.due, err = a.store.Schedule(ctx, job, a.work.ID, a.work.Lease)
+	return err
 }
 
 func (a *Attempt) takeStepTx() (tx record.Tx) {

@@ -26,18 +26,21 @@ type Attempt struct {
 	lease    lease.Lease
 	run      Run
 
-	stop     context.Context    // a worker's; no step starts once it has ended
-	crash    *crash             // nil except under oncetest
-	endRerun context.CancelFunc // may be nil
-	begun    bool               // Start has succeeded, or Finish has been called
-	inDoubt  bool               // it has left the record in doubt
-	released atomic.Bool        // its ending waits no longer
+	assignment *Assignment              // nil unless a worker makes the attempt
+	stop       context.Context          // that of a worker whose job it is or has called it; no step starts once it has ended
+	watchdog   atomic.Pointer[watchdog] // nil until a job runs
+	crash      *crash                   // nil except under oncetest
+	endRerun   context.CancelFunc       // may be nil
+	begun      bool                     // Start has succeeded, or Finish has been called
+	inDoubt    bool                     // it has left the record in doubt
+	released   atomic.Bool              // its ending waits no longer
 
 	mu      sync.Mutex // held for an event and its writes, so that no step's write crosses with the ending
 	machine machine.Attempt
 	due     record.Due          // its job's entry, if it has written or taken that
 	stepTx  record.Tx           // of the step under way, while that is open
 	undos   map[string]UndoFunc // by the stored name of their step
+	givenUp bool                // its job has not returned at its time limit
 
 	claimMu      sync.Mutex              // for what a renewal reads on its own goroutine
 	claim        record.Claim            // nil if the work has no record, or until a step needs it
@@ -56,11 +59,17 @@ func (a *Attempt) recorded() bool { return a.work.ID != "" }
 // stopping reports whether the attempt is a worker's that is to stop.
 func (a *Attempt) stopping() bool { return a.stop != nil && a.stop.Err() != nil }
 
+// recurs reports whether the attempt is at a job that runs again.
+func (a *Attempt) recurs() bool { return a.running.Job != nil && a.running.Job.Recurrence != nil }
+
 // Bind gives the attempt the work's context, and a way to end that.
 //
 // A lapse of the lease ends only what another caller could then run a second time. A commit and
 // the start of a step each check the claim, so such work goes on until the record is really taken.
 func (a *Attempt) Bind(ctx context.Context, cancel context.CancelCauseFunc) {
+	if outer := RunOf(ctx); outer != nil && !outer.over.Load() {
+		a.stop = outer.attempt.stop
+	}
 	switch {
 	case a.work.Mode() != record.Plain:
 		a.claimMu.Lock()

@@ -22,7 +22,7 @@ const maxTakeovers = 3
 // If the work has ended before, perhaps in doubt, Begin returns its record and no attempt. It fails
 // with ErrInProgress, ErrMismatch, ErrCorrupt, ErrInTransaction, an outage or ctx's error.
 func (s *Store) Begin(ctx context.Context, w *record.Work) (*Attempt, *record.Record, error) {
-	if RunOf(ctx).Tx() != nil {
+	if inTransaction(ctx) {
 		return nil, nil, ErrInTransaction
 	}
 	if w.ID == "" {
@@ -94,7 +94,7 @@ func (s *Store) claim(ctx context.Context, w *record.Work) (attempt *Attempt, fo
 		}
 		switch {
 		case errors.Is(err, record.ErrCorrupt):
-			s.reportUnreadable(w.ID, w.Label, err)
+			s.ReportUnreadable(w.ID, w.Label, err)
 			return nil, nil, err
 		case attempt != nil, err != nil:
 			return attempt, found, err
@@ -124,7 +124,8 @@ func (s *Store) claimInPlaceOf(ctx context.Context, w *record.Work, previous *re
 	return a, nil, nil
 }
 
-func (s *Store) reportUnreadable(id, label string, invalid error) {
+// ReportUnreadable logs a record.ErrCorrupt.
+func (s *Store) ReportUnreadable(id, label string, invalid error) {
 	s.Log(report.Each, slog.LevelError, "a record is unreadable", "id", id, "label", label, "error", invalid)
 }
 

@@ -20,6 +20,14 @@ func (a *Attempt) ensureClaim(ctx context.Context) error {
 	if a.claim != nil {
 		return nil
 	}
+	if a.givenUp {
+		return lease.ErrLost
+	}
+	if a.assignment != nil { // its entry was put off for long, and must be due if this attempt dies
+		if err := a.schedule(ctx, a.work.Job); err != nil {
+			return err
+		}
+	}
 	sent := time.Now()
 	claim, _, err := a.store.Claim(ctx, a.work.ID, a.previous, a.running)
 	if claim == nil {
@@ -39,7 +47,7 @@ func (a *Attempt) hold(claim record.Claim, sent time.Time) error {
 		return lease.ErrSlow
 	}
 	a.claim = claim
-	a.lease.Start(&s.renewals, lease.Terms{Keys: 1, Length: w.Lease, Regainable: true}, sent, a)
+	a.lease.Start(&s.alarms, lease.Terms{Keys: 1, Length: w.Lease, Regainable: true}, sent, a)
 	return nil
 }
 
@@ -79,7 +87,8 @@ func (a *Attempt) LeaseLost(cause error) {
 	cancel, silent := a.cancel, a.silent
 	a.silent = true
 	a.claimMu.Unlock()
-	if cancel != nil && !errors.Is(cause, lease.ErrLapsed) {
+	// The code of a job that runs again may have effects outside its steps, and must not overlap with the next run.
+	if cancel != nil && (!errors.Is(cause, lease.ErrLapsed) || a.recurs() && a.run.step.Load() == nil) {
 		cancel(cause)
 	}
 	if !silent {

@@ -19,24 +19,64 @@ var ErrCrashed = errors.New("the attempt has died")
 
 type crashKey struct{}
 
-// WithCrashes has DoJob ask dies at each point of its attempt. If that dies, its lease has lapsed when DoJob returns.
-func WithCrashes(ctx context.Context, dies func(point string) bool) context.Context {
-	return context.WithValue(ctx, crashKey{}, dies)
+// WithFaults has DoJob ask strikes at each point of its attempt. If the attempt dies, its lease has lapsed when DoJob returns.
+func WithFaults(ctx context.Context, strikes func(point string) bool) context.Context {
+	return context.WithValue(ctx, crashKey{}, &faults{strikes: strikes})
 }
 
-// crash is the fault that a test has asked for. Its methods accept nil, which never crashes.
+// RecurrenceIn is nil under WithFaults, where one run is tried as a job that runs once.
+func (j *JobType) RecurrenceIn(ctx context.Context) *record.Recurrence {
+	if j.Recurrence == nil || ctx.Value(crashKey{}) != nil {
+		return nil
+	}
+	return j.Recurrence
+}
+
+// faults lasts from one attempt to the next.
+type faults struct {
+	strikes    func(point string) bool
+	unanswered string // the step whose answer was lost, until its rerun has been turned away
+}
+
+// crash is the faults of one attempt. Its methods accept nil, which has none.
 type crash struct {
-	dies        func(point string) bool
+	*faults
 	dead, ended bool
 }
 
-// doJobOrCrash is doJob, unless ctx is from WithCrashes.
+var (
+	errAnswerLost = errors.New("oncetest: the provider's answer was lost")
+	errTurnedAway = errors.New("oncetest: the provider has turned the call away")
+)
+
+// garble may lose the result of a call to a provider. It also gives a call that was turned away its verdict.
+func (c *crash) garble(step *Step, ending record.Ending) record.Ending {
+	switch {
+	case c == nil, c.dead:
+	case errors.Is(ending.Err, errTurnedAway):
+		ending.Verdict = record.VerdictNotStarted
+	case ending.Verdict == record.VerdictDone && !step.InTx && !step.ReadOnly && c.strikes("the answer of "+step.Name+" is lost"):
+		c.unanswered = step.Name
+		return record.Ending{Verdict: record.VerdictInDoubt, Failure: errAnswerLost.Error(), Err: errAnswerLost}
+	}
+	return ending
+}
+
+func (c *crash) turnsAway(step *Step) bool {
+	if c == nil || c.unanswered != step.Name {
+		return false
+	}
+	c.unanswered = ""
+	return true
+}
+
+// doJobOrCrash is doJob, unless ctx is from WithFaults.
 func (a *Attempt) doJobOrCrash(ctx context.Context, job *JobType) (result string, err error) {
-	dies, _ := ctx.Value(crashKey{}).(func(string) bool)
-	if dies == nil || a.claim == nil {
+	faults, _ := ctx.Value(crashKey{}).(*faults)
+	if faults == nil || a.claim == nil {
 		return a.doJob(ctx, job)
 	}
-	a.crash, err = &crash{dies: dies}, record.NotEnded(errJobPanicked)
+	a.crash, err = &crash{faults: faults}, record.NotEnded(errJobPanicked)
 	over := make(chan struct{})
 	go func() {
 		defer close(over)
@@ -61,7 +101,7 @@ func (c *crash) hasHappened() bool { return c != nil && c.dead }
 
 // point may end the goroutine, so that the job's own handling of errors does not run either.
 func (c *crash) point(a *Attempt, name string) {
-	if c == nil || name == "" || !c.dies(name) {
+	if c == nil || name == "" || !c.strikes(name) {
 		return
 	}
 	c.dead = true

@@ -40,7 +40,9 @@ func (a *Attempt) leaveWork() {
 }
 
 func (a *Attempt) exit(ending record.Ending) machine.Exit {
-	return machine.Exit{Ending: ending, Now: time.Now(), HasClaim: a.claim != nil, HasTx: a.run.tx != nil, Stopping: a.stopping()}
+	return machine.Exit{
+		Ending: ending, Now: time.Now(), HasClaim: a.claim != nil, HasTx: a.run.tx != nil, ByWorker: a.assignment != nil, Stopping: a.stopping(),
+	}
 }
 
 // conclude tells the machine its last event, and stores the ending.
@@ -77,9 +79,14 @@ func (a *Attempt) leaveUnclaimed(final *machine.Final) {
 	if final.Noted != nil && !record.IsNewLapse(a.previous) {
 		_, _ = a.store.Swap(context.Background(), a.work.ID, a.previous, final.Noted) // or else the next run tries
 	}
-	if final.Entry == machine.PostponeEntry {
-		_ = a.store.Postpone(context.Background(), a.due, record.LastBackOff) // or else it is due within a lease
+	if a.assignment == nil {
+		return
 	}
+	wait := record.FirstBackOff // the job has ended, if only this attempt could have stored that
+	if final.Entry == machine.BackOffEntry {
+		wait = a.previous.BackOffUnclaimed()
+	}
+	_, _ = a.store.Schedule(context.Background(), a.work.Job, a.work.ID, wait) // or else it is due after unclaimedFor
 }
 
 // end sends the ending, and reports whether that is stored by the time it returns. The back end goes on trying.
@@ -106,12 +113,16 @@ func (a *Attempt) end(final *machine.Final) (stored bool) {
 }
 
 // changeEntry is for when the ending has landed. If its write fails, the entry is due within a lease.
+// A wake or a start that has come during the attempt then takes effect.
 func (a *Attempt) changeEntry(final *machine.Final) {
 	switch {
 	case final.Entry == machine.RemoveEntry && a.due.ID != "":
 		a.store.Remove(a.due)
 	case final.Entry == machine.ScheduleEntry:
-		_, _ = a.store.Schedule(context.Background(), final.Record.Job.Name, a.work.ID, final.Record.DueIn())
+		_, _ = a.store.Schedule(context.Background(), final.Record.Job.Name, a.work.ID, final.Record.LookIn(time.Now()))
+	}
+	if final.Entry == machine.ScheduleEntry || a.recurs() {
+		a.store.deliverAfterAttempt(a.work.ID)
 	}
 }
 
@@ -122,6 +133,6 @@ func (s *Store) reportDoubt(w *record.Work, r *record.Record) {
 		if r.Lapsed() { // it is now marked as reported, so Watch will not log it
 			limit = report.Always
 		}
-		s.Log(limit, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause())
+		s.Log(limit, slog.LevelError, "a record is in doubt", "id", w.ID, "label", w.Label, "host", r.Host, "cause", r.Cause(), r.NotesAttr())
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/record"
@@ -32,7 +35,12 @@ func (a *Attempt) doJob(ctx context.Context, job *JobType) (result string, err e
 // runJob calls the job's function and its undos for as long as the machine asks for them. The job gets only the trace
 // and the end of its caller's context.
 func (a *Attempt) runJob(caller context.Context, job *JobType, next machine.Next) (result string, err error) {
-	ctx := endingWith(context.WithValue(a.store.Detached(caller), runKey{}, &a.run), caller)
+	if next.Do == machine.Return {
+		return next.Text, next.Err
+	}
+	watchdog := a.watchJob(endingWith(context.WithValue(a.store.Detached(caller), runKey{}, &a.run), caller), job)
+	defer watchdog.stop()
+	ctx := watchdog.ctx
 	defer func() {
 		if next.Do == machine.Return {
 			return
@@ -45,31 +53,43 @@ func (a *Attempt) runJob(caller context.Context, job *JobType, next machine.Next
 		a.tell(ctx, func() machine.Next { return a.machine.Panicked(failure) })
 	}()
 	for next.Do != machine.Return {
-		switch next.Do {
-		case machine.CallUndo:
-			err := a.undoOf(next.Name)(ctx, record.UndoPrefix+next.Name, next.Text)
-			next = a.tell(ctx, func() machine.Next { return a.machine.Undone(err) })
-			continue
-		case machine.CollectUndos:
-			err = a.collectUndos(ctx, job, next.Text)
-		default:
+		call := func() (err error) {
+			if next.Do == machine.CallUndo {
+				return a.undoOf(next.Name)(ctx, record.UndoPrefix+next.Name, next.Text)
+			}
 			result, err = job.Run(ctx, next.Text)
+			return err
 		}
-		next = a.tell(ctx, func() machine.Next { return a.machine.Returned(result, err, ended(ctx)) })
+		watchdog.betweenSteps()
+		// A panic must keep neither an aborted job from its undos, nor an earlier undo from running.
+		if next.Do == machine.CollectUndos || next.Independent {
+			err = a.outlivePanic(job, call)
+		} else {
+			err = call()
+		}
+		watchdog.rest()
+		next = a.tell(ctx, func() machine.Next {
+			if next.Do == machine.CallUndo {
+				return a.machine.Undone(err)
+			}
+			return a.machine.Returned(result, err, ended(ctx), time.Now())
+		})
 	}
 	return next.Text, next.Err
 }
 
-// collectUndos runs an aborted job. The panic that it was cancelled for must not keep it from its undos.
-func (a *Attempt) collectUndos(ctx context.Context, job *JobType, input string) (err error) {
+func (a *Attempt) outlivePanic(job *JobType, call func() error) (err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			a.store.logPanic(a.work.ID, job.Work.Job, panicked)
+			a.logPanic(job.Work.Job, panicked)
 			err = fmt.Errorf("panic: %v", panicked)
 		}
 	}()
-	_, err = job.Run(ctx, input)
-	return err
+	return call()
+}
+
+func (a *Attempt) logPanic(name string, panicked any) {
+	a.log(slog.LevelError, "a job panicked", "job", name, "panic", panicked, "stack", string(debug.Stack()))
 }
 
 // keepUndo needs the mutex.

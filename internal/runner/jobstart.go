@@ -6,58 +6,162 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// These are the three ways in which a job is accepted: Start, Do, and Run in a request.
-
 // JobType is what once.Define gives the runner.
 type JobType struct {
-	Work record.Work // its options, and its name as Work.Job
+	Work       record.Work        // its options, and its name as Work.Job
+	Recurrence *record.Recurrence // nil if it runs once
+	Timeout    time.Duration      // zero for the defaults
 	// Run runs the job from the top. An empty result is one that could not be kept.
 	Run func(ctx context.Context, input string) (result string, err error)
 	// Slots has one for each job that workers run at this moment.
 	Slots chan struct{}
 }
 
-// CheckJobs names what keeps a job from running on the store, if anything does.
-func (s *Store) CheckJobs(w *record.Work) error {
-	return cmp.Or(w.Check(s.Backend), s.Check(), s.Backend.CheckJobs())
+// CheckJobs names what keeps a job of the type from running on the store with w's options, if anything does.
+func (s *Store) CheckJobs(job *JobType, w *record.Work) error {
+	err := cmp.Or(w.Check(s.Backend), s.Check(), s.Backend.CheckJobs())
+	if err == nil && job.Recurrence != nil {
+		return s.CheckInbox()
+	}
+	return err
 }
 
 func (s *Store) newJob(ctx context.Context, w *record.Work, input string) record.Job {
 	return record.Job{Name: w.Job, Input: input, Trace: s.TraceOf(ctx), Retention: w.Retention}
 }
 
-// StartJob stores a job for the workers, in ctx's transaction if that has one.
-func (s *Store) StartJob(ctx context.Context, w *record.Work, input string) error {
-	run := RunOf(ctx)
-	if run.Tx() == nil {
-		_, err := s.accept(ctx, w, input, 0)
-		s.workers.wake(w.Job)
+// starting returns the record that a start would store if there were none.
+func (s *Store) starting(ctx context.Context, w *record.Work, input string, recurrence *record.Recurrence, delay time.Duration) *record.Record {
+	job := s.newJob(ctx, w, input)
+	job.Recurrence, job.Wait = recurrence, delay
+	if recurrence != nil { // each run has provider keys of its own
+		w.Seed = record.NewOwner()
+	} else {
+		w.MixSeed(s.Namespace)
+	}
+	return w.Starting(job, time.Now())
+}
+
+// StartJob stores a job for the workers, in ctx's transaction if that has one. It reports whether a job that runs
+// again gets a run that it would not have had.
+func (s *Store) StartJob(ctx context.Context, recurrence *record.Recurrence, w *record.Work, input string, delay time.Duration) (started bool, err error) {
+	m := record.Message{Name: w.Job, ID: w.ID, Start: s.starting(ctx, w, input, recurrence, delay)}
+	tx, err := s.transactionOf(ctx)
+	switch {
+	case err != nil:
+		return false, err
+	case tx.jobs != nil && recurrence == nil:
+		_, _, err = s.storeJob(ctx, tx, m.ID, m.Start, 0)
+		return true, err
+	case tx.outbox != nil:
+		return true, s.startInOutbox(ctx, tx.outbox, m)
+	case recurrence.Coalesces():
+		return s.post(ctx, m, max(recurrence.Quiet, delay))
+	case recurrence != nil:
+		return s.startUnique(ctx, m)
+	}
+	_, err = s.accept(ctx, m.ID, m.Start, 0)
+	s.listeners.tell(w.Job, Listener.JobIsDue)
+	return true, err
+}
+
+func (s *Store) post(ctx context.Context, m record.Message, wait time.Duration) (first bool, err error) {
+	if first, err = s.Post(ctx, m, wait); first && wait == 0 {
+		s.listeners.tell(m.Name, Listener.MessageIsDue)
+	}
+	return first, err
+}
+
+// startInOutbox refuses other input for a job that runs once, as far as that has committed.
+func (s *Store) startInOutbox(ctx context.Context, outbox record.Outbox, m record.Message) error {
+	if err := s.CheckInbox(); err != nil {
 		return err
 	}
-	keeper, ok := run.Tx().(record.JobKeeper)
-	if !ok || run.attempt.store != s {
-		return errors.New("it is inside a transaction on another store, and could only commit apart from that")
+	if m.Start.Job.Recurrence != nil {
+		return outbox.Post(ctx, m)
 	}
-	_, _, err := s.storeJob(ctx, keeper, w, input, 0)
+	if posted, err := outbox.PostIfNew(ctx, m); posted || err != nil {
+		return err
+	}
+	found, err := peek(ctx, outbox, m.ID)
+	if err != nil {
+		return err
+	}
+	if next, err := record.OnStart(found, m.Start, 0, time.Now()); next == nil {
+		return err
+	}
+	return outbox.Post(ctx, m)
+}
+
+// peek is View in a transaction, with nil for no record.
+func peek(ctx context.Context, outbox record.Outbox, id string) (*record.Record, error) {
+	found, messages, err := outbox.Peek(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if found = record.Preview(found, messages, time.Now()); found != nil {
+		err = found.ReadErr
+	}
+	return found, err
+}
+
+// startUnique writes the record itself, since in the inbox a later input would replace the first.
+func (s *Store) startUnique(ctx context.Context, m record.Message) (started bool, err error) {
+	for range maxTakeovers {
+		found, err := readRecord(ctx, s.Backend, m.ID)
+		if err != nil {
+			return false, err
+		}
+		if found.IsDuplicate(m.Start) {
+			return false, s.confirmDuplicate(ctx, m.ID, found)
+		}
+		mail, err := s.mailOf(ctx, m.ID, found, record.OnArrival)
+		switch {
+		case err != nil:
+			return false, err
+		case mail.View() != nil && mail.View().RunFollows:
+			return false, nil
+		case mail.Record == found && found != nil && found.HasOpenJob(): // a cancelled run is being undone
+			return s.post(ctx, m, 0)
+		case mail.Record == found:
+			if mail.Record, err = record.OnStart(found, m.Start, 0, time.Now()); err != nil {
+				return false, err
+			}
+			started = true
+		}
+		if _, held, err := s.CarryOut(ctx, mail, 0); held || err != nil {
+			return started, err
+		}
+		started = false
+	}
+	return false, nil // others have started runs since this call began
+}
+
+// confirmDuplicate is for a start that relies on another's. That caller may have failed, or died, before the record was
+// safe and before its entry was.
+func (s *Store) confirmDuplicate(ctx context.Context, id string, found *record.Record) error {
+	err := s.Confirm(ctx, id)
+	if err == nil && found.HasOpenJob() && found.Attempts == 0 {
+		_, err = s.Schedule(ctx, found.Job.Name, id, found.DueIn())
+	}
 	return err
 }
 
-// accept stores a job unless it is there, and has it due after wait unless it has ended.
-func (s *Store) accept(ctx context.Context, w *record.Work, input string, wait time.Duration) (record.Due, error) {
-	due, found, err := s.storeJob(ctx, s.Backend, w, input, wait)
+// accept stores a job that runs once, unless it is there. Unless it has ended, it is then due, but no sooner than wait.
+func (s *Store) accept(ctx context.Context, id string, start *record.Record, wait time.Duration) (record.Due, error) {
+	due, found, err := s.storeJob(ctx, transaction{}, id, start, wait)
 	if found == nil || err != nil {
 		return due, err
 	}
 	// Whoever stored it may have failed, or died, before it was safe and before its entry was.
-	if err = s.Confirm(ctx, w.ID); !found.HasOpenJob() || found.Fingerprint != w.Fingerprint {
+	if err = s.Confirm(ctx, id); !found.HasOpenJob() || found.Fingerprint != start.Fingerprint {
 		return record.Due{}, err
 	}
 	if err == nil {
-		due, err = s.Schedule(ctx, w.Job, w.ID, wait)
+		due, err = s.Schedule(ctx, start.Job.Name, id, wait)
 	}
 	if err != nil {
 		return record.Due{}, record.NotEnded(err)
@@ -65,79 +169,52 @@ func (s *Store) accept(ctx context.Context, w *record.Work, input string, wait t
 	return due, nil
 }
 
-// storeJob returns the record that it has found in place of storing one, if it has.
-func (s *Store) storeJob(ctx context.Context, in record.JobKeeper, w *record.Work, input string, wait time.Duration) (due record.Due, found *record.Record, err error) {
-	w.MixSeed(s.Namespace)
+// storeJob returns the record that it has found in place of storing one, if it has. tx may be none.
+func (s *Store) storeJob(ctx context.Context, tx transaction, id string, start *record.Record, wait time.Duration) (due record.Due, found *record.Record, err error) {
+	in := cmp.Or[record.JobKeeper](tx.jobs, s.Backend)
 	for range maxTakeovers {
-		next, err := w.OnStart(found, s.newJob(ctx, w, input))
+		next, err := record.OnStart(found, start, 0, time.Now())
 		if next == nil {
 			return due, found, err
 		}
-		due, swapped, err := in.SwapDue(ctx, w.ID, found, next, wait)
+		due, swapped, err := in.SwapDue(ctx, id, found, next, max(wait, next.DueIn()))
 		if swapped && err != nil {
 			return due, nil, record.NotEnded(err)
 		}
 		if swapped || err != nil {
 			return due, nil, err
 		}
-		if found, err = in.Read(ctx, w.ID); err != nil && !errors.Is(err, record.ErrNotFound) {
-			if errors.Is(err, record.ErrCorrupt) {
-				s.reportUnreadable(w.ID, w.Label, err)
-			}
+		if found, err = readRecord(ctx, in, id); err == nil && (found == nil || found.TakesStarts()) {
+			found, err = s.afterEarlierStarts(ctx, tx, id, found)
+		}
+		if errors.Is(err, record.ErrCorrupt) {
+			s.ReportUnreadable(id, start.Label, err)
+		}
+		if err != nil {
 			return due, nil, err
 		}
 	}
 	return due, nil, record.ErrInProgress
 }
 
-// DoJob stores a job, and runs it here unless it has ended or another is at it.
-func (s *Store) DoJob(ctx context.Context, w *record.Work, job *JobType, input string) (result string, ran bool, err error) {
-	if RunOf(ctx).Tx() != nil {
-		return "", false, ErrInTransaction
+// afterEarlierStarts returns the record once it has the starts that have committed in the application's transactions.
+// Inside a transaction those are only looked at.
+func (s *Store) afterEarlierStarts(ctx context.Context, tx transaction, id string, found *record.Record) (*record.Record, error) {
+	if s.CheckInbox() != nil {
+		return found, nil //nolint:nilerr // a store without an inbox has no such starts
 	}
-	due, err := s.accept(ctx, w, input, w.Lease)
-	if err != nil {
-		return "", false, err
+	if tx.outbox != nil {
+		if ahead, err := peek(ctx, tx.outbox, id); err != nil || ahead != nil && ahead.HasOpenJob() {
+			return ahead, err
+		}
+		return found, nil
 	}
-	var attempt *Attempt
-	var found *record.Record
-	if due.Record != nil {
-		attempt, _, err = s.claimInPlaceOf(ctx, w, due.Record)
-	}
-	if attempt == nil && err == nil {
-		attempt, found, err = s.claimOrWait(ctx, w)
-	}
+	mail, err := s.Deliver(ctx, id)
 	switch {
-	case errors.Is(err, record.ErrAborted), errors.Is(err, record.ErrMismatch), errors.Is(err, record.ErrCorrupt), errors.Is(err, record.ErrNotFound):
-		return "", false, err
 	case err != nil:
-		return "", false, record.NotEnded(err)
-	case attempt == nil:
-		result, err = found.Job.Outcome()
-		return result, false, err
+		return nil, err
+	case mail.Unreadable != nil:
+		return nil, mail.Unreadable.Start.ReadErr
 	}
-	attempt.due = due
-	result, err = attempt.doJobOrCrash(ctx, job)
-	return result, true, err
+	return mail.Record, nil
 }
-
-// RunJob runs a job as the whole of ctx's request, on its record. It fails with Unrecorded if the request has none.
-func RunJob(ctx context.Context, job *JobType, input string) (result string, err error) {
-	run := RunOf(ctx)
-	if run == nil || !run.attempt.work.InSteps || run.attempt.work.Kind != record.KindHTTP {
-		return "", errors.New("once: Run is outside a request that has the option InSteps; use Do or Start")
-	}
-	a := run.attempt
-	if !a.recorded() {
-		return "", Unrecorded{Handle{a.store}}
-	}
-	ctx = run.Within(ctx)
-	adopted, invalid := a.store.newJob(ctx, a.work, input), a.store.CheckJobs(&job.Work)
-	adopted.Name = job.Work.Job
-	return a.runJob(ctx, job, a.tell(ctx, func() machine.Next { return a.machine.Adopt(adopted, invalid) }))
-}
-
-// Unrecorded says that a request has no record, and which store it would be on.
-type Unrecorded struct{ Store Source }
-
-func (Unrecorded) Error() string { return "the request has no record" }

@@ -29,33 +29,31 @@ func joinedTo(ctx context.Context) *joined {
 	return j
 }
 
-var errOtherStore = errors.New("it is inside a transaction on another store, and could only commit apart from that")
+// inTransaction reports whether ctx has one of InTx or Join, in which other work cannot run.
+func inTransaction(ctx context.Context) bool { return RunOf(ctx).Tx() != nil || joinedTo(ctx) != nil }
 
-// outboxOf returns ctx's transaction, or nil if it has none.
-func (s *Store) outboxOf(ctx context.Context) (record.Outbox, error) {
+// transaction is where a start or a wake commits. It is zero for none, and only one of InTx can store jobs itself.
+type transaction struct {
+	outbox record.Outbox
+	jobs   record.JobKeeper
+}
+
+func (s *Store) transactionOf(ctx context.Context) (transaction, error) {
 	if j := joinedTo(ctx); j != nil {
 		joiner, ok := s.Backend.(record.Joiner)
 		if !ok {
-			return nil, errors.New("Join: the store has no transactions, so this could only commit apart from yours; use sqlstore or pgxstore")
+			return transaction{}, errors.New("Join: the store has no transactions, so this could only commit apart from yours; use sqlstore or pgxstore")
 		}
-		return joiner.Join(j.tx)
+		outbox, err := joiner.Join(j.tx)
+		return transaction{outbox: outbox}, err
 	}
-	keeper, err := s.keeperOf(ctx)
-	if keeper == nil {
-		return nil, err
-	}
-	return keeper.Outbox(), nil
-}
-
-// keeperOf returns the transaction of ctx's InTx work, or nil if it has none.
-func (s *Store) keeperOf(ctx context.Context) (record.JobTx, error) {
 	run := RunOf(ctx)
 	if run.Tx() == nil {
-		return nil, nil
+		return transaction{}, nil
 	}
-	keeper, ok := run.Tx().(record.JobTx)
+	tx, ok := run.Tx().(record.JobTx)
 	if !ok || run.attempt.store != s {
-		return nil, errOtherStore
+		return transaction{}, errors.New("it is inside a transaction on another store, and could only commit apart from that")
 	}
-	return keeper, nil
+	return transaction{tx.Outbox(), tx}, nil
 }

@@ -29,6 +29,8 @@ func JobOutcome(err error, ran bool) string {
 		return "aborted"
 	case !ran:
 		return OutcomeOf(err, "replayed")
+	case record.IsAwaiting(err):
+		return "waiting"
 	case err != nil:
 		return "failed"
 	}

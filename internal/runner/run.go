@@ -14,7 +14,7 @@ import (
 )
 
 // ErrInTransaction refuses work inside another's open transaction.
-var ErrInTransaction = errors.New("it is inside a transaction of InTx, and could only commit apart from that")
+var ErrInTransaction = errors.New("it is inside a transaction of InTx or Join, and could only commit apart from that")
 
 type runKey struct{}
 
@@ -47,6 +47,18 @@ func (r *Run) JobName() string {
 		return ""
 	}
 	return r.attempt.work.Job
+}
+
+// Note returns the value of one of the work's notes, or "".
+func (r *Run) Note(name string) string {
+	if r == nil {
+		return ""
+	}
+	notes := r.attempt.running.Notes
+	if !r.attempt.recorded() {
+		notes = r.attempt.work.Notes
+	}
+	return (&record.Record{Notes: notes}).NotesByName()[name]
 }
 
 // InJob reports whether ctx belongs to a running job, or to work that one has called.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
@@ -46,10 +47,13 @@ type StepAttempt struct {
 	step    *Step
 	entered machine.Next // the machine's answer to Enter
 
-	ctx    context.Context // for the step's function
-	leased context.Context // it also ends when the lease lapses
-	cancel context.CancelFunc
-	inner  *Run // of the look-up or the function, while that runs
+	given    context.Context // as the application has passed it
+	ctx      context.Context // for the step's function
+	leased   context.Context // it also ends when the lease lapses
+	cancel   context.CancelFunc
+	inner    *Run // of the look-up or the function, while that runs
+	endInner context.CancelFunc
+	watchdog *watchdog // nil outside a job
 
 	span    report.Span
 	began   time.Time
@@ -63,10 +67,10 @@ func BeginStep(ctx context.Context, step *Step) (*StepAttempt, error) {
 		return nil, machine.ErrNotInSteps
 	}
 	a := run.attempt
-	s := &StepAttempt{attempt: a, step: step, began: time.Now(), outcome: "replayed", cancel: func() {}}
+	s := &StepAttempt{attempt: a, step: step, watchdog: a.watchdog.Load(), began: time.Now(), outcome: "replayed", cancel: func() {}}
 	s.ctx, s.span = a.store.Start(run.Within(ctx), event.KindStep, step.Name)
 	step.Invalid = cmp.Or(step.Invalid, step.check(a.store.Backend))
-	s.entered = a.tell(s.ctx, func() machine.Next { return a.machine.Enter(step.StepSpec, s.began) })
+	s.entered = a.tell(&a.run, func() machine.Next { return a.machine.Enter(step.StepSpec, s.began) })
 	switch err := s.entered.Err; s.entered.Do {
 	case machine.Return:
 		if _, replayed := err.(record.KeptFailure); !replayed { //nolint:errorlint // a wrapped one is part of a refusal
@@ -78,6 +82,10 @@ func BeginStep(ctx context.Context, step *Step) (*StepAttempt, error) {
 		s.report()
 		return s, nil
 	case machine.LookUp, machine.Start:
+		s.watchdog.rest()
+		if s.entered.Owed && ended(s.ctx) != nil {
+			s.ctx = endingWith(context.WithoutCancel(s.ctx), s.watchdog.ctx)
+		}
 		if err := s.holdLease(); err != nil {
 			return nil, s.Finish(record.Ending{Verdict: record.NoVerdict, Err: err})
 		}
@@ -95,6 +103,7 @@ func (s *StepAttempt) Stored() (result string, done bool) {
 
 // holdLease makes sure that the attempt has the record and its lease, and has the next lapse end s.leased.
 func (s *StepAttempt) holdLease() error {
+	s.given = s.ctx
 	s.ctx, s.cancel = context.WithCancel(s.ctx)
 	return s.bindLease(context.WithCancelCause(s.ctx))
 }
@@ -150,8 +159,8 @@ func (*StepAttempt) Inconclusive(cause error) error {
 // lapsed has then read the record before the write, and its takeover fails.
 func (s *StepAttempt) Start() (context.Context, error) {
 	a := s.attempt
-	if err := ended(s.leased); err != nil && s.inner != nil {
-		return nil, s.Inconclusive(err) // another caller may have the record by now
+	if s.inner != nil && ended(s.inner) != nil { // another caller may have the record by now, or the look-up was cut short
+		return nil, s.Inconclusive(ended(s.inner))
 	}
 	s.leaveInner()
 	next := machine.Next{Do: machine.Start}
@@ -180,13 +189,20 @@ func (s *StepAttempt) Start() (context.Context, error) {
 	if err := a.tell(s.ctx, a.machine.Started).Err; err != nil {
 		return nil, err
 	}
+	if a.crash.turnsAway(s.step) {
+		return nil, errTurnedAway
+	}
 	return s.enterInner(s.ctx, nil), nil
 }
 
 // startInTx needs no lease, since the commit checks the claim.
 func (s *StepAttempt) startInTx(begun record.Step) (context.Context, error) {
 	a := s.attempt
-	tx, err := a.beginTx(s.ctx, s.step.Isolation)
+	waiting := s.ctx
+	if a.stop != nil {
+		waiting = endingWith(waiting, a.stop)
+	}
+	tx, err := a.beginTx(waiting, s.step.Isolation)
 	if err != nil {
 		return nil, err
 	}
@@ -194,6 +210,9 @@ func (s *StepAttempt) startInTx(begun record.Step) (context.Context, error) {
 		tx.BeginStep(begun)
 	}
 	err = a.tell(s.ctx, func() machine.Next {
+		if a.stopping() {
+			return machine.Next{Err: errStopping}
+		}
 		next := a.machine.Started()
 		if next.Err == nil {
 			a.stepTx = tx
@@ -211,6 +230,7 @@ func (s *StepAttempt) startInTx(begun record.Step) (context.Context, error) {
 // enterInner returns the context of a look-up or a function. Meanwhile the work's own context means that too.
 func (s *StepAttempt) enterInner(ctx context.Context, tx record.Tx) context.Context {
 	a := s.attempt
+	ctx, s.endInner = s.watchdog.inStep(ctx, s.step)
 	s.inner = &Run{Context: ctx, attempt: a, stepKey: a.running.Provider.StepKey(a.work.ID, s.entered.Step), tx: tx}
 	a.run.step.Store(s.inner)
 	return s.inner
@@ -218,7 +238,9 @@ func (s *StepAttempt) enterInner(ctx context.Context, tx record.Tx) context.Cont
 
 func (s *StepAttempt) leaveInner() {
 	if s.inner != nil {
+		s.watchdog.rest()
 		s.inner.end()
+		s.endInner()
 		s.attempt.run.step.Store(nil)
 		s.inner = nil
 	}
@@ -227,24 +249,50 @@ func (s *StepAttempt) leaveInner() {
 // Finish stores how the step ended, and returns the error for its caller.
 func (s *StepAttempt) Finish(ending record.Ending) error {
 	defer s.cancel()
+	defer s.watchdog.betweenSteps()
+	a, outcome := s.attempt, s.outcomeOf(s.attempt.crash.garble(s.step, ending))
 	s.leaveInner()
-	a, outcome := s.attempt, machine.Outcome{Ending: ending}
-	failed := ending.Verdict != record.VerdictDone && ending.Verdict != record.NoVerdict
-	if failed {
-		outcome.CutOff = ended(s.leased) != nil
-		outcome.Cancelled = a.run.Err() != nil || errors.Is(s.ctx.Err(), context.Canceled)
-	}
 	err := a.tell(s.ctx, func() machine.Next {
 		if undo := s.step.UndoStep; undo != nil {
 			a.keepUndo(s.step.StoredName, undo.Run)
 		}
 		return a.machine.Leave(outcome)
 	}).Err
-	if s.outcome = OutcomeOf(err, s.outcome); failed {
+	switch {
+	case outcome.Verdict == record.VerdictDone, outcome.Verdict == record.NoVerdict:
+		s.outcome = OutcomeOf(err, s.outcome)
+	case outcome.RetryAfter != nil && s.watchdog != nil && !errors.Is(err, record.ErrOutcomeUnknown):
+		s.outcome = "waiting"
+	default:
 		s.outcome = "failed"
 	}
 	s.report()
+	if claim, _ := a.currentClaim(); claim != nil && a.recurs() {
+		if lost := a.lease.Err(); lost != nil { // it has spared the step
+			s.watchdog.end(lost)
+		}
+	}
 	return err
+}
+
+// outcomeOf adds what the step's contexts tell of its ending.
+func (s *StepAttempt) outcomeOf(ending record.Ending) machine.Outcome {
+	o := machine.Outcome{Ending: ending, Now: time.Now()}
+	switch ending.Verdict {
+	case record.VerdictDone:
+	case record.NoVerdict:
+		o.TooLate = s.entered.Do == machine.Start && ended(s.given) != nil
+	default:
+		o.LeaseLost = errors.Is(ended(s.leased), lease.ErrLost)
+		o.Cancelled = s.attempt.run.Err() != nil || errors.Is(s.ctx.Err(), context.Canceled)
+		if s.inner == nil {
+			break
+		}
+		if overdue, is := context.Cause(s.inner).(stretch); is { //nolint:errorlint // it is the cause itself
+			o.Failure = fmt.Sprintf("%v: %s", overdue, o.Failure)
+		}
+	}
+	return o
 }
 
 func (s *StepAttempt) report() {

@@ -1,9 +1,7 @@
 package runner
 
 import (
-	"maps"
 	"reflect"
-	"slices"
 	"sync"
 
 	"github.com/ginonce/ginonce/internal/alarm"
@@ -19,9 +17,9 @@ type Store struct {
 	Namespace string
 	Scanner   Scanner
 
-	renewals alarm.Clock
-	workers  workers
-	scopes   sync.Map // of NoteScope
+	alarms    alarm.Clock // of leases and time limits
+	listeners listeners
+	scopes    sync.Map // of NoteScope
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.
@@ -52,12 +50,4 @@ func (s *Store) Wake(id string) {
 		_, key := s.Queue(id)
 		queues.Wake(key)
 	}
-}
-
-// WorkedHere returns the names of the jobs that workers of this process run.
-func (s *Store) WorkedHere() (names []string) {
-	for w := range s.workers.all.Range {
-		names = slices.AppendSeq(names, maps.Keys(w.(*worker).types))
-	}
-	return names
 }

@@ -5,21 +5,29 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/runner"
 )
 
-// maxAttempts is how often a job may fail before it is taken never to end.
-const maxAttempts = 20
+const (
+	// maxAttempts is how often a job may fail or wait before it is taken never to end.
+	maxAttempts = 100
+	// maxPasses is how often a point is tried that a job passes again and again, as when it polls.
+	maxPasses = 3
+)
 
 // CrashEverywhere runs the job whole in one subtest. Then it has one for each point at which a server could die: before
 // and after each effect and each write to the record, in the undos too. Each takes a new input, and ends the attempt
-// there as a dead process would: nothing more is stored, and an open transaction rolls back. The job then goes on as
-// on a worker, without the wait for a lease or a back-off, and check gets the ending as a late caller would.
+// there as a dead process would: nothing more is stored, and an open transaction rolls back. Further subtests lose the
+// answer of each step and undo, and turn its rerun away. A point is tried the first three times that it is passed.
 //
-// A step that is left in doubt gives [once.ErrOutcomeUnknown]. A job that has not ended after 20 attempts fails the test.
+// The job then goes on as on a worker, without any wait, and check gets the ending as a late caller would. A job that
+// needs an operator, or has not ended after 100 attempts, gives an error that matches only [once.ErrInProgress], and
+// [once.ErrOutcomeUnknown] if a step is in doubt.
 //
 // Every input must lead through the same steps, so call it once for each path. The subtests run one after another.
 // It works on any store, on which no [once.Work] may run the job meanwhile.
@@ -29,6 +37,7 @@ func CrashEverywhere[In, Out any](t *testing.T, store once.Store, job *once.Job[
 	t.Helper()
 	newTrial := func(t *testing.T) trial[In, Out] { return trial[In, Out]{t, store, job, rand.Text(), input(t)} }
 	var points []string
+	passes := map[string]int{}
 	survey := func(t *testing.T) (In, Out, error) {
 		return newTrial(t).finish(func(point string) bool {
 			points = append(points, point)
@@ -45,13 +54,16 @@ func CrashEverywhere[In, Out any](t *testing.T, store once.Store, job *once.Job[
 
 	t.Run("after the job is stored", func(t *testing.T) {
 		r := newTrial(t)
-		if err := job.Start(t.Context(), store, r.key, r.in); err != nil {
+		if err := job.Start(runner.WithFaults(t.Context(), never), store, r.key, r.in); err != nil {
 			t.Fatalf("oncetest: %v", err)
 		}
-		in, out, err := r.finish(func(string) bool { return false })
+		in, out, err := r.finish(never)
 		check(t, in, out, err)
 	})
 	for i, point := range points {
+		if passes[point]++; passes[point] > maxPasses {
+			continue
+		}
 		t.Run(point, func(t *testing.T) {
 			var passed []string
 			in, out, err := newTrial(t).finish(func(point string) bool {
@@ -59,12 +71,14 @@ func CrashEverywhere[In, Out any](t *testing.T, store once.Store, job *once.Job[
 				return len(passed) == i+1
 			})
 			if len(passed) <= i || passed[i] != point {
-				t.Fatalf("oncetest: this input took another path than the first: %q", passed[:min(i+1, len(passed))])
+				t.Fatalf("oncetest: this input took another path than the first, as it does if the steps come from a map: %q", passed[:min(i+1, len(passed))])
 			}
 			check(t, in, out, err)
 		})
 	}
 }
+
+func never(string) bool { return false }
 
 // trial is the job with one input.
 type trial[In, Out any] struct {
@@ -76,8 +90,8 @@ type trial[In, Out any] struct {
 }
 
 // finish makes attempts until the job has ended, or waits for an operator.
-func (r trial[In, Out]) finish(dies func(point string) bool) (in In, out Out, err error) {
-	ctx := runner.WithCrashes(r.t.Context(), dies)
+func (r trial[In, Out]) finish(strikes func(point string) bool) (in In, out Out, err error) {
+	ctx := runner.WithFaults(r.t.Context(), strikes)
 	for range maxAttempts {
 		out, err = r.job.Do(ctx, r.store, r.key, r.in)
 		switch {
@@ -87,16 +101,21 @@ func (r trial[In, Out]) finish(dies func(point string) bool) (in In, out Out, er
 		case errors.Is(err, runner.ErrCrashed):
 		case errors.Is(err, once.ErrResultUnreadable) && !errors.Is(err, once.ErrInProgress):
 			return r.in, out, err
-		case !errors.Is(err, once.ErrInProgress):
+		case !errors.Is(err, once.ErrInProgress), errors.Is(err, machine.ErrUnmet):
 			r.t.Fatalf("oncetest: %v", err)
 		case errors.Is(err, once.ErrOutcomeUnknown) && r.awaitsOperator(ctx):
-			return r.in, out, err
+			return r.in, out, notEnded(err)
 		}
 	}
-	if !errors.Is(err, once.ErrOutcomeUnknown) {
-		r.t.Fatalf("oncetest: the job has not ended after %d attempts: %v", maxAttempts, err)
+	return r.in, out, notEnded(err)
+}
+
+// notEnded hides the cause from errors.Is, or a check might take the job for one that was aborted by it.
+func notEnded(err error) error {
+	if errors.Is(err, once.ErrOutcomeUnknown) {
+		return fmt.Errorf("%w, and %w: %s", once.ErrInProgress, once.ErrOutcomeUnknown, err.Error())
 	}
-	return r.in, out, err
+	return fmt.Errorf("%w after %d attempts: %s", once.ErrInProgress, maxAttempts, err.Error())
 }
 
 func (r trial[In, Out]) awaitsOperator(ctx context.Context) bool {

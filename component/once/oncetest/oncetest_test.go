@@ -41,7 +41,7 @@ func TestEachPointLeavesWhatACrashWould(t *testing.T) {
 		job := once.Define("order", func(ctx context.Context, order string) (string, error) {
 			find := func(context.Context) (string, bool, error) { return order, b.charges[order] > 0, nil }
 			if _, err := once.StepOrRecover(ctx, "charge", b.charge(order), find, once.Undo(b.refund, once.RerunOnFailure())); err != nil {
-				t.Errorf("a dead process handles no error: %v", err)
+				assert.ErrorContains(t, err, "answer was lost", "a dead process handles no error")
 			}
 			return "", once.Abort(errSoldOut)
 		})
@@ -59,6 +59,7 @@ func TestEachPointLeavesWhatACrashWould(t *testing.T) {
 			"before_the_start_of_undo:charge_is_stored": 1, "before_undo:charge": 1, "after_the_result_of_undo:charge_is_stored": 1,
 			"after_undo:charge":           2, // this bank does not go by the provider key
 			"before_the_ending_is_stored": 1, "after_the_ending_is_stored": 1,
+			"the_answer_of_charge_is_lost": 1, "the_answer_of_undo:charge_is_lost": 2,
 		}, refunds)
 	})
 }
@@ -102,13 +103,13 @@ func TestUnsafeEffectsAreCaught(t *testing.T) {
 			run: func(ctx context.Context, order string) (string, error) {
 				return once.Step(ctx, "charge", b.charge(order), once.RerunOnFailure())
 			},
-			twice: []string{"after_charge"},
+			twice: []string{"the_answer_of_charge_is_lost", "after_charge"},
 		},
 		"no look-up": {
 			run: func(ctx context.Context, order string) (string, error) {
 				return once.Step(ctx, "charge", b.charge(order))
 			},
-			inDoubt: []string{"before_charge", "after_charge"},
+			inDoubt: []string{"before_charge", "the_answer_of_charge_is_lost", "after_charge"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -143,12 +144,65 @@ func TestAJobGoesOnAfterAPanic(t *testing.T) {
 	})
 }
 
+func TestARerunIsTurnedAway(t *testing.T) {
+	b, seen := newBank(), map[string][]error{}
+	job := once.Define("order", func(ctx context.Context, order string) (string, error) {
+		_, err := once.Step(ctx, "charge", b.charge(order), once.RerunOnFailure())
+		seen[order] = append(seen[order], err)
+		return order, err
+	})
+	var errs []error
+	oncetest.CrashEverywhere(t, testkit.Embedded(t).Records, job, newOrder, func(t *testing.T, order, _ string, err error) {
+		require.NoError(t, err)
+		if path.Base(t.Name()) == "the_answer_of_charge_is_lost" {
+			errs = seen[order]
+		}
+	})
+	require.Len(t, errs, 3)
+	assert.ErrorContains(t, errs[0], "answer was lost")
+	assert.ErrorContains(t, errs[1], "turned the call away")
+	assert.ErrorIs(t, errs[1], once.ErrOutcomeUnknown)
+}
+
+func TestAJobThatWaitsForEverIsTriedAFewTimes(t *testing.T) {
+	polls, trials := map[string]int{}, 0
+	job := once.Define("order", func(ctx context.Context, order string) (string, error) {
+		polls[order]++
+		return "", once.RetryAfter(time.Hour, errSoldOut)
+	})
+	oncetest.CrashEverywhere(t, testkit.Embedded(t).Records, job, newOrder, func(t *testing.T, order, _ string, err error) {
+		trials++
+		require.ErrorIs(t, err, once.ErrInProgress)
+		require.NotErrorIs(t, err, errSoldOut)
+		assert.InDelta(t, 100, polls[order], 1)
+	})
+	assert.Equal(t, 2+3*3, trials, "each of an attempt's three points is tried three times")
+}
+
+func TestARunOfAJobThatRunsAgainIsCrashed(t *testing.T) {
+	trials := 0
+	job := once.Define("index", func(_ context.Context, id string) (string, error) { return id, nil }, once.Debounce(time.Hour, time.Hour))
+	oncetest.CrashEverywhere(t, testkit.Embedded(t).Records, job, newOrder, func(t *testing.T, id, out string, err error) {
+		trials++
+		require.NoError(t, err)
+		assert.Equal(t, id, out)
+	})
+	assert.Equal(t, 5, trials)
+}
+
 // These must fail, so they run in a process of their own.
 func TestWhatFailsTheTest(t *testing.T) {
 	const variable = "ONCETEST_FAILURE"
 	runs := 0
 	jobs := map[string]func(context.Context, string) (string, error){
-		"has not ended after 20 attempts": func(context.Context, string) (string, error) { return "", assert.AnError },
+		"from a map": func(ctx context.Context, order string) (string, error) {
+			for item := range map[string]bool{"a": true, "b": true, "c": true, "d": true} {
+				if _, err := once.Step(ctx, item, newBank().charge(order), once.RerunOnFailure()); err != nil {
+					return "", err
+				}
+			}
+			return order, nil
+		},
 		"took another path": func(ctx context.Context, order string) (string, error) {
 			if runs++; runs > 1 {
 				return order, nil

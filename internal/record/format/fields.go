@@ -31,6 +31,12 @@ const (
 	tagReturns     = 'g' // also of a step; fields: tagName for the shape, tagGiven, tagFailure for the error of decoding
 	tagGiven       = 'o'
 
+	// Servers that do not know these keep them through an operator's decision, as they would not inside a job.
+	tagPace       = 'w' // fields: see job.go
+	tagRecurrence = 'c' // likewise
+	tagTaken      = 't'
+	tagHistory    = 'h' // see history.go
+
 	tagName      = 'a'
 	tagText      = 't'
 	tagState     = 'e'
@@ -43,6 +49,7 @@ const (
 	tagRejected  = 'r'
 	tagReadOnly  = 'q'
 	tagBegan     = 'i'
+	tagCall      = 'l' // see history.go
 )
 
 type fields []byte
@@ -73,15 +80,13 @@ func (b fields) nested(tag byte, content fields) fields {
 }
 
 func (b fields) step(s record.Step) fields {
-	content := fields(nil).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
+	var room [160]byte
+	content := fields(room[:0]).text(tagName, s.Name).text(tagState, string(s.State)).number(tagSerial, s.Serial).text(tagText, s.Result)
 	content = content.flag(tagResumable, s.Resumable).number(tagKeyIndex, s.KeyIndex).flag(tagSpent, s.Spent).flag(tagDoubted, s.Doubted)
 	if s.Undo != record.Stands {
 		content = content.text(tagUndo, string(s.Undo))
 	}
-	if !s.Began.IsZero() {
-		content = content.text(tagBegan, strconv.FormatInt(s.Began.UnixMilli(), 10))
-	}
-	content = content.flag(tagRejected, s.Rejected).flag(tagReadOnly, s.ReadOnly)
+	content = content.time(tagBegan, s.Began).call(s.Call).flag(tagRejected, s.Rejected).flag(tagReadOnly, s.ReadOnly)
 	return b.nested(tagStep, content.text(tagChain, s.Chain).flag(tagBypassed, s.Bypassed).text(tagHost, s.Host).returns(s.Returns))
 }
 
@@ -99,6 +104,14 @@ func (b fields) duration(tag byte, d time.Duration) fields {
 	}
 	var room [20]byte
 	return b.nested(tag, strconv.AppendInt(room[:0], d.Milliseconds(), 10))
+}
+
+func (b fields) time(tag byte, t time.Time) fields {
+	if t.IsZero() {
+		return b
+	}
+	var room [20]byte
+	return b.nested(tag, strconv.AppendInt(room[:0], t.UnixMilli(), 10))
 }
 
 func (b fields) notes(notes []record.Note) fields {
@@ -119,8 +132,12 @@ func appendFields(b fields, r *record.Record) fields {
 		b = b.text(tagMode, string(r.Mode))
 	}
 	if r.Job != nil {
-		b = b.nested(tagJob, jobFields(r.Job))
+		b = b.nested(tagJob, jobFields(r.Job)).pace(r.Job.Pace).recurrence(r.Job)
 	}
+	for _, version := range r.Taken {
+		b = b.text(tagTaken, version)
+	}
+	b = b.history(r.History)
 	b = b.notes(r.Notes).duration(tagKeptFor, r.Retention).text(tagLastFailure, r.LastFailure).text(tagDecision, r.Decision).returns(r.Returns)
 	for _, step := range r.Steps {
 		b = b.step(step)
@@ -159,6 +176,10 @@ func (d *decoder) duration(content string) time.Duration {
 	millis, err := strconv.ParseUint(content, 10, 43)
 	d.malformed = d.malformed || err != nil
 	return time.Duration(millis) * time.Millisecond
+}
+
+func (d *decoder) time(content string) time.Time {
+	return time.UnixMilli(d.duration(content).Milliseconds())
 }
 
 func (d *decoder) returns(rest string) (r record.Returns) {
@@ -201,6 +222,18 @@ func decodeFields(r *record.Record, rest, saved string) error {
 			d.addStep(r, content)
 		case tagJob:
 			r.Job = d.job(content)
+		case tagPace:
+			if r.Job != nil { // or an earlier release has ended and forgotten it since
+				r.Job.Pace = d.pace(content)
+			}
+		case tagRecurrence:
+			if r.Job != nil {
+				d.recurrence(r.Job, content)
+			}
+		case tagTaken:
+			r.Taken = append(r.Taken, content)
+		case tagHistory:
+			r.History = d.history(content)
 		case tagAnswer:
 			if r.Kind == record.KindHTTP && r.Result == r.Kind.NotKept() { // or an earlier release has settled or forgotten it since
 				r.Result = start[len(start)-len(rest)-len(content)-len(record.SealedAnswer) : len(start)-len(rest)]
@@ -288,7 +321,9 @@ func (d *decoder) step(rest string) (s record.Step) {
 		case tagReadOnly:
 			s.ReadOnly = true
 		case tagBegan:
-			s.Began = time.UnixMilli(d.duration(content).Milliseconds())
+			s.Began = d.time(content)
+		case tagCall:
+			s.Call = d.call(content)
 		case tagBypassed:
 			s.Bypassed = true
 		case tagKeyIndex:

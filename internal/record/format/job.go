@@ -17,6 +17,29 @@ const (
 	tagCancelled = 'c'
 )
 
+// The fields of tagPace.
+const (
+	tagPause         = 'p'
+	tagSince         = 's'
+	tagWait          = 'w'
+	tagLapseCounted  = 'l'
+	tagTimedOut      = 't'
+	tagFinished      = 'f'
+	tagDiscount      = 'c'
+	tagDeaths        = 'k'
+	tagAwaitingSince = 'a'
+)
+
+// The fields of tagRecurrence.
+const (
+	tagUnique    = 'u'
+	tagCooldown  = 'c'
+	tagQuiet     = 'q'
+	tagLongest   = 'l'
+	tagTriggered = 't'
+	tagEndedAt   = 'e'
+)
+
 func jobFields(j *record.Job) fields {
 	b := fields(nil).text(tagName, j.Name).duration(tagRetention, j.Retention).text(tagTrace, j.Trace)
 	b = b.number(tagFailures, j.Failures).text(tagFailure, j.LastFailure).flag(tagEnded, j.Ended).flag(tagReusable, j.Reusable).flag(tagJobRejected, j.Rejected)
@@ -81,4 +104,74 @@ func (d *decoder) abort(rest string) (a record.Abort) {
 		}
 	}
 	return a
+}
+
+func (b fields) pace(p record.Pace) fields {
+	if p == (record.Pace{}) {
+		return b
+	}
+	var room [96]byte
+	content := fields(room[:0])
+	if p.Pause != record.BackingOff {
+		content = content.text(tagPause, string(p.Pause))
+	}
+	content = content.time(tagSince, p.Since).duration(tagWait, p.Wait).flag(tagLapseCounted, p.LapseCounted).flag(tagTimedOut, p.TimedOut)
+	content = content.number(tagFinished, p.Finished).number(tagDiscount, p.Discount).number(tagDeaths, p.Deaths)
+	return b.nested(tagPace, content.time(tagAwaitingSince, p.AwaitingSince))
+}
+
+func (d *decoder) pace(rest string) (p record.Pace) {
+	for rest != "" {
+		switch tag, content := d.next(&rest); tag {
+		case tagPause:
+			p.Pause = record.Pause(d.letter(content, "adbs"))
+		case tagSince:
+			p.Since = d.time(content)
+		case tagWait:
+			p.Wait = d.duration(content)
+		case tagLapseCounted:
+			p.LapseCounted = true
+		case tagTimedOut:
+			p.TimedOut = true
+		case tagFinished:
+			p.Finished = d.number(content)
+		case tagDiscount:
+			p.Discount = d.number(content)
+		case tagDeaths:
+			p.Deaths = d.number(content)
+		case tagAwaitingSince:
+			p.AwaitingSince = d.time(content)
+		}
+	}
+	return p
+}
+
+func (b fields) recurrence(j *record.Job) fields {
+	c := j.Recurrence
+	if c == nil {
+		return b
+	}
+	var room [96]byte
+	content := fields(room[:0]).flag(tagUnique, c.Unique).duration(tagCooldown, c.Cooldown).duration(tagQuiet, c.Quiet).duration(tagLongest, c.Longest)
+	return b.nested(tagRecurrence, content.time(tagTriggered, j.Triggered).time(tagEndedAt, j.EndedAt))
+}
+
+func (d *decoder) recurrence(j *record.Job, rest string) {
+	j.Recurrence = &record.Recurrence{}
+	for rest != "" {
+		switch tag, content := d.next(&rest); tag {
+		case tagUnique:
+			j.Recurrence.Unique = true
+		case tagCooldown:
+			j.Recurrence.Cooldown = d.duration(content)
+		case tagQuiet:
+			j.Recurrence.Quiet = d.duration(content)
+		case tagLongest:
+			j.Recurrence.Longest = d.duration(content)
+		case tagTriggered:
+			j.Triggered = d.time(content)
+		case tagEndedAt:
+			j.EndedAt = d.time(content)
+		}
+	}
 }

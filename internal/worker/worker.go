@@ -1,26 +1,28 @@
-package runner
+// Package worker runs the jobs that are due. A worker is only another caller: it takes entries from the store's
+// record.Scheduler, and has package runner make an attempt as a retry would. Its courier does the same for the
+// messages in the store's record.Inbox.
+package worker
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
-	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
+	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/wait"
 )
 
 const (
-	// PollInterval is how soon a worker with room learns of a job that another process has made due.
-	PollInterval = 500 * time.Millisecond
 	// stopGrace is how long running steps may go on once a worker is to stop, and stopTimeout how long they then have to return.
 	stopGrace   = 30 * time.Second
 	stopTimeout = 5 * time.Second
@@ -28,12 +30,16 @@ const (
 	gatherTime = 10 * time.Millisecond
 	// maxTake is how many jobs of one name one call takes.
 	maxTake = 1024
+	// retriesFirstEvery is how often a take begins with the retries, which new jobs would otherwise starve.
+	retriesFirstEvery = 4
 )
 
-// worker is one call of Work. It is only another caller: it begins and finishes attempts as a retry does.
+// worker is one call of Work.
 type worker struct {
-	*Store
-	types   map[string]*JobType
+	*runner.Store
+	types   map[string]*runner.JobType
+	names   []string
+	courier *courier
 	stop    context.Context // no step starts once it has ended
 	jobs    context.Context // ends stopGrace later
 	running sync.WaitGroup
@@ -42,36 +48,34 @@ type worker struct {
 	mu      sync.Mutex
 	busy    map[string]int  // by name, the jobs that it has taken and is not done with
 	more    map[string]bool // the names that may have due jobs, so that a free place is worth a look
+	takes   map[string]int
 	changed chan struct{}
 }
 
-// workers are those of one store in this process.
-type workers struct{ all sync.Map }
+// Names implements runner.Listener.
+func (w *worker) Names() []string { return w.names }
 
-// wake spares a job that was started here the wait for a poll.
-func (ws *workers) wake(name string) {
-	ws.all.Range(func(key, _ any) bool {
-		if w, _ := key.(*worker); w.types[name] != nil {
-			w.mu.Lock()
-			w.more[name] = true
-			w.mu.Unlock()
-			wait.Signal(w.changed)
-		}
-		return true
-	})
+// JobIsDue implements runner.Listener.
+func (w *worker) JobIsDue(name string) {
+	if w.types[name] != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.more[name] = true
+		wait.Signal(w.changed)
+	}
 }
 
-// WakeWorkers tells this process's workers that a job of the name is due.
-func (s *Store) WakeWorkers(name string) { s.workers.wake(name) }
-
 // Work runs due jobs until ctx ends or the store is closed.
-func (s *Store) Work(ctx context.Context, types []*JobType) error {
-	w := &worker{Store: s, types: map[string]*JobType{}, busy: map[string]int{}, more: map[string]bool{}, changed: make(chan struct{}, 1)}
+func Work(ctx context.Context, s *runner.Store, types []*runner.JobType) error {
+	w := &worker{
+		Store: s, types: map[string]*runner.JobType{},
+		busy: map[string]int{}, more: map[string]bool{}, takes: map[string]int{}, changed: make(chan struct{}, 1),
+	}
 	for _, job := range types {
 		if w.types[job.Work.Job] != nil {
 			return fmt.Errorf("two jobs have the name %q", job.Work.Job)
 		}
-		if err := s.CheckJobs(&job.Work); err != nil {
+		if err := s.CheckJobs(job, &job.Work); err != nil {
 			return fmt.Errorf("the job %q: %w", job.Work.Job, err)
 		}
 		w.types[job.Work.Job] = job
@@ -80,9 +84,13 @@ func (s *Store) Work(ctx context.Context, types []*JobType) error {
 	w.stop, stop = context.WithCancel(ctx)
 	w.jobs, cancelJobs = context.WithCancel(context.Background())
 	defer cancelJobs()
-	s.workers.all.Store(w, nil)
+	w.names, w.courier = slices.Sorted(maps.Keys(w.types)), newCourier(w)
+	stopListening := s.Listen(w)
+	if s.CheckInbox() == nil {
+		w.running.Go(w.courier.run)
+	}
 	err := w.dispatch()
-	s.workers.all.Delete(w)
+	stopListening()
 	stop()
 
 	idle := make(chan struct{})
@@ -102,17 +110,14 @@ func (s *Store) Work(ctx context.Context, types []*JobType) error {
 
 // dispatch takes as many jobs as there are free places: at each poll, and in between for names that have more.
 func (w *worker) dispatch() error {
-	poll := time.NewTicker(PollInterval)
+	poll := time.NewTicker(runner.PollInterval)
 	defer poll.Stop()
 	for all := true; w.stop.Err() == nil; {
 		switch drained, err := w.take(all); {
 		case errors.Is(err, outage.ErrClosed):
 			return err
 		case drained:
-			select {
-			case <-w.stop.Done():
-			case <-time.After(gatherTime):
-			}
+			w.pause(gatherTime)
 		}
 		select {
 		case <-w.stop.Done():
@@ -126,12 +131,19 @@ func (w *worker) dispatch() error {
 	return nil
 }
 
+func (w *worker) pause(d time.Duration) {
+	select {
+	case <-w.stop.Done():
+	case <-time.After(d):
+	}
+}
+
 // nextPoll gets a worker that has left a job out of step with the others, or it might always come first.
 func (w *worker) nextPoll() time.Duration {
 	if w.leftJob.Swap(false) {
-		return PollInterval - rand.N(PollInterval/2)
+		return runner.PollInterval - rand.N(runner.PollInterval/2)
 	}
-	return PollInterval
+	return runner.PollInterval
 }
 
 // take reports whether it has taken some, and all that were due.
@@ -147,7 +159,8 @@ func (w *worker) take(all bool) (drained bool, err error) {
 	taken, drained := map[string]int{}, len(dues) > 0
 	for _, due := range dues {
 		taken[due.Name]++
-		w.running.Go(func() { w.serve(due) })
+		w.running.Add(1)
+		go w.serve(due)
 	}
 	for _, want := range wants {
 		w.busy[want.Name] += taken[want.Name]
@@ -164,7 +177,8 @@ func (w *worker) wants(all bool) (wants []record.Want) {
 	defer w.mu.Unlock()
 	for name, job := range w.types {
 		if room := cap(job.Slots) - w.busy[name]; room > 0 && (all || w.more[name]) {
-			wants, w.more[name] = append(wants, record.Want{Name: name, Count: min(room, maxTake), Lease: job.Work.Lease}), false
+			w.more[name], w.takes[name] = false, w.takes[name]+1
+			wants = append(wants, record.Want{Name: name, Count: min(room, maxTake), Lease: job.Work.Lease, RetriesFirst: w.takes[name]%retriesFirstEvery == 0})
 		}
 	}
 	return wants
@@ -172,76 +186,86 @@ func (w *worker) wants(all bool) (wants []record.Want) {
 
 // serve looks at a due job's record, and runs the job or puts its entry off.
 func (w *worker) serve(due record.Due) {
-	defer func() {
+	job := w.types[due.Name]
+	hasSlot := false
+	release := sync.OnceFunc(func() { // early, if the attempt is given up
+		if hasSlot {
+			<-job.Slots
+		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.busy[due.Name]--
 		wait.Signal(w.changed)
-	}()
+		w.running.Done()
+	})
+	defer release()
+
+	due, found := w.look(due)
+	if found == nil {
+		return
+	}
+	select { // workers on other stores may have the places
+	case job.Slots <- struct{}{}:
+		hasSlot = true
+	case <-w.stop.Done():
+	}
+	switch {
+	case w.stop.Err() != nil:
+		w.postpone(due, 0)
+	case !w.Attend(w.jobs, &runner.Assignment{Job: job, Due: due, Found: found, Stop: w.stop, GivenUp: release}):
+		w.postpone(due, record.FirstBackOff)
+	}
+}
+
+// look returns the record if its job is to run now. Otherwise it has seen to the entry.
+func (w *worker) look(due record.Due) (record.Due, *record.Record) {
 	found, err := due.Record, error(nil)
 	if found == nil {
 		found, err = w.Read(w.jobs, due.ID)
 	}
-	wasOrphan, delay := due.Orphan, record.FirstBackOff
+	if err == nil && found.Replaceable() && found.DueIn() == 0 {
+		due, found, err = w.WithLatestInput(w.jobs, due, found, w.types[due.Name].Work.Lease)
+	}
+	wasOrphan := due.Orphan
 	due.Orphan = errors.Is(err, record.ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
 	switch {
 	case due.Orphan && wasOrphan && !found.MayGainJob():
 		w.Remove(due)
-		return
 	case due.Orphan:
-		delay = record.OrphanGrace
-	case errors.Is(err, record.ErrSecretMissing):
-		w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", due.ID, "job", due.Name, "error", err)
-		w.leftJob.Store(true)
+		w.postpone(due, record.OrphanGrace)
 	case errors.Is(err, record.ErrCorrupt):
-		w.reportUnreadable(due.ID, due.Name, err)
-		delay = record.LastBackOff
+		w.postpone(due, w.reportUnreadable(due.ID, due.Name, err))
 	case err != nil:
+		w.postpone(due, record.FirstBackOff)
 	case found.DueIn() > 0:
-		delay = found.DueIn()
-	case w.attempt(due, found):
-		return
-	case w.stop.Err() != nil:
-		delay = 0
+		w.postpone(due, w.listIfWorrying(due.ID, found))
+	default:
+		return due, found
 	}
-	_ = w.Postpone(w.jobs, due, delay) // if this fails, it is due again after a lease
+	return due, nil
 }
 
-// attempt reports false if it could not claim the job.
-func (w *worker) attempt(due record.Due, found *record.Record) (claimed bool) {
-	job := w.types[due.Name]
-	select { // workers on other stores may have the places
-	case job.Slots <- struct{}{}:
-		defer func() { <-job.Slots }()
-	case <-w.stop.Done():
+// listIfWorrying returns when the record of a job that is not due needs its next look.
+func (w *worker) listIfWorrying(id string, found *record.Record) time.Duration {
+	listed := record.OnLook(found, time.Now())
+	if listed == nil {
+		return found.LookIn(time.Now())
 	}
-	if w.stop.Err() != nil {
-		return false
-	}
-	work := job.Work
-	work.ID, work.Kind, work.Fingerprint, work.Wait = due.ID, found.Kind, found.Fingerprint, 0
-	if found.Kind == record.KindHTTP { // an operator gives that an answer, not the job's result
-		work.Shape = ""
-	}
-	attempt, _, _ := w.claimInPlaceOf(w.jobs, &work, found)
-	if attempt == nil {
-		return false
-	}
-	attempt.due, attempt.stop = due, w.stop
-	e, began := event.Event{Kind: event.KindJob, Outcome: "failed", Label: work.Label}, time.Now()
-	ctx, span := w.Start(w.Linked(w.jobs, found.Job.Trace), event.KindJob, work.Label)
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			w.logPanic(due.ID, due.Name, panicked)
-		}
-		claimed, e.Duration = true, time.Since(began)
-		span.End(e)
-	}()
-	_, err := attempt.doJob(ctx, job)
-	e.Outcome = JobOutcome(err, true)
-	return true
+	_, _ = w.Swap(w.jobs, id, found, listed) // the next look shows whether it has landed
+	return record.FirstBackOff
 }
 
-func (s *Store) logPanic(id, name string, panicked any) {
-	s.Log(report.Each, slog.LevelError, "a job panicked", "id", id, "job", name, "panic", panicked, "stack", string(debug.Stack()))
+// reportUnreadable returns when the record is worth another look.
+func (w *worker) reportUnreadable(id, name string, err error) time.Duration {
+	if !errors.Is(err, record.ErrSecretMissing) {
+		w.ReportUnreadable(id, name, err)
+		return record.LastBackOff
+	}
+	w.Log(report.Rarely, slog.LevelError, "a job is left to a server that can open it", "id", id, "job", name, "error", err)
+	w.leftJob.Store(true)
+	return record.FirstBackOff
+}
+
+func (w *worker) postpone(due record.Due, wait time.Duration) {
+	_ = w.Postpone(w.jobs, due, wait) // if this fails, it is due again after a lease
 }

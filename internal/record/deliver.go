@@ -1,0 +1,216 @@
+package record
+
+import (
+	"slices"
+	"time"
+)
+
+// Delivery is what a job's messages do to its record.
+//
+// The record must have been read before the messages, and is swapped before any is discarded. It remembers the starts
+// that it has taken, so a start counts once though a server dies in between, or two deliver it together.
+type Delivery struct {
+	// Record is the record afterwards, or nil. It is the one that was found unless that is to be swapped.
+	Record *Record
+	// Delivered are to be discarded, and Kept are for later.
+	Delivered, Kept []Message
+	// Wait is how long Kept can be left alone. It is zero while the job's owner is at work.
+	Wait time.Duration
+	// Refusals are why starts among Delivered came to nothing, though their callers were told otherwise.
+	Refusals []error
+	// Unreadable is a start that cannot be read here, if there is one. No start is delivered then, lest an older come last.
+	Unreadable *Message
+}
+
+// Occasion is why messages are delivered.
+type Occasion uint8
+
+const (
+	// OnArrival leaves input in the inbox, where later input replaces it more cheaply, until a run can begin with it.
+	OnArrival Occasion = iota
+	// OnDemand is before an attempt, and for whoever asks about the job. Input goes into the record if it can.
+	OnDemand
+)
+
+// Deliver decides on the messages of found, which may be nil. They are as Inbox.Messages returns them.
+func Deliver(found *Record, messages []Message, occasion Occasion, now time.Time) *Delivery {
+	d := &Delivery{Record: found}
+	var starts, wakes []Message
+	for _, m := range messages {
+		switch {
+		case m.Start == nil:
+			wakes = append(wakes, m)
+		case found != nil && slices.Contains(found.Taken, m.Version):
+			d.Delivered = append(d.Delivered, m)
+		case m.Start.Unreadable():
+			d.Unreadable = &m
+			fallthrough
+		default:
+			starts = append(starts, m)
+		}
+	}
+	switch {
+	case starts == nil:
+	case d.Unreadable != nil:
+		d.keep(starts, FirstBackOff)
+	case starts[0].Start.Job.Recurrence.Coalesces():
+		d.coalesce(starts, occasion, len(messages) < MaxMessages, now)
+	default:
+		for _, m := range starts {
+			d.start(m, now)
+		}
+	}
+	if wakes != nil {
+		d.wake(wakes, now)
+	}
+	if d.Record != found {
+		d.Record.Taken = versionsOfStarts(d.Delivered)
+	}
+	return d
+}
+
+func versionsOfStarts(messages []Message) (versions []string) {
+	for _, m := range messages {
+		if m.Start != nil {
+			versions = append(versions, m.Version)
+		}
+	}
+	return versions
+}
+
+func (d *Delivery) keep(messages []Message, wait time.Duration) {
+	if d.Kept == nil || wait < d.Wait {
+		d.Wait = wait
+	}
+	d.Kept = append(d.Kept, messages...)
+}
+
+// keepForOpenRun relies on the attempt that ends the run to deliver. The wait matters only if that dies first.
+func (d *Delivery) keepForOpenRun(messages []Message) {
+	if d.Record.InProgress() {
+		d.keep(messages, 0)
+	} else {
+		d.keep(messages, min(d.Record.DueIn(), LastBackOff))
+	}
+}
+
+// start delivers that of a job which runs once, or is Unique.
+func (d *Delivery) start(m Message, now time.Time) {
+	switch unique := m.Start.Job.Recurrence != nil; {
+	case unique && (d.Record.IsDuplicate(m.Start) || d.Kept != nil):
+	case unique && d.Record != nil && d.Record.HasOpenJob(): // it was cancelled, and is being undone
+		d.keepForOpenRun([]Message{m})
+		return
+	default:
+		d.accept(m.Start, m.Age, now)
+	}
+	d.Delivered = append(d.Delivered, m)
+}
+
+func (d *Delivery) accept(start *Record, age time.Duration, now time.Time) (accepted bool) {
+	next, err := OnStart(d.Record, start, age, now)
+	if err != nil {
+		d.Refusals = append(d.Refusals, err)
+	}
+	if next != nil {
+		d.Record = next
+	}
+	return next != nil
+}
+
+// coalesce delivers starts of which only the newest has input that counts, and only the oldest a time that does.
+// Unless they are complete, the newest may be missing.
+func (d *Delivery) coalesce(starts []Message, occasion Occasion, complete bool, now time.Time) {
+	oldest, newest := 0, len(starts)-1
+	for i, m := range starts {
+		if m.FirstAge > starts[oldest].FirstAge {
+			oldest = i
+		}
+	}
+	var telling []Message
+	for i, m := range starts {
+		if i == oldest || i == newest {
+			telling = append(telling, m)
+		} else {
+			d.Delivered = append(d.Delivered, m)
+		}
+	}
+
+	start, firstAge, open := starts[newest].Start, starts[oldest].FirstAge, d.Record != nil && d.Record.HasOpenJob()
+	if open && !d.Record.Job.Triggered.IsZero() {
+		firstAge = max(firstAge, now.Sub(d.Record.Job.Triggered))
+	}
+	debounce := min(start.Job.Recurrence.Quiet-starts[newest].Age, start.Job.Recurrence.Longest-firstAge)
+	switch ripeIn := max(debounce, start.Job.Wait-firstAge); {
+	case !complete:
+		d.keep(telling, 0)
+		return
+	case open && (occasion == OnArrival || !d.Record.Replaceable()):
+		d.keepForOpenRun(telling)
+		return
+	case open:
+		d.Record = onReplace(d.Record, start, now)
+	case occasion == OnArrival && ripeIn > 0:
+		d.keep(telling, ripeIn)
+		return
+	case !d.accept(start, firstAge, now):
+		d.Delivered = append(d.Delivered, telling...)
+		return
+	}
+	d.Delivered, d.Record.Job.Triggered = append(d.Delivered, telling...), now.Add(-firstAge)
+	if debounce > d.Record.DueIn() {
+		d.Record = AsPaused(*d.Record, Debounced, debounce, now)
+	}
+}
+
+func (d *Delivery) wake(wakes []Message, now time.Time) {
+	if d.Record == nil || !d.Record.HasOpenJob() {
+		d.Delivered = append(d.Delivered, wakes...)
+		return
+	}
+	if woken := OnWake(d.Record, now); woken != nil {
+		d.Record, d.Delivered = woken, append(d.Delivered, wakes...)
+		return
+	}
+	d.keepForOpenRun(wakes[len(wakes)-1:])
+	d.Delivered = append(d.Delivered, wakes[:len(wakes)-1]...)
+}
+
+// View returns the record as whoever asks about the job is to see it, or nil. It may be Unreadable.
+func (d *Delivery) View() *Record {
+	switch {
+	case d.Unreadable != nil && (d.Record == nil || !d.Record.HasOpenJob()):
+		return d.Unreadable.Start
+	case d.Record == nil || versionsOfStarts(d.Kept) == nil:
+		return d.Record
+	}
+	r := *d.Record
+	r.RunFollows = true
+	return &r
+}
+
+// Decide makes next, which is nil for no record, the outcome of the delivery. It is an operator's decision on the View.
+// With drops, the input that waits is discarded too.
+func (d *Delivery) Decide(next *Record, drops bool) {
+	if d.Unreadable != nil && d.View() == d.Unreadable.Start { // the decision is to forget that, and not the record
+		d.Delivered, d.Kept, d.Unreadable = append(d.Delivered, *d.Unreadable), nil, nil
+		return
+	}
+	if drops {
+		d.Delivered, d.Kept = append(d.Delivered, d.Kept...), nil
+	}
+	if d.Record = next; next != nil {
+		next.Taken, next.RunFollows = versionsOfStarts(d.Delivered), false
+	}
+}
+
+// Preview is the View of what the starts among messages would do to found.
+func Preview(found *Record, messages []Message, now time.Time) *Record {
+	starts := slices.DeleteFunc(slices.Clone(messages), func(m Message) bool { return m.Start == nil })
+	return Deliver(found, starts[:min(len(starts), MaxMessages-1)], OnDemand, now).View()
+}
+
+// TakesStarts reports whether a start could change the record, or follow its run.
+func (r *Record) TakesStarts() bool {
+	return r.Vacant() || r.Job != nil && (r.Job.Recurrence != nil || r.Job.Reusable)
+}

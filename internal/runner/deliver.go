@@ -1,0 +1,173 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/report"
+)
+
+// How the messages in a job's inbox reach its record. record.Deliver decides what they do there.
+
+// Mail is a job's record, which may be nil, and what its messages would do to that.
+type Mail struct {
+	id    string
+	Found *record.Record
+	*record.Delivery
+	more bool // there may be messages that were not read
+}
+
+// readRecord is Read with nil for no record.
+func readRecord(ctx context.Context, from record.JobKeeper, id string) (*record.Record, error) {
+	found, err := from.Read(ctx, id)
+	if errors.Is(err, record.ErrNotFound) {
+		return nil, nil
+	}
+	return found, err
+}
+
+// mailOf reads the messages of a record that has just been read.
+func (s *Store) mailOf(ctx context.Context, id string, found *record.Record, occasion record.Occasion) (*Mail, error) {
+	messages, err := s.Messages(ctx, id)
+	return &Mail{id, found, record.Deliver(found, messages, occasion, time.Now()), len(messages) == record.MaxMessages}, err
+}
+
+// ReadMail is for a decision on a record that has just been read, and may be nil or Unreadable.
+func (s *Store) ReadMail(ctx context.Context, id string, found *record.Record) (*Mail, error) {
+	if !record.IsJobID(id) || found != nil && found.Unreadable() {
+		return &Mail{id: id, Found: found, Delivery: &record.Delivery{Record: found}}, nil
+	}
+	mail, err := s.mailOf(ctx, id, found, record.OnDemand)
+	if err != nil || !mail.more {
+		return mail, err
+	}
+	if mail, err = s.Deliver(ctx, id); err != nil { // which leaves few
+		return nil, err
+	}
+	return s.mailOf(ctx, id, mail.Found, record.OnDemand)
+}
+
+// Deliver carries out all that a job's messages can do on their arrival. Of what it returns, Found may be outdated by then.
+func (s *Store) Deliver(ctx context.Context, id string) (*Mail, error) {
+	for lost := 0; lost < maxTakeovers; {
+		found, err := readRecord(ctx, s.Backend, id)
+		if err != nil {
+			return nil, err
+		}
+		mail, err := s.mailOf(ctx, id, found, record.OnArrival)
+		if err != nil {
+			return nil, err
+		}
+		switch _, held, err := s.CarryOut(record.ForDelivery(ctx), mail, 0); {
+		case err != nil:
+			return nil, err
+		case !held:
+			lost++
+		case !mail.more || mail.Delivered == nil:
+			return mail, nil
+		}
+	}
+	return nil, record.ErrInProgress
+}
+
+// CarryOut stores the mail's record, if that has changed, and then discards what is delivered. The job's entry is due
+// with the job, but no sooner than notBefore. It reports false if the record is no longer the one that was found.
+func (s *Store) CarryOut(ctx context.Context, mail *Mail, notBefore time.Duration) (due record.Due, held bool, err error) {
+	postpones := mail.Kept != nil && mail.Wait > 0
+	if postpones { // first, so that whoever changes the record after the check below can make them due again
+		if err := s.PostponeMessages(ctx, mail.Kept, mail.Wait); err != nil {
+			return due, false, err
+		}
+	}
+	switch next := mail.Record; {
+	case next == mail.Found && mail.Delivered == nil && !postpones:
+		held = true
+	case next == mail.Found:
+		held, err = s.stillIs(ctx, mail.id, next)
+	case next != nil && next.HasOpenJob():
+		wait := max(next.LookIn(time.Now()), notBefore)
+		if due, held, err = s.SwapDue(ctx, mail.id, mail.Found, next, wait); wait == 0 {
+			s.listeners.tell(next.Job.Name, Listener.JobIsDue)
+		}
+	default:
+		held, err = s.Swap(ctx, mail.id, mail.Found, next)
+	}
+	if !held || err != nil {
+		return due, held, err
+	}
+	for _, refusal := range mail.Refusals {
+		s.Log(report.Each, slog.LevelError, "a start that committed in a transaction is dropped, since its key was taken meanwhile", "id", mail.id, "error", refusal)
+	}
+	if m := mail.Unreadable; m != nil {
+		s.Log(report.Rarely, slog.LevelError, "the start of a job is unreadable", "id", m.ID, "job", m.Name, "error", m.Start.ReadErr)
+	}
+	if mail.Delivered != nil {
+		err = s.Discard(ctx, mail.Delivered)
+	}
+	return due, true, err
+}
+
+// stillIs is to messages that change nothing what the swap is to the others. They may have come after an attempt that
+// the record, which was read before them, does not show. And a record that has taken them must be safe before they go.
+func (s *Store) stillIs(ctx context.Context, id string, found *record.Record) (bool, error) {
+	now, err := readRecord(ctx, s.Backend, id)
+	if err != nil || now == nil || found == nil {
+		return now == found, err
+	}
+	if now.Owner != found.Owner || now.State != found.State || now.Attempts != found.Attempts {
+		return false, nil
+	}
+	return true, s.Confirm(ctx, id)
+}
+
+// deliverAfterAttempt takes what has come during an attempt. If that fails, a worker finds the messages due.
+func (s *Store) deliverAfterAttempt(id string) {
+	if messages, _ := s.Messages(context.Background(), id); len(messages) > 0 {
+		_, _ = s.Deliver(context.Background(), id)
+	}
+}
+
+// WithLatestInput gives a run that is about to begin the input that has come since. It returns the entry and the record
+// as they then are. The lease is that for which the entry was taken.
+func (s *Store) WithLatestInput(ctx context.Context, due record.Due, found *record.Record, lease time.Duration) (record.Due, *record.Record, error) {
+	mail, err := s.mailOf(ctx, due.ID, found, record.OnDemand)
+	if err != nil || mail.Record == found {
+		return due, found, err
+	}
+	moved, held, err := s.CarryOut(record.ForDelivery(ctx), mail, lease)
+	if err != nil {
+		return due, nil, err
+	}
+	if moved.ID != "" {
+		due = moved
+	}
+	if !held {
+		return due, nil, record.ErrInProgress
+	}
+	found, err = s.Read(ctx, due.ID)
+	return due, found, err
+}
+
+// View is Read for whoever asks about a job. It shows the record as the starts in its inbox will make it, and stores nothing.
+func (s *Store) View(ctx context.Context, id string) (*record.Record, error) {
+	found, err := readRecord(ctx, s.Backend, id)
+	if err == nil && record.IsJobID(id) && (found == nil || found.TakesStarts()) {
+		var messages []record.Message
+		if messages, err = s.Messages(ctx, id); err != nil {
+			return nil, err
+		}
+		if found, err = readRecord(ctx, s.Backend, id); err == nil { // it has any start that was discarded meanwhile
+			found = record.Preview(found, messages, time.Now())
+		}
+	}
+	switch {
+	case err != nil:
+		return found, err
+	case found == nil:
+		return nil, record.ErrNotFound
+	}
+	return found, found.ReadErr
+}

@@ -148,7 +148,7 @@ type Listings interface {
 
 // Upkeep deletes what is no longer needed, by primary key, so that it locks no range. A list is at most PageSize long.
 type Upkeep interface {
-	// Analyze renews the plans of statements on the records, if they were made for a much smaller table.
+	// Analyze renews the plans of statements on records, entries and messages, if they were made for a much smaller table.
 	Analyze(db DB) error
 	// Expired returns records of a kind whose own rows have expired.
 	Expired(db DB, kind Kind) (names []string, err error)
@@ -174,8 +174,8 @@ type Jobs interface {
 	// transaction's snapshot may lack it. It leaves out the row's parts and its expiry.
 	ReadLatest(db DB, id []byte) (*Snapshot, error)
 	Schedule(db DB, entry Entry) error
-	// Due returns the entries that Take should try, without their versions. It writes nothing.
-	Due(db DB, wants []record.Want) ([]record.Due, error)
+	// Due returns the rows of each span, the longest due first, and the database's time. It writes nothing.
+	Due(db DB, spans []Span) (rows [][]DueRow, now int64, err error)
 	// Take postpones up to PageSize entries of one name by wait, and returns those that no other worker has taken first.
 	Take(db DB, entries []record.Due, wait time.Duration) ([]record.Due, error)
 	Postpone(db DB, entry Entry) error

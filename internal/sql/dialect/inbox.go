@@ -47,8 +47,6 @@ type Inbox interface {
 	Post(db DB, messages []Message) (first []bool, err error)
 	// Messages takes the ids of records, sorted and each once. It returns the first record.MaxMessages of each, by their keys.
 	Messages(db DB, ids [][]byte) ([]StoredMessage, error)
-	// DueMessages returns the Key, Name and ID of up to n due messages of each name. It writes nothing.
-	DueMessages(db DB, names []string, n int) ([]record.Message, error)
 	// TakeMessages puts off those that are still due. It returns their keys, and perhaps those of the others.
 	TakeMessages(db DB, keys [][]byte, wait time.Duration) (taken map[string]bool, err error)
 	PostponeMessages(db DB, keys [][]byte, wait time.Duration) error

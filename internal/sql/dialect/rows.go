@@ -139,6 +139,31 @@ type Entry struct {
 	Wait time.Duration
 }
 
+// Lane is a queue that each name has.
+type Lane int
+
+// The two lanes of record.Scheduler, and that of the messages.
+const (
+	FirstLane Lane = iota
+	SecondLane
+	MessageLane
+)
+
+// Span asks for up to Count rows of a name's lane, which have become due at From or later, in Unix milliseconds.
+type Span struct {
+	Lane  Lane
+	Job   string
+	From  int64
+	Count int
+}
+
+// DueRow is an entry or a message that is due.
+type DueRow struct {
+	Key, Name string // its row's id, and its record's name
+	Orphan    bool
+	At        int64 // since when
+}
+
 // Job is the two rows of a new job.
 type Job struct {
 	Row   Row

@@ -22,10 +22,10 @@ type shares struct {
 	resizing sync.Mutex
 
 	// The first store to open sets the rest.
-	fallbackSize  int   // for a db without a limit
-	slots         *gate // a place for each transaction
-	workers       *gate // for half of those
-	reads, writes *gate // a place for each connection; they are one gate unless there is a single writer
+	fallbackSize  int       // for a db without a limit
+	slots         *gate     // a place for each transaction
+	workers       *fairGate // for half of those
+	reads, writes *gate     // a place for each connection; they are one gate unless there is a single writer
 	// writer is nil unless the database has a single writer. A write takes it last, once it has its
 	// connection. A renewal waits only for this, and so never for a write that has no connection.
 	writer *semaphore.Weighted
@@ -98,7 +98,7 @@ func (p *Pool) divide(ctx context.Context, on dialect.Server) error {
 		return &gate{limit: func() int { return max(cmp.Or(p.size(), p.fallbackSize)-n, 1) }}
 	}
 	p.slots, p.reads = allBut(2), allBut(1)
-	p.writes, p.workers = p.reads, &gate{limit: func() int { return max(p.slots.limit()/2, 1) }}
+	p.writes, p.workers = p.reads, &fairGate{limit: func() int { return max(p.slots.limit()/2, 1) }, names: map[string]*share{}}
 	if on.OneWriter {
 		one := func() int { return 1 }
 		p.slots, p.reads, p.writes, p.writer = &gate{limit: one}, allBut(2), &gate{limit: one}, semaphore.NewWeighted(1)

@@ -9,9 +9,9 @@ import (
 
 // Slot is the right to open one of the work's transactions. It is used by one goroutine at a time.
 type Slot struct {
-	pool     *Pool
-	ofWorker bool
-	begun    Conn // has that transaction open already, if a claim has seen to it
+	pool  *Pool
+	share *share // nil unless it is a worker's
+	begun Conn   // has that transaction open already, if a claim has seen to it
 }
 
 // TakeSlot waits for a slot. It fails with ctx's error, or at refuseAt with outage.ErrOverloaded unless that is zero.
@@ -24,16 +24,18 @@ func (p *Pool) TakeSlot(ctx context.Context, refuseAt time.Time, stall time.Dura
 }
 
 // TakeWorkersSlot is TakeSlot for a worker. Workers get only half of the slots, so that a backlog of jobs leaves callers the rest.
-func (p *Pool) TakeWorkersSlot(ctx context.Context, refuseAt time.Time) (*Slot, error) {
-	if err := p.workers.enter(ctx, 1, admitted); err != nil {
+// The names of their jobs share that half.
+func (p *Pool) TakeWorkersSlot(ctx context.Context, job string, refuseAt time.Time) (*Slot, error) {
+	share, err := p.workers.enter(ctx, job)
+	if err != nil {
 		return nil, err
 	}
 	slot, err := p.TakeSlot(ctx, refuseAt, 0)
 	if err != nil {
-		p.workers.leave()
+		p.workers.leave(share)
 		return nil, err
 	}
-	slot.ofWorker = true
+	slot.share = share
 	return slot, nil
 }
 
@@ -63,8 +65,8 @@ func (s *Slot) Release() {
 		s.rollBackBegun()
 	}
 	s.pool.slots.leave()
-	if s.ofWorker {
-		s.pool.workers.leave()
+	if s.share != nil {
+		s.pool.workers.leave(s.share)
 	}
 }
 

@@ -104,14 +104,26 @@ func only[T any](values []T, err error) (value T, _ error) {
 // Take implements record.Scheduler. While nothing is due, it is one statement that writes nothing.
 func (s *Store) Take(ctx context.Context, wants []record.Want) (taken []record.Due, err error) {
 	s.partsDue.Store(true)
-	terms := s.pool.NewWork()
-	terms.IsHint = true
-	found, err := s.dialect.Due(s.pool.Call(ctx, terms), wants)
+	var spans []dialect.Span
+	for _, want := range wants {
+		for _, lane := range []dialect.Lane{dialect.FirstLane, dialect.SecondLane} {
+			spans = append(spans, dialect.Span{Lane: lane, Job: want.Name, Count: want.Count})
+		}
+	}
+	found, err := s.poll(ctx, spans)
 	if err != nil {
 		return nil, err
 	}
-	for _, want := range wants {
-		ofName := slices.DeleteFunc(slices.Clone(found), func(due record.Due) bool { return due.Name != want.Name })
+	for i, want := range wants {
+		var ofName []record.Due
+		ahead, behind := found[2*i], found[2*i+1]
+		if want.RetriesFirst {
+			ahead, behind = behind, ahead
+		}
+		rows := slices.Concat(ahead, behind)
+		for _, row := range rows[:min(len(rows), want.Count)] {
+			ofName = append(ofName, record.Due{Name: want.Name, ID: row.Name, Orphan: row.Orphan})
+		}
 		for some := range slices.Chunk(ofName, dialect.PageSize) {
 			won, err := s.dialect.Take(s.pool.Admitted(ctx), some, want.Lease)
 			if err != nil {

@@ -151,11 +151,19 @@ func (s *Store) TakeMessages(ctx context.Context, names []string, n int, lease t
 	if s.noInbox != nil || len(names) == 0 {
 		return nil, nil //nolint:nilerr // a store that cannot keep messages has none
 	}
-	terms := s.pool.NewWork()
-	terms.IsHint = true
-	found, err := s.dialect.DueMessages(s.pool.Call(ctx, terms), names, n)
+	spans := make([]dialect.Span, len(names))
+	for i, name := range names {
+		spans[i] = dialect.Span{Lane: dialect.MessageLane, Job: name, Count: n}
+	}
+	rows, err := s.poll(ctx, spans)
 	if err != nil {
 		return nil, err
+	}
+	var found []record.Message
+	for i, name := range names {
+		for _, row := range rows[i] {
+			found = append(found, record.Message{Name: name, ID: row.Name, Key: row.Key})
+		}
 	}
 	seen := map[string]bool{}
 	for some := range slices.Chunk(found, dialect.PageSize) {

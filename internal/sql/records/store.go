@@ -57,6 +57,7 @@ type Store struct {
 	locks    *locks.Locks
 
 	sets
+	cursors cursors
 	waiters *wait.Queues
 	pending *pending.Queue
 	heldUp  sync.Map // the owners whose renewal has yet to land

@@ -79,8 +79,8 @@ func (t *Tx) takeSlot(ctx context.Context) (*pool.Slot, error) {
 	} else if slot := t.claims[0].slot.Swap(nil); slot != nil {
 		return slot, nil
 	}
-	if runner.RunOf(ctx).IsWorkers() {
-		return p.TakeWorkersSlot(ctx, refuseAt)
+	if run := runner.RunOf(ctx); run.IsWorkers() {
+		return p.TakeWorkersSlot(ctx, run.JobName(), refuseAt)
 	}
 	return p.TakeSlot(ctx, refuseAt, 0)
 }

@@ -16,7 +16,8 @@ import (
 )
 
 var (
-	errNoTx     = errors.New("sqlstore: there is no open transaction here; give the option InTx to the guard, job or step")
+	errNoTx = errors.New("sqlstore: there is no open transaction here; give the option InTx to the guard, job or step, " +
+		"and to an undo too, as in Undo(f, once.InTx())")
 	errOpenRows = errors.New("sqlstore: the rows of an earlier query are still open, and a transaction has one connection; close them first")
 )
 

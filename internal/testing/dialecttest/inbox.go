@@ -95,9 +95,7 @@ func discarding(s *subject) {
 	require.NoError(s, s.d.DiscardMessages(s.db, keys, common.Map(read, func(m dialect.StoredMessage) []byte { return []byte(m.Token) })))
 	assert.Equal(s, []string{"later", "replaced", "c"}, valuesOf(s.messages(rows...)))
 
-	due, err := s.d.DueMessages(s.db, []string{s.Name()}, 9)
-	require.NoError(s, err)
-	assert.ElementsMatch(s, []string{rows[0].Name, rows[1].Name}, common.Map(due, func(m record.Message) string { return m.ID }))
+	assert.ElementsMatch(s, []string{rows[0].Name, rows[1].Name}, s.due(dialect.MessageLane, s.Name()))
 	for _, isDue := range []bool{true, false} {
 		taken, err := s.d.TakeMessages(s.db, keys, time.Hour)
 		require.NoError(s, err)

@@ -253,9 +253,17 @@ func starting(s *subject) {
 	write(s, s.d.Insert, next(rows[1], "there"))
 	assert.Equal(s, []bool{true, false, true}, write(s, s.d.Start, jobs...))
 	assert.Equal(s, []string{first, "there", first}, s.values(rows...))
-	due, err := s.d.Due(s.db, []record.Want{{Name: name, Count: 10}})
+	assert.ElementsMatch(s, []string{rows[0].Name, rows[2].Name}, s.due(dialect.SecondLane, name))
+}
+
+// due returns the names of the records whose rows are due in a lane.
+func (s *subject) due(lane dialect.Lane, job string) []string {
+	found, now, err := s.d.Due(s.db, []dialect.Span{{Lane: lane, Job: job, Count: 9}})
 	require.NoError(s, err)
-	assert.ElementsMatch(s, []record.Due{{Name: name, ID: rows[0].Name}, {Name: name, ID: rows[2].Name}}, due)
+	later, _, err := s.d.Due(s.db, []dialect.Span{{Lane: lane, Job: job, From: now + 1, Count: 9}})
+	require.NoError(s, err)
+	assert.Empty(s, later[0])
+	return common.Map(found[0], func(r dialect.DueRow) string { return r.Name })
 }
 
 func deletingParts(s *subject) {

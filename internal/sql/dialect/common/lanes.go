@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,8 +15,9 @@ import (
 // A lane is a range of the index (job, due), in which a name's rows are in the order in which they are due.
 // The table of entries has two, as record.HeadStart says, and that of messages has one.
 type lane struct {
-	table string
-	lead  int64 // is taken off the time that a row stores
+	table  string
+	orphan string // whether a row is marked
+	lead   int64  // is taken off the time that a row stores
 	// Its rows store a time from start on, and before end.
 	start, end string
 }
@@ -26,9 +26,9 @@ var (
 	headStart = record.HeadStart.Milliseconds()
 	halfway   = fmt.Sprint("{now} - ", headStart/2)
 
-	firstLane   = lane{"{due}", headStart, "-" + never, halfway}
-	secondLane  = lane{"{due}", 0, halfway, never}
-	messageLane = lane{"{inbox}", 0, "-" + never, never}
+	firstLane   = lane{"{due}", "stray", headStart, "-" + never, halfway}
+	secondLane  = lane{"{due}", "stray", 0, halfway, never}
+	messageLane = lane{"{inbox}", "0", 0, "-" + never, never}
 )
 
 // never is later than any stored time.
@@ -49,40 +49,44 @@ func (l lane) due() string {
 	return fmt.Sprint(" FROM ", l.table, " WHERE job = ? AND due >= ", l.start, " AND due <= {now} - ", l.lead)
 }
 
+// from is a name's rows from some time on. It has one lower bound, since SQLite would scan from either of two.
+func (l lane) from() string {
+	return " FROM " + l.table + " WHERE job = ? AND due >= CASE WHEN ? > " + l.start + " THEN ? ELSE " + l.start + " END"
+}
+
+func (l lane) fromArgs(name string, from int64) []any {
+	stored := max(from, 0) - l.lead
+	return []any{[]byte(name), stored, stored}
+}
+
 // Union joins selects that each have an order and a limit. It makes no table of their rows, which MariaDB would put on the disk.
 func Union(selects []string) string { return "(" + strings.Join(selects, ") UNION ALL (") + ")" }
 
 // Due implements dialect.Jobs.
-func (t *Tables) Due(db dialect.DB, wants []record.Want) (chosen []record.Due, err error) {
+func (t *Tables) Due(db dialect.DB, spans []dialect.Span) (found [][]dialect.DueRow, now int64, err error) {
 	type row struct {
-		record.Due
-		turn, at int64
+		dialect.DueRow
+		span int
 	}
 	var selects []string
 	var args []any
-	for _, want := range wants {
-		for i, l := range []lane{firstLane, secondLane} {
-			selects = append(selects, "SELECT job, name, stray, "+strconv.Itoa(i)+" AS lane, due"+l.due()+" ORDER BY due LIMIT ?")
-			args = append(args, []byte(want.Name), want.Count)
+	for i, span := range spans {
+		l := []lane{dialect.FirstLane: firstLane, dialect.SecondLane: secondLane, dialect.MessageLane: messageLane}[span.Lane]
+		selects = append(selects, fmt.Sprint("SELECT ", i, ", id, name, ", l.orphan, ", due + ", l.lead, " AS due_at", l.from(), " AND due <= {now} - ", l.lead, " ORDER BY due LIMIT ?"))
+		args = append(append(args, l.fromArgs(span.Job, span.From)...), span.Count)
+	}
+	statement := t.Render(t.Union(append(selects, "SELECT -1, '', '', 0, {now}")))
+	rows, err := Query(db, dialect.Reads, statement, args, func(r *row) []any { return []any{&r.span, &r.Key, &r.Name, &r.Orphan, &r.At} })
+	slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(a.At, b.At) })
+	found = make([][]dialect.DueRow, len(spans))
+	for _, r := range rows {
+		if r.span < 0 {
+			now = r.At
+		} else {
+			found[r.span] = append(found[r.span], r.DueRow)
 		}
 	}
-	rows, err := Query(db, dialect.Reads, t.Render(t.Union(selects)), args, func(r *row) []any { return []any{&r.Name, &r.ID, &r.Orphan, &r.turn, &r.at} })
-	for _, want := range wants {
-		ofName := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.Name != want.Name })
-		for i := 0; i < len(ofName) && want.RetriesFirst; i++ {
-			ofName[i].turn *= -1
-		}
-		slices.SortStableFunc(ofName, func(a, b row) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.at, b.at)) })
-		chosen = append(chosen, Map(ofName[:min(len(ofName), want.Count)], func(r row) record.Due { return r.Due })...)
-	}
-	return chosen, err
-}
-
-// DueMessages implements dialect.Inbox.
-func (t *Tables) DueMessages(db dialect.DB, names []string, n int) ([]record.Message, error) {
-	selects := slices.Repeat([]string{"SELECT id, job, name" + messageLane.due() + " ORDER BY due LIMIT ?"}, len(names))
-	args := slices.Concat(Map(names, func(name string) []any { return []any{[]byte(name), n} })...)
-	return Query(db, dialect.Reads, t.Render(t.Union(selects)), args, func(m *record.Message) []any { return []any{&m.Key, &m.Name, &m.ID} })
+	return found, now, err
 }
 
 // Backlogs implements dialect.Jobs.
@@ -132,10 +136,8 @@ func (t *Tables) MessageEntries(db dialect.DB, name string, from int64, n int) (
 func (t *Tables) entries(db dialect.DB, name string, from int64, n int, lanes ...lane) ([]record.Scheduled, error) {
 	var args []any
 	statement := t.Render(t.Union(Map(lanes, func(l lane) string {
-		stored := max(from, 0) - l.lead
-		args = append(args, []byte(name), stored, stored)
-		return fmt.Sprint("SELECT name, due + ", l.lead, " AS due_at, due + ", l.lead, " - {now} AS due_in FROM ", l.table,
-			" WHERE job = ? AND due >= CASE WHEN ? > ", l.start, " THEN ? ELSE ", l.start, " END AND due < ", l.end, " ORDER BY due LIMIT ", n)
+		args = append(args, l.fromArgs(name, from)...)
+		return fmt.Sprint("SELECT name, due + ", l.lead, " AS due_at, due + ", l.lead, " - {now}", l.from(), " AND due < ", l.end, " ORDER BY due LIMIT ", n)
 	})))
 	entries, err := Query(db, dialect.Reads, statement, args, func(e *record.Scheduled) []any { return []any{&e.ID, &e.At, &e.Wait} })
 	for i := range entries {

@@ -49,5 +49,5 @@ func (t *tables) ReleaseLocks(db dialect.DB, changes []dialect.LockChange) (map[
 
 // AnalyzeLocks implements dialect.Locks. The table has few rows, but in a rush many pages of dead ones.
 func (t *tables) AnalyzeLocks(db dialect.DB) error {
-	return analyzeIf(db, dialect.Suffixed(t.Table, dialect.LocksSuffix), "relpages < 1000 AND pg_relation_size(oid) > 4 * 8192 * greatest(relpages, 2)::bigint")
+	return analyzeIf(db, dialect.Suffixed(t.Table, dialect.LocksSuffix), hasMorePages)
 }

@@ -214,9 +214,17 @@ func (t *tables) Renew(db dialect.DB, leases []dialect.Lease) (map[string]string
 	return t.RenewWith(db, leases, func(rows [][]any) (string, []any) { return t.renewSet, t.encodeArrays(rows) })
 }
 
-// Analyze implements dialect.Upkeep. From 100,000 rows on, every plan uses an index.
+// How a table outgrows its plans. From 100,000 rows or 1,000 pages on, every plan uses an index.
+const (
+	hasMoreRows  = "reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250)"
+	hasMorePages = "relpages < 1000 AND pg_relation_size(oid) > 4 * 8192 * greatest(relpages, 2)::bigint"
+)
+
+// Analyze implements dialect.Upkeep. The tables of entries and messages may have few rows, and many pages of dead ones.
 func (t *tables) Analyze(db dialect.DB) error {
-	return analyzeIf(db, t.Table, "reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250)")
+	const either = "(" + hasMoreRows + " OR " + hasMorePages + ")"
+	return errors.Join(analyzeIf(db, t.Table, hasMoreRows),
+		analyzeIf(db, dialect.Suffixed(t.Table, dialect.DueSuffix), either), analyzeIf(db, dialect.Suffixed(t.Table, dialect.InboxSuffix), either))
 }
 
 // analyzeIf is for a small table that has grown fourfold. A prepared statement that was planned for a few

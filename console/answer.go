@@ -10,13 +10,15 @@ import (
 	"strings"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/record"
 )
 
 //go:embed assets
 var assets embed.FS
 
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
-	"span": span, "brief": brief, "words": words, "count": count, "address": address, "part": withPart,
+	"span": span, "brief": brief, "words": words, "count": count, "address": address, "part": withPart, "join": strings.Join,
+	"tile": func(c record.Condition) any { return tiles[c] },
 }).ParseFS(assets, "assets/*.html"))
 
 // frame is what a template gets.
@@ -84,17 +86,29 @@ func (x *exchange) fail(status int, message string) {
 
 const (
 	notFound    = "There is no record under this id. Check the id. If it is right, the work never ran, had no effect, was forgotten, or its record has expired."
-	unavailable = "The store does not answer; the server's log says why."
+	unavailable = "The store does not answer, or a part of it does not; the server's log says why."
 )
 
-// failWith words the error of a call that reads.
+// failWith answers with the error of a call that reads.
 func (x *exchange) failWith(err error) {
+	status, f := failureOf(err)
+	x.answer(status, "error", f)
+}
+
+// answerFailure gives a browser the page whose form it has sent, so that the input is not lost.
+func (x *exchange) answerFailure(status int, page string, data any, f failure) {
+	if x.wantsJSON() {
+		data = f
+	}
+	x.answer(status, page, data)
+}
+
+func failureOf(err error) (status int, f failure) {
 	switch {
 	case errors.Is(err, once.ErrNotFound):
-		x.fail(http.StatusNotFound, notFound)
+		return http.StatusNotFound, failure{Error: notFound}
 	case errors.Is(err, once.ErrUnavailable):
-		x.fail(http.StatusServiceUnavailable, unavailable+" Try again in a moment.")
-	default:
-		x.fail(http.StatusInternalServerError, sentence(err))
+		return http.StatusServiceUnavailable, failure{Error: unavailable + " Try again in a moment."}
 	}
+	return http.StatusInternalServerError, failure{Error: sentence(err)}
 }

@@ -28,26 +28,31 @@ import (
 func TestInABrowser(t *testing.T) {
 	b := startBrowser(t)
 	t.Run("from a crash to its settlement", func(t *testing.T) { fromACrashToItsSettlement(t, browser{t, b.url}) })
-	for store, empty := range map[string]func(*testing.T) storage{"Redis": emptyRedis, "PostgreSQL": emptyDatabase} {
-		for name, test := range map[string]func(*desk){
-			"retrying client":   settleWhileTheClientRetries,
-			"unreadable step":   unreadableStepResult,
-			"unreadable result": unreadableResult,
-			"answer":            answerWithABadType,
-			"find":              findARequest,
-			"twice":             decideTwice,
-			"lost reply":        loseTheStoresReply,
-			"look-up":           lookUpThatKeepsFailing,
-			"many":              manyRecords,
-			"filter":            filterAndGoBack,
-			"overview":          overviewOfJobs,
-			"cancel":            cancelAJob,
-			"try now":           tryJobsNow,
-			"job in doubt":      decideOnAJobsStepAndUndo,
-			"secret":            withAndWithoutTheSecret,
-		} {
-			t.Run(store+"/"+name, func(t *testing.T) { test(newDesk(t, b, empty(t))) })
-		}
+	onAnyStore := map[string]func(*desk){
+		"unreadable step":   unreadableStepResult,
+		"unreadable result": unreadableResult,
+		"answer":            answerWithABadType,
+		"find":              findARequest,
+		"twice":             decideTwice,
+		"filter":            filterAndGoBack,
+	}
+	onBoth := map[string]func(*desk){
+		"retrying client": settleWhileTheClientRetries,
+		"lost reply":      loseTheStoresReply,
+		"look-up":         lookUpThatKeepsFailing,
+		"many":            manyRecords,
+		"overview":        overviewOfJobs,
+		"cancel":          cancelAJob,
+		"try now":         tryJobsNow,
+		"job in doubt":    decideOnAJobsStepAndUndo,
+		"secret":          withAndWithoutTheSecret,
+	}
+	for name, test := range onAnyStore {
+		t.Run("Redis/"+name, func(t *testing.T) { test(newDesk(t, b, emptyRedis(t))) })
+	}
+	for name, test := range onBoth {
+		t.Run("Redis/"+name, func(t *testing.T) { test(newDesk(t, b, emptyRedis(t))) })
+		t.Run("PostgreSQL/"+name, func(t *testing.T) { test(newDesk(t, b, emptyDatabase(t))) })
 	}
 }
 
@@ -68,8 +73,10 @@ func emptyRedis(t *testing.T) storage {
 	}}
 }
 
-func emptyDatabase(t *testing.T) storage {
-	db := sqltest.NewPostgreSQL(t).Connect(t, 8)
+func emptyDatabase(t *testing.T) storage { return onDatabase(t, sqltest.NewPostgreSQL(t)) }
+
+func onDatabase(t *testing.T, d sqltest.Database) storage {
+	db := d.Connect(t, 8)
 	return storage{db: db, open: func(secret string) *testkit.Store {
 		if secret == "" {
 			return sqltest.Open(t, db)

@@ -16,7 +16,7 @@ import (
 )
 
 // attemptWait is how long a decision waits for an attempt that is under way.
-const attemptWait = 5 * time.Second
+const attemptWait = 15 * time.Second
 
 // change is one decision on its way.
 type change struct {
@@ -53,6 +53,16 @@ func (x *exchange) change() {
 	}
 }
 
+// pause waits before a record is read again. It reports false if the time is up, or the operator has left.
+func (x *exchange) pause(until time.Time) bool {
+	select {
+	case <-time.After(25 * time.Millisecond):
+		return time.Now().Before(until)
+	case <-x.r.Context().Done():
+		return false
+	}
+}
+
 // isOvertaken reports whether another has come between a reading and a change, so that the next reading says more.
 func isOvertaken(err error) bool {
 	return errors.Is(err, once.ErrInProgress) || errors.Is(err, once.ErrChanged) || errors.Is(err, operator.ErrRepeated)
@@ -65,6 +75,9 @@ func (c *change) try() error {
 		return err
 	}
 	unexpected := c.expectation().Check(found)
+	if errors.Is(unexpected, record.ErrInProgress) && !c.Confirmed && operator.IsRetried(found) {
+		unexpected = nil // only the change itself has to wait for the retry
+	}
 	switch gone := found == nil || found.Vacant(); {
 	case errors.Is(unexpected, operator.ErrRepeated):
 		if err := c.records.ConfirmDecision(c.r.Context(), c.id, found); err != nil {
@@ -129,6 +142,8 @@ func (c *change) carryOut(v view) error {
 	}
 	ctx := c.expectation().Attach(context.WithoutCancel(c.r.Context()))
 	switch {
+	case c.Action == cancel && c.Step != "":
+		return c.records.CancelWithoutStep(ctx, c.id, c.Step)
 	case c.Action == cancel:
 		return once.Cancel(ctx, c.store, c.id)
 	case c.forgetsAll():

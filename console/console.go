@@ -112,10 +112,7 @@ func address(page string, pairs ...string) string {
 
 // back returns the address of the list that the operator has come from. Any address but a list's gives the root.
 func (x *exchange) back() string {
-	page, query, _ := strings.Cut(x.query.Get("back"), "?")
+	_, query, _ := strings.Cut(x.query.Get("back"), "?")
 	values, _ := url.ParseQuery(query) // it keeps what it can read
-	if page != "jobs" {
-		page = ""
-	}
-	return strings.TrimSuffix(page+"?"+values.Encode(), "?")
+	return strings.TrimSuffix("?"+values.Encode(), "?")
 }

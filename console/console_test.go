@@ -51,6 +51,7 @@ func fail(t *testing.T, store once.Store, key string, opts ...once.Option) {
 type record struct {
 	once.Record
 	Revision string
+	Actions  []string
 }
 
 func get[T any](t *testing.T, site testkit.Site, path string) (value T) {
@@ -89,57 +90,54 @@ func TestNobodyGetsInByDefault(t *testing.T) {
 	assert.Contains(t, r.Log(), `who="ann\nroot" action=forget id=k`)
 }
 
-func TestTheSameAsJSON(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
-		router := mount(gin.New(), r.Records)
-		router.POST("/hooks/:name", idempotency.Webhook(r.Records, by.JSON("id")), func(c *gin.Context) { c.String(http.StatusBadGateway, "SECRET") })
-		site := testkit.Serve(t, router)
-		site.Post("/hooks/bank", `{"id":"evt"}`)
-		for i := range 52 {
-			fail(t, r.Records, fmt.Sprintf("job %02d", i), once.WithLabel(fmt.Sprint("kind ", i%2)), once.WithNote("order", fmt.Sprint("A-", i)))
-		}
-		type list struct {
-			Records               []record
-			Total, Matches, Pages int
-			Counts                map[string]int
-		}
-		first := get[list](t, site, "/ops/")
-		assert.Equal(t, []any{53, 2, 50, true, map[string]int{"in_doubt": 53}}, []any{first.Total, first.Pages, len(first.Records), first.Records[0].HTTP || first.Records[1].HTTP, first.Counts})
-		assert.Equal(t, "job 51", get[list](t, site, "/ops/?page=9").Records[2].Key)
-		assert.Equal(t, 26, get[list](t, site, "/ops/?label=kind+1").Matches)
-		assert.Equal(t, 1, get[list](t, site, "/ops/?note=+a-51").Matches)
+func theSameAsJSON(d *desk) {
+	t, r, router, site := d.t, d.Store, d.router, d.site
+	router.POST("/hooks/:name", idempotency.Webhook(r.Records, by.JSON("id")), func(c *gin.Context) { c.String(http.StatusBadGateway, "SECRET") })
+	site.Post("/hooks/bank", `{"id":"evt"}`)
+	for i := range 52 {
+		fail(t, r.Records, fmt.Sprintf("job %02d", i), once.WithLabel(fmt.Sprint("kind ", i%2)), once.WithNote("order", fmt.Sprint("A-", i)))
+	}
+	type list struct {
+		Records               []record
+		Total, Matches, Pages int
+		Counts                map[string]int
+	}
+	first := get[list](t, site, "/ops/")
+	assert.Equal(t, []any{53, 2, 50, true, map[string]int{"in_doubt": 53}}, []any{first.Total, first.Pages, len(first.Records), first.Records[0].HTTP || first.Records[1].HTTP, first.Counts})
+	assert.Equal(t, "job 51", get[list](t, site, "/ops/?page=9").Records[2].Key)
+	assert.Equal(t, 26, get[list](t, site, "/ops/?label=kind+1").Matches)
+	assert.Equal(t, 1, get[list](t, site, "/ops/?note=+a-51").Matches)
 
-		shown := get[record](t, site, "/ops/record?id=job+07")
-		want, err := once.Inspect(t.Context(), r.Records, "job 07")
-		require.NoError(t, err)
-		want.Started, want.Age, want.Expires = want.Started.UTC(), shown.Age, shown.Expires
-		assert.Equal(t, want, shown.Record)
+	shown := get[record](t, site, "/ops/record?id=job+07")
+	want, err := once.Inspect(t.Context(), r.Records, "job 07")
+	require.NoError(t, err)
+	want.Started, want.Age, want.Expires = want.Started.UTC(), shown.Age, shown.Expires
+	assert.Equal(t, want, shown.Record)
 
-		found := site.Post("/ops/find", `{"route":"POST /hooks/:name ","key":"evt","params":["bank"]}`)
-		var hook record
-		require.NoError(t, json.Unmarshal([]byte(found.Body), &hook))
-		assert.NotContains(t, found.Body+page(site, "GET", "/ops/record?id="+hook.Key, nil).Body, "SECRET")
-		assert.Equal(t, http.StatusNotFound, site.Post("/ops/find", `{"id":"nothing"}`).Status)
+	found := site.Post("/ops/find", `{"route":"POST /hooks/:name ","key":"evt","params":["bank"]}`)
+	var hook record
+	require.NoError(t, json.Unmarshal([]byte(found.Body), &hook))
+	assert.NotContains(t, found.Body+page(site, "GET", "/ops/record?id="+hook.Key, nil).Body, "SECRET")
+	assert.Equal(t, http.StatusNotFound, site.Post("/ops/find", `{"id":"nothing"}`).Status)
 
-		change := func(id, fields string) int {
-			return site.Post("/ops/change?id="+url.QueryEscape(id), "{"+fields+"}").Status
-		}
-		settle := `"action":"settle","revision":"` + hook.Revision + `",`
-		for _, invalid := range []string{`"action":"settle"`, `"action":"x"`, settle + `"status":99`, settle + `"status":200,"content_type":"application/json","body":"{"`} {
-			assert.Equal(t, http.StatusUnprocessableEntity, change(hook.Key, invalid), invalid)
-		}
-		assert.Equal(t, http.StatusBadRequest, change(hook.Key, settle+`"stauts":200`))
-		assert.Contains(t, site.Post("/ops/change?id=k", "{\n  action").Body, "at line 2, column 3")
-		for range 2 {
-			assert.Equal(t, http.StatusOK, change(hook.Key, settle+`"status":200,"content_type":"text/plain","body":"by hand"`))
-			assert.Equal(t, http.StatusOK, change("job 07", `"action":"settle","result":7,"revision":"`+shown.Revision+`"`))
-		}
-		assert.Equal(t, http.StatusConflict, change("job 07", `"action":"settle","result":8,"revision":"`+shown.Revision+`"`))
-		assert.Equal(t, 2, r.Logged("an operator changed a record"))
-		assert.Equal(t, "by hand", site.Post("/hooks/bank", `{"id":"evt"}`).Body)
-		result, err := once.Do(t.Context(), r.Records, "job 07", func(context.Context) (int, error) { return 0, nil })
-		assert.Equal(t, []any{7, nil}, []any{result, err})
-	})
+	change := func(id, fields string) int {
+		return site.Post("/ops/change?id="+url.QueryEscape(id), "{"+fields+"}").Status
+	}
+	settle := `"action":"settle","revision":"` + hook.Revision + `",`
+	for _, invalid := range []string{`"action":"settle"`, `"action":"x"`, settle + `"status":99`, settle + `"status":200,"content_type":"application/json","body":"{"`} {
+		assert.Equal(t, http.StatusUnprocessableEntity, change(hook.Key, invalid), invalid)
+	}
+	assert.Equal(t, http.StatusBadRequest, change(hook.Key, settle+`"stauts":200`))
+	assert.Contains(t, site.Post("/ops/change?id=k", "{\n  action").Body, "at line 2, column 3")
+	for range 2 {
+		assert.Equal(t, http.StatusOK, change(hook.Key, settle+`"status":200,"content_type":"text/plain","body":"by hand"`))
+		assert.Equal(t, http.StatusOK, change("job 07", `"action":"settle","result":7,"revision":"`+shown.Revision+`"`))
+	}
+	assert.Equal(t, http.StatusConflict, change("job 07", `"action":"settle","result":8,"revision":"`+shown.Revision+`"`))
+	assert.Equal(t, 2, r.Logged("an operator changed a record"))
+	assert.Equal(t, "by hand", site.Post("/hooks/bank", `{"id":"evt"}`).Body)
+	result, err := once.Do(t.Context(), r.Records, "job 07", func(context.Context) (int, error) { return 0, nil })
+	assert.Equal(t, []any{7, nil}, []any{result, err})
 }
 
 func TestTextStaysText(t *testing.T) {
@@ -175,14 +173,6 @@ func TestLinksWorkUnderAnyPrefix(t *testing.T) {
 		style := (&url.URL{Path: root}).ResolveReference(&url.URL{Path: link})
 		assert.Contains(t, page(site, "GET", style.Path, nil).Header.Get("Content-Type"), "text/css", prefix)
 	}
-}
-
-func TestAnOutageIsNoEmptyList(t *testing.T) {
-	r, proxy := testkit.Proxied(t)
-	proxy.Down()
-	answer := page(testkit.Serve(t, mount(gin.New(), r.Records)), "GET", "/ops/", nil)
-	assert.Equal(t, http.StatusServiceUnavailable, answer.Status)
-	assert.Contains(t, answer.Body, "The store does not answer")
 }
 
 func TestAScriptCanOpenAKeyThatIsNotUTF8(t *testing.T) {

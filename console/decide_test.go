@@ -15,6 +15,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	records "github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
@@ -128,23 +129,23 @@ func unreadableResult(d *desk) {
 	retry := func() string { return fmt.Sprint(once.Do(d.t.Context(), d.Records, "k", noReply[receipt])) }
 	retry()
 	d.visitRecord("k")
-	d.fill("The job's result", `{"id":48213377,"cents":1}`)
+	d.fill("The result", `{"id":48213377,"cents":1}`)
 	d.click("Settle")
 	d.sees(`The result's "id" must be a string`)
-	d.fill("The job's result", `{"id":"r","cents":300}`)
+	d.fill("The result", `{"id":"r","cents":300}`)
 	d.confirm("Settle", "get this result")
 	assert.Contains(d.t, retry(), "does not fit")
 	assert.Equal(d.t, 1, d.Logged("an operator's result cannot be read"))
 	d.reload()
 	d.sees("An operator gave that, so it can be corrected")
 	d.unfold("Decide on the whole")
-	d.fill("The job's result", `{"id":"r","cents":30}`)
+	d.fill("The result", `{"id":"r","cents":30}`)
 	d.confirm("Correct", "replaces what an operator gave")
 	assert.Equal(d.t, "{r 30 } <nil>", retry())
 
 	// A deploy changes the result's type.
 	d.unfold("Decide on the whole")
-	d.fill("The job's result", `"r"`)
+	d.fill("The result", `"r"`)
 	d.click("Correct")
 	d.sees("must be an object")
 	d.eval(`document.querySelector('[name=type_changed]').click()`)
@@ -165,15 +166,24 @@ func answerWithABadType(d *desk) {
 	d.fill("Content type", "application/json")
 	d.click("Settle")
 	d.sees("This is not JSON", "line 1, column 11")
+	d.resize(1280, 800)
+	d.t.Cleanup(func() { d.resize(phone, 800) })
+	d.fill("Status", "201")
+	d.click("Settle")
+	redistest.Await(d.t, "the error is in view", func() bool {
+		return d.eval("(box => box.top >= 0 && box.bottom <= innerHeight)(document.querySelector('#field-error').getBoundingClientRect())") == "true"
+	})
+	d.resize(phone, 800)
 
 	for button, body := range []string{`{"paid":false}`, `{"paid":true}`} {
 		d.fill("Body", body)
 		d.confirm([]string{"Settle", "Correct"}[button], body)
-		assert.Equal(d.t, body, d.post("/pay", "k").Body)
+		answer := d.post("/pay", "k")
+		assert.Equal(d.t, []any{http.StatusCreated, body}, []any{answer.Status, answer.Body}, "a correction keeps the status")
 		assert.WithinDuration(d.t, time.Now().Add(retention), d.inspect(id).Expires, time.Hour, "it is kept as long as the route's answers")
 		d.unfold("Decide on the whole")
 	}
-	d.loggedDecisions(2, "status=200")
+	d.loggedDecisions(2, "status=201")
 }
 
 func decideTwice(d *desk) {
@@ -189,18 +199,18 @@ func decideTwice(d *desk) {
 	}))
 	fail(d.t, d.Records, "k")
 	d.goTo(site.URL + "/ops/record?id=k")
-	d.fill("The job's result", "7")
+	d.fill("The result", "7")
 	d.click("Settle")
 	d.eval("document.querySelector('[name=confirm]').click()")
 	awaitLog(d, "an operator changed a record")
 	d.click("Yes")
-	d.sees("had been saved before", "This job is done")
+	d.sees("had been saved before", "This work is done")
 
 	// Only what was just done has a notice.
 	d.reload()
-	assert.NotContains(d.t, d.sees("This job is done"), "saved")
+	assert.NotContains(d.t, d.sees("This work is done"), "saved")
 	d.goBack()
-	d.sees("Settle this job?")
+	d.sees("Settle this work?")
 	d.click("Yes")
 	d.sees("had been saved before")
 	d.loggedDecisions(1, `who="ann\nroot" action=settle id=k`)
@@ -214,7 +224,7 @@ func loseTheStoresReply(d *desk) {
 	for key, readsToFail := range map[string]int64{"a moment": 0, "an outage": 1} {
 		fail(d.t, d.Records, key)
 		d.visit("/spied/record?id=" + key)
-		d.fill("The job's result", "7")
+		d.fill("The result", "7")
 		d.click("Settle")
 		d.spy.repliesToLose.Store(1)
 		d.spy.readsToFail.Store(readsToFail)
@@ -223,7 +233,7 @@ func loseTheStoresReply(d *desk) {
 			assert.NotContains(d.t, d.sees("may or may not be saved"), "changed nothing")
 			d.click("Send it again")
 		}
-		assert.Regexp(d.t, "(?i)saved", d.sees("This job is done"))
+		assert.Regexp(d.t, "(?i)saved", d.sees("This work is done"))
 	}
 	assert.Equal(d.t, 2, d.Logged("decision was sent, and may not be saved"))
 	d.loggedDecisions(1, `changed a record" who="ann\nroot" action=settle id="a moment"`)

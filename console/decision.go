@@ -17,8 +17,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/shape"
+	"github.com/ginonce/ginonce/middleware"
 )
 
 // The actions.
@@ -57,10 +59,30 @@ func (d decision) Typed() string { return cmp.Or(d.Body, d.ResultText()) }
 // basis returns what of a record the decision rests on, and that as it was read.
 func (d decision) basis() (of func(*record.Record) string, reading string) {
 	revision, outline, _ := strings.Cut(d.Revision, "-")
-	if d.Action == forget {
-		return (*record.Record).Revision, revision
+	calls, inRetry := strings.CutPrefix(revision, retryMark)
+	switch denies := d.Action == forget || d.Action == cancel && d.Step != ""; { // that something has happened
+	case !denies:
+		return (*record.Record).Progress, outline
+	case inRetry:
+		return operator.Calls, calls
 	}
-	return (*record.Record).Progress, outline
+	return (*record.Record).Revision, revision
+}
+
+// retryMark starts a revision that was read during a retry.
+const retryMark = "r"
+
+func revisionOf(r *record.Record) string {
+	if operator.IsRetried(r) {
+		return retryMark + operator.Calls(r) + "-" + r.Progress()
+	}
+	return r.Revision() + "-" + r.Progress()
+}
+
+// Rejects reports whether the decision gives a request an answer that says it was rejected.
+func (d decision) Rejects() bool {
+	status, _ := strconv.Atoi(string(d.Status)) // what is no status is no rejection
+	return middleware.ByStatus(status) == middleware.Rejected
 }
 
 // mark is the same for each sending of one decision.
@@ -111,6 +133,8 @@ func (d decision) validate(found *record.Record, v view) failure {
 		return failure{Error: sentence(found.ReadErr)}
 	case d.Step != "" && step == nil:
 		return failure{Error: fmt.Sprintf("This record has no step %q.", d.Step)}
+	case d.Step != "" && d.Action == cancel && step.Can(cancel):
+		return failure{}
 	case d.Step != "" && (d.Action == cancel || d.Action == retry):
 		return failure{Error: "Only the whole job can be cancelled or tried now."}
 	case d.Action == cancel && v.Job != nil && v.Job.NoCancel != "":
@@ -195,9 +219,28 @@ func checkJSON(text string) error {
 func checkXML(text string) error {
 	decoder := xml.NewDecoder(strings.NewReader(text))
 	decoder.CharsetReader = func(_ string, input io.Reader) (io.Reader, error) { return input, nil }
-	err := decoder.Decode(new(struct{}))
-	if errors.Is(err, io.EOF) {
-		return errors.New("it has no element")
+	for roots := 0; ; {
+		token, err := decoder.Token()
+		switch {
+		case errors.Is(err, io.EOF) && roots == 0:
+			return errors.New("it has no element")
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+		switch token := token.(type) {
+		case xml.CharData:
+			if len(bytes.Trim(token, " \t\r\n\ufeff")) > 0 {
+				return errors.New("it has text outside its element")
+			}
+		case xml.StartElement:
+			if roots++; roots > 1 {
+				return errors.New("it has more than one element at the top")
+			}
+			if err := decoder.Skip(); err != nil {
+				return err
+			}
+		}
 	}
-	return err
 }

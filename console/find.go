@@ -1,6 +1,8 @@
 package console
 
 import (
+	"cmp"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -31,26 +33,27 @@ type search struct {
 }
 
 type findPage struct {
-	Routes  []string `json:"routes"`
-	Names   []string `json:"job_names"`
-	Error   string   `json:"error,omitempty"`
-	Records []view   `json:"records,omitempty"`
-	Search  search   `json:"-"`
+	known
+	Error string `json:"error,omitempty"`
+	// Unsearched says where the record could be all the same.
+	Unsearched string `json:"unsearched,omitempty"`
+	Records    []view `json:"records,omitempty"`
+	Search     search `json:"-"`
 }
 
 const (
 	missed = "No record was found, which does not show that the work never ran: the input may be wrong. " +
-		"Check each field. A record also goes when it expires or is forgotten, and work without effect leaves none."
+		"A record also goes when it expires or is forgotten, and work without effect leaves none."
 	several = "Several records fit."
 )
 
 func (x *exchange) searchForms() {
-	p, err := x.known()
-	if err != nil {
+	known, err := x.known()
+	if err != nil && x.wantsJSON() {
 		x.failWith(err)
 		return
 	}
-	x.answer(http.StatusOK, "find", p)
+	x.answer(http.StatusOK, "find", findPage{known: known})
 }
 
 func (x *exchange) find() {
@@ -61,11 +64,8 @@ func (x *exchange) find() {
 	}) {
 		return
 	}
-	p, found, err := x.lookFor(s)
-	for _, e := range found {
-		p.Records = append(p.Records, viewOf(e.ID, e.Record))
-	}
-	switch p.Search = s; {
+	known, found, err := x.lookFor(s)
+	switch p := (findPage{known: known, Records: viewsOf(found), Search: s}); {
 	case len(found) == 1 && x.wantsJSON():
 		x.query.Set("id", found[0].ID)
 		x.show()
@@ -75,28 +75,55 @@ func (x *exchange) find() {
 		p.Error = several
 		x.answer(http.StatusMultipleChoices, "find", p)
 	case err != nil:
-		x.failWith(err)
+		status, f := failureOf(err)
+		p.Error = f.Error
+		x.answerFailure(status, "find", p, f)
 	default:
-		p.Error = missed
+		p.Error, p.Unsearched = missed, s.unsearched(known)
 		x.answer(http.StatusNotFound, "find", p)
 	}
 }
 
 // lookFor tries the search as it was typed, and surveys the store for other spellings only if that finds nothing.
-func (x *exchange) lookFor(s search) (known findPage, found []operator.Entry, err error) {
-	if found, _ = x.records.FindAll(x.r.Context(), s.ids(findPage{})[:1]); len(found) > 0 { // the second try reports a failure
-		return known, found, nil
+func (x *exchange) lookFor(s search) (k known, found []operator.Entry, err error) {
+	if found, _ = x.records.FindAll(x.r.Context(), s.ids(known{})[:1]); len(found) > 0 { // the second try reports a failure
+		return k, found, nil
 	}
-	if known, err = x.known(); err == nil {
-		found, err = x.records.FindAll(x.r.Context(), s.ids(known))
+	k, surveyErr := x.known()
+	found, err = x.records.FindAll(x.r.Context(), s.ids(k))
+	return k, found, cmp.Or(err, surveyErr)
+}
+
+// byKey reports whether the search is for an id, or for the key of a job or of once.Do.
+func (s search) byKey() bool {
+	return s.ID != "" || s.Job != "" || s.Form == "job" || s.Form == "" && s.Route == "" && s.Caller == ""
+}
+
+// unsearched says what a search that has found nothing could not try.
+func (s search) unsearched(k known) string {
+	const request = "A request, and a job that ran in one, is not found by an order's number or a note: give its route, caller and key."
+	switch {
+	case len(s.ids(k)) == maxSpellings:
+		return "There were too many ways to read this search, and not all were tried. Give the job's name or the route exactly."
+	case s.Job != "" && !slices.Contains(k.Names, strings.TrimSpace(s.Job)):
+		return fmt.Sprintf("This server knows no job named %q. ", s.Job) + request
+	case s.Job != "":
+		return request
+	case s.byKey() && len(k.Names) == 0:
+		return "This server knows no job's name, so no job was searched: give the name too. " + request
+	case s.byKey():
+		return "Only the jobs named " + strings.Join(k.Names, ", ") + " were searched; for another, give its name. " + request
+	case len(k.fitting(s.Route, nil)) == 0:
+		return "This server knows no such route, so it could not tell which parts of the path are parameters. Give the route as the router " +
+			"has it, as in POST /orders/:id/pay, or as WithScope or Formerly names it."
 	}
-	return known, found, err
+	return "The caller must be the very value that the guard reads, such as a user's id. If another server gives this route WithScope or Formerly, give that name."
 }
 
 // ids starts with that of the search as it was typed.
-func (s search) ids(known findPage) (ids []string) {
-	if s.ID != "" || s.Job != "" || s.Form == "job" {
-		text, names := s.ID+s.Key, known.Names
+func (s search) ids(k known) (ids []string) {
+	if s.byKey() {
+		text, names := s.ID+s.Key, k.Names
 		if ids = spellings(text); s.Job != "" {
 			ids, names = nil, spellings(s.Job)
 		}
@@ -105,14 +132,16 @@ func (s search) ids(known findPage) (ids []string) {
 				ids = append(ids, record.JobID(name, key))
 			}
 		}
+	}
+	if s.ID != "" || s.Job != "" || s.Form == "job" {
 		return ids[:min(len(ids), maxSpellings)]
 	}
 	callers, requestKeys := valuesOf(s.Caller), valuesOf(s.Key)
-	for _, route := range routesFor(s.Route, s.Params, known.Routes) {
+	for _, route := range k.routesFor(s.Route, s.Params) {
 		for _, caller := range callers {
 			for _, key := range requestKeys {
-				if ids = append(ids, idempotency.RecordID(route.scope, caller, key, route.params...)); len(ids) == maxSpellings {
-					return ids
+				if ids = append(ids, idempotency.RecordID(route.scope, caller, key, route.params...)); len(ids) >= maxSpellings {
+					return ids[:maxSpellings]
 				}
 			}
 		}

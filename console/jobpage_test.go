@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -58,27 +57,24 @@ func TestAJobsPageOffersOnlyWhatCanBeDone(t *testing.T) {
 	assert.Equal(t, job.RecordID("doubted"), listed[0].Key)
 }
 
-func TestJobsAsJSON(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
-		site := testkit.Serve(t, mount(gin.New(), r.Records))
-		c := newCheckout(&desk{browser: browser{t: t}, Store: r.Store})
-		one, cancelled, doubted := c.stuck("A-1", "ship", errClosed), c.stuck("A-2", "ship", errClosed), c.stuck("A-3", "ship", errNoReply)
-		c.stuck("A-4", "ship", errClosed)
-		require.NoError(t, c.job.Start(t.Context(), r.Records, "A-5", strings.Repeat("large", 20_000)))
-		assert.Contains(t, site.Do(http.MethodGet, "/ops/jobs", "").Body, `{"name":"checkout","due":1,"running":0,"failing":3,"needs_person":1,`)
-		assert.Len(t, get[struct{ Jobs []record }](t, site, "/ops/jobs?name=checkout&condition=failing").Jobs, 3)
-		assert.Equal(t, "A-1", get[struct{ Input string }](t, site, "/ops/input?id="+one).Input)
-		assert.Regexp(t, `"actions":\["settle","cancel","retry"\],"latest_failure":"the warehouse is closed","job":{"name":"checkout","key":"A-1","condition":"failing","failures":1,"next_attempt":"2`,
-			site.Post("/ops/find", `{"job":"checkout","key":"A-1"}`).Body)
+func jobsAsJSON(d *desk) {
+	t, r, site, c := d.t, d.Store, d.site, newCheckout(d)
+	one, cancelled, doubted := c.stuck("A-1", "ship", errClosed), c.stuck("A-2", "ship", errClosed), c.stuck("A-3", "ship", errNoReply)
+	c.stuck("A-4", "ship", errClosed)
+	require.NoError(t, c.job.Start(t.Context(), r.Records, "A-5", strings.Repeat("large", 20_000)))
+	assert.Contains(t, site.Do(http.MethodGet, "/ops/jobs", "").Body, `{"name":"checkout","due":1,"running":0,"failing":3,"needs_person":1,`)
+	assert.Len(t, get[struct{ Jobs []record }](t, site, "/ops/jobs?name=checkout&condition=failing").Jobs, 3)
+	assert.Equal(t, "A-1", get[struct{ Input string }](t, site, "/ops/input?id="+one).Input)
+	assert.Regexp(t, `"actions":\["settle","cancel","retry"\],"latest_failure":"the warehouse is closed","job":{"name":"checkout","key":"A-1","condition":"failing","failures":1,"next_attempt":"2`,
+		site.Post("/ops/find", `{"job":"checkout","key":"A-1"}`).Body)
 
-		decide := func(id, action string) string {
-			return site.Post("/ops/change?id="+id, `{"action":"`+action+`","revision":"`+get[record](t, site, "/ops/record?id="+id).Revision+`"}`).Body
-		}
-		assert.Contains(t, decide(doubted, "cancel"), "has neither Undo nor NoUndo")
-		assert.Contains(t, decide(doubted, "retry"), "a step is in doubt")
-		assert.JSONEq(t, `{"done":"cancel"}`, decide(cancelled, "cancel"))
-		assert.JSONEq(t, `{"done":"retry"}`, decide(one, "retry"))
-		assert.JSONEq(t, `{"done":"retry","jobs":1,"more":false}`, site.Post("/ops/retry?name=checkout", "").Body)
-		assert.Equal(t, 3, r.Logged("an operator changed a record"))
-	})
+	decide := func(id, action string) string {
+		return site.Post("/ops/change?id="+id, `{"action":"`+action+`","revision":"`+get[record](t, site, "/ops/record?id="+id).Revision+`"}`).Body
+	}
+	assert.Contains(t, decide(doubted, "cancel"), "has neither Undo nor NoUndo")
+	assert.Contains(t, decide(doubted, "retry"), "a step is in doubt")
+	assert.JSONEq(t, `{"done":"cancel"}`, decide(cancelled, "cancel"))
+	assert.JSONEq(t, `{"done":"retry"}`, decide(one, "retry"))
+	assert.JSONEq(t, `{"done":"retry","jobs":1,"more":false}`, site.Post("/ops/retry?name=checkout", "").Body)
+	assert.Equal(t, 3, r.Logged("an operator changed a record"))
 }

@@ -108,13 +108,13 @@ func overviewOfJobs(d *desk) {
 	d.multiply(email.RecordID("e"), "email", 1, 2)
 
 	d.visit("/ops/")
-	assert.Regexp(d.t, `email No worker serves this name\. .* Due 3 Running 0 Failing 0 Need a person 0 Late by (9\d|1\d\d) s`,
+	assert.Regexp(d.t, `email No worker serves this name\. Need a person 0 Failing 0 Due 3 Running 0 Late by (9\d|1\d\d) s`,
 		d.eval(`[...document.querySelectorAll('.names td')].map(e => (e.dataset.label ?? '') + ' ' + e.innerText).join(' ').replace(/\s+/g, ' ')`))
-	d.sees("checkout 0 1 2 1 –")
+	d.sees("7 unfinished", "No worker takes the jobs named email", "checkout 1 2 0 1 –")
 	d.click("checkout")
 	d.sees("checkout A-3 needs a person", "checkout hangs running")
 	d.click("checkout hangs")
-	d.sees("Nothing is needed from you", "cannot be cancelled while an attempt runs")
+	d.sees("does not hang", "cannot be cancelled while an attempt runs")
 	d.click("← Back to the list")
 	d.sees("the most urgent first")
 	assert.Contains(d.t, d.site.Do("GET", "/ops/jobs", "").Body, `{"name":"checkout","due":0,"running":1,"failing":2,"needs_person":1,`)
@@ -213,7 +213,7 @@ func withAndWithoutTheSecret(d *desk) {
 
 	for prefix, text := range map[string]string{"/ops": "opened without WithSecret", "/wrong": "WithSecret was given only"} {
 		d.visit(prefix + "/jobs?name=checkout")
-		d.sees("This server cannot open 1 of its jobs")
+		d.sees("1 Unreadable")
 		revision := get[record](d.t, d.site, "/right/record?id=job:checkout:k").Revision
 		assert.Contains(d.t, d.site.Post(prefix+"/change?id=job:checkout:k", `{"action":"cancel","revision":"`+revision+`"}`).Body, text)
 		d.click("job:checkout:k")

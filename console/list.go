@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strconv"
@@ -12,9 +13,11 @@ import (
 
 const pageSize = 50
 
-// listPage counts and orders only the records that were read for it.
+// listPage has one survey's count, and a page of the work that passes a filter.
 type listPage struct {
-	Records []view         `json:"records"`
+	tally
+	Records []view `json:"records"`
+	// These three are of the work that the filter chooses from.
 	Total   int            `json:"total"`
 	Counts  map[string]int `json:"counts"` // by state
 	Labels  map[string]int `json:"labels"`
@@ -26,84 +29,102 @@ type listPage struct {
 	Next    string `json:"next,omitempty"` // where the records start that were not read
 
 	filter
-	Incomplete bool      `json:"-"` // a scan is under way, or part of the store is away
-	Oldest     *view     `json:"-"`
-	Jobs       []nameRow `json:"-"`
+	Error string `json:"-"` // why nothing could be read
+	// Elsewhere has the work that the filter's text is the id or job's key of, if the survey has none.
+	Elsewhere []view `json:"-"`
 }
 
 type filter struct {
-	Label, Note, Exact, From string `json:"-"`
+	Name, Condition, Label, Note, Exact, From string `json:"-"`
 }
+
+// anyCondition lets all work pass. A script must ask for it, and otherwise gets only what Watch reports.
+const anyCondition = "any"
 
 func (x *exchange) list() {
-	f := filter{Label: x.query.Get("label"), Note: strings.TrimSpace(x.query.Get("note")), Exact: x.query.Get("exact"), From: x.query.Get("from")}
-	p := listPage{Records: []view{}, Counts: map[string]int{}, Labels: map[string]int{}, filter: f, Next: f.From}
-	var matches []operator.Entry
-	parts, unscanned := 0, false
-	for part, err := range x.records.Pages(x.r.Context(), f.From) {
-		if err != nil && len(part.Entries)+p.Total == 0 {
-			x.failWith(err)
-			return
-		}
-		for _, e := range part.Entries {
-			if p.add(e) {
-				matches = append(matches, e)
-			}
-		}
-		p.Next, p.Incomplete, unscanned = part.Next, p.Incomplete || err != nil, part.Partial
-		if parts++; parts == record.MaxBacklog/operator.PageSize || p.Next != "" && len(matches) >= pageSize {
-			break
-		}
+	if p, ok := x.survey(x.wantsJSON() && x.query.Get("condition") == ""); ok {
+		x.answerWith(x.takeNotice(p.Name), http.StatusOK, "list", p)
 	}
-	p.Incomplete = p.Incomplete || unscanned
-	slices.SortFunc(matches, operator.ByAge)
-	asked, _ := strconv.Atoi(x.query.Get("page")) // nonsense gives the first
-	p.Matches, p.Pages = len(matches), max((len(matches)+pageSize-1)/pageSize, 1)
-	p.Page = min(max(asked, 1), p.Pages)
-	for _, e := range matches[(p.Page-1)*pageSize : min(p.Page*pageSize, len(matches))] {
-		p.Records = append(p.Records, viewOf(e.ID, e.Record))
-	}
-	if !x.wantsJSON() && p.Here() == "" {
-		var err error
-		p.Jobs, err = x.overview()
-		p.Incomplete = p.Incomplete || err != nil
-	}
-	p.Partial = p.Incomplete || p.Next != ""
-	x.answer(http.StatusOK, "list", p)
 }
 
-// add counts a record, and reports whether it passes the filter.
-func (p *listPage) add(e operator.Entry) bool {
-	p.Total++
-	p.Counts[e.Status()]++
-	p.Labels[e.Label]++
-	if !e.Unreadable() && (p.Oldest == nil || e.Started.Before(p.Oldest.Started)) {
-		p.Oldest = new(viewOf(e.ID, e.Record))
+// survey has answered, unless it reports true.
+func (x *exchange) survey(onlyReported bool) (p listPage, ok bool) {
+	get := x.query.Get
+	p = listPage{Records: []view{}, Counts: map[string]int{}, Labels: map[string]int{}, filter: filter{
+		Name: get("name"), Condition: get("condition"), Label: get("label"), Note: strings.TrimSpace(get("note")), Exact: get("exact"), From: get("from"),
+	}}
+	query := operator.Query{Name: p.Name, From: p.From, Wanted: p.passes}
+	if p.Name == "" || p.Note != "" { // otherwise the name's own entries fill the page
+		query.Enough = pageSize
 	}
-	var texts []string
-	switch {
-	case e.Kind == record.KindHTTP: // digits would match a part of any digest
-	case e.Job != nil:
-		texts = append(texts, record.JobKey(e.Job.Name, e.ID))
-	default:
-		texts = append(texts, e.ID)
+	survey, err := x.records.Survey(x.r.Context(), query)
+	p.tally, p.Next, p.Partial = tallyOf(survey, p.filter), survey.Next, survey.Incomplete || survey.Next != ""
+	if err != nil && len(survey.Items) == 0 {
+		status, f := failureOf(err)
+		p.Error = f.Error
+		x.answerFailure(status, "list", p, f)
+		return p, false
 	}
-	for _, note := range e.Notes {
+	var matches []operator.Item
+	for _, item := range survey.Items {
+		if !p.covers(item) || onlyReported && !operator.NeedsAttention(item.Record) {
+			continue
+		}
+		p.Total++
+		p.Counts[operator.BetweenRetries(item.Record).Status()]++
+		p.Labels[item.Label]++
+		if p.passes(item) {
+			matches = append(matches, item)
+		}
+	}
+	p.turnTo(get("page"), matches)
+	if p.Note != "" && p.Matches == 0 && !x.wantsJSON() {
+		found, _ := x.records.FindAll(x.r.Context(), search{ID: p.Note}.ids(x.knownHere())) // the page sends the operator to Find anyway
+		p.Elsewhere = viewsOf(found)
+	}
+	return p, true
+}
+
+func (p *listPage) turnTo(page string, matches []operator.Item) {
+	asked, _ := strconv.Atoi(page) // nonsense gives the first
+	p.Matches, p.Pages = len(matches), max((len(matches)+pageSize-1)/pageSize, 1)
+	p.Page = min(max(asked, 1), p.Pages)
+	for _, item := range matches[(p.Page-1)*pageSize : min(p.Page*pageSize, len(matches))] {
+		p.Records = append(p.Records, viewOf(item.ID, item.Record))
+	}
+}
+
+// covers reports whether the page counts the item. That of a job's name counts no others.
+func (f filter) covers(item operator.Item) bool { return f.Name == "" || item.Name == f.Name }
+
+func (f filter) passes(item operator.Item) bool {
+	return f.covers(item) && slices.Contains([]string{"", anyCondition, string(item.Condition)}, f.Condition) &&
+		(f.Label == "" || item.Label == f.Label) && (f.Note == "" || f.Note == item.ID || slices.ContainsFunc(textsOf(item), f.matches))
+}
+
+func textsOf(item operator.Item) (texts []string) {
+	if item.Kind != record.KindHTTP { // digits would match a part of any digest
+		texts = append(texts, record.JobKey(item.Name, item.ID))
+	}
+	for _, note := range item.Notes {
 		texts = append(texts, note.Value)
 	}
-	return (p.Label == "" || e.Label == p.Label) && (p.Note == "" || p.Note == e.ID || slices.ContainsFunc(texts, p.matches))
+	return texts
 }
 
 func (f filter) matches(text string) bool {
 	return text == f.Note || f.Exact == "" && strings.Contains(strings.ToLower(text), strings.ToLower(f.Note))
 }
 
-func (p listPage) address(from string, page int) string {
+// Filtered reports whether any work that the page counts may fail its filter.
+func (f filter) Filtered() bool { return cmp.Or(f.Condition, f.Label, f.Note) != "" }
+
+func (f filter) address(from string, page int) string {
 	number := ""
 	if page > 1 {
 		number = strconv.Itoa(page)
 	}
-	return address("", "label", p.Label, "note", p.Note, "exact", p.Exact, "from", from, "page", number)
+	return address("", "name", f.Name, "condition", f.Condition, "label", f.Label, "note", f.Note, "exact", f.Exact, "from", from, "page", number)
 }
 
 // Here is this page's address.
@@ -114,6 +135,3 @@ func (p listPage) Neighbour(by int) string { return p.address(p.From, p.Page+by)
 
 // Starting returns the address of the first page of the records from a cursor on.
 func (p listPage) Starting(from string) string { return p.address(from, 1) }
-
-// Cut reports whether there are other records than it has counted.
-func (p listPage) Cut() bool { return p.Next != "" || p.From != "" }

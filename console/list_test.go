@@ -60,11 +60,11 @@ func filterAndGoBack(d *desk) {
 	}
 	d.visit("/ops/")
 	seesTitle("3 of 3", odd)
-	d.press(tab + tab + tab + enter)
+	d.press(tab + tab + enter)
 	seesTitle("Find a record")
 
 	d.visit("/ops/")
-	d.fill("Note or key", "A-1")
+	d.fill("Note or job", "A-1")
 	d.press(enter)
 	d.sees("2 of 3")
 	d.do(d.field("Exact match")+"/click", object{}, nil)
@@ -77,7 +77,7 @@ func filterAndGoBack(d *desk) {
 	d.visit("/ops/?label=label+%3Cb%3E%22%C3%BC%26x%3D%231")
 	d.click("<b>")
 	d.click("Forget")
-	seesTitle("Forget this job?", odd)
+	seesTitle("Forget this work?", odd)
 	d.click("Yes")
 	d.click("Back to the list")
 	d.sees("Nothing unfinished matches")
@@ -111,7 +111,7 @@ func manyRecords(d *desk) {
 	require.NoError(d.t, job.Start(d.t.Context(), d.Records, "e", ""))
 	d.multiply("k", "", 1, 20_000)
 	d.multiply(job.RecordID("e"), "email", 1, 12_000)
-	for path, text := range map[string]string{"": "10,000+", "jobs?name=email": "10,000+", "find": "Find a record", "record?id=job:email:e7": "No worker serves"} {
+	for path, text := range map[string]string{"": "10,000+ Due", "jobs?name=email": "10,000+ Due", "find": "Find a record", "record?id=job:email:e7": "No worker serves"} {
 		d.spy.calls.Store(0)
 		d.spy.read.Store(0)
 		d.visit("/spied/" + path)
@@ -123,9 +123,14 @@ func manyRecords(d *desk) {
 	// A filter reads more, and what it has not read is a link away.
 	d.visit("/spied/?exact=1&note=k19999")
 	for range 3 {
-		if !strings.Contains(d.sees("Unfinished work"), "k19999 in doubt") {
+		if !strings.Contains(d.sees("unfinished"), "k19999 needs a person") {
 			d.click("Read further records")
 		}
 	}
-	d.sees("k19999 in doubt")
+	d.sees("k19999 needs a person")
+
+	// So is the last of a name's jobs, after the listing's parts.
+	last := get[struct{ Next string }](d.t, d.site, "/ops/jobs?name=email&from=@")
+	require.Regexp(d.t, `^@\d+$`, last.Next)
+	assert.Empty(d.t, get[struct{ Next string }](d.t, d.site, "/ops/jobs?name=email&from=@9"+last.Next[1:]).Next)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
 )
@@ -29,21 +28,15 @@ func (x *exchange) open() (*record.Record, error) {
 func (x *exchange) pageOf(found *record.Record) recordPage {
 	p := recordPage{view: viewOf(x.query.Get("id"), found)}
 	if job := p.Job; job != nil && !job.NextAttempt.IsZero() && job.Wait == 0 {
-		survey, _ := x.records.SurveyJobs(x.r.Context(), record.Backlog{Name: job.Name}) // without it the page says less
+		survey, _ := x.records.SurveyJobs(x.r.Context(), record.Backlog{Name: job.Name}, 0) // without it the page says less
 		job.Behind, job.Unserved = survey.Behind, survey.Unserved
 	}
 	return p
 }
 
-// briefAttempt is how long a page waits for a retry that may be refused at once, since a running record has no forms.
-const briefAttempt = 500 * time.Millisecond
-
 func (x *exchange) show() {
 	notice := x.takeNotice(x.query.Get("id"))
 	found, err := x.open()
-	for until := time.Now().Add(briefAttempt); err == nil && found.InProgress() && found.Attempts > 1 && x.pause(until); {
-		found, err = x.open()
-	}
 	switch {
 	case errors.Is(err, record.ErrNotFound) && notice != "":
 		x.answerWith(notice, http.StatusOK, "forgotten", struct{}{})
@@ -51,16 +44,6 @@ func (x *exchange) show() {
 		x.failWith(err)
 	default:
 		x.answerWith(notice, http.StatusOK, "record", x.pageOf(found))
-	}
-}
-
-// pause waits before a record is read again. It reports false if the time is up, or the operator has left.
-func (x *exchange) pause(until time.Time) bool {
-	select {
-	case <-time.After(25 * time.Millisecond):
-		return time.Now().Before(until)
-	case <-x.r.Context().Done():
-		return false
 	}
 }
 

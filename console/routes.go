@@ -1,7 +1,8 @@
 package console
 
 import (
-	"maps"
+	"cmp"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -10,29 +11,52 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
 )
 
-// known returns the routes and job names that this server has, and those of unfinished work. It may lack some.
-func (x *exchange) known() (p findPage, err error) {
-	p.Routes, p.Names = slices.AppendSeq(x.servedRoutes(), maps.Keys(x.records.Scopes())), x.records.WorkedHere()
+// known is what a search can try. It may lack some.
+type known struct {
+	Routes []string `json:"routes"`
+	Names  []string `json:"job_names"`
+	// aliases are the Routes that WithScope or Formerly has named, and that say nothing of the paths which clients call.
+	aliases []string
+}
+
+// knownHere returns the routes and job names that this server has.
+func (x *exchange) knownHere() known {
+	k := known{Routes: x.servedRoutes(), Names: runner.JobNames()}
+	for scope, alias := range x.records.Scopes() {
+		if k.Routes = append(k.Routes, scope); alias {
+			k.aliases = append(k.aliases, scope)
+		}
+	}
+	return k
+}
+
+// known adds those of unfinished work. With an error it returns what it could read.
+func (x *exchange) known() (known, error) {
+	k := x.knownHere()
 	backlogs, err := x.records.Backlogs(x.r.Context())
 	for _, backlog := range backlogs {
-		p.Names = append(p.Names, backlog.Name)
+		k.Names = append(k.Names, backlog.Name)
 	}
 	if err == nil {
 		for part := range x.records.Pages(x.r.Context(), "") { // a search must work while a part of the store is away
 			for _, e := range part.Entries {
-				if e.Kind == record.KindHTTP {
-					p.Routes = append(p.Routes, e.Label)
+				if e.Kind != record.KindHTTP {
+					continue
+				}
+				if k.Routes = append(k.Routes, e.Label); !strings.Contains(e.Label, " /") {
+					k.aliases = append(k.aliases, e.Label)
 				}
 			}
 			break // one page bounds the cost
 		}
 	}
-	for _, list := range []*[]string{&p.Routes, &p.Names} {
+	for _, list := range []*[]string{&k.Routes, &k.Names, &k.aliases} {
 		*list = slices.Compact(slices.Sorted(slices.Values(append(*list, ""))))[1:]
 	}
-	return p, err
+	return k, err
 }
 
 var changingMethods = []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
@@ -62,27 +86,39 @@ type route struct {
 	params []string
 }
 
-// routesFor returns what a typed route may stand for, starting with itself. It may lack its method, have
-// values for its parameters, be a whole URL, or be only a part of a known one.
-func routesFor(typed string, params, known []string) []route {
+// routesFor returns what a typed route may stand for, starting with itself.
+func (k known) routesFor(typed string, params []string) []route {
 	routes := []route{{typed, params}, {strings.TrimSpace(typed), params}}
-	methods, path := changingMethods, strings.TrimSpace(typed)
-	method, rest, hasMethod := strings.Cut(path, " ")
-	if method = strings.ToUpper(method); hasMethod {
-		methods, path = []string{method}, strings.TrimSpace(rest)
+	method, path := splitRoute(typed)
+	for _, each := range changingMethods {
+		routes = append(routes, route{cmp.Or(method, each) + " " + path, params})
 	}
-	if u, err := url.Parse(path); err == nil && strings.HasPrefix(u.Path, "/") {
-		path = u.Path
+	fitting := k.fitting(typed, params)
+	routes = append(routes, fitting...)
+	for _, alias := range k.aliases {
+		routes = append(routes, route{alias, params})
+		for _, fit := range fitting {
+			routes = append(routes, route{alias, fit.params})
+		}
 	}
-	for _, method := range methods {
-		routes = append(routes, route{method + " " + path, params})
-	}
-	for _, scope := range known {
-		itsMethod, pattern, isRoute := strings.Cut(scope, " /")
-		values, matches := matchPath("/"+pattern, path)
+	seen := map[string]bool{}
+	return slices.DeleteFunc(routes, func(r route) (again bool) {
+		text := fmt.Sprintf("%q", r)
+		again, seen[text] = seen[text], true
+		return again
+	})
+}
+
+// fitting returns the known routes that a typed one fits. It may lack its method, have values for its parameters, be a
+// whole URL, or be only a part of a known one.
+func (k known) fitting(typed string, params []string) (routes []route) {
+	method, path := splitRoute(typed)
+	for _, scope := range k.Routes {
+		itsMethod, pattern, _ := strings.Cut(scope, " ")
+		values, matches := matchPath(pattern, path)
 		switch {
-		case !isRoute: // of WithScope, which says nothing of its paths
-		case hasMethod && itsMethod != method:
+		case scope == strings.TrimSpace(typed):
+		case method != "" && itsMethod != method:
 			continue
 		case matches:
 			routes = append(routes, route{scope, values})
@@ -92,6 +128,18 @@ func routesFor(typed string, params, known []string) []route {
 		routes = append(routes, route{scope, params})
 	}
 	return routes
+}
+
+// splitRoute returns an empty method if none was typed.
+func splitRoute(typed string) (method, path string) {
+	path = strings.TrimSpace(typed)
+	if first, rest, hasMethod := strings.Cut(path, " "); hasMethod {
+		method, path = strings.ToUpper(first), strings.TrimSpace(rest)
+	}
+	if u, err := url.Parse(path); err == nil && strings.HasPrefix(u.Path, "/") {
+		path = u.Path
+	}
+	return method, path
 }
 
 // matchPath returns the values that a path has for the parameters of one of Gin's patterns.

@@ -2,12 +2,17 @@ package console
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/http/guard"
+	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/shape"
 )
@@ -21,6 +26,9 @@ type view struct {
 	Actions       []string `json:"actions"` // on the whole of it
 	LatestFailure string   `json:"latest_failure,omitempty"`
 	Job           *jobView `json:"job,omitempty"`
+	// Condition is empty once it has ended. While it is Retrying, the rest is as between two retries.
+	Condition record.Condition `json:"condition,omitempty"`
+	Retrying  bool             `json:"retrying,omitempty"`
 	// These stand in for the Record's. An unreadable one shows no times.
 	Started time.Time  `json:"started,omitzero"`
 	Expires time.Time  `json:"expires,omitzero"`
@@ -33,6 +41,10 @@ type view struct {
 	Sealed     bool `json:"-"` // it has an answer that only a retry can open
 	Unopened   bool `json:"-"` // it is unreadable because its seal does not open
 	NoSecret   bool `json:"-"` // and another server's secret may open it
+	// TakesRejection means that an answer such as 402 would count as a rejection.
+	TakesRejection bool `json:"-"`
+	// Answer is what the form for a request's answer starts with: an operator's earlier one, without its body.
+	Answer decision `json:"-"`
 }
 
 // returns is a record.Returns in words.
@@ -64,6 +76,7 @@ type stepView struct {
 	NotKept         bool `json:"-"`
 
 	needsPerson bool
+	overruled   bool // its work has been settled as a whole
 }
 
 // jobView is of a job of once.Define.
@@ -74,6 +87,7 @@ type jobView struct {
 	Failures    int              `json:"failures"`
 	NextAttempt time.Time        `json:"next_attempt,omitzero"`
 	AbortCause  string           `json:"abort_cause,omitempty"`
+	Cancelled   bool             `json:"cancelled,omitempty"`
 	NoCancel    string           `json:"why_not_cancel,omitempty"`
 	// These are known only on the record's own page, while the job waits for a worker.
 	Behind   bool `json:"behind,omitempty"`
@@ -83,9 +97,17 @@ type jobView struct {
 	Overlong bool          `json:"-"` // it is not in good hands
 }
 
-func viewOf(id string, r *record.Record) view {
-	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: r.Revision() + "-" + r.Progress(), Actions: actionsOn(r)}
-	v.Address = address("record", "id", id)
+func viewsOf(entries []operator.Entry) (views []view) {
+	for _, e := range entries {
+		views = append(views, viewOf(e.ID, e.Record))
+	}
+	return views
+}
+
+func viewOf(id string, stored *record.Record) view {
+	r := operator.BetweenRetries(stored)
+	v := view{Record: once.Record{Key: id, State: once.State(r.Status())}, Revision: revisionOf(stored), Actions: actionsOn(r)}
+	v.Address, v.Condition, v.Retrying = address("record", "id", id), operator.ConditionOf(r), r != stored
 	if r.Unreadable() {
 		v.Failure, v.Unopened, v.NoSecret = r.Cause(), errors.Is(r.ReadErr, record.ErrSealed), errors.Is(r.ReadErr, record.ErrSecretMissing)
 		v.LatestFailure = v.Failure
@@ -96,6 +118,7 @@ func viewOf(id string, r *record.Record) view {
 	v.ProviderKey, v.Notes, v.LatestFailure, v.returns = r.Provider.Key(id), r.NotesByName(), r.LatestCause(), returnsOf(r.Returns, r.Result)
 	v.Unfinished, v.InSteps, v.Rejected = r.Unfinished(), r.Mode == record.InSteps, r.State == record.Rejected
 	v.NotKept, v.Sealed = r.State.Ended() && r.Result == r.Kind.NotKept(), r.HasSealedAnswer()
+	v.TakesRejection, v.Answer = r.TakesRejection(), earlierAnswer(r)
 	if job := r.Job; job != nil {
 		v.Job, v.returns = jobViewOf(id, r), returnsOf(r.Returns, job.Result)
 		v.Unfinished, v.NotKept = v.Unfinished && !job.Ended, job.Ended && job.Abort == nil && job.Result == "" && !r.InProgress()
@@ -106,10 +129,23 @@ func viewOf(id string, r *record.Record) view {
 			v.LatestFailure = "" // it has been seen to
 		}
 	}
-	for _, step := range r.Steps {
+	for i, step := range r.Steps {
 		v.Steps = append(v.Steps, stepViewOf(id, r, step, v.Unfinished))
+		if operator.IsCalling(stored, step) {
+			v.Steps[i].State = once.Running
+		}
 	}
 	return v
+}
+
+func earlierAnswer(r *record.Record) decision {
+	given, ok := guard.DecodeAnswer([]byte(r.GivenResult()))
+	if !ok {
+		return decision{Status: "200", ContentType: "application/json"}
+	}
+	header := http.Header{}
+	guard.Apply(header, given.Header)
+	return decision{Status: json.Number(strconv.Itoa(given.Status)), ContentType: header.Get("Content-Type")}
 }
 
 func actionsOn(r *record.Record) []string {
@@ -142,7 +178,7 @@ func jobViewOf(id string, r *record.Record) *jobView {
 		job.NextAttempt = time.Now().Add(job.Wait).UTC()
 	}
 	if r.Job.Abort != nil {
-		job.AbortCause = cmp.Or(r.Job.Abort.Cause.Text, "no cause was given")
+		job.AbortCause, job.Cancelled = cmp.Or(r.Job.Abort.Cause.Text, "no cause was given"), r.Job.Abort.Cancelled
 	} else if err := r.WhyNotCancel(); err != nil && !r.Job.Ended {
 		job.NoCancel = sentence(err)
 	}
@@ -173,6 +209,12 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 	if unfinished && (step.HasEffect() || step.State == record.StepFailed || step.Rejected) && !r.UndoHasBegun(step) {
 		v.Actions = append(v.Actions, forget)
 	}
+	if v.Can(forget) && v.MayHaveHappened && r.Job != nil && r.Job.Abort == nil {
+		if _, err := operator.OnCancelWithoutStep(r, step.Name); err == nil {
+			v.Actions = append(v.Actions, cancel)
+		}
+	}
+	v.overruled = v.MayHaveHappened && r.Status() == string(once.Done)
 	return v
 }
 
@@ -184,10 +226,13 @@ func (s stepView) Can(action string) bool { return slices.Contains(s.Actions, ac
 
 // Noun says what the record belongs to.
 func (v view) Noun() string {
-	if v.HTTP {
+	switch {
+	case v.HTTP:
 		return "request"
+	case v.Job != nil:
+		return "job"
 	}
-	return "job"
+	return "work"
 }
 
 // Noun is as on a view.
@@ -209,12 +254,40 @@ func (v view) Title() string {
 	return v.Key
 }
 
-// Badge is the state, or a job's condition, which says more.
+// Badge is the condition of unfinished work, as the tiles count it, or else how the work has ended.
 func (v view) Badge() string {
-	if v.OpenJob() {
-		return string(v.Job.Condition)
+	switch {
+	case v.Condition != "":
+		return string(v.Condition)
+	case v.Job != nil && v.Job.Cancelled:
+		return "cancelled"
+	case v.Rejected && v.Job == nil:
+		return "rejected"
 	}
 	return string(v.State)
+}
+
+// Remarks say in a few words each what the badge does not.
+func (v view) Remarks() (remarks []string) {
+	switch step := v.Doubtful(); {
+	case step != nil && (step.DecodeError != "" || step.NotKept):
+		remarks = append(remarks, "a step's result is unreadable")
+	case step != nil && step.State != once.Running, v.State == once.InDoubt && !v.InSteps:
+		remarks = append(remarks, "in doubt")
+	case v.Job == nil && v.State == once.Interrupted:
+		remarks = append(remarks, "waits for a retry")
+	}
+	switch {
+	case !v.OpenJob() || v.Job.AbortCause == "":
+	case v.Job.Cancelled:
+		remarks = append(remarks, "cancelled, and being undone")
+	default:
+		remarks = append(remarks, "aborted, and being undone")
+	}
+	if v.Retrying {
+		remarks = append(remarks, "being retried now")
+	}
+	return remarks
 }
 
 // Badge is the state, unless the state would mislead.
@@ -222,6 +295,8 @@ func (s stepView) Badge() once.State {
 	switch {
 	case s.DecodeError != "":
 		return once.Unreadable
+	case s.overruled:
+		return "settled_with_the_whole"
 	case s.MayHaveHappened && s.State != once.Running:
 		return once.InDoubt
 	case s.State == once.Failed && s.Failure == "":
@@ -256,9 +331,9 @@ func (v view) Step(name string) *stepView {
 	return nil
 }
 
-// OnCancel returns the steps with that fate, last first, as they are undone.
-func (v view) OnCancel(fate string) []stepView {
-	steps := slices.DeleteFunc(slices.Clone(v.Steps), func(s stepView) bool { return s.OnCancel != fate })
+// OnCancel returns the steps with that fate, last first, as they are undone. It leaves out one that is to be forgotten.
+func (v view) OnCancel(fate, forgotten string) []stepView {
+	steps := slices.DeleteFunc(slices.Clone(v.Steps), func(s stepView) bool { return s.OnCancel != fate || s.Name == forgotten })
 	slices.Reverse(steps)
 	return steps
 }

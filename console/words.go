@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
 )
 
 // words takes a state or a condition.
@@ -13,6 +15,15 @@ func words(state any) string {
 		return "needs a person"
 	}
 	return strings.ReplaceAll(fmt.Sprint(state), "_", " ")
+}
+
+// tiles has the heading and the meaning of each condition.
+var tiles = map[record.Condition]struct{ Heading, Meaning string }{
+	record.JobNeedsPerson: {"Need a person", "no retry gets further"},
+	record.JobUnreadable:  {"Unreadable", "damaged, sealed or too new"},
+	record.JobFailing:     {"Failing", "a retry may end it"},
+	record.JobDue:         {"Due", "for a worker to take"},
+	record.JobRunning:     {"Running", "a server is at it"},
 }
 
 // span words a duration in its largest unit.

@@ -10,8 +10,9 @@ import (
 )
 
 // Watch looks at the given interval for work that was left unfinished, with no client's retry:
-// in doubt, interrupted or unreadable. It logs and counts each record once. It returns when ctx
-// ends or the store is closed, and goes on through outages. Every server may run it.
+// in doubt, interrupted or unreadable. It logs and counts each record once, but a round logs only three
+// jobs of a name, and how many more there are. It returns when ctx ends or the store is closed, and goes on through outages.
+// Every server may run it.
 //
 // It reports a [Job] only if that waits for an operator, has returned a rejection after an effect, has failed five
 // times, or has not ended after an hour. It also reports a name whose jobs are a minute late while no worker takes any.

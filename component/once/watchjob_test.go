@@ -110,3 +110,19 @@ func TestWatchIsQuietAboutALongLineThatMoves(t *testing.T) {
 		assert.Empty(t, store.Log())
 	})
 }
+
+func TestWatchLogsAFewOfManyJobsThatFail(t *testing.T) {
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
+		for name, n := range map[string]int{"email": 20, "invoice": 2} {
+			job := once.Define(name, func(ctx context.Context, _ int) (string, error) { return once.Step(ctx, "send", fails(errDeclined)) })
+			for i := range n {
+				_, err := job.Do(t.Context(), p.Records, fmt.Sprint(i), 1)
+				require.ErrorIs(t, err, errDeclined)
+			}
+		}
+		watch(t, p.Store, nil)
+		assert.Equal(t, 22, awaitRounds(t, p.Store, 2).Count)
+		assert.Equal(t, []int{3, 2, 1}, []int{p.Logged(`left unfinished" id=job:email:`), p.Logged(`left unfinished" id=job:invoice:`), p.Logged("more jobs")})
+		assert.Contains(t, p.Log(), `more jobs were left unfinished" job=email count=17`)
+	})
+}

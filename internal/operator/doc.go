@@ -3,8 +3,9 @@
 //
 // An operator first has to find the work. There is one listing of unfinished records, which comes by the page
 // (list.go), and Watch, InDoubt and the console all stand on it. Jobs that merely wait for a worker may be
-// millions, so the listing leaves them out, and SurveyJobs reads them by name (jobs.go). Watch goes through
-// the listing in rounds, reports each record once, and hands it to the application's function (watch.go).
+// millions, so the listing leaves them out, and SurveyJobs reads them by name (jobs.go). A Survey joins the two for the
+// console (survey.go). Watch goes through the listing in rounds, reports each record once, and hands it to the
+// application's function (watch.go). Both see work as it is between its retries (retry.go).
 //
 // The operator then decides: to settle, forget, cancel or try now (decide.go). Each decision reads the record, asks
 // package record what is to become of it, and swaps it, again and again until nothing has come in between. No decision

@@ -19,22 +19,26 @@ const takenWithin = 6 * runner.PollInterval
 
 // JobSurvey is the open jobs of one name.
 type JobSurvey struct {
-	Name   string
-	Jobs   []Entry // oldest first
-	Counts map[record.Condition]int
-	// Cut means that there may be more than were read. Jobs that are due are counted all the same, up to MaxBacklog.
-	Cut  bool
-	Late time.Duration // of the job that has waited longest for a worker
+	Name string
+	// Cut means that there may be more than were read. Unread is how many of those are due, up to MaxBacklog.
+	Cut    bool
+	Unread int
+	Late   time.Duration // of the job that has waited longest for a worker
 	// Behind means that a worker with room would have taken that job. Unserved means that no worker is at work either.
 	Behind, Unserved bool
+
+	items []Item
+	next  int64 // the time of the first entry that was not read
 }
 
-// SurveyJobs reads the first PageSize of a name's jobs that are due, and of those that are not.
-func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog) (JobSurvey, error) {
-	survey := JobSurvey{Name: backlog.Name, Counts: map[record.Condition]int{}}
-	entries, err := s.entries(ctx, backlog.Name, 0)
-	survey.Cut = len(entries) == PageSize
-	if survey.Cut && entries[0].Wait <= 0 {
+// SurveyJobs reads PageSize of a name's jobs that are due from a time on. From 0 it also reads as many that are not due yet.
+func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog, from int64) (JobSurvey, error) {
+	survey := JobSurvey{Name: backlog.Name}
+	entries, err := s.entries(ctx, backlog.Name, from)
+	if survey.Cut = len(entries) == PageSize; survey.Cut {
+		survey.next = max(entries[PageSize-1].At, entries[0].At+1) // or a crowded millisecond would never end
+	}
+	if survey.Cut && from == 0 && entries[0].Wait <= 0 {
 		var later []record.Scheduled
 		last := entries[PageSize-1]
 		later, err = s.entries(ctx, backlog.Name, last.At-min(last.Wait, 0).Milliseconds())
@@ -50,27 +54,23 @@ func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog) (JobSurve
 		}
 		waits[e.ID] = e.Wait
 	}
-	taken := false
+	served, anyDue := slices.Contains(s.WorkedHere(), backlog.Name), false
 	err = s.readEach(ctx, scheduledIDs(entries), func(id string, r *record.Record) {
-		if r == nil {
+		if r == nil || r.Condition() == "" {
 			return
 		}
+		survey.items = append(survey.items, Item{Entry{id, summary(r)}, backlog.Name, ConditionOf(r)})
 		condition := r.Condition()
-		if condition == "" {
-			return
-		}
-		survey.Jobs = append(survey.Jobs, Entry{id, summary(r)})
-		survey.Counts[condition]++
 		if (condition == record.JobDue || condition == record.JobFailing) && r.DueIn() == 0 {
-			survey.Late, taken = max(survey.Late, -waits[id]), taken || waits[id] > 0
+			survey.Late, served = max(survey.Late, -waits[id]), served || waits[id] > 0 // a worker has taken its entry
 		}
+		served, anyDue = served || r.InProgress(), anyDue || condition == record.JobDue
 	})
-	slices.SortFunc(survey.Jobs, ByAge)
-	if survey.Cut && survey.Counts[record.JobDue] > 0 { // the due ones that were not read count as such, though they may have failed
-		survey.Counts[record.JobDue] += max(backlog.Count-dueRead, 0)
+	if survey.Cut && from == 0 && anyDue { // they count as due, though they may have failed
+		survey.Unread = max(backlog.Count-dueRead, 0)
 	}
 	survey.Behind = survey.Late >= takenWithin
-	survey.Unserved = survey.Behind && !taken && survey.Counts[record.JobRunning] == 0 && !slices.Contains(s.WorkedHere(), backlog.Name)
+	survey.Unserved = survey.Behind && !served
 	return survey, err
 }
 
@@ -91,6 +91,22 @@ func scheduledIDs(entries []record.Scheduled) (ids []string) {
 // TryNow ends a job's back-off. It leaves the count of its failures, and so the wait after the next.
 func (s Store) TryNow(ctx context.Context, id string) error {
 	return s.change(ctx, id, history.Entry{Event: history.TriedNow}, record.OnTryNow)
+}
+
+// CancelWithoutStep forgets a step and cancels its job in one write, so that no worker runs the step in between.
+func (s Store) CancelWithoutStep(ctx context.Context, id, step string) error {
+	return s.change(ctx, id, history.Entry{Event: history.Cancelled, Step: step}, func(found *record.Record) (*record.Record, error) {
+		return OnCancelWithoutStep(found, step)
+	})
+}
+
+// OnCancelWithoutStep is the transition of CancelWithoutStep.
+func OnCancelWithoutStep(found *record.Record, step string) (*record.Record, error) {
+	without, err := record.OnSettleStep(found, step, "")
+	if err != nil {
+		return nil, err
+	}
+	return record.OnCancel(without)
 }
 
 // TryAllNow is TryNow for each job of a name that is in its back-off. It calls onTried for each, several

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
@@ -15,7 +16,7 @@ import (
 // PageSize is about how many records a page reads.
 const PageSize = 1000
 
-// Page is a part of the records that are unfinished or unreadable.
+// Page is a part of the records that are running, unfinished or unreadable.
 type Page struct {
 	Entries []Entry // oldest first
 	// Next is the cursor from which another listing can go on. It is empty once the back end has listed all it knows.
@@ -24,17 +25,12 @@ type Page struct {
 	Partial bool
 }
 
-// Pages lists the records that are unfinished or unreadable, each once, at a cost that does not grow with
+// Pages lists the records that are running, unfinished or unreadable, each once, at a cost that does not grow with
 // the finished ones. The first cursor is empty. A page that comes with an error has what could be read.
 //
-// Of the jobs it lists those that are not in good hands, running ones too. Jobs that
-// only wait for a worker may be millions, so only the oldest of each name is read.
+// It leaves out the jobs that only wait for a worker, which may be millions.
 func (s Store) Pages(ctx context.Context, from string) iter.Seq2[Page, error] {
-	l := listing{Store: s, from: from}
-	if from == "" {
-		l.backlogs, l.backlogErr = s.Backlogs(ctx)
-	}
-	return l.pages(ctx)
+	return listing{Store: s, from: from}.pages(ctx)
 }
 
 // InDoubt returns every record that needs a person, oldest first.
@@ -50,9 +46,8 @@ type listing struct {
 	from string
 	// scanNow has the pass wait for a scan of its own. Otherwise it takes what scans in the background have found.
 	scanNow bool
-	// The oldest job of each backlog joins the first page, and so does the error of reading the backlogs.
-	backlogs   []record.Backlog
-	backlogErr error
+	// The oldest job of each backlog joins the first page.
+	backlogs []record.Backlog
 }
 
 // all returns the entries of every page, oldest first, and the first error.
@@ -70,7 +65,7 @@ func (l listing) pages(ctx context.Context) iter.Seq2[Page, error] {
 		p.indexer, _ = l.Backend.(record.Indexer)
 		defer p.prune(ctx)
 		ids, err := p.listNext(ctx)
-		ids, err = append(ids, p.unseen(oldestOf(l.backlogs))...), cmp.Or(err, l.backlogErr)
+		ids = append(ids, p.unseen(oldestOf(l.backlogs))...)
 		for yield(p.read(ctx, ids, err)) {
 			switch {
 			case p.cursor != "":
@@ -141,7 +136,7 @@ func (p *pass) read(ctx context.Context, ids []string, listErr error) (Page, err
 	page := Page{Next: p.cursor, Partial: p.scanning || len(p.unindexed) > 0}
 	readErr := p.readEach(ctx, ids, func(id string, r *record.Record) {
 		switch {
-		case r != nil && r.NeedsAttention():
+		case r != nil && ConditionOf(r) != "" && !strings.HasPrefix(id, reconcilePrefix):
 			page.Entries = append(page.Entries, Entry{id, summary(r)})
 		case r == nil || !r.State.Listed():
 			p.ended[id] = true

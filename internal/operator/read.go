@@ -103,8 +103,8 @@ func summary(r *record.Record) *record.Record {
 		texts = append(texts, &r.Notes[i].Name, &r.Notes[i].Value)
 	}
 	for i := range r.Steps {
-		r.Steps[i].Returns.DecodeError = steps[i].Returns.DecodeError
-		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result, &r.Steps[i].Returns.DecodeError)
+		r.Steps[i].Returns.DecodeError, r.Steps[i].Host = steps[i].Returns.DecodeError, steps[i].Host
+		texts = append(texts, &r.Steps[i].Name, &r.Steps[i].Result, &r.Steps[i].Host, &r.Steps[i].Returns.DecodeError)
 	}
 	for _, text := range texts {
 		*text = strings.Clone(*text)

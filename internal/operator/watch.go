@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +27,10 @@ const (
 	minReconcileTimeout = time.Minute
 	// worryingDelay is how late a name's jobs may be while no worker takes any.
 	worryingDelay = time.Minute
+	// examples is how many jobs of one name a round logs. One more line counts the rest.
+	examples = 3
+	// reconcilePrefix starts the id of the record under which a server reconciles another.
+	reconcilePrefix = "\x00watch:"
 )
 
 // watcher finds unfinished records in rounds. A second goroutine hands them on, so that
@@ -34,7 +39,8 @@ type watcher struct {
 	Store
 	every        time.Duration
 	reconcile    func(context.Context, Entry) error
-	logged       map[string]bool         // the records that cannot be marked as reported: unreadable or running ones
+	known        map[string]bool         // the last round's records, since unreadable and running ones cannot be marked as reported
+	news         map[string]int          // this round's jobs that had not been reported, by name
 	lastBacklogs map[string]backlogState // by the name of their jobs
 	busy         sync.Map                // the ids that a call is at
 }
@@ -47,7 +53,7 @@ type backlogState struct {
 
 // Watch runs until ctx ends or the store is closed, and then waits for its calls of reconcile, which may be nil.
 func (s Store) Watch(ctx context.Context, every time.Duration, reconcile func(context.Context, Entry) error) error {
-	w := &watcher{Store: s, every: every, reconcile: reconcile, logged: map[string]bool{}}
+	w := &watcher{Store: s, every: every, reconcile: reconcile, known: map[string]bool{}}
 	ctx, cancel := context.WithCancel(ctx)
 	found := make(chan []Entry, 1)
 	var handing sync.WaitGroup
@@ -80,33 +86,52 @@ func (w *watcher) round(ctx context.Context) []Entry {
 		w.reportBacklogs(backlogs)
 	}
 	entries, err := listing{Store: w.Store, backlogs: backlogs}.all(ctx)
-	summary, logged := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return !NeedsAttention(e.Record) })
+	summary, known := event.Event{Kind: event.KindWatch, Outcome: "round", Count: len(entries)}, map[string]bool{}
+	w.news = map[string]int{}
 	for _, e := range entries {
-		switch {
+		switch known[e.ID] = true; {
 		case e.Unreadable():
-			logged[e.ID] = true
-			if !w.logged[e.ID] {
+			if !w.known[e.ID] {
 				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID, "error", e.ReadErr)
 			}
 			continue
 		case e.Reported:
 		case e.InProgress():
-			logged[e.ID] = true
-			if !w.logged[e.ID] {
-				w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures)
+			if !w.known[e.ID] {
+				w.logUnfinished(e)
 			}
 		case err == nil:
 			err = w.announce(ctx, e.ID)
 		}
 		summary.Duration = max(summary.Duration, time.Since(e.Started))
 	}
+	for _, name := range slices.Sorted(maps.Keys(w.news)) {
+		if n := w.news[name]; n > examples {
+			w.Log(report.Always, slog.LevelError, "more jobs were left unfinished", "job", name, "count", n-examples)
+		}
+	}
 	if err != nil || backlogErr != nil { // the store has logged its outage, and the list may lack some
-		maps.Copy(w.logged, logged)
+		maps.Copy(w.known, known)
 		return entries
 	}
-	w.logged = logged
+	w.known = known
 	w.Emit(summary)
 	return entries
+}
+
+// logUnfinished gives a record its line, unless it is one of many jobs of a name, which tend to fail for one cause.
+func (w *watcher) logUnfinished(e Entry) {
+	if e.Job != nil {
+		if w.news[e.Job.Name]++; w.news[e.Job.Name] > examples {
+			return
+		}
+	}
+	if e.Job != nil && e.InProgress() {
+		w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures)
+		return
+	}
+	w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", e.ID, "label", e.Label, "state", BetweenRetries(e.Record).Status(), "host", e.Host, "cause", e.Cause())
 }
 
 // reportBacklogs tells of each name's due jobs. No worker has taken any if the oldest is that of the round before.
@@ -142,7 +167,7 @@ func (w *watcher) announce(ctx context.Context, id string) error {
 	marked.Reported = true
 	first, err := w.Swap(ctx, id, r, &marked)
 	if first || err != nil { // a mark may land without a reply, and a second log line is better than none
-		w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", id, "label", r.Label, "state", r.Status(), "host", r.Host, "cause", r.Cause())
+		w.logUnfinished(Entry{id, r})
 	}
 	if !first {
 		return err
@@ -179,7 +204,7 @@ func (w *watcher) handOn(ctx context.Context, found <-chan []Entry) {
 // of work in steps that has no step, so it leaves nothing behind, even if this server dies.
 func (w *watcher) exclusively(ctx context.Context, id string) {
 	guard := record.NewWork(record.KindFunc)
-	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = "\x00watch:"+digest.Hex(id), "reconcile", true, time.Minute
+	guard.ID, guard.Label, guard.InSteps, guard.DoubtRetention = reconcilePrefix+digest.Hex(id), "reconcile", true, time.Minute
 	attempt, _, _ := w.Begin(ctx, &guard)
 	if attempt == nil { // another server is at it, or the store has logged its outage
 		return

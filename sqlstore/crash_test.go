@@ -76,15 +76,20 @@ func TestWorkThatCommitsByItselfIsInDoubtAfterACrash(t *testing.T) {
 			"ADD|EXECUTE ddl":           inDoubt,
 			"ADD|CALL reads_only()":     neither,
 			"CALL starts_anew('{key}')": neither,
+			"CALL chains('{key}')":      neither,
+			"CALL insists('{key}')":     neither,
 		},
 	}
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
 		proxy, stuck := redistest.NewProxy(t, d.Server.Addr), make(chan struct{})
-		first, second := newLedger(t, d.Via(proxy.Addr), 24, patient), newLedger(t, d, 4, patient)
+		first, second := newLedger(t, d.Via(proxy.Addr), 32, patient), newLedger(t, d, 4, patient)
 		if d.Dialect == sqlstore.MySQL {
 			d.Exec(t, second.db, "CREATE PROCEDURE commits() COMMIT")
 			d.Exec(t, second.db, "CREATE PROCEDURE reads_only() DO 1")
 			d.Exec(t, second.db, "CREATE PROCEDURE starts_anew(k TEXT) BEGIN ROLLBACK; INSERT INTO entries VALUES (k); COMMIT; END")
+			d.Exec(t, second.db, "CREATE PROCEDURE chains(k TEXT) BEGIN ROLLBACK AND CHAIN; INSERT INTO entries VALUES (k); COMMIT; END")
+			d.Exec(t, second.db, "CREATE PROCEDURE insists(k TEXT) BEGIN DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; "+
+				"ROLLBACK; START TRANSACTION READ WRITE; INSERT INTO entries VALUES (k); COMMIT; END")
 		}
 		var sent, ended sync.WaitGroup
 		var checks []func()
@@ -128,7 +133,7 @@ func TestALostConnectionLeavesDoubtOnlyIfTheWorkHasCommitted(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
 		l := newLedger(t, d, 4, patient)
-		d.Exec(t, l.db, "CREATE PROCEDURE commits() COMMIT")
+		d.Exec(t, l.db, "CREATE PROCEDURE commits() START TRANSACTION") // after a COMMIT the server would hang up by itself
 		d.Exec(t, l.db, "CREATE PROCEDURE reads_only() DO 1")
 		for call, want := range map[string]error{"CALL commits()": once.ErrOutcomeUnknown, "CALL reads_only()": nil} {
 			for name, way := range waysInTx {

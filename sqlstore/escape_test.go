@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -106,7 +108,7 @@ func TestWhateverTheWorkSendsItsWritesStayWithItsRecord(t *testing.T) {
 			},
 			inDoubt: {
 				{"ADD", "CALL commits()"}, {"ADD", "CALL hides()", "ADD"}, {"ADD", "/*!50000 COMMIT */"}, {"ADD", "SET autocommit = 0", "SET autocommit = 1"},
-				{"ADD", "PREPARE p FROM 'CREATE TABLE more (n INTEGER)'", "EXECUTE p"}, {"ADD", "/*!50000 ROLLBACK AND CHAIN */; ADD; CALL commits()"},
+				{"ADD", "PREPARE p FROM 'CREATE TABLE more (n INTEGER)'", "EXECUTE p"}, {"ADD", "/*!50000 ROLLBACK AND CHAIN NO RELEASE */; ADD; CALL commits()"},
 			},
 		},
 		sqlstore.SQLite: {
@@ -256,6 +258,25 @@ func TestWorkForATenantCommitsAndLeavesThePoolAsItWas(t *testing.T) {
 			var after string
 			require.NoError(t, conn.QueryRowContext(t.Context(), session).Scan(&after))
 			assert.Equal(t, before[0], after)
+		}
+	})
+}
+
+func TestANameThatPgxHasPreparedDoesNotEndTheTransaction(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+		l := newLedger(t, d, 4)
+		config, err := pgx.ParseConfig(d.DSN)
+		require.NoError(t, err)
+		db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+			_, first := conn.Prepare(ctx, "finish", "COMMIT")
+			_, second := conn.Prepare(ctx, "take it back", "ROLLBACK")
+			return errors.Join(first, second)
+		}))
+		t.Cleanup(func() { _ = db.Close() })
+		l.Store = sqltest.Open(t, db)
+		for _, name := range []string{"finish", "take it back"} {
+			assert.Equal(t, neither, l.outcomeOf(t, "ADD", name, "ADD", "SELECT nonsense"), name)
 		}
 	})
 }

@@ -204,6 +204,37 @@ func TestOthersEndTheWaitForAReplica(t *testing.T) {
 	testkit.Receive(t, testkit.Go(func() bool { closeAll(all); return true }))
 }
 
+// A silent replica stays connected, so only the warning of a cancelled wait tells a plain role that it lacks a commit.
+func TestNoNumberOfCancelsPassesForAReplica(t *testing.T) {
+	t.Parallel()
+	r := startReplicated(t)
+	pq, quiet, wrapped := asPlainRole(t, r.NewDatabase(t)), asPlainRole(t, r.NewDatabase(t)), asPlainRole(t, r.NewDatabase(t))
+	pq.Driver = "postgres"
+	quiet.DSN += "&client_min_messages=error"
+	var all []promised
+	for client, d := range map[string]sqltest.Database{"pq": pq, "pgx": quiet, "pgxstore": asPlainRole(t, r.NewDatabase(t)).OnPgxpool()} {
+		l := newLedger(t, d, 4)
+		_, err := once.Do(t.Context(), l.Records, "k", returns("receipt"))
+		require.NoError(t, err, "while the replica follows")
+		for _, name := range []string{"an answer after a commit", "plain work", "a job's start"} {
+			l := newLedger(t, d, 4)
+			all = append(all, promised{l, client + ": " + name, promises[name](t, l)})
+		}
+	}
+	t.Cleanup(func() { closeAll(all) })
+
+	wrapped.Driver = "postgres"
+	db := sql.OpenDB(spy{driver: wrapped.Connect(t, 1).Driver(), dsn: wrapped.DSN, see: func(statement string) string { return statement }})
+	t.Cleanup(func() { _ = db.Close() })
+	_, err := once.Inspect(t.Context(), sqltest.Open(t, db).Records, "k")
+	require.ErrorContains(t, err, "GRANT pg_read_all_stats", "a driver that hides warnings")
+
+	admin := r.NewDatabase(t).Connect(t, 1)
+	defer r.CutOff(silentLink)()
+	defer endWaits(t, admin, "pg_cancel_backend")()
+	assertNoneIsMade(t, all, "while each wait is cancelled")
+}
+
 // withoutWaiting opens a store that leaves commits which the replica lacks, as one of an earlier release may.
 func withoutWaiting(t *testing.T, d sqltest.Database) once.Store {
 	d.DSN += "&synchronous_commit=local"
@@ -241,15 +272,10 @@ func TestAReplayWaitsForTheReplica(t *testing.T) {
 		require.NoError(t, err)
 	}
 	stop := endWaits(t, admin, "pg_cancel_backend")
-	require.ErrorIs(t, replay(0), once.ErrUnavailable, "a role that sees the replica believes no cancelled commit")
+	for _, err := range testkit.Crowd(len(stores), replay) {
+		require.ErrorIs(t, err, once.ErrUnavailable, "no role believes a cancelled commit")
+	}
 	stop()
-
-	answer := testkit.Go(func() error { return replay(1) })
-	redistest.Await(t, "the replay waits", func() bool {
-		const cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = current_user"
-		return len(answer) > 0 || pools[1].QueryRow(cancel).Scan(new(bool)) == nil
-	})
-	require.ErrorIs(t, testkit.Receive(t, answer), once.ErrUnavailable, "any other role outlasts one cancel")
 
 	_, err := once.Do(t.Context(), stores[1], "new", func(context.Context) (bool, error) {
 		t.Error("new work has started while the replica is known to be away")

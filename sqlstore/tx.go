@@ -26,10 +26,11 @@ type Querier interface {
 // Work that tries to end the transaction does not commit, and a retry runs. That covers COMMIT and ROLLBACK, and on
 // MySQL a change of the schema.
 //
-// MySQL cannot refuse those to a CALL or an EXECUTE. If one ends the transaction, the record is in doubt, after a crash
-// too. So it is if the database goes away after such a statement, and cannot be asked. From its first such statement or
-// savepoint on, the work cannot be taken over while its connection lasts.
+// MySQL cannot refuse those to a CALL or an EXECUTE. If one ends the transaction, the record is in doubt; after a crash,
+// only if it has committed. So it is if the database goes away after such a statement, and cannot be asked. From its
+// first such statement or savepoint on, the work cannot be taken over while its connection lasts.
 //
-// A write to a MyISAM table leaves doubt if the work then fails. After a crash a retry repeats that write, and also what
-// a procedure has committed after ROLLBACK AND CHAIN, or after ROLLBACK and a transaction that it declares READ WRITE.
+// A write to a MyISAM table leaves doubt if the work then fails. After a crash a retry repeats that write. It also
+// repeats what a procedure has committed in a transaction that it has chained or declared READ WRITE, if the rollback
+// before that was a deadlock's or said NO RELEASE.
 func Tx(ctx context.Context) Querier { return worktx.SQLQuerierOf(ctx) }

@@ -153,9 +153,7 @@ func (t *tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []strin
 
 func (t *tx) Prepare(ctx context.Context, name, sql string) (prepared *pgconn.StatementDescription, err error) {
 	err = t.lend(ctx, nil, func(ctx context.Context, conn *pgx.Conn) (_ worktx.Reader, err error) {
-		if prepared, err = conn.Prepare(ctx, name, sql); err == nil {
-			t.work.Name(name, sql)
-		}
+		prepared, err = conn.Prepare(ctx, name, sql)
 		return nil, err
 	})
 	return prepared, err

@@ -168,23 +168,44 @@ func TestNoCallEndsTheTransaction(t *testing.T) {
 
 func TestStatementsThatThePoolHasPrepared(t *testing.T) {
 	withLedger(t, direct, func(t *testing.T, l ledger) {
+		ends := map[string]string{"finish": "COMMIT", "undo": "ROLLBACK", "start over": "ROLLBACK AND CHAIN", "drop_cursors": "CLOSE ALL"}
 		config := l.pool.Config()
-		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) (err error) {
+			for name, text := range ends {
+				_, failure := conn.Prepare(ctx, name, text)
+				err = errors.Join(err, failure)
+			}
 			_, first := conn.Prepare(ctx, "add", add)
-			_, second := conn.Prepare(ctx, "finish", "COMMIT")
-			return errors.Join(first, second)
+			_, second := conn.Prepare(ctx, "the answer", "SELECT 42")
+			return errors.Join(err, first, second)
 		}
 		pool, err := pgxpool.NewWithConfig(t.Context(), config)
 		require.NoError(t, err)
 		t.Cleanup(pool.Close)
 		l.store = open(t, pool)
-		for last, want := range map[string]outcome{"SELECT 1": {done, 1}, "finish": {runsAgain, 0}} {
-			assert.Equal(t, want, l.outcomeOf(func(ctx context.Context, tx pgx.Tx, key string) {
+		for end := range ends {
+			assert.Equal(t, outcome{runsAgain, 0}, l.outcomeOf(func(ctx context.Context, tx pgx.Tx, key string) {
 				_, err := tx.Exec(ctx, "add", key)
 				require.NoError(t, err)
-				_, _ = tx.Exec(ctx, last)
-			}), last)
+				_, _ = tx.Exec(ctx, end)
+				_, _ = tx.Exec(ctx, "add", key)
+				_, _ = tx.Exec(ctx, "finish")
+			}), end)
+			for _, statement := range []string{end, `EXECUTE "` + end + `"`} {
+				assert.Equal(t, outcome{runsAgain, 0}, l.outcomeOf(func(ctx context.Context, tx pgx.Tx, key string) {
+					assert.Error(t, tx.SendBatch(ctx, batchOf(key, "ADD", statement, "ADD", "finish")).Close())
+				}), "%s in a batch", statement)
+			}
 		}
+		assert.Equal(t, outcome{done, 2}, l.outcomeOf(func(ctx context.Context, tx pgx.Tx, key string) {
+			var batch pgx.Batch
+			var answer int
+			batch.Queue("add", key)
+			batch.Queue("the answer").QueryRow(func(row pgx.Row) error { return row.Scan(&answer) })
+			batch.Queue("add", key).Exec(func(tag pgconn.CommandTag) error { assert.True(t, tag.Insert()); return nil })
+			require.NoError(t, tx.SendBatch(ctx, &batch).Close())
+			assert.Equal(t, 42, answer)
+		}))
 	})
 }
 

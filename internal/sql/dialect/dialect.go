@@ -93,7 +93,7 @@ type Replicas interface {
 	// AskPrimary returns what tells this server from any that may take its place.
 	AskPrimary(ctx context.Context, conn Conn) (id string, hasReplicas bool, err error)
 	// AwaitReplicas returns once they have all that the primary had committed. On another server it fails with ErrOtherPrimary.
-	AwaitReplicas(ctx context.Context, conn Conn, primary string) error
+	AwaitReplicas(ctx context.Context, conn *sql.Conn, primary string) error
 }
 
 // ErrOtherPrimary means that a connection has outlasted its server, as it can behind a pooler.

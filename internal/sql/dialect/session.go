@@ -24,7 +24,9 @@ type TxOptions struct {
 //
 // An error from Allow, Refused or Reclaim means that the transaction must not commit.
 type Session interface {
-	// Allow comes before each of the work's statements.
+	// TextOf returns the SQL that the driver runs for a statement, which may be the name of a prepared one.
+	TextOf(statement string) string
+	// Allow takes that text before each of the work's statements.
 	Allow(ctx context.Context, text string) error
 	// Refused hears of a statement of the work's that has failed.
 	Refused(err error) error

@@ -3,9 +3,6 @@ package worktx
 import (
 	"context"
 	"errors"
-	"strings"
-
-	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 )
 
 // A store on a pgxpool runs its own statements through pgx's adapter for database/sql, as any other store does.
@@ -44,11 +41,7 @@ type Reader interface {
 // Lend gives send the driver's connection, on which to send statements in one round trip. Each of them is SQL or
 // the name of a prepared one. If it needs the connection after it has returned, send returns a Reader.
 func (q Querier) Lend(ctx context.Context, statements []string, send func(ctx context.Context, driverConn any) (Reader, error)) error {
-	texts := make([]string, len(statements))
-	for i, statement := range statements {
-		texts[i] = q.textOf(statement)
-	}
-	_, err := use(ctx, q, strings.Join(texts, "\n;"), func(ctx context.Context) (_ bool, err error) {
+	_, err := useFor(ctx, q, statements, func(ctx context.Context) (_ bool, err error) {
 		err = q.tx.conn.Raw(func(driverConn any) (err error) {
 			q.tx.reader, err = send(ctx, driverConn)
 			return err
@@ -56,19 +49,4 @@ func (q Querier) Lend(ctx context.Context, statements []string, send func(ctx co
 		return true, err
 	})
 	return err
-}
-
-// Name notes what the name of a prepared statement stands for.
-func (q Querier) Name(name, text string) { q.tx.names.Store(name, text) }
-
-func (q Querier) textOf(statement string) string {
-	if q.tx != nil {
-		if text, named := q.tx.names.Load(statement); named {
-			return text.(string)
-		}
-	}
-	if !strings.ContainsAny(statement, " \t\r\n;") && !sqltext.IsOneOf(statement, "commit", "end", "rollback", "abort") {
-		return "ROLLBACK TO unknown" // it is a name from before the transaction, so the session must ask what it has done
-	}
-	return statement
 }

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/sql/dialect"
+	"github.com/ginonce/ginonce/internal/sql/dialect/common"
 	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 	"github.com/ginonce/ginonce/internal/sql/pool"
 )
@@ -63,8 +65,13 @@ func (q Querier) Fail(cause error) error {
 	return fmt.Errorf("sqlstore: %w", q.tx.Break(cause))
 }
 
-// use sends one text of the work's, unless the transaction is over.
-func use[T any](ctx context.Context, q Querier, text string, send func(context.Context) (T, error)) (result T, err error) {
+// use sends one statement of the work's, unless the transaction is over.
+func use[T any](ctx context.Context, q Querier, statement string, send func(context.Context) (T, error)) (T, error) {
+	return useFor(ctx, q, []string{statement}, send)
+}
+
+// useFor is use for statements that leave together.
+func useFor[T any](ctx context.Context, q Querier, statements []string, send func(context.Context) (T, error)) (result T, err error) {
 	t := q.tx
 	if err := q.check(); err != nil {
 		return result, err
@@ -85,7 +92,9 @@ func use[T any](ctx context.Context, q Querier, text string, send func(context.C
 		}
 		t.broken = refusal
 	}
+	var text string
 	if t.broken == nil {
+		text = strings.Join(common.Map(statements, t.session.TextOf), "\n;")
 		t.broken = t.session.Allow(ctx, text)
 	}
 	if t.broken != nil {

@@ -38,7 +38,6 @@ type Tx struct {
 	rows    *sql.Rows // of the work's last query; may be nil
 	reader  Reader    // the same on pgx
 	closers []func()  // for what the work may have left open
-	names   sync.Map  // of the statements that the work has prepared on pgx
 
 	rowsAreRow       bool // they are those of an sql.Row, and give way to the next statement
 	mayHaveSavepoint bool

@@ -31,7 +31,9 @@ const (
 	lockTimeout         = 1205
 	deadlock            = 1213
 	noSuchSavepoint     = 1305
+	interrupted         = 1317
 	readOnlyTransaction = 1792
+	connectionKilled    = 1927 // MariaDB's
 )
 
 // statementOverhead is more than a statement takes besides its record's value.

@@ -3,6 +3,7 @@ package mysql
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"strconv"
 	"strings"
 
@@ -26,7 +27,7 @@ func (*tables) AskPrimary(ctx context.Context, conn dialect.Conn) (id string, ha
 }
 
 // AwaitReplicas commits twice in a row, since on MariaDB a commit whose wait is killed reports success.
-func (t *tables) AwaitReplicas(ctx context.Context, conn dialect.Conn, primary string) error {
+func (t *tables) AwaitReplicas(ctx context.Context, conn *sql.Conn, primary string) error {
 	for commits := 0; commits < 2; {
 		switch written, err := common.Count(ctx, inlining{conn}, t.awaitText, []byte(primary)); {
 		case ctx.Err() != nil, err != nil && !t.IsConflict(err):

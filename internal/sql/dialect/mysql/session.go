@@ -18,8 +18,9 @@ import (
 //   - A statement that is seen to end the transaction is not sent.
 //   - A statement that might, such as a CALL, comes after the dialect.Mark. A savepoint shows later
 //     whether the transaction is still the same.
-//   - After a rollback, as by a deadlock, each write would commit by itself. So once a statement has failed,
-//     or might roll back, the session's later transactions are made read-only.
+//   - A rollback takes the mark back, so nothing may be written after one. Once a statement has failed, or might roll
+//     back, the session is fenced: the server hangs up after a COMMIT or ROLLBACK, and for a rollback of its own, as
+//     after a deadlock, later transactions are read-only.
 //
 // Work that only reads and writes rows, without a failure, pays for none of this.
 type session struct {
@@ -29,7 +30,8 @@ type session struct {
 
 	hasFailed   bool // a statement has
 	hadConflict bool // the server has said that it rolled back
-	fenced      bool // later transactions are read-only
+	wasHungUpOn bool // the server has ended a statement, as the fence has it do
+	fenced      bool
 	marked      bool
 	mayHaveLeft bool // the transaction may have ended, and the savepoint has not shown otherwise
 
@@ -45,6 +47,8 @@ func (t *tables) Begin(ctx context.Context, conn *sql.Conn, options dialect.TxOp
 	}
 	return &session{tables: t, conn: conn, mark: options.Mark}, common.ExecAll(ctx, conn, append(statements, "START TRANSACTION")...)
 }
+
+func (*session) TextOf(statement string) string { return statement }
 
 func (s *session) Allow(ctx context.Context, text string) error {
 	risk := riskOf(text)
@@ -77,7 +81,15 @@ func (s *session) fence(ctx context.Context) error {
 		return nil
 	}
 	s.fenced = true
-	return common.ExecAll(ctx, s.conn, "SET SESSION TRANSACTION READ ONLY")
+	return common.ExecAll(ctx, s.conn, "SET SESSION TRANSACTION READ ONLY", "SET completion_type = 'RELEASE'")
+}
+
+// end sends the store's own COMMIT or ROLLBACK, which keeps the connection.
+func (s *session) end(ctx context.Context, verb string) error {
+	if s.fenced {
+		verb += " NO RELEASE"
+	}
+	return common.ExecAll(ctx, s.conn, verb)
 }
 
 func (s *session) Refused(err error) error {
@@ -88,6 +100,8 @@ func (s *session) Refused(err error) error {
 		return dialect.ErrRolledBack
 	case readOnlyTransaction:
 		return errEnded
+	case interrupted, connectionKilled:
+		s.wasHungUpOn = true
 	}
 	return nil
 }
@@ -151,16 +165,16 @@ func (s *session) Commit(ctx context.Context, write dialect.TxWrite, sending fun
 		return cmp.Or(s.Refused(err), err)
 	}
 	sending()
-	return common.ExecAll(ctx, s.conn, "COMMIT")
+	return s.end(ctx, "COMMIT")
 }
 
 func (s *session) Rollback(ctx context.Context) error {
 	var endedByWork bool // then it may have taken the mark back, lifted the fence and committed
 	if s.mayHaveLeft {
 		err := common.ExecAll(ctx, s.conn, "ROLLBACK TO ginonce")
-		s.mayHaveLeft, endedByWork = err != nil, common.NumberIn(err, "Number") == noSuchSavepoint && !s.hadConflict
+		s.mayHaveLeft, endedByWork = err != nil, common.NumberIn(err, "Number") == noSuchSavepoint && !s.hadConflict || s.wasHungUpOn
 	}
-	err := common.ExecAll(ctx, s.conn, "ROLLBACK")
+	err := s.end(ctx, "ROLLBACK")
 	s.wroteApart = err == nil && s.wroteWithoutTransaction(ctx)
 	if s.mayHaveLeft && !endedByWork {
 		s.mayHaveLeft = s.mark.MayHaveCommitted(ctx)
@@ -189,7 +203,7 @@ func (s *session) Reset(ctx context.Context) error {
 	}
 	statements := []string{s.asBefore}
 	if s.fenced {
-		statements = append(statements, "SET SESSION TRANSACTION READ WRITE")
+		statements = append(statements, "SET SESSION TRANSACTION READ WRITE", "SET completion_type = 'NO_CHAIN'")
 	}
 	if s.mayHaveUse {
 		statements = append(statements, "USE "+s.name)

@@ -14,7 +14,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -78,13 +77,6 @@ func WithPoolerCure(err error) error {
 	}
 	return fmt.Errorf("%s: %w", poolerCure, err)
 }
-
-// isFrom tells a driver by the path of its package, since none may be imported here.
-func isFrom(value any, path string) bool {
-	return strings.Contains(reflect.Indirect(reflect.ValueOf(value)).Type().PkgPath(), path)
-}
-
-func isPgx(driverConn any) bool { return isFrom(driverConn, "github.com/jackc/pgx/v5/stdlib") }
 
 // Inspect implements dialect.Database.
 func (d *database) Inspect(ctx context.Context, db *sql.DB, conn *sql.Conn, config dialect.Config) (dialect.Server, error) {

@@ -3,6 +3,7 @@ package postgresql
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"github.com/ginonce/ginonce/internal/sql/dialect"
 	"github.com/ginonce/ginonce/internal/sql/dialect/common"
@@ -26,7 +27,7 @@ const awaitTemplate = `WITH replicas AS (
 	FROM pg_stat_get_wal_senders()
 ), locked AS (
 	INSERT ` + common.IntoTable + `SELECT '` + common.ReplicaRow + `', 1 + pg_backend_pid() % ` + common.ReplicaRows + `, 3, '', NULL, 0, 0, 0, '' FROM replicas
-	WHERE NOT reached AND (current_setting('synchronous_commit') NOT IN ('off', 'local') OR set_config('synchronous_commit', 'on', true) <> '')
+	WHERE NOT reached AND set_config('client_min_messages', 'warning', true) <> '' AND (current_setting('synchronous_commit') NOT IN ('off', 'local') OR set_config('synchronous_commit', 'on', true) <> '')
 	ON CONFLICT (id, part) DO UPDATE SET version = 0 WHERE false
 )
 SELECT ` + primaryStarted + `, coalesce($1::text, pg_current_wal_insert_lsn()::text), reached, hidden FROM replicas`
@@ -38,25 +39,35 @@ func (*tables) AskPrimary(ctx context.Context, conn dialect.Conn) (id string, ha
 	return id, hasReplicas, err
 }
 
-// AwaitReplicas commits until the replicas have the first of those commits. A commit's success does not show that, since
-// it may have been cancelled. For a role that may not see how far the replicas are, two successes in a row must do.
-func (t *tables) AwaitReplicas(ctx context.Context, conn dialect.Conn, primary string) error {
+var errCannotTell = errors.New("this driver hides whether a wait for the replicas was cancelled; GRANT pg_read_all_stats to the store's role")
+
+// AwaitReplicas commits until the replicas have one of those commits. A commit's success does not show that, since its wait
+// may have been cancelled. The evidence is how far the replicas are or, for a role that may not see that, a commit without a warning.
+func (t *tables) AwaitReplicas(ctx context.Context, conn *sql.Conn, primary string) error {
 	var position sql.NullString // in the log, just before the first commit
-	for commits := 1; ; commits++ {
+	for listens := false; ; {
 		var id string
-		var reached, hidden bool
+		var reached, hidden, warned bool
+		stop := func() {}
+		if listens {
+			if stop = onWarnings(conn, func() { warned = true }); stop == nil {
+				return errCannotTell
+			}
+		}
 		err := common.Each(ctx, conn, t.awaitText, []any{position}, func() {}, &id, &position, &reached, &hidden)
+		stop()
 		switch {
 		case ctx.Err() != nil: // the driver has cancelled the wait
 			return ctx.Err()
 		case t.IsConflict(err):
-			commits, position = 0, sql.NullString{}
+			position = sql.NullString{}
 		case err != nil:
 			return err
 		case id != primary:
 			return dialect.ErrOtherPrimary
-		case reached, hidden && commits > 1:
+		case reached, listens && hidden && !warned:
 			return nil
 		}
+		listens = hidden
 	}
 }

@@ -19,6 +19,7 @@ type session struct {
 	*tables
 	conn       *sql.Conn
 	statements *txStatements
+	prepared   prepared
 
 	hasCursor   bool
 	mustAsk     bool // the transaction may have ended since the cursor was last seen
@@ -28,7 +29,7 @@ type session struct {
 
 // Begin implements dialect.Transactions.
 func (t *tables) Begin(ctx context.Context, conn *sql.Conn, options dialect.TxOptions) (dialect.Session, error) {
-	s, statement, level := &session{tables: t, conn: conn, statements: &t.inTx}, "BEGIN", options.Level
+	s, statement, level := &session{tables: t, conn: conn, statements: &t.inTx, prepared: preparedOn(conn)}, "BEGIN", options.Level
 	if level == sql.LevelSerializable || level == sql.LevelDefault && t.serializable {
 		s.statements = &t.inSerializableTx
 	}
@@ -43,6 +44,8 @@ func (t *tables) Begin(ctx context.Context, conn *sql.Conn, options dialect.TxOp
 	}
 	return s, common.ExecAll(ctx, conn, statement)
 }
+
+func (s *session) TextOf(statement string) string { return s.prepared.textOf(statement) }
 
 func (s *session) Allow(ctx context.Context, text string) error {
 	s.mayHaveRole = s.mayHaveRole || sqltext.MayStartWith(text, "set", "reset") || strings.Contains(text, "set_config")

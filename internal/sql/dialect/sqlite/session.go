@@ -21,6 +21,8 @@ func (t *tables) Begin(ctx context.Context, conn *sql.Conn, _ dialect.TxOptions)
 	return session{t, conn}, common.ExecAll(ctx, conn, "BEGIN IMMEDIATE")
 }
 
+func (session) TextOf(statement string) string { return statement }
+
 func (s session) Allow(ctx context.Context, text string) error {
 	if sqltext.MayStartWith(text, "commit", "end", "rollback") && endsTransaction(text) {
 		return dialect.ErrWouldEnd

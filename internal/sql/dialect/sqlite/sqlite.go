@@ -85,4 +85,4 @@ func (*database) AskPrimary(context.Context, dialect.Conn) (string, bool, error)
 }
 
 // AwaitReplicas implements dialect.Replicas.
-func (*database) AwaitReplicas(context.Context, dialect.Conn, string) error { return nil }
+func (*database) AwaitReplicas(context.Context, *sql.Conn, string) error { return nil }

@@ -41,6 +41,9 @@ func (r *Run) Within(ctx context.Context) context.Context {
 	if lacksValues && !Framework.IsOwn(nil, ctx) {
 		base = &borrowing{Context: base, run: r, values: context.WithoutCancel(ctx)}
 	}
+	if base.Done() == ending.Done() {
+		return endingWith(base, r)
+	}
 	return endingWith(endingWith(base, r), ending)
 }
 

@@ -61,7 +61,7 @@ func (s *Store) Deliver(ctx context.Context, id string) (*Mail, error) {
 		if err != nil {
 			return nil, err
 		}
-		switch _, held, err := s.CarryOut(record.ForDelivery(ctx), mail, 0); {
+		switch _, held, err := s.CarryOut(ctx, mail, 0); {
 		case err != nil:
 			return nil, err
 		case !held:
@@ -76,6 +76,9 @@ func (s *Store) Deliver(ctx context.Context, id string) (*Mail, error) {
 // CarryOut stores the mail's record, if that has changed, and then discards what is delivered. The job's entry is due
 // with the job, but no sooner than notBefore. It reports false if the record is no longer the one that was found.
 func (s *Store) CarryOut(ctx context.Context, mail *Mail, notBefore time.Duration) (due record.Due, held bool, err error) {
+	if mail.Delivered != nil {
+		ctx = record.ForDelivery(ctx)
+	}
 	postpones := mail.Kept != nil && mail.Wait > 0
 	if postpones { // first, so that whoever changes the record after the check below can make them due again
 		if err := s.PostponeMessages(ctx, mail.Kept, mail.Wait); err != nil {
@@ -87,7 +90,7 @@ func (s *Store) CarryOut(ctx context.Context, mail *Mail, notBefore time.Duratio
 		held = true
 	case next == mail.Found:
 		held, err = s.stillIs(ctx, mail.id, next)
-	case next != nil && next.HasOpenJob():
+	case next != nil && (next.HasOpenJob() || mail.Found == nil): // only SwapDue creates a record
 		wait := max(next.LookIn(time.Now()), notBefore)
 		if due, held, err = s.SwapDue(ctx, mail.id, mail.Found, next, wait); wait == 0 {
 			s.listeners.tell(next.Job.Name, Listener.JobIsDue)
@@ -137,7 +140,7 @@ func (s *Store) WithLatestInput(ctx context.Context, due record.Due, found *reco
 	if err != nil || mail.Record == found {
 		return due, found, err
 	}
-	moved, held, err := s.CarryOut(record.ForDelivery(ctx), mail, lease)
+	moved, held, err := s.CarryOut(ctx, mail, lease)
 	if err != nil {
 		return due, nil, err
 	}

@@ -137,7 +137,7 @@ func (s *Store) startUnique(ctx context.Context, m record.Message) (started bool
 		}
 		started = false
 	}
-	return false, nil // others have started runs since this call began
+	return false, record.ErrInProgress
 }
 
 // confirmDuplicate is for a start that relies on another's. That caller may have failed, or died, before the record was

@@ -68,7 +68,10 @@ func BeginStep(ctx context.Context, step *Step) (*StepAttempt, error) {
 	}
 	a := run.attempt
 	s := &StepAttempt{attempt: a, step: step, watchdog: a.watchdog.Load(), began: time.Now(), outcome: "replayed", cancel: func() {}}
-	s.ctx, s.span = a.store.Start(run.Within(ctx), event.KindStep, step.Name)
+	if s.watchdog == nil || ctx != s.watchdog.ctx { // the job's own is within its run already
+		ctx = run.Within(ctx)
+	}
+	s.ctx, s.span = a.store.Start(ctx, event.KindStep, step.Name)
 	step.Invalid = cmp.Or(step.Invalid, step.check(a.store.Backend))
 	s.entered = a.tell(&a.run, func() machine.Next { return a.machine.Enter(step.StepSpec, s.began) })
 	switch err := s.entered.Err; s.entered.Do {

@@ -55,6 +55,7 @@ func Define[In, Out any](name string, run func(context.Context, In) (Out, error)
 	if invalid = cmp.Or(invalid, forInput(cmp.Or(in.silent, in.loud)), out.silent, out.loud); invalid != nil {
 		panic(fmt.Sprintf("once: Define %.120q: %v", name, invalid))
 	}
+	runner.NoteJobName(name)
 	j := &Job[In, Out]{run: run, record: jobType}
 	j.record.Work.Shape, j.record.Run = shapeOf[Out](), j.runStored
 	return j

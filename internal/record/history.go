@@ -86,7 +86,7 @@ func (r *Record) WithDecision(decision history.Entry) *Record {
 }
 
 // Absent reports whether an operator is told that there is no record. A vacant one may still tell of a job that was undone.
-func (r *Record) Absent() bool { return r.Vacant() && r.History == nil }
+func (r *Record) Absent() bool { return r.Vacant() && !r.wasGivenUp() }
 
 // wasGivenUp reports whether the latest job of a request that has been answered was aborted or withdrawn.
 func (r *Record) wasGivenUp() bool {

@@ -8,6 +8,7 @@ import (
 	"html/template"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/record"
@@ -17,7 +18,7 @@ import (
 var assets embed.FS
 
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
-	"span": span, "brief": brief, "words": words, "count": count, "address": address, "part": withPart, "join": strings.Join,
+	"span": span, "clock": clock, "since": time.Since, "brief": brief, "words": words, "count": count, "address": address, "part": withPart, "join": strings.Join,
 	"tile": func(c record.Condition) any { return tiles[c] },
 }).ParseFS(assets, "assets/*.html"))
 

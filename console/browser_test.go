@@ -34,6 +34,7 @@ func TestInABrowser(t *testing.T) {
 		"answer":            answerWithABadType,
 		"find":              findARequest,
 		"twice":             decideTwice,
+		"states":            everyStateInABrowser,
 		"filter":            filterAndGoBack,
 	}
 	onBoth := map[string]func(*desk){

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -70,7 +71,7 @@ func isOvertaken(err error) bool {
 
 // try has answered, unless it returns an error.
 func (c *change) try() error {
-	found, err := c.records.Read(c.r.Context(), c.id)
+	found, err := c.records.View(c.r.Context(), c.id)
 	if found == nil && !errors.Is(err, record.ErrNotFound) {
 		return err
 	}
@@ -94,7 +95,7 @@ func (c *change) try() error {
 		c.succeed(true, "gone")
 	case gone:
 		return record.ErrNotFound
-	case c.Action == retry && found.Condition() == record.JobRunning:
+	case c.Action == retry && found.InProgress():
 		c.succeed(true, "running")
 	case errors.Is(unexpected, record.ErrInProgress):
 		return unexpected
@@ -115,9 +116,11 @@ func (c *change) forgetsAll() bool { return c.Action == forget && c.Step == "" }
 
 func (c *change) checkAndCarryOut(found *record.Record) error {
 	v := viewOf(c.id, found)
-	switch invalid := c.validate(found, v); {
+	switch invalid := cmp.Or(c.validate(found, v), c.validateReason()); {
 	case c.r.Form.Has("edit"):
 		c.showAgain(found, http.StatusOK, failure{})
+	case invalid.Field == "reason" && c.Action != retry && !c.wantsJSON():
+		c.answer(http.StatusUnprocessableEntity, "confirm", recordPage{view: v, Form: c.decision, Invalid: invalid})
 	case invalid.Error != "":
 		c.showAgain(found, http.StatusUnprocessableEntity, invalid)
 	case !c.Confirmed && c.Action != retry:
@@ -136,11 +139,16 @@ func (c *change) checkAndCarryOut(found *record.Record) error {
 	return nil
 }
 
+// signed returns the context for a decision, which outlasts the operator's leaving.
+func (x *exchange) signed(d decision) context.Context {
+	return operator.Signed(context.WithoutCancel(x.r.Context()), cmp.Or(x.who, "An operator"), d.Reason)
+}
+
 func (c *change) carryOut(v view) error {
 	if c.Action == retry {
-		return c.records.TryNow(context.WithoutCancel(c.r.Context()), c.id)
+		return c.records.TryNow(c.signed(c.decision), c.id)
 	}
-	ctx := c.expectation().Attach(context.WithoutCancel(c.r.Context()))
+	ctx := c.expectation().Attach(c.signed(c.decision))
 	switch {
 	case c.Action == cancel && c.Step != "":
 		return c.records.CancelWithoutStep(ctx, c.id, c.Step)
@@ -185,6 +193,9 @@ func (x *exchange) logDecision(d decision, id, label string, confirmed bool) {
 	}
 	if d.Action == settle && d.Status != "" {
 		attrs = append(attrs, "status", string(d.Status))
+	}
+	if d.Reason != "" { // a record that is forgotten keeps no history
+		attrs = append(attrs, "reason", d.Reason)
 	}
 	x.records.Logger.InfoContext(x.r.Context(), "ginonce: "+message, attrs...)
 }

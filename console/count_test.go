@@ -23,6 +23,7 @@ type listing struct {
 	Records, Jobs              []record
 	Unfinished, Total, Matches int
 	Conditions, Counts         map[string]int
+	Next                       string
 	Partial                    bool
 }
 

@@ -17,6 +17,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ginonce/ginonce/internal/digest"
+	"github.com/ginonce/ginonce/internal/history"
 	"github.com/ginonce/ginonce/internal/operator"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/shape"
@@ -38,6 +39,7 @@ type decision struct {
 	Action   string `json:"action"`
 	Step     string `json:"step"`
 	Revision string `json:"revision"`
+	Reason   string `json:"reason"`
 
 	// A request is settled with an answer; other work, or a step, with a result.
 	Status      json.Number     `json:"status"`
@@ -54,7 +56,9 @@ type decision struct {
 func (d decision) ResultText() string { return string(d.Result) }
 
 // Typed is what the operator would have to type again.
-func (d decision) Typed() string { return cmp.Or(d.Body, d.ResultText()) }
+func (d decision) Typed() string {
+	return strings.TrimSpace(cmp.Or(d.Body, d.ResultText()) + "\n" + d.Reason)
+}
 
 // basis returns what of a record the decision rests on, and that as it was read.
 func (d decision) basis() (of func(*record.Record) string, reading string) {
@@ -118,7 +122,7 @@ func (x *exchange) readDecision() (d decision, ok bool) {
 		d = decision{
 			Action: form.Get("action"), Step: form.Get("step"), Revision: form.Get("revision"), Confirmed: form.Has("confirm"),
 			Status: json.Number(strings.TrimSpace(form.Get("status"))), ContentType: strings.TrimSpace(form.Get("content_type")),
-			Body: text("body"), Result: []byte(text("result")), TypeChanged: form.Has("type_changed"),
+			Body: text("body"), Result: []byte(text("result")), TypeChanged: form.Has("type_changed"), Reason: strings.TrimSpace(form.Get("reason")),
 		}
 	})
 	d.Step = cmp.Or(d.Step, x.query.Get("step")) // or a decision on a step would be one on the whole
@@ -159,6 +163,13 @@ func (d decision) validate(found *record.Record, v view) failure {
 		return validateResult("", d.ResultText())
 	}
 	return validateResult(found.Returns.Shape, d.ResultText())
+}
+
+func (d decision) validateReason() failure {
+	if len(d.Reason) > history.MaxText {
+		return failure{Field: "reason", Error: fmt.Sprintf("A reason may have %d bytes, and this one has %d.", history.MaxText, len(d.Reason))}
+	}
+	return failure{}
 }
 
 func validateResult(wanted, result string) failure {

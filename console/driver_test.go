@@ -28,7 +28,7 @@ type object = map[string]any
 
 const (
 	enter, tab, end = "\ue007", "\ue004", "\ue010"
-	phone, desktop  = 375, 1200
+	phone, desktop  = 375, 1280
 )
 
 func startBrowser(t *testing.T) browser {

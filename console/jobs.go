@@ -1,8 +1,8 @@
 package console
 
 import (
-	"context"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/record"
@@ -50,6 +50,7 @@ type jobCounts struct {
 	Failing     int           `json:"failing"`
 	NeedsPerson int           `json:"needs_person"`
 	Unreadable  int           `json:"unreadable"`
+	Waiting     int           `json:"waiting"`
 	AtLeast     bool          `json:"at_least"`
 	Late        time.Duration `json:"late_ns"`
 	Behind      bool          `json:"behind"`
@@ -60,7 +61,7 @@ func countsOf(row nameRow) jobCounts {
 	n := row.Counts
 	return jobCounts{
 		Name: row.Name, Due: n[record.JobDue], Running: n[record.JobRunning], Failing: n[record.JobFailing], NeedsPerson: n[record.JobNeedsPerson],
-		Unreadable: n[record.JobUnreadable], AtLeast: row.AtLeast, Late: row.Late, Behind: row.Behind, Unserved: row.Unserved,
+		Unreadable: n[record.JobUnreadable], Waiting: n[record.JobAwaiting], AtLeast: row.AtLeast, Late: row.Late, Behind: row.Behind, Unserved: row.Unserved,
 	}
 }
 
@@ -70,8 +71,17 @@ func (x *exchange) retryAll() {
 		x.fail(http.StatusUnprocessableEntity, "Give the name of the jobs.")
 		return
 	}
-	tried, more, err := x.records.TryAllNow(context.WithoutCancel(x.r.Context()), name, retryTimeout, func(id string) {
-		x.logDecision(decision{Action: retry}, id, name, true)
+	d := decision{Action: retry}
+	if x.r.ContentLength != 0 && !x.read(&d, func(form url.Values) { d.Reason = form.Get("reason") }) {
+		return
+	}
+	if invalid := d.validateReason(); invalid.Error != "" {
+		invalid.Form = &d
+		x.answer(http.StatusUnprocessableEntity, "error", invalid)
+		return
+	}
+	tried, more, err := x.records.TryAllNow(x.signed(d), name, retryTimeout, func(id string) {
+		x.logDecision(decision{Action: retry, Reason: d.Reason}, id, name, true)
 	})
 	switch {
 	case err != nil && tried == 0:

@@ -108,9 +108,9 @@ func overviewOfJobs(d *desk) {
 	d.multiply(email.RecordID("e"), "email", 1, 2)
 
 	d.visit("/ops/")
-	assert.Regexp(d.t, `email No worker serves this name\. Need a person 0 Failing 0 Due 3 Running 0 Late by (9\d|1\d\d) s`,
+	assert.Regexp(d.t, `email No worker serves this name\. Need a person 0 Failing 0 Due 3 Running 0 Waiting 0 Late by (9\d|1\d\d) s`,
 		d.eval(`[...document.querySelectorAll('.names td')].map(e => (e.dataset.label ?? '') + ' ' + e.innerText).join(' ').replace(/\s+/g, ' ')`))
-	d.sees("7 unfinished", "No worker takes the jobs named email", "checkout 1 2 0 1 –")
+	d.sees("7 unfinished", "No worker takes the jobs named email", "checkout 1 2 0 1 0 –")
 	d.click("checkout")
 	d.sees("checkout A-3 needs a person", "checkout hangs running")
 	d.click("checkout hangs")
@@ -123,9 +123,9 @@ func overviewOfJobs(d *desk) {
 	d.fill("Job's name", "checkout")
 	d.fill("Job's key", "A-1")
 	d.press(enter)
-	d.sees("Nothing is needed from you", "the warehouse is closed", "next attempt comes in", "Attempts 1, of which 1 failed", "charge done has an undo", "ship failed")
+	d.sees("No person is needed yet", "the warehouse is closed", "next attempt comes in", "Attempts 1, of which 1 failed", "charge done has an undo", "ship failed")
 	d.visitRecord(email.RecordID("e"))
-	assert.NotContains(d.t, d.sees("has not begun", "No worker serves the name email"), "Nothing is needed")
+	assert.NotContains(d.t, d.sees("has not begun", "No worker serves the name email"), "No person is needed")
 }
 
 func cancelAJob(d *desk) {

@@ -98,7 +98,7 @@ func (p *listPage) turnTo(page string, matches []operator.Item) {
 func (f filter) covers(item operator.Item) bool { return f.Name == "" || item.Name == f.Name }
 
 func (f filter) passes(item operator.Item) bool {
-	return f.covers(item) && slices.Contains([]string{"", anyCondition, string(item.Condition)}, f.Condition) &&
+	return f.covers(item) && slices.Contains([]string{"", anyCondition, string(item.Condition), string(operator.GroupOf(item.Condition))}, f.Condition) &&
 		(f.Label == "" || item.Label == f.Label) && (f.Note == "" || f.Note == item.ID || slices.ContainsFunc(textsOf(item), f.matches))
 }
 

@@ -70,7 +70,7 @@ func filterAndGoBack(d *desk) {
 	d.do(d.field("Exact match")+"/click", object{}, nil)
 	d.click("Filter")
 	d.click("A-1")
-	seesTitle("What happened")
+	seesTitle("Where it stands")
 	d.goBack()
 	d.sees("1 of 3")
 

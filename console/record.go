@@ -12,8 +12,9 @@ import (
 
 type recordPage struct {
 	view
-	Form    decision `json:"-"` // as it was sent, if it is shown again
-	Invalid failure  `json:"-"`
+	Form     decision  `json:"-"` // as it was sent, if it is shown again
+	Invalid  failure   `json:"-"`
+	Chapters []chapter `json:"-"`
 }
 
 // open reads the record that the address names. It returns one that is unreadable without an error.
@@ -27,7 +28,8 @@ func (x *exchange) open() (*record.Record, error) {
 
 func (x *exchange) pageOf(found *record.Record) recordPage {
 	p := recordPage{view: viewOf(x.query.Get("id"), found)}
-	if job := p.Job; job != nil && !job.NextAttempt.IsZero() && job.Wait == 0 {
+	p.History, p.Chapters = entriesOf(found.Story()), chaptersOf(found.Story())
+	if job := p.Job; job != nil && !job.NextAttempt.IsZero() && job.Wait == 0 && !p.Retrying {
 		survey, _ := x.records.SurveyJobs(x.r.Context(), record.Backlog{Name: job.Name}, 0) // without it the page says less
 		job.Behind, job.Unserved = survey.Behind, survey.Unserved
 	}

@@ -20,16 +20,20 @@ import (
 
 // withoutABrowser has the cases to which a browser would add nothing.
 var withoutABrowser = map[string]func(*desk){
-	"JSON":              theSameAsJSON,
-	"jobs as JSON":      jobsAsJSON,
-	"one count":         oneCount,
-	"slow look-up":      retryThatWaitsOnASlowLookUp,
-	"slow job":          jobThatWaitsOnASlowLookUp,
-	"rerun under way":   noForgettingDuringARerun,
-	"forget and cancel": forgetAndCancel,
-	"decline":           settleWithADecline,
-	"after a restart":   findAfterARestart,
-	"order number":      findByAnOrderNumber,
+	"JSON":                 theSameAsJSON,
+	"jobs as JSON":         jobsAsJSON,
+	"one count":            oneCount,
+	"slow look-up":         retryThatWaitsOnASlowLookUp,
+	"slow job":             jobThatWaitsOnASlowLookUp,
+	"rerun under way":      noForgettingDuringARerun,
+	"forget and cancel":    forgetAndCancel,
+	"story":                storyOfAJob,
+	"aborted in a request": orderThatWasAbortedInItsRequest,
+	"states":               everyState,
+	"message":              jobThatIsOnlyAMessage,
+	"decline":              settleWithADecline,
+	"after a restart":      findAfterARestart,
+	"order number":         findByAnOrderNumber,
 }
 
 func TestOnEveryStore(t *testing.T) {

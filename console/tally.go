@@ -44,12 +44,14 @@ func tallyOf(survey operator.Survey, f filter) tally {
 	}
 	for _, item := range survey.Items {
 		if f.covers(item) {
-			add(item.Name, item.Condition, 1)
+			add(item.Name, operator.GroupOf(item.Condition), 1)
 		}
 	}
 	for _, jobs := range survey.Jobs {
-		if jobs.Unread > 0 {
-			add(jobs.Name, record.JobDue, jobs.Unread)
+		for group, n := range jobs.Unread {
+			if n > 0 {
+				add(jobs.Name, group, n)
+			}
 		}
 		if row, counted := rows[jobs.Name]; counted { // otherwise its entries are orphans
 			row.AtLeast, row.Late, row.Behind, row.Unserved = cut || jobs.Cut, jobs.Late, jobs.Behind, jobs.Unserved
@@ -63,7 +65,7 @@ func tallyOf(survey operator.Survey, f filter) tally {
 
 // Columns returns the conditions that have a tile, and a column in the table of names.
 func (t tally) Columns() []record.Condition {
-	return slices.DeleteFunc(slices.Clone(operator.Conditions), func(c record.Condition) bool {
+	return slices.DeleteFunc(slices.Clone(operator.Groups), func(c record.Condition) bool {
 		return c == record.JobUnreadable && t.ByCondition[c] == 0
 	})
 }

@@ -11,8 +11,11 @@ import (
 
 // words takes a state or a condition.
 func words(state any) string {
-	if fmt.Sprint(state) == "needs_person" {
+	switch fmt.Sprint(state) {
+	case string(record.JobNeedsPerson):
 		return "needs a person"
+	case string(record.JobTimedOut):
+		return "past its time limit"
 	}
 	return strings.ReplaceAll(fmt.Sprint(state), "_", " ")
 }
@@ -23,14 +26,20 @@ var tiles = map[record.Condition]struct{ Heading, Meaning string }{
 	record.JobUnreadable:  {"Unreadable", "damaged, sealed or too new"},
 	record.JobFailing:     {"Failing", "a retry may end it"},
 	record.JobDue:         {"Due", "for a worker to take"},
+	record.JobAwaiting:    {"Waiting", "as planned, or for a provider"},
 	record.JobRunning:     {"Running", "a server is at it"},
 }
+
+// clock words a time in UTC, and leaves saying so to the page.
+func clock(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
 // span words a duration in its largest unit.
 func span(d time.Duration) string {
 	switch {
+	case d < time.Second:
+		return "under 1 s"
 	case d < 2*time.Minute:
-		return fmt.Sprint(max(int(d.Seconds()), 0), " s")
+		return fmt.Sprint(int(d.Seconds()), " s")
 	case d < 2*time.Hour:
 		return fmt.Sprint(int(d.Minutes()), " min")
 	case d < 48*time.Hour:

@@ -30,7 +30,7 @@ func TestWordsAreTrue(t *testing.T) {
 
 	var hanging *once.Job[string, string]
 	hanging = once.Define("export", func(context.Context, string) (string, error) {
-		assert.NotContains(t, d.reads(recordAddress(hanging.RecordID("k")), "does not hang"), "Nothing is needed")
+		assert.NotContains(t, d.reads(recordAddress(hanging.RecordID("k")), "does not hang"), "is needed")
 		return "", nil
 	})
 	_, err := hanging.Do(t.Context(), d.Records, "k", "")

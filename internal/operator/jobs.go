@@ -20,58 +20,90 @@ const takenWithin = 6 * runner.PollInterval
 // JobSurvey is the open jobs of one name.
 type JobSurvey struct {
 	Name string
-	// Cut means that there may be more than were read. Unread is how many of those are due, up to MaxBacklog.
+	// Cut means that there may be more than were read. Unread counts those that are known to be due, up to MaxBacklog, or to wait.
 	Cut    bool
-	Unread int
+	Unread map[record.Condition]int
 	Late   time.Duration // of the job that has waited longest for a worker
 	// Behind means that a worker with room would have taken that job. Unserved means that no worker is at work either.
 	Behind, Unserved bool
 
-	items []Item
-	next  int64 // the time of the first entry that was not read
+	items  []Item
+	next   int64 // the time of the first entry that was not read
+	served bool  // a worker is at one of the jobs
 }
 
 // SurveyJobs reads PageSize of a name's jobs that are due from a time on. From 0 it also reads as many that are not due yet.
 func (s Store) SurveyJobs(ctx context.Context, backlog record.Backlog, from int64) (JobSurvey, error) {
-	survey := JobSurvey{Name: backlog.Name}
+	survey := JobSurvey{Name: backlog.Name, Unread: map[record.Condition]int{}}
 	entries, err := s.entries(ctx, backlog.Name, from)
-	if survey.Cut = len(entries) == PageSize; survey.Cut {
-		survey.next = max(entries[PageSize-1].At, entries[0].At+1) // or a crowded millisecond would never end
+	if len(entries) == PageSize {
+		survey.cutAt(entries[PageSize-1], entries[0])
 	}
-	if survey.Cut && from == 0 && entries[0].Wait <= 0 {
+	mayBeMoreDue := survey.Cut && from == 0 && entries[PageSize-1].Wait <= 0
+	if mayBeMoreDue {
 		var later []record.Scheduled
 		last := entries[PageSize-1]
-		later, err = s.entries(ctx, backlog.Name, last.At-min(last.Wait, 0).Milliseconds())
+		later, err = s.entries(ctx, backlog.Name, last.At-last.Wait.Milliseconds()+1)
 		entries = append(entries, later...)
 	}
-	if err != nil {
-		return survey, err
+	if err == nil {
+		err = s.readJobs(ctx, &survey, entries)
 	}
-	waits, dueRead := map[string]time.Duration{}, 0
-	for _, e := range entries {
-		if _, twice := waits[e.ID]; !twice && e.Wait <= 0 {
-			dueRead++
-		}
-		waits[e.ID] = e.Wait
-	}
-	served, anyDue := slices.Contains(s.WorkedHere(), backlog.Name), false
-	err = s.readEach(ctx, scheduledIDs(entries), func(id string, r *record.Record) {
-		if r == nil || r.Condition() == "" {
-			return
-		}
-		survey.items = append(survey.items, Item{Entry{id, summary(r)}, backlog.Name, ConditionOf(r)})
-		condition := r.Condition()
-		if (condition == record.JobDue || condition == record.JobFailing) && r.DueIn() == 0 {
-			survey.Late, served = max(survey.Late, -waits[id]), served || waits[id] > 0 // a worker has taken its entry
-		}
-		served, anyDue = served || r.InProgress(), anyDue || condition == record.JobDue
-	})
-	if survey.Cut && from == 0 && anyDue { // they count as due, though they may have failed
-		survey.Unread = max(backlog.Count-dueRead, 0)
+	if mayBeMoreDue { // they count as due, though they may have failed
+		survey.Unread[record.JobDue] += max(backlog.Count-PageSize, 0)
 	}
 	survey.Behind = survey.Late >= takenWithin
-	survey.Unserved = survey.Behind && !served
+	survey.Unserved = survey.Behind && !survey.served && !slices.Contains(s.WorkedHere(), backlog.Name)
 	return survey, err
+}
+
+// cutAt notes that a later survey has to go on from an entry, unless it has to from an earlier one.
+func (j *JobSurvey) cutAt(unread, first record.Scheduled) {
+	next := max(unread.At, first.At+1) // or a crowded millisecond would never end
+	if !j.Cut || next < j.next {
+		j.Cut, j.next = true, next
+	}
+}
+
+// readJobs adds the entries' jobs to the survey, also those that are no more than a start in the inbox so far.
+func (s Store) readJobs(ctx context.Context, survey *JobSurvey, entries []record.Scheduled) error {
+	earliest, times := map[string]record.Scheduled{}, map[string]int{}
+	for _, e := range slices.Backward(entries) {
+		earliest[e.ID] = e
+		times[e.ID]++
+	}
+	add := func(id string, r *record.Record) { survey.add(earliest[id], r) }
+	var started []record.Scheduled
+	err := s.readEach(ctx, scheduledIDs(entries), func(id string, r *record.Record) {
+		switch open := r != nil && r.HasOpenJob(); {
+		case mayHaveStarts(id, r) && (!open || times[id] > 1): // an open job has an entry besides its messages
+			started = append(started, earliest[id])
+		case r != nil:
+			add(id, r)
+		}
+	})
+	started = record.MergeEntries(started, len(started))
+	read := min(len(started), maxInboxes)
+	for _, e := range started[read:] {
+		if survey.cutAt(e, entries[0]); e.Wait > 0 {
+			survey.Unread[record.JobAwaiting]++
+		} else {
+			survey.Unread[record.JobDue]++
+		}
+	}
+	return cmp.Or(err, s.viewEach(ctx, scheduledIDs(started[:read]), add))
+}
+
+func (j *JobSurvey) add(entry record.Scheduled, r *record.Record) {
+	condition := ConditionOf(r)
+	if r.Condition() == "" {
+		return
+	}
+	j.served = j.served || r.InProgress()
+	if group := GroupOf(condition); (group == record.JobDue || group == record.JobFailing) && r.DueIn() == 0 {
+		j.Late, j.served = max(j.Late, -entry.Wait), j.served || entry.Wait > 0 // a worker has taken its entry
+	}
+	j.items = append(j.items, Item{Entry{entry.ID, summary(r)}, j.Name, condition})
 }
 
 func (s Store) entries(ctx context.Context, name string, from int64) ([]record.Scheduled, error) {
@@ -109,6 +141,11 @@ func OnCancelWithoutStep(found *record.Record, step string) (*record.Record, err
 	return record.OnCancel(without)
 }
 
+// isBackingOff does not hold for a job that is set aside, since that may kill the server that tries it.
+func isBackingOff(r *record.Record) bool {
+	return !r.InProgress() && GroupOf(r.Condition()) == record.JobFailing && r.CurrentJob().Pause == record.BackingOff && r.DueIn() > 0
+}
+
 // TryAllNow is TryNow for each job of a name that is in its back-off. It calls onTried for each, several
 // at a time. After timeout it stops, and reports that there may be more.
 func (s Store) TryAllNow(ctx context.Context, name string, timeout time.Duration, onTried func(id string)) (tried int, more bool, err error) {
@@ -126,7 +163,7 @@ func (s Store) TryAllNow(ctx context.Context, name string, timeout time.Duration
 		}
 		var failing []string
 		readErr := s.readEach(ctx, scheduledIDs(entries), func(id string, r *record.Record) {
-			if r != nil && !seen[id] && r.Condition() == record.JobFailing && r.DueIn() > 0 {
+			if r != nil && !seen[id] && isBackingOff(r) {
 				seen[id], failing = true, append(failing, id)
 			}
 		})

@@ -73,11 +73,20 @@ func inParallel(ids []string, do func(id string) error) error {
 
 // FindAll returns those of the records that Find would, oldest first.
 func (s Store) FindAll(ctx context.Context, ids []string) (found []Entry, err error) {
-	err = s.readEach(ctx, ids, func(id string, r *record.Record) {
-		if r != nil && !r.Vacant() {
+	add := func(id string, r *record.Record) {
+		if r != nil && !r.Absent() {
 			found = append(found, Entry{id, summary(r)})
 		}
+	}
+	var jobs []string
+	err = s.readEach(ctx, ids, func(id string, r *record.Record) {
+		if mayHaveStarts(id, r) {
+			jobs = append(jobs, id)
+		} else {
+			add(id, r)
+		}
 	})
+	err = cmp.Or(err, s.viewEach(ctx, jobs, add))
 	slices.SortFunc(found, ByAge)
 	return found, err
 }
@@ -90,6 +99,10 @@ func summary(r *record.Record) *record.Record {
 	steps := r.Steps
 	r.Result, r.UnknownFields, r.Steps, r.Notes = "", "", record.WithoutResults(r.Steps), slices.Clone(r.Notes)
 	texts := []*string{&r.Owner, &r.Fingerprint, &r.Version, &r.Host, &r.Failure, &r.Label, &r.Provider.Seed, &r.LastFailure, &r.Decision, &r.Returns.Shape, &r.Returns.DecodeError}
+	r.Taken, r.History = nil, slices.Clone(r.History)
+	for i := range r.History {
+		texts = append(texts, &r.History[i].Step, &r.History[i].Text, &r.History[i].By)
+	}
 	if r.Job != nil {
 		job := r.ChangeJob()
 		job.Input, job.Result, job.Trace, job.Earlier = "", "", "", nil

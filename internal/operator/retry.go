@@ -3,6 +3,7 @@ package operator
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/ginonce/ginonce/internal/digest"
 	"github.com/ginonce/ginonce/internal/record"
@@ -13,7 +14,7 @@ import (
 
 // IsRetried reports whether an attempt is under way on work that has failed before.
 func IsRetried(r *record.Record) bool {
-	return r.InProgress() && (r.Job == nil && r.Attempts > 1 || r.HasOpenJob() && r.Job.LastFailure != "")
+	return r.InProgress() && (r.Job == nil && r.Attempts > 1 || r.HasOpenJob() && r.Job.LastFailure != "" && !r.Job.TimedOut)
 }
 
 // IsCalling reports whether the attempt under way has itself begun the step. A step of an earlier attempt has that one's host.
@@ -41,6 +42,8 @@ func BetweenRetries(r *record.Record) *record.Record {
 // ConditionOf is Record.Condition for any work. It is empty if the work has ended.
 func ConditionOf(r *record.Record) record.Condition {
 	switch r = BetweenRetries(r); {
+	case r.HasOpenJob() && r.Job.AwaitedTooLong(time.Now()) && r.Job.Pause == record.Awaiting && !r.InProgress():
+		return record.JobNeedsPerson
 	case r.Unreadable(), r.Job != nil:
 		return r.Condition()
 	case r.InProgress():

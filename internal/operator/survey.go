@@ -12,8 +12,19 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-// Conditions are all that unfinished work can be in, the most urgent first.
-var Conditions = []record.Condition{record.JobNeedsPerson, record.JobUnreadable, record.JobFailing, record.JobDue, record.JobRunning}
+// Groups are the conditions that unfinished work is counted under, the most urgent first.
+var Groups = []record.Condition{record.JobNeedsPerson, record.JobUnreadable, record.JobFailing, record.JobDue, record.JobRunning, record.JobAwaiting}
+
+// GroupOf returns the one of Groups that a condition is counted under.
+func GroupOf(condition record.Condition) record.Condition {
+	switch condition {
+	case record.JobTimedOut, record.JobSetAside:
+		return record.JobFailing
+	case record.JobDelayed, record.JobDebounced:
+		return record.JobAwaiting
+	}
+	return condition
+}
 
 // Item is a piece of unfinished work.
 type Item struct {
@@ -118,10 +129,11 @@ func (s *Survey) merge(listed []Item) {
 		}
 		s.Items = append(s.Items, item)
 		if at := slices.IndexFunc(s.Jobs, func(j JobSurvey) bool { return j.Name == item.Name }); at >= 0 && item.DueIn() == 0 {
-			s.Jobs[at].Unread = max(s.Jobs[at].Unread-1, 0)
+			unread := s.Jobs[at].Unread
+			unread[record.JobDue] = max(unread[record.JobDue]-1, 0)
 		}
 	}
 	slices.SortFunc(s.Items, func(a, b Item) int {
-		return cmp.Or(slices.Index(Conditions, a.Condition)-slices.Index(Conditions, b.Condition), ByAge(a.Entry, b.Entry))
+		return cmp.Or(slices.Index(Groups, GroupOf(a.Condition))-slices.Index(Groups, GroupOf(b.Condition)), ByAge(a.Entry, b.Entry))
 	})
 }

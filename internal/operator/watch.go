@@ -128,10 +128,14 @@ func (w *watcher) logUnfinished(e Entry) {
 		}
 	}
 	if e.Job != nil && e.InProgress() {
-		w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures)
+		w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures, e.NotesAttr())
 		return
 	}
-	w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", e.ID, "label", e.Label, "state", BetweenRetries(e.Record).Status(), "host", e.Host, "cause", e.Cause())
+	cause := e.Cause()
+	if cause == "" && e.Job != nil && e.Job.AwaitedTooLong(time.Now()) {
+		cause = "it has returned RetryAfter for a week, and has finished no step"
+	}
+	w.Log(report.Always, slog.LevelError, "work was left unfinished", "id", e.ID, "label", e.Label, "state", BetweenRetries(e.Record).Status(), "host", e.Host, "cause", cause, e.NotesAttr())
 }
 
 // reportBacklogs tells of each name's due jobs. No worker has taken any if the oldest is that of the round before.

@@ -1,0 +1,74 @@
+package console
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/history"
+	"github.com/ginonce/ginonce/internal/record"
+)
+
+// line is an entry of a history, as the page tells it.
+type line struct {
+	once.HistoryEntry
+	Noun     string // of its Step, which is without an undo's prefix
+	Decision bool
+	Ending   bool
+}
+
+// chapter is the lines of one input or run, or of all those before the latest.
+type chapter struct {
+	Earlier bool
+	Lines   []line
+}
+
+func entriesOf(story history.History) (entries []once.HistoryEntry) {
+	for _, e := range story {
+		entries = append(entries, once.HistoryEntry{
+			Event: e.Event.String(), At: e.At.UTC(), Until: e.Until.UTC(), Repeats: e.Repeats, Step: e.Step, Text: e.Text, By: e.By,
+		})
+	}
+	return entries
+}
+
+func chaptersOf(story history.History) []chapter {
+	var lines []line
+	latest, said := 0, ""
+	for i, entry := range entriesOf(story) {
+		event := story[i].Event
+		l := line{HistoryEntry: entry, Noun: "step", Decision: event.IsDecision(), Ending: event.IsEnding()}
+		if step, isUndo := strings.CutPrefix(l.Step, record.UndoPrefix); isUndo {
+			l.Noun, l.Step = "undo of", step
+		}
+		if event == history.Accepted {
+			latest = i
+		}
+		if l.Text == said && !l.Decision && !l.Ending { // a job passes its step's error on
+			l.Text = ""
+		}
+		lines, said = append(lines, l), entry.Text
+	}
+	return slices.DeleteFunc([]chapter{{true, lines[:latest]}, {false, lines[latest:]}}, func(c chapter) bool { return len(c.Lines) == 0 })
+}
+
+// Took words how long a call lasted, if that is known.
+func (l line) Took() string {
+	if l.Repeats > 0 || l.Until.IsZero() {
+		return ""
+	}
+	return span(l.Until.Sub(l.At))
+}
+
+// Times is how often it happened.
+func (l line) Times() int { return l.Repeats + 1 }
+
+// Latest returns the last entry of an event, or nil.
+func (v view) Latest(event string) *once.HistoryEntry {
+	for i, e := range slices.Backward(v.History) {
+		if e.Event == event {
+			return &v.History[i]
+		}
+	}
+	return nil
+}

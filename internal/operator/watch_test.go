@@ -1,0 +1,48 @@
+package operator_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
+)
+
+func TestWatchTakesAPlannedWaitForNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const day = 24 * time.Hour
+		ctx, store := t.Context(), testkit.On(recordtest.NewMemory())
+		done := func(context.Context, int) (int, error) { return 0, nil }
+		pending := once.Define("pending", func(context.Context, int) (int, error) { return 0, once.RetryAfter(day, nil) })
+		delayed, debounced := once.Define("delayed", done), once.Define("debounced", done, once.Debounce(2*day, 3*day))
+		require.NoError(t, errors.Join(pending.Start(ctx, store.Records, "k", 1, once.WithNote("order", "A-1")),
+			delayed.Start(ctx, store.Records, "k", 1, once.WithDelay(2*day)), debounced.Start(ctx, store.Records, "k", 1)))
+		go func() { _ = once.Watch(ctx, store.Records, time.Hour, nil) }()
+		passDays := func(n int) { // workers poll too often to run through them all
+			for range n {
+				time.Sleep(day)
+				workCtx, stop := context.WithTimeout(ctx, 10*time.Second)
+				assert.NoError(t, once.Work(workCtx, store.Records, pending, delayed, debounced))
+				stop()
+			}
+		}
+		_, _ = pending.Do(ctx, store.Records, "k", 1)
+
+		passDays(6)
+		assert.Empty(t, store.Log())
+		for _, round := range store.Events(event.KindWatch) {
+			require.Zero(t, round.Count)
+		}
+		passDays(2)
+		assert.Equal(t, 1, store.Logged("work was left unfinished"))
+		assert.Regexp(t, "id=job:pending:k .*RetryAfter for a week.* notes.order=A-1", store.Log())
+	})
+}

@@ -28,7 +28,8 @@ func (x *exchange) open() (*record.Record, error) {
 
 func (x *exchange) pageOf(found *record.Record) recordPage {
 	p := recordPage{view: viewOf(x.query.Get("id"), found)}
-	p.History, p.Chapters = entriesOf(found.Story()), chaptersOf(found.Story())
+	story := new(found.AfterLapse()).Story() // with a death that no worker has noted yet
+	p.History, p.Chapters = entriesOf(story), chaptersOf(story)
 	if job := p.Job; job != nil && !job.NextAttempt.IsZero() && job.Wait == 0 && !p.Retrying {
 		survey, _ := x.records.SurveyJobs(x.r.Context(), record.Backlog{Name: job.Name}, 0) // without it the page says less
 		job.Behind, job.Unserved = survey.Behind, survey.Unserved

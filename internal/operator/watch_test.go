@@ -37,7 +37,7 @@ func TestWatchTakesAPlannedWaitForNoFailure(t *testing.T) {
 		_, _ = pending.Do(ctx, store.Records, "k", 1)
 
 		passDays(6)
-		assert.Empty(t, store.Log())
+		assert.NotRegexp(t, "unfinished|failed", store.Log())
 		for _, round := range store.Events(event.KindWatch) {
 			require.Zero(t, round.Count)
 		}

@@ -32,7 +32,7 @@ type (
 
 // Open detects the dialect, and creates or upgrades its tables. It refuses a read-only server, a table of another
 // shape, of a newer schema or without transactions, a missing grant, and a pool of fewer than 3 connections or of
-// unknown size. If only the table for jobs or for locks is missing, or its grants are, everything else works.
+// unknown size. If only the table for jobs, messages or locks is missing, or its grants are, everything else works.
 //
 // The store's transactions leave two connections of db free, for other queries and for renewing leases. If db is full
 // all the same, a renewal raises its limit by one for a moment. When the pool is full, work that has started goes

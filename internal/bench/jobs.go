@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
@@ -39,6 +40,12 @@ func (b *bench) onGinonce(name string, store once.Store) *queue {
 	q.start = func(ctx context.Context, key string, started time.Time) error {
 		return job.Start(ctx, store, key, started)
 	}
+	b.work(store, job)
+	return q
+}
+
+// work runs workers until the section ends.
+func (b *bench) work(store once.Store, job once.AnyJob) {
 	ctx, stop := context.WithCancel(context.Background())
 	var working sync.WaitGroup
 	working.Go(func() { b.Check(once.Work(ctx, store, job)) })
@@ -46,7 +53,6 @@ func (b *bench) onGinonce(name string, store once.Store) *queue {
 		stop()
 		working.Wait()
 	})
-	return q
 }
 
 type riverArgs struct {
@@ -56,27 +62,42 @@ type riverArgs struct {
 
 func (riverArgs) Kind() string { return "bench" }
 
-func (b *bench) onRiver(d sqltest.Database) *queue {
-	ctx, q, workers := context.Background(), &queue{name: "River"}, river.NewWorkers()
-	pool, err := pgxpool.New(ctx, fmt.Sprint(d.DSN, "&pool_max_conns=", poolSize))
+var uniquely = &river.InsertOpts{UniqueOpts: river.UniqueOpts{ByArgs: true}}
+
+// riverClient has a pool of its own.
+func (b *bench) riverClient(d sqltest.Database, config *river.Config) *river.Client[pgx.Tx] {
+	pool, err := pgxpool.New(context.Background(), fmt.Sprint(d.DSN, "&pool_max_conns=", poolSize))
 	b.Check(err)
+	b.Cleanup(pool.Close)
 	migrator, err := rivermigrate.New(riverpgxv5.New(pool), &rivermigrate.Config{Logger: quiet})
 	b.Check(err)
-	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	_, err = migrator.Migrate(context.Background(), rivermigrate.DirectionUp, nil)
 	b.Check(err)
+	config.Logger = quiet
+	client, err := river.NewClient(riverpgxv5.New(pool), config)
+	b.Check(err)
+	return client
+}
+
+func riverWorkers(n int, cooldown time.Duration, run func(riverArgs)) *river.Config {
+	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverArgs]) error {
-		(*q.ran.Load())(job.Args.Started)
+		run(job.Args)
 		return nil
 	}))
-	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{
-		Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: jobWorkers}}, Workers: workers, Logger: quiet,
-		FetchCooldown: 100 * time.Millisecond, FetchPollInterval: 100 * time.Millisecond,
-	})
-	b.Check(err)
+	return &river.Config{
+		Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: n}}, Workers: workers,
+		FetchCooldown: cooldown, FetchPollInterval: 100 * time.Millisecond,
+	}
+}
+
+func (b *bench) onRiver(d sqltest.Database) *queue {
+	ctx, q := context.Background(), &queue{name: "River"}
+	client := b.riverClient(d, riverWorkers(jobWorkers, 100*time.Millisecond, func(args riverArgs) { (*q.ran.Load())(args.Started) }))
 	b.Check(client.Start(ctx))
 	b.Cleanup(func() { _ = client.Stop(ctx) })
 	q.start = func(ctx context.Context, key string, started time.Time) error {
-		_, err := client.Insert(ctx, riverArgs{key, started}, &river.InsertOpts{UniqueOpts: river.UniqueOpts{ByArgs: true}})
+		_, err := client.Insert(ctx, riverArgs{key, started}, uniquely)
 		return err
 	}
 	return q

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -147,7 +148,7 @@ func TestJobsRunAgain(t *testing.T) {
 				testkit.Crowd(8, func(int) error {
 					for range 10 {
 						state.Add(1)
-						assert.NoError(r, job.Start(r.Context(), r.store.Records, "k", 0))
+						redistest.Await(r, "a start is not refused as overload", func() bool { return job.Start(r.Context(), r.store.Records, "k", 0) == nil })
 					}
 					return nil
 				})

@@ -56,15 +56,11 @@ func TestAContextEndsAtItsTimeLimit(t *testing.T) {
 func TestAJobThatHangsIsGivenUp(t *testing.T) {
 	withFakeClock(t, "and set aside", func(r trial) {
 		hang := make(chan struct{})
-		var began []time.Duration
-		var calls atomic.Int32
-		first := time.Now()
+		began := make(chan time.Time, 10)
 		job := define(r, func(ctx context.Context, hangs bool) (string, error) {
 			return once.Step(ctx, "export", func(context.Context) (string, error) {
 				if hangs {
-					calls.Load()
-					began = append(began, time.Since(first))
-					calls.Add(1)
+					began <- time.Now()
 					<-hang
 				}
 				return "exported", nil
@@ -86,10 +82,13 @@ func TestAJobThatHangsIsGivenUp(t *testing.T) {
 		wake(r, job)
 		require.ErrorIs(r, errorOf(job.Do(r.Context(), r.store.Records, "k", true)), once.ErrInProgress)
 		pass(80 * time.Minute)
-		require.EqualValues(r, 5, calls.Load())
-		for i, wait := range []time.Duration{time.Second, time.Minute, 10 * time.Minute, time.Hour} {
+		require.Len(r, began, 5)
+		last := <-began
+		for _, wait := range []time.Duration{time.Second, time.Minute, 10 * time.Minute, time.Hour} {
 			const limitGraceAndLease = 100 * time.Second
-			assert.InDelta(r, wait+limitGraceAndLease, began[i+1]-began[i], float64(time.Second))
+			next := <-began
+			assert.WithinDuration(r, last.Add(wait+limitGraceAndLease), next, time.Second)
+			last = next
 		}
 		close(hang)
 		pass(time.Second)

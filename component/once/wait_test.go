@@ -15,7 +15,6 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
-	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -23,19 +22,15 @@ var errUndecided = errors.New("the bank has not decided")
 
 const aDay = 24 * time.Hour
 
-// onEveryStore is everywhere with Redis Cluster too. The trials of a store run side by side.
+// onEveryStore is everywhere with Redis Cluster too.
 func onEveryStore(t *testing.T, trials map[string]func(r trial)) {
-	run := func(t *testing.T, store *testkit.Store) {
-		var subtests []<-chan bool
+	everywhere(t, trials)
+	t.Run("cluster", func(t *testing.T) {
+		store := testkit.Open(t, redistest.StartCluster(t, false).URL())
 		for name, try := range trials {
-			subtests = append(subtests, testkit.Go(func() bool { return t.Run(name, func(t *testing.T) { try(trial{t, store}) }) }))
+			t.Run(name, func(t *testing.T) { try(trial{t, store}) })
 		}
-		for _, done := range subtests {
-			<-done
-		}
-	}
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) { run(t, p.Store) })
-	t.Run("cluster", func(t *testing.T) { run(t, testkit.Open(t, redistest.StartCluster(t, false).URL())) })
+	})
 }
 
 // define gives a trial a job of its own name.

@@ -141,10 +141,10 @@ func (s *Store) startUnique(ctx context.Context, m record.Message) (started bool
 }
 
 // confirmDuplicate is for a start that relies on another's. That caller may have failed, or died, before the record was
-// safe and before its entry was.
+// safe. The entry came before the record, so it is missing only if that caller had paused for long in between.
 func (s *Store) confirmDuplicate(ctx context.Context, id string, found *record.Record) error {
 	err := s.Confirm(ctx, id)
-	if err == nil && found.HasOpenJob() && found.Attempts == 0 {
+	if err == nil && found.HasOpenJob() && found.Attempts == 0 && time.Since(found.Started) > record.OrphanGrace/2 {
 		_, err = s.Schedule(ctx, found.Job.Name, id, found.DueIn())
 	}
 	return err

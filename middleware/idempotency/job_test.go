@@ -104,7 +104,11 @@ func TestAnAnswerMustAgreeWithItsJob(t *testing.T) {
 		assert.Equal(t, http.StatusCreated, o.send(`"a 4xx, done"`, "").Status)
 
 		assert.Equal(t, http.StatusTooManyRequests, o.send("withdrawn", "early", "X-Status", "429").Status)
-		_, err := once.Inspect(t.Context(), p.Records, orderID("withdrawn"))
+		found, err := once.Inspect(t.Context(), p.Records, orderID("withdrawn"))
+		require.NoError(t, err)
+		assert.Equal(t, []any{once.Aborted, "withdrawn"}, []any{found.State, found.History[len(found.History)-1].Event})
+		require.NoError(t, once.Forget(t.Context(), p.Records, orderID("withdrawn")))
+		_, err = once.Inspect(t.Context(), p.Records, orderID("withdrawn"))
 		require.ErrorIs(t, err, once.ErrNotFound)
 	})
 }
@@ -114,6 +118,10 @@ func TestAfterAnAbortTheRoutesUsualRuleDecides(t *testing.T) {
 		o := newOrders(t, p.Records)
 		first, again := o.send("k", "sold-out"), o.send("k", "sold-out")
 		assert.Equal(t, []any{409, 409, true}, []any{first.Status, again.Status, again.Replayed()})
+		found, err := once.Inspect(t.Context(), p.Records, orderID("k"))
+		require.NoError(t, err)
+		assert.Equal(t, once.Aborted, found.State, "its history outlasts the job")
+		require.NoError(t, once.Wake(t.Context(), p.Records, orderID("k")))
 		assert.Equal(t, "receipt 2", o.send("k", "").Body)
 		assert.Equal(t, int32(1), o.refunds.Load())
 	})

@@ -121,16 +121,23 @@ func (b *Batch) Finish(ending record.Ending) error {
 		b.finishSideBySide(func(a *Attempt) error { return a.Finish(ending) })
 		return nil
 	}
-	txErr := b.endTx(ending)
-	b.finishSideBySide(func(a *Attempt) error {
+	committed, txErr := b.endTx(ending)
+	conclude := func(a *Attempt) error {
 		return a.conclude(func() machine.Next { return a.machine.Written(txErr) })
-	})
+	}
+	if !committed {
+		b.finishSideBySide(conclude)
+		return nil
+	}
+	for _, m := range b.fresh { // nothing is left to store
+		m.err = conclude(m.attempt)
+	}
 	return nil
 }
 
 // endTx tells each attempt's machine the ending, and makes at once the write that they all ask for: a commit or a rollback.
-func (b *Batch) endTx(ending record.Ending) error {
-	var endings []*record.Record
+func (b *Batch) endTx(ending record.Ending) (committed bool, err error) {
+	endings := make([]*record.Record, 0, len(b.fresh))
 	for _, m := range b.fresh {
 		a := m.attempt
 		a.run.tx = b.tx
@@ -140,9 +147,10 @@ func (b *Batch) endTx(ending record.Ending) error {
 		}
 	}
 	if len(endings) < len(b.fresh) {
-		return b.tx.Rollback()
+		return false, b.tx.Rollback()
 	}
-	return b.tx.CommitAll(endings)
+	err = b.tx.CommitAll(endings)
+	return err == nil, err
 }
 
 // finishSideBySide ends each attempt. Once the store has failed to take an

@@ -49,8 +49,6 @@ type Server struct {
 	MaxValue    int  // the size of a record; zero if it has no limit worth knowing
 	// SmallestSet is how many steps or jobs must come together for a set to beat a statement for each. It may be zero.
 	SmallestSet int
-	// HeedsContexts means that the driver gives up on a silent server when its context ends.
-	HeedsContexts bool
 }
 
 // Schema has the statements that create each table.
@@ -84,6 +82,9 @@ type Connections interface {
 	Replicas
 	// Run runs statements of the store's own on a connection. Its context has a deadline.
 	Run(ctx context.Context, conn *sql.Conn, access Access, op Op) (any, error)
+	// Bounded runs fn, which uses a connection with ctx. It returns when ctx ends, though
+	// fn may go on. If that then succeeds, Bounded calls late, unless it is nil.
+	Bounded(ctx context.Context, fn func() (any, error), late func()) (any, error)
 	// Discard comes before a connection is closed for good. It keeps a pool behind database/sql from taking that back.
 	Discard(ctx context.Context, driverConn any)
 }

@@ -65,7 +65,7 @@ func (c *Call) Run(access dialect.Access, op dialect.Op) (any, error) {
 	}
 	ctx, cancel := p.Context(c.caller)
 	defer cancel()
-	result, err := Bounded(ctx, p, func() (result any, err error) {
+	result, err := p.Bounded(ctx, func() (result any, err error) {
 		err = dialect.Retry(ctx, p.dialect, func() (err error) {
 			result, err = c.try(ctx, access, op)
 			return err
@@ -127,39 +127,9 @@ func (p *Pool) Context(caller context.Context) (context.Context, context.CancelF
 	}
 }
 
-// Bounded returns when ctx ends, though fn may go on: some drivers wait for a silent server
-// whatever their context says. A success that comes too late goes to late, if that is set.
-func Bounded[T any](ctx context.Context, p *Pool, fn func() (T, error), late func(T)) (T, error) {
-	if p.heedsContexts { // a second goroutine would only cost time
-		result, err := fn()
-		if err != nil {
-			err = cmp.Or(ctx.Err(), err)
-		}
-		return result, err
-	}
-	type outcome struct {
-		result T
-		err    error
-	}
-	done := make(chan outcome)
-	go func() {
-		result, err := fn()
-		select {
-		case done <- outcome{result, err}:
-		case <-ctx.Done():
-			if err == nil && late != nil {
-				late(result)
-			}
-		}
-	}()
-	select {
-	case o := <-done:
-		if o.err == nil || ctx.Err() == nil {
-			return o.result, o.err
-		}
-	case <-ctx.Done():
-	}
-	return *new(T), ctx.Err()
+// Bounded is as on dialect.Connections.
+func (p *Pool) Bounded(ctx context.Context, fn func() (any, error), late func()) (any, error) {
+	return p.dialect.Bounded(ctx, fn, late)
 }
 
 // Failure turns a driver's error into an outage, and reports it.

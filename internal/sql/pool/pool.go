@@ -42,9 +42,8 @@ type Pool struct {
 	lender Lender // nil unless db borrows from a pgxpool
 	*shares
 
-	dialect       dialect.Connections
-	replication   replication
-	heedsContexts bool // as in dialect.Server
+	dialect     dialect.Connections
+	replication replication
 
 	life context.Context // ends with Stop
 	stop context.CancelFunc
@@ -68,7 +67,7 @@ func Open(ctx context.Context, db *sql.DB, config dialect.Config, inspect func(c
 		p.leave()
 		return nil, err
 	}
-	p.dialect, p.heedsContexts = d, server.HeedsContexts
+	p.dialect = d
 	p.life, p.stop = context.WithCancel(context.Background())
 	return p, nil
 }

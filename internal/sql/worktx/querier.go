@@ -12,7 +12,6 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/sql/dialect"
-	"github.com/ginonce/ginonce/internal/sql/dialect/common"
 	"github.com/ginonce/ginonce/internal/sql/dialect/sqltext"
 	"github.com/ginonce/ginonce/internal/sql/pool"
 )
@@ -94,7 +93,7 @@ func useFor[T any](ctx context.Context, q Querier, statements []string, send fun
 	}
 	var text string
 	if t.broken == nil {
-		text = strings.Join(common.Map(statements, t.session.TextOf), "\n;")
+		text = t.textOf(statements)
 		t.broken = t.session.Allow(ctx, text)
 	}
 	if t.broken != nil {
@@ -105,6 +104,15 @@ func useFor[T any](ctx context.Context, q Querier, statements []string, send fun
 		err = t.explain(err)
 	}
 	return result, err
+}
+
+// textOf returns the SQL that some statements stand for, as one text.
+func (t *Tx) textOf(statements []string) string {
+	texts := make([]string, len(statements))
+	for i, statement := range statements {
+		texts[i] = t.session.TextOf(statement)
+	}
+	return strings.Join(texts, "\n;")
 }
 
 // Interlude is the transaction between two statements of the work's.

@@ -48,13 +48,13 @@ func Begin(caller context.Context, slot *pool.Slot, d dialect.Transactions, opti
 	t, p := &Tx{slot: slot}, slot.Pool()
 	ctx, cancel := p.Context(caller)
 	defer cancel()
-	_, err := pool.Bounded(ctx, p, func() (*Tx, error) {
+	_, err := p.Bounded(ctx, func() (any, error) {
 		err := dialect.Retry(ctx, d, func() error { return t.begin(ctx, d, options) })
 		if err != nil {
 			slot.Release()
 		}
-		return t, err
-	}, func(t *Tx) { _ = t.Rollback() })
+		return nil, err
+	}, func() { _ = t.Rollback() })
 	if err != nil {
 		return nil, p.Failure(caller, err)
 	}
@@ -111,7 +111,7 @@ func (t *Tx) finish(timeout time.Duration, commit func(context.Context) error) e
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	var apart atomic.Bool
-	_, err := pool.Bounded(ctx, t.slot.Pool(), func() (_ struct{}, err error) {
+	_, err := t.slot.Pool().Bounded(ctx, func() (_ any, err error) {
 		defer t.slot.Release()
 		defer t.conn.GiveBack()
 		err = t.seal()
@@ -130,7 +130,7 @@ func (t *Tx) finish(timeout time.Duration, commit func(context.Context) error) e
 		if err == nil && commit != nil {
 			err = t.conn.Confirm(ctx)
 		}
-		return struct{}{}, err
+		return nil, err
 	}, nil)
 	switch {
 	case apart.Load():

@@ -17,6 +17,33 @@ func Run(ctx context.Context, conn *sql.Conn, access dialect.Access, op dialect.
 	return op(ctx, conn)
 }
 
+// Bounded implements dialect.Connections, for a driver that may wait for a silent server whatever its context says.
+func (*Tables) Bounded(ctx context.Context, fn func() (any, error), late func()) (any, error) {
+	type outcome struct {
+		result any
+		err    error
+	}
+	done := make(chan outcome)
+	go func() {
+		result, err := fn()
+		select {
+		case done <- outcome{result, err}:
+		case <-ctx.Done():
+			if err == nil && late != nil {
+				late()
+			}
+		}
+	}()
+	select {
+	case o := <-done:
+		if o.err == nil || ctx.Err() == nil {
+			return o.result, o.err
+		}
+	case <-ctx.Done():
+	}
+	return nil, ctx.Err()
+}
+
 // InTx runs op in a transaction.
 func InTx(ctx context.Context, conn *sql.Conn, level sql.IsolationLevel, op dialect.Op) (any, error) {
 	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: level})

@@ -9,6 +9,7 @@
 package postgresql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -43,9 +44,10 @@ type database struct {
 	timeout      time.Duration
 	encodeArrays func(rows [][]any) []any
 	pipeline     dialect.Pipeline // nil unless the driver is one
-	serializable bool             // the server's default is
-	lazy         bool             // commits do not wait for the disk
-	restoreRole  string           // statements that give a session the rights that the store has
+	onPgx        bool
+	serializable bool   // the server's default is
+	lazy         bool   // commits do not wait for the disk
+	restoreRole  string // statements that give a session the rights that the store has
 	// rolesChange is set once work has changed its role in a way that its text did not show.
 	rolesChange atomic.Bool
 }
@@ -80,12 +82,12 @@ func WithPoolerCure(err error) error {
 
 // Inspect implements dialect.Database.
 func (d *database) Inspect(ctx context.Context, db *sql.DB, conn *sql.Conn, config dialect.Config) (dialect.Server, error) {
-	on := dialect.Server{HeedsContexts: isFrom(db.Driver(), "jackc/pgx")}
-	d.timeout, d.encodeArrays = config.Timeout, asArrayTexts
+	var on dialect.Server
+	d.timeout, d.encodeArrays, d.onPgx = config.Timeout, asArrayTexts, isFrom(db.Driver(), "jackc/pgx")
 	d.pipeline, _ = db.Driver().(dialect.Pipeline)
 	_ = conn.Raw(func(driverConn any) error { // if the connection has gone, so does the query below
 		if isPgx(driverConn) {
-			d.encodeArrays, on.HeedsContexts = asSlices, true
+			d.encodeArrays, d.onPgx = asSlices, true
 		}
 		return nil
 	})
@@ -133,6 +135,18 @@ func (d *database) Run(ctx context.Context, conn *sql.Conn, access dialect.Acces
 		return common.InTx(ctx, conn, d.ownLevel(), op)
 	}
 	return common.Run(ctx, conn, access, op)
+}
+
+// Bounded implements dialect.Connections. pgx gives up when its context ends, so a second goroutine would only cost time.
+func (t *tables) Bounded(ctx context.Context, fn func() (any, error), late func()) (any, error) {
+	if !t.onPgx {
+		return t.Tables.Bounded(ctx, fn, late)
+	}
+	result, err := fn()
+	if err != nil {
+		err = cmp.Or(ctx.Err(), err)
+	}
+	return result, err
 }
 
 // Discard implements dialect.Connections. A pgxpool closes a connection that comes back inside a transaction.

@@ -3,6 +3,7 @@ package console
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/history"
@@ -44,7 +45,8 @@ func chaptersOf(story history.History) []chapter {
 		if event == history.Accepted {
 			latest = i
 		}
-		if l.Text == said && !l.Decision && !l.Ending { // a job passes its step's error on
+		passesOn := l.Text == said || event == history.Failed && said != "" && strings.HasSuffix(l.Text, ": "+said)
+		if passesOn && !l.Decision && !l.Ending { // the line before has the step's error
 			l.Text = ""
 		}
 		lines, said = append(lines, l), entry.Text
@@ -52,9 +54,9 @@ func chaptersOf(story history.History) []chapter {
 	return slices.DeleteFunc([]chapter{{true, lines[:latest]}, {false, lines[latest:]}}, func(c chapter) bool { return len(c.Lines) == 0 })
 }
 
-// Took words how long a call lasted, if that is known.
+// Took words how long a call lasted, unless that is unknown or brief.
 func (l line) Took() string {
-	if l.Repeats > 0 || l.Until.IsZero() {
+	if l.Repeats > 0 || l.Until.Sub(l.At) < time.Second {
 		return ""
 	}
 	return span(l.Until.Sub(l.At))

@@ -44,7 +44,7 @@ func storyOfAJob(d *desk) {
 	d.tells(id, "checkout A-1 cancelled", "History", "The job was accepted", "The step reserve was done",
 		"The step charge got no clear answer", "the bank did not answer", "ann root said that the step charge happened", "Reason: the bank has it",
 		"The step ship failed, without an effect", "the warehouse is closed", "ann root had it tried at once", "Reason: open again",
-		"ann root cancelled the job", "Reason: "+reason, "The undo of charge was done", "The undo of reserve was done", "The job ended: it is aborted", "Ended 20")
+		"ann root cancelled the job", "Reason: "+reason, "The undo of charge was done", "The undo of reserve was done", "The job ended: it is aborted", "charge undone", "Ended 20")
 	assert.NotContains(d.t, page(d.site, http.MethodGet, "/ops/"+recordAddress(id), nil).Body, "<script")
 	d.loggedDecisions(3, `reason="the bank has it"`)
 

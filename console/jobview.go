@@ -84,8 +84,10 @@ func (j *jobView) remarks() (remarks []string) {
 	switch {
 	case j.Rejected:
 		remarks = append(remarks, "rejected")
-	case j.Condition == record.JobAwaiting, j.WaitedTooLong:
-		remarks = append(remarks, "for a provider, for "+span(time.Since(j.WaitingSince)))
+	case j.Condition == record.JobAwaiting:
+		remarks = append(remarks, "for a provider")
+	case j.WaitedTooLong:
+		remarks = append(remarks, "has waited "+span(time.Since(j.WaitingSince))+" for a provider")
 	}
 	switch {
 	case j.Cancelled:

@@ -24,6 +24,7 @@ type stepView struct {
 	NotKept         bool `json:"-"`
 
 	needsPerson bool
+	undone      bool
 	waits       bool // its job waits to call it again
 	overruled   bool // its work has been settled as a whole
 }
@@ -58,6 +59,7 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 		}
 	}
 	v.waits = step.State == record.StepOpen && step.Result != "" && r.HasOpenJob() && r.Job.Pause == record.Awaiting
+	v.undone = slices.ContainsFunc(r.Steps, func(s record.Step) bool { return s.State == record.StepDone && s.Name == record.UndoPrefix+step.Name })
 	v.overruled = v.MayHaveHappened && r.Status() == string(once.Done)
 	return v
 }
@@ -82,6 +84,8 @@ func (s stepView) Badge() once.State {
 		return "settled_with_the_whole"
 	case s.MayHaveHappened && s.State != once.Running:
 		return once.InDoubt
+	case s.undone:
+		return "undone"
 	case s.Rejected:
 		return "rejected"
 	case s.waits:

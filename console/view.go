@@ -197,5 +197,13 @@ func (v view) Remarks() (remarks []string) {
 	return remarks
 }
 
+// Trouble is the failure for a row. A provider's rejection says more to an operator than the job's error about it.
+func (v view) Trouble() string {
+	if step := v.RejectedStep(); step != nil && v.OpenJob() && (v.Job.Rejected || step.Undoes != "") {
+		return step.Failure
+	}
+	return cmp.Or(v.AbortCause, v.LatestFailure)
+}
+
 // Group is the condition that the tiles count it under.
 func (v view) Group() record.Condition { return operator.GroupOf(v.Condition) }

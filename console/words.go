@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -26,7 +27,7 @@ var tiles = map[record.Condition]struct{ Heading, Meaning string }{
 	record.JobUnreadable:  {"Unreadable", "damaged, sealed or too new"},
 	record.JobFailing:     {"Failing", "a retry may end it"},
 	record.JobDue:         {"Due", "for a worker to take"},
-	record.JobAwaiting:    {"Waiting", "as planned, or for a provider"},
+	record.JobAwaiting:    {"Waiting", "as it should"},
 	record.JobRunning:     {"Running", "a server is at it"},
 }
 
@@ -41,11 +42,11 @@ func span(d time.Duration) string {
 	case d < 2*time.Minute:
 		return fmt.Sprint(int(d.Seconds()), " s")
 	case d < 2*time.Hour:
-		return fmt.Sprint(int(d.Minutes()), " min")
+		return fmt.Sprint(math.Round(d.Minutes()), " min")
 	case d < 48*time.Hour:
-		return fmt.Sprint(int(d.Hours()), " h")
+		return fmt.Sprint(math.Round(d.Hours()), " h")
 	}
-	return fmt.Sprint(int(d.Hours()/24), " days")
+	return fmt.Sprint(math.Round(d.Hours()/24), " days")
 }
 
 // brief cuts a failure for a row.

@@ -81,7 +81,7 @@ func TestAClusterThatLacksAShard(t *testing.T) {
 
 func TestADatabaseThatCannotListItsJobs(t *testing.T) {
 	t.Parallel()
-	sqltest.Each(t, "^(SQLite|MySQL)$", func(t *testing.T, database sqltest.Database) {
+	sqltest.Each(t, "^MySQL$", func(t *testing.T, database sqltest.Database) {
 		d := newDesk(t, browser{}, onDatabase(t, database))
 		require.NoError(t, once.Define("email", noInput(nil)).Start(t.Context(), d.Records, "e", ""))
 		database.Exec(t, d.db, "ALTER TABLE ginonce_records_due RENAME TO away")

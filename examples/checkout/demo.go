@@ -1,119 +1,146 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"net/http"
 	"strings"
 	"sync"
 	"text/tabwriter"
 	"time"
 
-	"github.com/ginonce/ginonce/component/once"
+	"github.com/gin-gonic/gin"
+
 	"github.com/ginonce/ginonce/examples/internal/stage"
-	"github.com/ginonce/ginonce/middleware/idempotency"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
-// demo plays each scene. No request is sent again: workers alone end the jobs.
-func demo(ctx context.Context, shop *shop, outside *provider, out io.Writer) error {
-	for _, s := range scenes() {
-		if err := s.begin(ctx, shop, outside); err != nil {
-			return err
-		}
-	}
-	endings, did, err := workOff(ctx, shop)
-	if err != nil {
-		return err
-	}
-
-	var broken error
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "item\ttrouble\ta worker ran\tending\tstock taken\tcents kept\tparcels")
-	for _, s := range scenes() {
-		got, err := booksOf(ctx, shop, outside, s.Order)
-		if err != nil {
-			return err
-		}
-		ran := cmp.Or(strings.Join(did[s.ID], ", "), "-")
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%d\t%d\n", s.Item, s.trouble, ran, endings[s.ID], got.units, got.cents, got.parcels)
-		if want := balanced(s.Order, s.ending); got != want || endings[s.ID] != s.ending {
-			broken = errors.Join(broken, fmt.Errorf("a %s, %s: it is %s with %+v, want %s with %+v", s.Item, s.trouble, endings[s.ID], got, s.ending, want))
-		}
-	}
-	if err := errors.Join(table.Flush(), broken); err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "\nThe %s is sold out. No request was retried, and stock and money balance.\n", soldOut)
-	return nil
+// scene is an order, what the bank does about it, and how it must end.
+type scene struct {
+	title, item, method string
+	terms               terms
+	ending              int // the status route's last answer
+	// The bank's part: before its first answer about the payment has arrived, and once the order has had its 202.
+	early, later func(context.Context, *site) error
 }
 
-// begin leaves the scene's job to the workers.
-func (s scene) begin(ctx context.Context, shop *shop, outside *provider) error {
-	outside.misbehave(s.ID, s.script)
-	if s.killAt == "" {
-		return shop.checkout.Start(ctx, shop.store, s.ID, s.Order)
-	}
-	body, err := json.Marshal(s.Order)
-	if err != nil {
+const orderID = "A-1"
+
+var (
+	eager     = terms{payWithin: time.Hour, askEvery: 300 * time.Millisecond}
+	impatient = terms{payWithin: 300 * time.Millisecond, askEvery: time.Hour}
+)
+
+// Except under eager terms the bank is asked only once an hour, so nothing but its webhook ends a wait for it.
+var scenes = []scene{
+	{title: "the webhook comes twice", item: inStock, method: transfer, terms: usualTerms, ending: http.StatusOK, later: bankSays(paid, 2)},
+	{title: "the webhook comes before the job waits", item: inStock, method: transfer, terms: usualTerms, ending: http.StatusOK, early: bankSays(paid, 1)},
+	{title: "the webhook never comes", item: inStock, method: transfer, terms: eager, ending: http.StatusOK, later: bankSays(paid, 0)},
+	{title: "paid after the stock was released", item: inStock, method: debit, terms: impatient, ending: http.StatusGone, later: payOnceReleased},
+	{title: "never paid", item: inStock, method: transfer, terms: impatient, ending: http.StatusGone},
+	{title: "the payment fails", item: inStock, method: transfer, terms: usualTerms, ending: http.StatusGone, later: bankSays(failed, 1)},
+	{title: "the card is declined", item: inStock, method: expiredCard, terms: usualTerms, ending: http.StatusGone},
+	{title: "paid, but sold out", item: soldOut, method: transfer, terms: usualTerms, ending: http.StatusGone, later: bankSays(paid, 1)},
+}
+
+func bankSays(status string, webhooks int) func(context.Context, *site) error {
+	return func(ctx context.Context, s *site) (err error) {
+		s.outside.decide(orderID, status)
+		for range webhooks {
+			err = errors.Join(err, s.outside.sendWebhook(ctx, orderID))
+		}
 		return err
 	}
-	doomed := shop.settings
-	doomed.StopAt = s.killAt
-	server, err := stage.StartCopy(ctx, doomed)
-	if err != nil {
-		return err
-	}
-	return server.KillAt(ctx, s.killAt, stage.Request{Path: "/checkout", Key: s.ID, Body: string(body)})
 }
 
-func (s scene) recordID(shop *shop) string {
-	if s.killAt == "" {
-		return shop.checkout.RecordID(s.ID)
-	}
-	return idempotency.RecordID("POST /checkout", "ann", s.ID)
-}
-
-// serveUntilKilled is the server of one crash. It has no workers, which would take up the jobs of those before it.
-func serveUntilKilled(shop *shop) error {
-	shop.point = func(_ Order, name string) {
-		if name == shop.StopAt {
-			fmt.Println(name)
-			select {}
+func payOnceReleased(ctx context.Context, s *site) error {
+	for poll := time.Tick(20 * time.Millisecond); ; <-poll {
+		if b, err := booksOf(ctx, s.db, s.outside, orderID); err != nil || b.units == 0 {
+			return errors.Join(err, bankSays(paid, 1)(ctx, s))
 		}
 	}
-	return stage.ServeAsCopy(shop.router())
 }
 
-// workOff runs workers until every job has ended. It returns the endings and what the workers ran, by order.
-func workOff(ctx context.Context, shop *shop) (endings map[string]once.State, did map[string][]string, err error) {
-	var mu sync.Mutex
-	endings, did = map[string]once.State{}, map[string][]string{}
-	shop.point = func(order Order, name string) {
-		if effect, ok := strings.CutPrefix(name, "after "); ok {
-			mu.Lock()
-			defer mu.Unlock()
-			did[order.ID] = append(did[order.ID], effect)
-		}
-	}
+// demo plays each scene in a shop of its own. It fails if the books do not balance, or if the library logs anything.
+func demo(ctx context.Context, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	stop := shop.work(ctx)
-	for _, s := range scenes() {
-		if endings[s.ID], err = awaitEnding(ctx, shop.store, s.recordID(shop)); err != nil {
-			err = fmt.Errorf("a %s, %s: its job has not ended: %w", s.Item, s.trouble, err)
-			break
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "scene\tthe providers were asked to\tPOST\tGET\tstock taken\tcents kept\tparcels")
+	for _, sc := range scenes {
+		var logged strings.Builder // its handler has a mutex
+		err := withSite(ctx, "127.0.0.1:0", sc.terms, newStandIn(), func(s *site) error { return sc.play(ctx, s, table) },
+			sqlstore.WithLogger(slog.New(slog.NewTextHandler(&logged, nil))))
+		if logged.Len() > 0 {
+			err = errors.Join(err, fmt.Errorf("the library logged: %s", &logged))
+		}
+		if err != nil {
+			return errors.Join(table.Flush(), fmt.Errorf("%s: %w", sc.title, err))
 		}
 	}
-	return endings, did, errors.Join(err, stop())
+	fmt.Fprintln(table, "\nStock and money balance, and nothing was logged.")
+	return table.Flush()
 }
 
-func awaitEnding(ctx context.Context, store once.Store, id string) (once.State, error) {
-	for poll := time.Tick(50 * time.Millisecond); ; <-poll {
-		if found, err := once.Inspect(ctx, store, id); err != nil || found.State == once.Done || found.State == once.Aborted {
-			return found.State, err
+func (sc scene) play(ctx context.Context, s *site, table io.Writer) error {
+	var mu sync.Mutex
+	var calls []string
+	s.outside.setHook(orderID, func(call string) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if calls = append(calls, call); sc.early != nil && strings.Join(calls, " ") == "charge get" {
+			return sc.early(ctx, s)
+		}
+		return nil
+	})
+
+	url := s.url + "/orders/" + orderID
+	first, _, err := stage.Call(ctx, http.MethodPost, url, gin.H{"item": sc.item, "method": sc.method})
+	if err == nil && sc.later != nil {
+		err = sc.later(ctx, s)
+	}
+	last := http.StatusAccepted
+	for err == nil && last == http.StatusAccepted {
+		last, _, err = stage.Call(ctx, http.MethodGet, url, nil)
+	}
+	if err != nil {
+		return err
+	}
+
+	got, err := booksOf(ctx, s.db, s.outside, orderID)
+	mu.Lock()
+	defer mu.Unlock()
+	fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%d\t%d\n", sc.title, strings.Join(calls, ", "), first, last, got.units, got.cents, got.parcels)
+	if want := balanced(sc.item, sc.ending == http.StatusOK); err == nil && (got != want || last != sc.ending) {
+		err = fmt.Errorf("it ended with %d and %+v, want %d and %+v", last, got, sc.ending, want)
+	}
+	return err
+}
+
+// books are what an order has left behind: units out of stock, money kept, parcels sent, and payments that may yet succeed.
+type books struct{ units, cents, parcels, pending int }
+
+func booksOf(ctx context.Context, db *sql.DB, outside *standIn, order string) (b books, err error) {
+	err = db.QueryRowContext(ctx, "SELECT -coalesce(sum(units), 0) FROM stock_moves WHERE order_id = ?", order).Scan(&b.units)
+	outside.mu.Lock()
+	defer outside.mu.Unlock()
+	b.cents, b.parcels = outside.cents[order], outside.parcels[order]
+	for _, payment := range outside.payments {
+		if payment.order.ID == order && payment.Status == pending {
+			b.pending++
 		}
 	}
+	return b, err
+}
+
+// balanced returns the books that an order must leave: all or nothing.
+func balanced(item string, sold bool) books {
+	if !sold {
+		return books{}
+	}
+	return books{units: 1, cents: prices[item], parcels: 1}
 }

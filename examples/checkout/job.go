@@ -9,93 +9,112 @@ import (
 	"github.com/ginonce/ginonce/sqlstore"
 )
 
-// Order is the job's input.
+// Order is the job's input. A repeat must give the same, so it holds no time and no request's id.
 type Order struct {
-	ID    string `json:"order_id" binding:"required"`
-	Item  string `json:"item" binding:"required"`
-	Cents int    `json:"cents" binding:"gt=0"`
+	ID, Item, Method string
+	Cents            int
 }
 
 // whileRemembered lets a call in doubt run again for as long as the provider surely knows its key, which is a day.
 var whileRemembered = once.RerunWithin(23 * time.Hour)
 
-func (s *shop) defineCheckout() *once.Job[Order, string] {
-	return once.Define("checkout", func(ctx context.Context, order Order) (parcel string, err error) {
-		o := s.stepsFor(order)
-		_, err = once.Step(ctx, "reserve", o.reserve, once.InTx(), once.Undo(o.release, once.InTx()))
-		if err == nil {
-			_, err = once.StepOrRecover(ctx, "charge", o.charge, o.find, whileRemembered, once.Undo(o.refund, whileRemembered))
-		}
-		if err == nil {
-			parcel, err = once.StepOrRecover(ctx, "ship", o.ship, o.find, whileRemembered)
-		}
-		if errors.Is(err, errDeclined) || errors.Is(err, errSoldOut) {
-			return "", once.Abort(err) // any charge is refunded, and then the stock is released
-		}
-		return parcel, err // after any other error, the job is tried again
-	})
-}
+var errUnpaid = errors.New("the order was not paid")
 
-// steps are the effects of one order.
+// steps has the job's dependencies and its input.
 type steps struct {
 	*shop
 	order Order
 }
 
-func (s *shop) stepsFor(order Order) steps { return steps{s, order} }
-
-func (s steps) reserve(ctx context.Context) (units int, err error) {
-	defer s.effect("reserve")()
-	return 1, s.moveStock(ctx, -1)
-}
-
-func (s steps) release(ctx context.Context, units int) error {
-	defer s.effect("release")()
-	return s.moveStock(ctx, units)
-}
-
-func (s steps) moveStock(ctx context.Context, units int) error {
-	_, err := sqlstore.Tx(ctx).ExecContext(ctx, "INSERT INTO stock_moves VALUES (?, ?, ?)", s.order.ID, s.order.Item, units)
-	return err
-}
-
-func (s steps) charge(ctx context.Context) (receipt string, err error) {
-	defer s.effect("charge")()
-	return s.ask(ctx, "charge")
-}
-
-func (s steps) refund(ctx context.Context, _ string) error {
-	defer s.effect("refund")()
-	_, err := s.ask(ctx, "refund")
-	return err
-}
-
-func (s steps) ship(ctx context.Context) (parcel string, err error) {
-	defer s.effect("ship")()
-	return s.ask(ctx, "ship")
-}
-
-// find asks the provider what became of the step that is in doubt. It may find a decline, too.
-func (s steps) find(ctx context.Context) (receipt string, found bool, err error) {
-	defer s.effect("look-up")()
-	receipt, err = s.ask(ctx, "find")
-	return receipt, receipt != "", err
-}
-
-// ask calls the provider under the step's provider key, and tells ginonce how the call ended.
-func (s steps) ask(ctx context.Context, action string) (receipt string, err error) {
-	receipt, err = call(ctx, s.Provider, action, s.order, once.ProviderKey(ctx))
-	switch {
-	case errors.Is(err, errDeclined), errors.Is(err, errSoldOut):
-		return "", once.Reject(err) // the provider's final no
-	case errors.Is(err, errBusy):
-		return "", once.Retryable(err) // this call did nothing, though an earlier one may have
+func (s *shop) checkOut(ctx context.Context, order Order) (parcel string, err error) {
+	o := steps{s, order}
+	if _, err := once.Step(ctx, "reserve", o.reserve, once.InTx(), once.Undo(o.release, once.InTx())); err != nil {
+		return "", err
 	}
-	return receipt, err // any other error leaves the step in doubt
+	id, err := once.StepOrRecover(ctx, "charge", o.charge, o.findPayment, whileRemembered,
+		once.Undo(o.takeBack, once.RerunOnFailure(), once.Independent()))
+	if err == nil {
+		_, err = once.Step(ctx, "paid", o.decided(id), once.ReadOnly())
+	}
+	if err == nil {
+		parcel, err = once.StepOrRecover(ctx, "ship", o.ship, o.findParcel, whileRemembered)
+	}
+	if errors.Is(err, errUnpaid) || errors.Is(err, errSoldOut) {
+		err = once.Abort(err)
+	}
+	return parcel, err
 }
 
-// effect is for the demo, which has a point on either side of each.
-func (s steps) effect(name string) (after func()) {
-	s.point(s.order, "before "+name)
-	return func() { s.point(s.order, "after "+name) }
+func (o steps) reserve(ctx context.Context) (units int, err error) { return 1, o.moveStock(ctx, -1) }
+
+func (o steps) release(ctx context.Context, units int) error { return o.moveStock(ctx, units) }
+
+func (o steps) moveStock(ctx context.Context, units int) error {
+	_, err := sqlstore.Tx(ctx).ExecContext(ctx, "INSERT INTO stock_moves VALUES (?, ?, ?)", o.order.ID, o.order.Item, units)
+	return err
+}
+
+// charge is done once the bank has accepted the payment, though it may decide days later.
+func (o steps) charge(ctx context.Context) (id string, err error) {
+	id, err = o.bank.Charge(ctx, once.ProviderKey(ctx), o.order)
+	return id, mark(err)
+}
+
+func (o steps) findPayment(ctx context.Context) (id string, found bool, err error) {
+	id, found, err = o.bank.Find(ctx, once.ProviderKey(ctx))
+	return id, found, mark(err)
+}
+
+func (o steps) decided(id string) func(context.Context) (Payment, error) {
+	return func(ctx context.Context) (Payment, error) {
+		payment, err := o.bank.Get(ctx, id)
+		left := time.Until(payment.Created.Add(o.payWithin))
+		switch {
+		case err != nil, payment.Status == paid:
+			return payment, err
+		case payment.Status == pending && left > 0:
+			return payment, once.RetryAfter(min(o.askEvery, left), nil)
+		}
+		return payment, once.Reject(errUnpaid) // it has failed, or is overdue
+	}
+}
+
+// takeBack reads the payment first, so it is safe to repeat.
+func (o steps) takeBack(ctx context.Context, id string) error {
+	payment, err := o.bank.Get(ctx, id)
+	switch {
+	case err != nil:
+		return once.Retryable(err)
+	case payment.Status == pending:
+		err = o.bank.Withdraw(ctx, id)
+	case payment.Status == paid:
+		err = o.bank.Refund(ctx, once.ProviderKey(ctx), id)
+	}
+	if errors.Is(err, errUnderWay) { // too late to withdraw, and too early to refund
+		return once.RetryAfter(o.askEvery, err)
+	}
+	return mark(err)
+}
+
+func (o steps) ship(ctx context.Context) (parcel string, err error) {
+	parcel, err = o.warehouse.Ship(ctx, once.ProviderKey(ctx), o.order)
+	return parcel, mark(err)
+}
+
+func (o steps) findParcel(ctx context.Context) (parcel string, found bool, err error) {
+	parcel, found, err = o.warehouse.Find(ctx, once.ProviderKey(ctx))
+	return parcel, found, mark(err)
+}
+
+// mark tells ginonce how a call to a provider ended.
+func mark(err error) error {
+	switch {
+	case errors.Is(err, errDeclined):
+		return once.Reject(errUnpaid)
+	case errors.Is(err, errSoldOut):
+		return once.Reject(err)
+	case errors.Is(err, errBusy):
+		return once.Retryable(err) // this call did nothing, though an earlier one may have
+	}
+	return err // any other error leaves the step in doubt
 }

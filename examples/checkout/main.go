@@ -1,92 +1,92 @@
-// Checkout reserves stock, charges a card and ships, as a job. Declined or sold out, it undoes the rest.
-// With -demo it kills its server at each point and has the provider misbehave. It never retries, and shows what the
-// workers finished or undid.
+// Checkout reserves stock, charges, waits for the bank to decide, and ships, as a job. Unpaid or sold out, it undoes the rest.
+// The code to copy is in job.go and shop.go.
+//
+// With -demo it plays orders whose webhook comes twice, early, late or never, and shows the books.
 // With -unfinished it leaves a job in each state that the console knows.
 package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
-	"path/filepath"
 	"time"
 
+	"github.com/gin-gonic/gin"
 	_ "modernc.org/sqlite"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/console"
 	"github.com/ginonce/ginonce/examples/internal/stage"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
-// settings are those of a server.
-type settings struct {
-	Database string
-	Provider string // the URL of the bank and the warehouse
-	StopAt   string // the point at which the demo kills it
-}
-
-type flags struct {
-	demo, unfinished bool
-	addr             string
-}
-
 func main() {
+	isDemo := flag.Bool("demo", false, "play orders whose webhook comes twice, early, late or never, print the books and exit")
+	unfinished := flag.Bool("unfinished", false, "start with a job in each state, to try the console on")
+	addr := flag.String("addr", "127.0.0.1:8080", "`address` of the shop and its console")
+	flag.Parse()
 	stage.Main("checkout", func(ctx context.Context) error {
-		var s settings
-		if stage.IsCopy(&s) {
-			return withShop(ctx, s, serveUntilKilled)
+		if *isDemo {
+			return demo(ctx, os.Stdout)
 		}
-		var f flags
-		flag.BoolVar(&f.demo, "demo", false, "kill the server at each point of a checkout, have the provider misbehave, let workers end the jobs, and exit")
-		flag.BoolVar(&f.unfinished, "unfinished", false, "start with a job in each state, to try the console on")
-		flag.StringVar(&f.addr, "addr", "127.0.0.1:8080", "`address` of the shop and its console")
-		flag.Parse()
-		return run(ctx, f, os.Stdout)
+		return serve(ctx, *addr, *unfinished, os.Stdout)
 	})
 }
 
-func run(ctx context.Context, f flags, out io.Writer) (err error) {
-	dir, err := os.MkdirTemp("", "checkout")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	outside := newProvider()
-	url, stop, err := stage.Listen("127.0.0.1:0", outside)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, stop()) }()
+const schema = "CREATE TABLE stock_moves (order_id TEXT, item TEXT, units INTEGER)"
 
-	return withShop(ctx, settings{Database: filepath.Join(dir, "shop.db"), Provider: url}, func(shop *shop) error {
-		if f.demo {
-			return demo(ctx, shop, outside, out)
+// site is a shop that is up, with its database and its stand-in providers.
+type site struct {
+	*shop
+	url     string
+	db      *sql.DB
+	outside *standIn
+	voucher *once.Job[Order, Voucher]
+}
+
+// withSite runs a shop until use returns. It then stops the server and the workers, and closes the store and the pool.
+func withSite(ctx context.Context, addr string, t terms, outside *standIn, use func(*site) error, opts ...sqlstore.Option) error {
+	return stage.WithStore(ctx, schema, opts, func(db *sql.DB, store *sqlstore.Store) (err error) {
+		s := &site{shop: newShop(store, outside, outside, t), db: db, outside: outside, voucher: defineVoucher(outside)}
+		r := gin.New()
+		s.routes(r)
+		outside.routes(r.Group("/provider"))
+		r.Any("/console/*page", gin.WrapH(http.StripPrefix("/console", console.New(store, stage.LocalOperator))))
+
+		url, stopServer, err := stage.Listen(addr, r)
+		if err != nil {
+			return err
 		}
-		if f.unfinished {
-			if err := leaveUnfinished(ctx, shop, outside, out); err != nil {
+		s.url, outside.webhookURL = url, url+"/hooks/bank"
+		stopWorkers := stage.Work(store, s.checkout, s.voucher)
+		return errors.Join(use(s), stopServer(), stopWorkers())
+	})
+}
+
+func serve(ctx context.Context, addr string, unfinished bool, out io.Writer) error {
+	return withSite(ctx, addr, usualTerms, newStandIn(), func(s *site) error {
+		if unfinished {
+			if err := leaveUnfinished(ctx, s, out); err != nil {
 				return err
 			}
 		}
-		return serve(ctx, shop, f.addr, out)
-	})
-}
+		fmt.Fprintf(out, `Order a book, have the bank decide, and ask for the ending:
 
-func serve(ctx context.Context, shop *shop, addr string, out io.Writer) error {
-	url, stop, err := stage.Listen(addr, shop.router())
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(out, `Send this twice, and then order a lamp, which is sold out, under another key:
+  curl -i %[1]s/orders/A-1 --json '{"item":"book","method":"transfer"}'
+  curl -X POST '%[1]s/provider/decide?order=A-1&status=paid'
+  curl -i %[1]s/orders/A-1
 
-  curl -i %[1]s/checkout -H 'X-User: ann' -H 'Idempotency-Key: c-1' --json '{"order_id":"A-1","item":"book","cents":100}'
+The status may be failed instead. The method card is paid at once, and the lamp is sold out.
 
-Shop:    %[1]s/checkout
 Console: %[1]s/console/
 
-`, url)
-	stopWork := shop.work(ctx)
-	_ = once.Watch(ctx, shop.store, 10*time.Second, nil) // until an interrupt
-	return errors.Join(stop(), stopWork())
+`, s.url)
+		_ = once.Watch(ctx, s.store, 10*time.Second, nil) // until an interrupt
+		return nil
+	})
 }

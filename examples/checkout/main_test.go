@@ -4,75 +4,111 @@ import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/component/once/oncetest"
 	"github.com/ginonce/ginonce/examples/internal/stage"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
-func TestMain(m *testing.M) {
-	if stage.IsCopy(new(settings)) {
-		main()
-		return
-	}
-	testkit.Main(m)
-}
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestTheBooksBalanceAfterEveryCrash(t *testing.T) {
-	outside := newProvider()
-	server := httptest.NewServer(outside)
-	defer server.Close()
-	require.NoError(t, withShop(t.Context(), settings{Database: filepath.Join(t.TempDir(), "shop.db"), Provider: server.URL}, func(shop *shop) error {
-		crash := func(item, trouble string, s script, cause error) {
-			t.Run(item+", "+trouble, func(t *testing.T) {
+	overdue := terms{payWithin: 0, askEvery: time.Hour}
+	for name, path := range map[string]struct {
+		item, method string
+		terms        terms
+		// CrashEverywhere waits for nothing, so the bank decides after it has been asked, or has refused to withdraw.
+		decidesAfter, status string
+		cause                error // of the abort
+	}{
+		"paid later":             {inStock, transfer, usualTerms, "get", paid, nil},
+		"failed later":           {inStock, transfer, usualTerms, "get", failed, errUnpaid},
+		"declined":               {inStock, expiredCard, usualTerms, "", "", errUnpaid},
+		"overdue, and withdrawn": {inStock, transfer, overdue, "", "", errUnpaid},
+		"overdue, and then paid": {inStock, debit, overdue, "withdraw", paid, errUnpaid},
+		"sold out":               {soldOut, card, usualTerms, "", "", errSoldOut},
+	} {
+		t.Run(name, func(t *testing.T) {
+			require.NoError(t, stage.WithStore(t.Context(), schema, nil, func(db *sql.DB, store *sqlstore.Store) error {
+				outside := newStandIn()
 				newOrder := func(*testing.T) Order {
-					order := Order{ID: rand.Text(), Item: item, Cents: 100}
-					outside.misbehave(order.ID, s)
+					order := Order{ID: rand.Text(), Item: path.item, Method: path.method, Cents: prices[path.item]}
+					outside.setHook(order.ID, func(call string) error {
+						if call == path.decidesAfter {
+							outside.decide(order.ID, path.status)
+						}
+						return nil
+					})
 					return order
 				}
-				oncetest.CrashEverywhere(t, shop.store, shop.checkout, newOrder, func(t *testing.T, order Order, _ string, err error) {
-					require.ErrorIs(t, err, cause)
-					books, err := booksOf(t.Context(), shop, outside, order)
+				checkout := newShop(store, outside, outside, path.terms).checkout
+				oncetest.CrashEverywhere(t, store, checkout, newOrder, func(t *testing.T, order Order, _ string, err error) {
+					require.ErrorIs(t, err, path.cause)
+					books, err := booksOf(t.Context(), db, outside, order.ID)
 					require.NoError(t, err)
-					assert.Equal(t, balanced(order, endingAfter(cause)), books)
+					assert.Equal(t, balanced(order.Item, path.cause == nil), books)
 				})
-			})
-		}
-		forgetful := script{"charge": {forgetsKey, forgetsKey}, "ship": {forgetsKey, forgetsKey}} // so that no replay hides a repeat
-		crash(inStock, "no replays", forgetful, nil)
-		crash(soldOut, "no replays", forgetful, errSoldOut)
-		for _, day := range badDays {
-			crash(day.item, day.trouble, day.script, day.cause)
-		}
-		return nil
-	}))
+				return nil
+			}))
+		})
+	}
 }
 
 func TestDemo(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), flags{demo: true}, &out))
-	assert.Regexp(t, `book +killed after charge +look-up, ship +done +1 +100 +1`, out.String())
-	assert.Regexp(t, `lamp +killed after refund +refund, release +aborted +0 +0 +0`, out.String())
-	assert.Regexp(t, `the key forgotten +reserve, charge, look-up, charge, look-up, ship +done +1 +100 +1`, out.String())
-	assert.Regexp(t, `a decline is lost +reserve, charge, look-up, release +aborted +0 +0 +0`, out.String())
+	require.NoError(t, demo(t.Context(), &out))
+	assert.Regexp(t, `comes twice +charge, get, get, ship +202 +200 +1 +100 +1`, out.String())
+	assert.Regexp(t, `before the job waits +charge, get, get, ship +202 +200 +1 +100 +1`, out.String())
+	assert.Regexp(t, `stock was released .*withdraw, get, refund +202 +410 +0 +0 +0`, out.String())
+}
+
+func TestTheRoutesKeepAnOrderToItsFirstInput(t *testing.T) {
+	require.NoError(t, withSite(t.Context(), "127.0.0.1:0", usualTerms, newStandIn(), func(s *site) error {
+		for _, request := range []struct {
+			method, path string
+			body         gin.H
+			want         int
+		}{
+			{http.MethodGet, "/orders/1", nil, 404},
+			{http.MethodPost, "/hooks/bank", gin.H{"order": "1"}, 200},
+			{http.MethodPost, "/orders/1", gin.H{"item": "piano"}, 400},
+			{http.MethodPost, "/orders/1", gin.H{"item": inStock, "method": expiredCard}, 410},
+			{http.MethodPost, "/orders/1", gin.H{"item": inStock, "method": transfer}, 202},
+			{http.MethodPost, "/orders/1", gin.H{"item": inStock, "method": transfer}, 202},
+			{http.MethodPost, "/orders/1", gin.H{"item": inStock, "method": card}, 422},
+			{http.MethodPost, "/provider/decide?order=1&status=paid", nil, 200},
+		} {
+			status, _, err := stage.Call(t.Context(), request.method, s.url+request.path, request.body)
+			require.NoError(t, err)
+			require.Equal(t, request.want, status, request)
+		}
+		_, err := s.checkout.Result(t.Context(), s.store, "1", once.WithWait(time.Minute))
+		require.NoError(t, err)
+		books, err := booksOf(t.Context(), s.db, s.outside, "1")
+		assert.Equal(t, balanced(inStock, true), books)
+		return err
+	}))
 }
 
 func TestUnfinishedLeavesAJobInEachState(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	printed, out := io.Pipe()
 	ended := testkit.Go(func() error {
-		return errors.Join(run(ctx, flags{unfinished: true, addr: "127.0.0.1:0"}, out), out.Close())
+		return errors.Join(serve(ctx, "127.0.0.1:0", true, out), out.Close())
 	})
 	var console string
 	for lines, found := bufio.NewScanner(printed), false; !found && lines.Scan(); {
@@ -81,7 +117,8 @@ func TestUnfinishedLeavesAJobInEachState(t *testing.T) {
 	go func() { _, _ = io.Copy(io.Discard, printed) }()
 	for id, want := range map[string]string{
 		"checkout:A-1001": `"state":"done"`, "checkout:A-1002": `"state":"aborted"`, "checkout:A-1003": `"actions":["settle","cancel","retry"]`,
-		"checkout:A-1005": "why_not_cancel", "checkout:A-1006": `"name":"charge","state":"running"`, "voucher:V-2001": "needs_person",
+		"checkout:A-1005": "why_not_cancel", "checkout:A-1006": `"name":"charge","state":"running"`, "checkout:A-1007": `"state":"waiting"`,
+		"voucher:V-2001": "needs_person",
 		"voucher:V-2002": `"name":"undo:issue","state":"in_doubt"`, "invoice:I-3001": `"unserved":true`, "gift:G-4001": "a secret that this server lacks",
 	} {
 		redistest.Await(t, id+" has "+want, func() bool {

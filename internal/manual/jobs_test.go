@@ -2,82 +2,92 @@ package manual_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"os"
-	"os/signal"
-	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/testing/sqltest"
+	"github.com/ginonce/ginonce/component/once/oncetest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/sqlstore"
 )
 
-type jobOrder struct{ ID string }
+var patiently = once.WithWait(time.Minute)
 
-type orderJob = *once.Job[jobOrder, string]
-
-func runWorkers(ctx context.Context, store once.Store, checkout, email orderJob) error {
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	return once.Work(ctx, store, checkout, email)
+// work runs the job until the test ends.
+func work(t *testing.T, store once.Store, job once.AnyJob) {
+	stopped := testkit.Go(func() error { return once.Work(t.Context(), store, job) })
+	t.Cleanup(func() { assert.NoError(t, testkit.Receive(t, stopped)) })
 }
 
-func checkOutNow(ctx context.Context, store once.Store, checkout orderJob, order jobOrder) (string, error) {
-	parcel, err := checkout.Do(ctx, store, order.ID, order)
-	switch {
-	case errors.Is(err, once.ErrAborted):
-		return "not sold, and all is undone", nil
-	case errors.Is(err, once.ErrInProgress):
-		return "on its way", nil // the workers go on
+type jobOrder struct{ ID, Item string }
+
+var errNotShipped = errors.New("the order was not shipped")
+
+func awaitShipping(ctx context.Context, store once.Store, shipping *once.Job[jobOrder, string], order jobOrder) (parcel string, err error) {
+	_, err = once.Step(ctx, "start shipping", func(ctx context.Context) (bool, error) {
+		return true, shipping.Start(ctx, store, order.ID, order)
+	}, once.RerunOnFailure())
+	if err == nil {
+		parcel, err = once.Step(ctx, "shipped", func(ctx context.Context) (string, error) {
+			parcel, err := shipping.Result(ctx, store, order.ID, once.WithWait(time.Second))
+			switch {
+			case errors.Is(err, once.ErrInProgress):
+				return "", once.RetryAfter(time.Minute, err)
+			case errors.Is(err, once.ErrAborted):
+				return "", once.Reject(errNotShipped)
+			}
+			return parcel, err
+		}, once.ReadOnly())
+	}
+	if errors.Is(err, errNotShipped) {
+		err = once.Abort(err)
 	}
 	return parcel, err
 }
 
-func saveAndEmail(ctx context.Context, store once.Store, email orderJob, order jobOrder) error {
-	_, err := once.Do(ctx, store, "order:"+order.ID, func(ctx context.Context) (bool, error) {
-		if _, err := sqlstore.Tx(ctx).ExecContext(ctx, "INSERT INTO orders VALUES ($1)", order.ID); err != nil {
-			return false, err
+func TestAnOuterJobEndsAsItsInnerOneDoes(t *testing.T) {
+	store, charged := testkit.Embedded(t).Records, map[string]bool{}
+	shipping := once.Define("shipping", func(_ context.Context, order jobOrder) (string, error) {
+		if order.Item == "lamp" {
+			return "", once.Abort(errors.New("sold out"))
 		}
-		return true, email.Start(ctx, store, order.ID, order)
-	}, once.InTx())
-	return err
-}
-
-func cancelOrder(ctx context.Context, store once.Store, checkout orderJob, order jobOrder) error {
-	err := once.Cancel(ctx, store, checkout.RecordID(order.ID))
-	return err
-}
-
-func TestTheCallsOfThePageOnJobs(t *testing.T) {
-	d := sqltest.NewSQLite(t, "")
-	db := d.Connect(t, 4)
-	store, order, did := sqltest.Open(t, db).Records, jobOrder{"A-1"}, make(chan string, 2)
-	d.Exec(t, db, "CREATE TABLE orders (id TEXT)")
-	email := once.Define("email", func(context.Context, jobOrder) (string, error) { did <- "email"; return "", nil })
-	checkout := once.Define("checkout", func(ctx context.Context, _ jobOrder) (string, error) {
-		_, err := once.Step(ctx, "charge", func(context.Context) (string, error) { return "receipt", nil },
-			once.Undo(func(context.Context, string) error { did <- "refund"; return nil }))
-		return "", errors.Join(err, errNotSent)
+		return "parcel", nil
 	})
+	checkout := once.Define("checkout", func(ctx context.Context, order jobOrder) (string, error) {
+		charge := func(context.Context) (bool, error) { charged[order.ID] = true; return true, nil }
+		refund := func(context.Context, bool) error { charged[order.ID] = false; return nil }
+		if _, err := once.Step(ctx, "charge", charge, once.RerunOnFailure(), once.Undo(refund, once.RerunOnFailure())); err != nil {
+			return "", err
+		}
+		return awaitShipping(ctx, store, shipping, order)
+	})
+	work(t, store, shipping)
+	for item, cause := range map[string]error{"book": nil, "lamp": errNotShipped} {
+		t.Run(item, func(t *testing.T) {
+			newOrder := func(*testing.T) jobOrder { return jobOrder{rand.Text(), item} }
+			oncetest.CrashEverywhere(t, store, checkout, newOrder, func(t *testing.T, order jobOrder, parcel string, err error) {
+				require.ErrorIs(t, err, cause)
+				assert.Equal(t, cause == nil, charged[order.ID])
+				assert.Equal(t, cause == nil, parcel == "parcel")
+			})
+		})
+	}
+}
 
-	answer, err := checkOutNow(t.Context(), store, checkout, order)
+func TestAnOuterJobWaitsForItsInnerOne(t *testing.T) {
+	store := testkit.Embedded(t)
+	shipping := once.Define("shipping", func(context.Context, jobOrder) (string, error) { return "parcel", nil })
+	checkout := once.Define("checkout", func(ctx context.Context, order jobOrder) (string, error) {
+		return awaitShipping(ctx, store.Records, shipping, order)
+	})
+	_, err := checkout.Do(t.Context(), store.Records, "A-1", jobOrder{ID: "A-1"})
+	require.ErrorIs(t, err, once.ErrInProgress)
+	found, err := once.Inspect(t.Context(), store.Records, checkout.RecordID("A-1"))
 	require.NoError(t, err)
-	assert.Equal(t, "on its way", answer)
-	require.NoError(t, cancelOrder(t.Context(), store, checkout, order))
-	require.NoError(t, saveAndEmail(t.Context(), store, email, order))
-
-	ctx, stop := context.WithCancel(t.Context())
-	stopped := testkit.Go(func() error { return runWorkers(ctx, store, checkout, email) })
-	assert.ElementsMatch(t, []string{"email", "refund"}, []string{testkit.Receive(t, did), testkit.Receive(t, did)})
-	stop()
-	require.NoError(t, testkit.Receive(t, stopped))
-
-	answer, err = checkOutNow(t.Context(), store, checkout, order)
-	require.NoError(t, err)
-	assert.Equal(t, "not sold, and all is undone", answer)
+	assert.Equal(t, once.Waiting, found.State)
+	assert.Empty(t, store.Log())
 }

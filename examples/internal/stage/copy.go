@@ -120,11 +120,5 @@ func (c *Copy) post(ctx context.Context, r Request, point string) (status int, a
 		return 0, "", err
 	}
 	request.Header = http.Header{"X-User": {"ann"}, "Idempotency-Key": {r.Key}, "Content-Type": {"application/json"}, stopHeader: {point}}
-	request.Close = true
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, "", err
-	}
-	body, err := io.ReadAll(response.Body)
-	return response.StatusCode, string(body), errors.Join(err, response.Body.Close())
+	return send(request)
 }

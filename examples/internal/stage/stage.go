@@ -1,5 +1,5 @@
 // Package stage has what the examples need besides the library: a database, a
-// listener, and a copy of the program that can be killed.
+// listener, workers, and a copy of the program that can be killed.
 package stage
 
 import (

@@ -15,8 +15,6 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/middleware/by"
-	"github.com/ginonce/ginonce/middleware/idempotency"
 	"github.com/ginonce/ginonce/redis"
 )
 
@@ -37,31 +35,53 @@ var checkout = once.Define("checkout", func(ctx context.Context, order Order) (p
 })
 
 func main() {
-	provider.ShippingTime = 5 * time.Second // long enough to kill the server
 	store, err := redis.Open(context.Background(), os.Getenv("REDIS_URL"))
 	if err != nil {
 		log.Fatal(err)
 	}
 
-	r := gin.Default()
-	r.POST("/checkout", idempotency.New(store, by.Header("X-User"), idempotency.InSteps()), func(c *gin.Context) {
+	r := gin.Default() // a real shop first checks that the order is the caller's
+	r.POST("/orders/:id", func(c *gin.Context) {
 		var order Order
 		if c.BindJSON(&order) != nil {
 			return
 		}
-		switch parcel, err := checkout.Run(c, order); {
-		case errors.Is(err, once.ErrAborted): // everything is undone
-			c.JSON(http.StatusGone, gin.H{"error": "not sold"})
-		case err != nil: // the workers go on
-			_ = c.AbortWithError(http.StatusBadGateway, err)
-		default:
-			c.JSON(http.StatusCreated, gin.H{"parcel": parcel})
-		}
+		order.ID = c.Param("id")
+		ctx := context.WithoutCancel(c.Request.Context()) // a client that hangs up stops no step
+		parcel, err := checkout.Do(ctx, store, order.ID, order)
+		answer(c, parcel, err)
 	})
-	go func() { log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"))) }()
+	r.GET("/orders/:id", func(c *gin.Context) {
+		parcel, err := checkout.Result(c.Request.Context(), store, c.Param("id"), once.WithWait(5*time.Second))
+		answer(c, parcel, err)
+	})
 
+	server := &http.Server{Addr: "127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: r}
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
 	stopping, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	if err := errors.Join(once.Work(stopping, store, checkout), store.Close()); err != nil { // on every server
+	err = once.Work(stopping, store, checkout) // until the signal
+	if err := errors.Join(err, server.Shutdown(context.Background()), store.Close()); err != nil {
 		log.Fatal(err)
+	}
+}
+
+func answer(c *gin.Context, parcel string, err error) {
+	switch {
+	case err == nil:
+		c.JSON(http.StatusOK, gin.H{"parcel": parcel})
+	case errors.Is(err, once.ErrInProgress): // the workers go on
+		c.Status(http.StatusAccepted)
+	case errors.Is(err, once.ErrAborted): // everything is undone
+		c.Status(http.StatusGone)
+	case errors.Is(err, once.ErrMismatch):
+		c.Status(http.StatusUnprocessableEntity)
+	case errors.Is(err, once.ErrNotFound):
+		c.Status(http.StatusNotFound)
+	default: // the client repeats its request
+		_ = c.AbortWithError(http.StatusServiceUnavailable, err)
 	}
 }

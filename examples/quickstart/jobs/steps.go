@@ -34,7 +34,7 @@ func mark(err error) error {
 	case errors.Is(err, errDeclined), errors.Is(err, errSoldOut):
 		return once.Reject(err) // the provider's final no
 	case errors.Is(err, errBusy):
-		return once.Retryable(err) // it turned this call away
+		return once.RetryAfter(time.Second, err) // it turned this call away
 	}
 	return err // a timeout or a 5xx leaves the step in doubt
 }
@@ -49,30 +49,31 @@ func (o Order) refund(ctx context.Context, receipt string) error {
 	return mark(err)
 }
 
-var provider = &standIn{answers: map[string]answer{}, effects: map[string][]string{}}
+var provider = &standIn{answers: map[string]reply{}, effects: map[string][]string{}, asked: map[string]bool{}}
 
-// standIn takes the place of a bank and a warehouse. It has no lamp, and declines the card for a piano. Like them, it
-// replays its first answer to a provider key. Unlike them, it forgets everything when the process ends.
+// standIn takes the place of a bank and a warehouse. It has no lamp, declines the card for a piano, and is busy
+// when first asked to ship. Like them, it replays its answer to a provider key. Unlike them, it forgets everything
+// when the process ends.
 type standIn struct {
-	ShippingTime time.Duration
-
 	mu      sync.Mutex
-	answers map[string]answer   // by provider key
+	answers map[string]reply    // by provider key
 	effects map[string][]string // by order
+	asked   map[string]bool     // by provider key
 }
 
-type answer struct {
+type reply struct {
 	result string
 	err    error
 }
 
 func (p *standIn) Do(key string, order Order, request string) (result string, err error) {
 	action, _, _ := strings.Cut(request, " ")
-	if action == "ship" && order.Item != "lamp" {
-		time.Sleep(p.ShippingTime)
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if action == "ship" && !p.asked[key] {
+		p.asked[key] = true
+		return "", errBusy
+	}
 	a, known := p.answers[key]
 	switch {
 	case known:

@@ -1,14 +1,18 @@
 // This quick start saves a transfer in PostgreSQL once for each key, in the transaction that stores the answer.
-// The same transaction starts a job that sends the receipt.
+// The same transaction starts a job that sends the receipt, and a debounced one that rebuilds the payer's statement.
 package main
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
 	"strconv"
+	"syscall"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -26,6 +30,11 @@ var receipt = once.Define("receipt", func(ctx context.Context, transferID int) (
 	}, once.RerunOnFailure())
 })
 
+var statement = once.Define("statement", func(_ context.Context, payer string) (bool, error) {
+	log.Printf("rebuilding the statement of %q", payer) // safe to repeat, so it needs no step
+	return true, nil
+}, once.Debounce(time.Second, time.Minute))
+
 func main() {
 	ctx := context.Background()
 	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
@@ -39,7 +48,6 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	go func() { log.Fatal(once.Work(ctx, store, receipt)) }()
 
 	r := gin.Default()
 	r.POST("/transfers", idempotency.New(store, by.Header("X-User"), idempotency.InTx()), func(c *gin.Context) {
@@ -47,10 +55,13 @@ func main() {
 		if c.BindJSON(&transfer) != nil {
 			return
 		}
-		row := pgxstore.Tx(c).QueryRow(c, "INSERT INTO transfers (payer, amount) VALUES ($1, $2) RETURNING id", c.GetHeader("X-User"), transfer.Amount)
+		payer := c.GetHeader("X-User")
+		row := pgxstore.Tx(c).QueryRow(c, "INSERT INTO transfers (payer, amount) VALUES ($1, $2) RETURNING id", payer, transfer.Amount)
 		err := row.Scan(&transfer.ID)
 		if err == nil {
-			err = receipt.Start(c, store, strconv.Itoa(transfer.ID), transfer.ID) // this job commits with the row
+			err = errors.Join( // these jobs commit with the row
+				receipt.Start(c, store, strconv.Itoa(transfer.ID), transfer.ID),
+				statement.Start(c, store, payer, payer))
 		}
 		if err != nil {
 			_ = c.AbortWithError(http.StatusInternalServerError, err) // rolls back, and a retry runs
@@ -58,5 +69,17 @@ func main() {
 		}
 		c.JSON(http.StatusCreated, transfer) // leaves after the commit
 	})
-	log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080")))
+
+	server := &http.Server{Addr: "127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: r}
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
+	stopping, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err = once.Work(stopping, store, receipt, statement) // until the signal
+	if err := errors.Join(err, server.Shutdown(ctx), store.Close()); err != nil {
+		log.Fatal(err)
+	}
+	pool.Close()
 }

@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/gin-gonic/gin"
 	_ "modernc.org/sqlite"
@@ -25,7 +28,7 @@ func main() {
 	if _, err := db.Exec("CREATE TABLE IF NOT EXISTS transfers (id INTEGER PRIMARY KEY, payer TEXT, amount INTEGER)"); err != nil {
 		log.Fatal(err)
 	}
-	store, err := sqlstore.Open(context.Background(), db) // creates its own table
+	store, err := sqlstore.Open(context.Background(), db) // creates its own tables
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -43,5 +46,16 @@ func main() {
 		}
 		c.JSON(http.StatusCreated, transfer) // leaves after the commit
 	})
-	log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080")))
+
+	server := &http.Server{Addr: "127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: r}
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
+	stopping, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	<-stopping.Done()
+	if err := errors.Join(server.Shutdown(context.Background()), store.Close(), db.Close()); err != nil {
+		log.Fatal(err)
+	}
 }

@@ -9,7 +9,9 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -53,7 +55,18 @@ func main() {
 			c.JSON(http.StatusCreated, gin.H{"order": order, "receipt": receipt})
 		}
 	})
-	log.Fatal(r.Run("127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080")))
+
+	server := &http.Server{Addr: "127.0.0.1:" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: r}
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
+	stopping, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	<-stopping.Done()
+	if err := errors.Join(server.Shutdown(context.Background()), store.Close(), db.Close()); err != nil {
+		log.Fatal(err)
+	}
 }
 
 func insertOrder(ctx context.Context) (id int, err error) {

@@ -6,7 +6,8 @@
 //   - [github.com/ginonce/ginonce/middleware/by] says what makes two requests the same.
 //   - [github.com/ginonce/ginonce/middleware/nethttp] runs those guards on net/http.
 //   - [github.com/ginonce/ginonce/client] retries a request under one key.
-//   - [github.com/ginonce/ginonce/component/once] runs a function, a step or a job once.
+//   - [github.com/ginonce/ginonce/component/once] runs a function, a step or a job once, and has
+//     jobs that wait, are unique or are debounced.
 //   - [github.com/ginonce/ginonce/component/lock] locks a resource.
 //   - [github.com/ginonce/ginonce/redis] and [github.com/ginonce/ginonce/sqlstore] open a store.
 //   - [github.com/ginonce/ginonce/sqlstore/pgxstore] opens one on a pgxpool.
@@ -28,8 +29,11 @@
 //   - A record is what the store knows of one piece of work. Its id is derived from the key.
 //     Its retention is how long the store keeps it.
 //   - An attempt is one try at the work. It claims the record, and is its owner until it stores an ending,
-//     which says how the work ended.
-//   - A run is an attempt's pass through the steps. It has met the steps that its code has called.
+//     which says how the work ended. It has met the steps that its code has called.
+//   - A run is a job from its start to its ending, with all its attempts. A key has further runs if its job has
+//     Unique, Latest or Debounce.
+//   - A job waits when it has returned RetryAfter, or is delayed or debounced. A back-off is the pause after a failure.
+//     A wake ends a back-off or a RetryAfter.
 //   - A lease is how long a claim lasts unless its owner renews it. When it runs out, it has lapsed,
 //     and another attempt may take the record over.
 //   - A verdict says how work or a step has ended: done, rejected, not started, or in doubt.

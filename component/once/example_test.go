@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
@@ -212,4 +213,74 @@ func ExampleWork() {
 	// <nil>
 	// sending to ann
 	// <nil>
+}
+
+// startWorkers runs the job until stop, which must come before the store is closed.
+func startWorkers(store once.Store, job once.AnyJob) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	stopped := make(chan error)
+	go func() { stopped <- once.Work(ctx, store, job) }()
+	return func() {
+		cancel()
+		if err := <-stopped; err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func ExampleWake() {
+	store, stop := startRedis()
+	defer stop()
+
+	var paid atomic.Bool
+	checkout := once.Define("checkout", func(ctx context.Context, item string) (string, error) {
+		return once.Step(ctx, "paid", func(context.Context) (string, error) {
+			if !paid.Load() {
+				return "", once.RetryAfter(time.Hour, nil)
+			}
+			return "the " + item + " is paid", nil
+		}, once.ReadOnly())
+	})
+	stopWorkers := startWorkers(store, checkout)
+	defer stopWorkers()
+
+	ctx := context.Background()
+	_, err := checkout.Do(ctx, store, "order-7", "lamp")
+	fmt.Println(errors.Is(err, once.ErrInProgress))
+	paid.Store(true) // the bank decides, and sends its webhook
+	fmt.Println(once.Wake(ctx, store, checkout.RecordID("order-7")))
+	fmt.Println(checkout.Result(ctx, store, "order-7", once.WithWait(time.Minute)))
+	// Output:
+	// true
+	// <nil>
+	// the lamp is paid <nil>
+}
+
+func ExampleLatest() {
+	store, stop := startRedis()
+	defer stop()
+
+	reindex := once.Define("reindex", func(_ context.Context, product string) (bool, error) {
+		fmt.Println("indexing", product) // as it is now, so the input is only its id
+		return true, nil
+	}, once.Latest())
+	ctx := context.Background()
+	for range 3 {
+		if err := reindex.Start(ctx, store, "42", "42"); err != nil {
+			log.Fatal(err)
+		}
+	}
+	stopWorkers := startWorkers(store, reindex)
+	defer stopWorkers()
+	fmt.Println(reindex.Result(ctx, store, "42", once.WithWait(time.Minute)))
+
+	if err := reindex.Start(ctx, store, "42", "42"); err != nil { // a later edit
+		log.Fatal(err)
+	}
+	fmt.Println(reindex.Result(ctx, store, "42", once.WithWait(time.Minute)))
+	// Output:
+	// indexing 42
+	// true <nil>
+	// indexing 42
+	// true <nil>
 }

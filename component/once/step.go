@@ -11,36 +11,27 @@ import (
 	"github.com/ginonce/ginonce/internal/runner"
 )
 
-// Step runs one step of a [Job], or of work that has the option InSteps. If an earlier attempt has finished the step,
-// Step returns the stored result instead. ctx may be the Gin context. The step then gets the request's context, which
-// lacks the keys of c.Set. Values that are added to ctx reach the step.
+// Step runs one step of a [Job], or of work that has the option InSteps, and stores its result. If an earlier attempt
+// has finished the step, Step returns that result instead. Put every effect inside a step, and send [ProviderKey] with it.
 //
-// The step returns its result, or says with [Reject] or [Retryable] that it had no effect. After any other error, or
-// a crash, it is in doubt: no further step starts, and the work cannot end. A retry then gets [ErrOutcomeUnknown],
-// unless the step has [InTx], [ReadOnly], [RerunWithin], [RerunOnFailure] or a look-up. After [ErrUnavailable] the
-// step may have run; if so, a retry gets its result once that is stored.
+// The step returns its result, or says with [Reject], [Retryable] or [RetryAfter] that it had no effect. After any
+// other error, or a crash, it is in doubt: no further step starts, and the work cannot end. Choose what happens then:
 //
-// If the work goes on to another step after an error without effect, that error is kept, unless the step is
-// [Independent]. A retry gets the kept error, and so takes the same path. It has the first error's text, and
-// [errors.Is] matches it to every error whose text was in the first one's chain. It has none of their types, so do not
-// branch on [errors.As].
+//   - With [ReadOnly] or [InTx] a step is never in doubt, and runs again.
+//   - With [RerunWithin] or [RerunOnFailure] it runs again.
+//   - [StepOrRecover] first asks the provider.
+//   - Any other step waits for an operator, and retries get [ErrOutcomeUnknown].
 //
-// A retry starts no new step until it has met every step that is finished or in doubt, since the new
-// one may be one of those renamed. It gets ErrOutcomeUnknown instead: see [Formerly] and [Added]. Steps that the
-// record knows may come in any order. A step that failed without effect counts as new again once a run has skipped it
-// and started a new step. So old code cannot repeat a step that new code has run under another name.
+// Every attempt must call the same steps under the same names, so put whatever could differ in a ReadOnly step. To
+// change the steps in a deploy, see [Formerly] and [Added]. If the work goes on to another step after an error, later
+// attempts get that error again, unless the step is [Independent]. Test it with [errors.Is], since it keeps no types.
 //
-// A retry that starts no step leaves the record as it was, so the late result of a paused server is still kept, and
-// an operator's decision still goes through. The exception is a retry that succeeds without meeting a finished step:
-// that puts the work in doubt.
+// ctx may be the Gin context. The step then gets the request's context, which lacks the keys of c.Set. In a job the
+// step's context has a deadline: see [WithTimeout].
 //
-// A server can lose its lease and still own the record. A lapsed lease ends the context of a look-up, and of a step
-// that has a look-up or may be rerun, since a retry could repeat those. Any other step's context ends only if the
-// record is taken over. Between steps, the work renews its lease and goes on.
-//
-// Steps run one at a time, and cannot be nested. A name has up to 255 bytes, and is used once in a run. Work may have
-// 1,000 steps. A result passes through JSON, on the first run too. It may have 1 MiB, and the results of all steps 8
-// MiB. Past that, a step with InTx rolls back, and any other counts as done and gives [ErrResultUnreadable].
+// Steps run one at a time, and cannot be nested. Work may have 1,000 of them, each with its own name of up to 255
+// bytes. A result passes through JSON, in the first attempt too. It may have 1 MiB, and all results together 8 MiB.
+// Past that, a step with InTx rolls back, and any other counts as done and gives [ErrResultUnreadable].
 func Step[T any](ctx context.Context, name string, step func(context.Context) (T, error), opts ...Option) (T, error) {
 	return StepOrRecover(ctx, name, step, nil, opts...)
 }

@@ -85,6 +85,9 @@ func (j *Job) abortOf(fingerprint string) *Abort {
 // HasOpenJob reports whether the record has a job that has not ended.
 func (r *Record) HasOpenJob() bool { return r.Job != nil && !r.Job.Ended }
 
+// Recurs reports whether the record has a job that runs again.
+func (r *Record) Recurs() bool { return r.Job != nil && r.Job.Recurrence != nil }
+
 // CheckHadJob fails with ErrNotFound unless the record has a job, or is of a request whose job has ended.
 func (r *Record) CheckHadJob() error {
 	if r.Job == nil && !slices.ContainsFunc(r.History, func(e history.Entry) bool { return e.Event == history.Accepted }) {

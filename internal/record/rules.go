@@ -51,9 +51,10 @@ func (w *Work) OnFound(found *Record) (takeOver bool, err error) {
 
 // ClaimsLate reports whether an attempt in place of previous, which may be nil, claims the record only when it comes to
 // start a step. Such a run will most likely stop at a step that needs an operator, and is not to be in the way of that
-// operator, or of an owner that has only paused.
+// operator, or of an owner that has only paused. A job that runs again always claims first, since only the lease keeps
+// its code from overlapping with another attempt's.
 func (w *Work) ClaimsLate(previous *Record) bool {
-	return previous != nil && w.Resumes(previous) && previous.IsInDoubt() && previous.AwaitsOperator()
+	return previous != nil && w.Resumes(previous) && previous.IsInDoubt() && previous.AwaitsOperator() && !previous.Recurs()
 }
 
 // OnClaim returns the record of a new attempt in place of previous, which may be nil.

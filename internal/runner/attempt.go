@@ -23,6 +23,7 @@ type Attempt struct {
 	work     *record.Work
 	previous *record.Record // what it takes over, if anything
 	running  *record.Record // what it claims with
+	recurs   bool           // its job runs again; a renewal could not ask running, which the machine changes
 	lease    lease.Lease
 	run      Run
 
@@ -51,16 +52,13 @@ type Attempt struct {
 
 // newAttempt returns one that has yet to claim running in place of previous.
 func (s *Store) newAttempt(w *record.Work, previous, running *record.Record) *Attempt {
-	return &Attempt{store: s, work: w, previous: previous, running: running, machine: machine.New(w, previous, running)}
+	return &Attempt{store: s, work: w, previous: previous, running: running, recurs: running.Recurs(), machine: machine.New(w, previous, running)}
 }
 
 func (a *Attempt) recorded() bool { return a.work.ID != "" }
 
 // stopping reports whether the attempt is a worker's that is to stop.
 func (a *Attempt) stopping() bool { return a.stop != nil && a.stop.Err() != nil }
-
-// recurs reports whether the attempt is at a job that runs again.
-func (a *Attempt) recurs() bool { return a.running.Job != nil && a.running.Job.Recurrence != nil }
 
 // Bind gives the attempt the work's context, and a way to end that.
 //

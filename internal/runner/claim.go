@@ -88,7 +88,7 @@ func (a *Attempt) LeaseLost(cause error) {
 	a.silent = true
 	a.claimMu.Unlock()
 	// The code of a job that runs again may have effects outside its steps, and must not overlap with the next run.
-	if cancel != nil && (!errors.Is(cause, lease.ErrLapsed) || a.recurs() && a.run.step.Load() == nil) {
+	if cancel != nil && (!errors.Is(cause, lease.ErrLapsed) || a.recurs && a.run.step.Load() == nil) {
 		cancel(cause)
 	}
 	if !silent {

@@ -35,19 +35,24 @@ func (s *Store) mailOf(ctx context.Context, id string, found *record.Record, occ
 	return &Mail{id, found, record.Deliver(found, messages, occasion, time.Now()), len(messages) == record.MaxMessages}, err
 }
 
-// ReadMail is for a decision on a record that has just been read, and may be nil or Unreadable.
+// ReadMail is for a decision on a record that has just been read, and may be nil or Unreadable. A decision that stores
+// nothing has no swap to check it, so the mail's record is read again, until it has stayed as it was beside its messages.
 func (s *Store) ReadMail(ctx context.Context, id string, found *record.Record) (*Mail, error) {
-	if !record.IsJobID(id) || found != nil && found.Unreadable() {
-		return &Mail{id: id, Found: found, Delivery: &record.Delivery{Record: found}}, nil
+	for record.IsJobID(id) && (found == nil || !found.Unreadable()) {
+		mail, err := s.mailOf(ctx, id, found, record.OnDemand)
+		if err == nil && mail.more {
+			if mail, err = s.Deliver(ctx, id); err == nil { // which leaves few
+				mail, err = s.mailOf(ctx, id, mail.Found, record.OnDemand)
+			}
+		}
+		if err == nil {
+			found, err = readRecord(ctx, s.Backend, id)
+		}
+		if err != nil || isSame(found, mail.Found) {
+			return mail, err
+		}
 	}
-	mail, err := s.mailOf(ctx, id, found, record.OnDemand)
-	if err != nil || !mail.more {
-		return mail, err
-	}
-	if mail, err = s.Deliver(ctx, id); err != nil { // which leaves few
-		return nil, err
-	}
-	return s.mailOf(ctx, id, mail.Found, record.OnDemand)
+	return &Mail{id: id, Found: found, Delivery: &record.Delivery{Record: found}}, nil
 }
 
 // Deliver carries out all that a job's messages can do on their arrival. Of what it returns, Found may be outdated by then.
@@ -114,16 +119,21 @@ func (s *Store) CarryOut(ctx context.Context, mail *Mail, notBefore time.Duratio
 }
 
 // stillIs is to messages that change nothing what the swap is to the others. They may have come after an attempt that
-// the record, which was read before them, does not show. And a record that has taken them must be safe before they go.
+// the record, which was read before them, does not show. And a record that has taken them must be safe and due before they go.
 func (s *Store) stillIs(ctx context.Context, id string, found *record.Record) (bool, error) {
 	now, err := readRecord(ctx, s.Backend, id)
-	if err != nil || now == nil || found == nil {
-		return now == found, err
+	if same := isSame(now, found); err != nil || !same || now == nil {
+		return same, err
 	}
-	if now.Owner != found.Owner || now.State != found.State || now.Attempts != found.Attempts {
-		return false, nil
+	return true, s.confirmDuplicate(ctx, id, now)
+}
+
+// isSame reports whether two readings of a record, which may be nil, are alike but for the steps of one attempt.
+func isSame(a, b *record.Record) bool {
+	if a == nil || b == nil {
+		return a == b
 	}
-	return true, s.Confirm(ctx, id)
+	return a.Owner == b.Owner && a.State == b.State && a.Attempts == b.Attempts
 }
 
 // deliverAfterAttempt takes what has come during an attempt. If that fails, a worker finds the messages due.

@@ -124,7 +124,7 @@ func (s *Store) startUnique(ctx context.Context, m record.Message) (started bool
 			return false, err
 		case mail.View() != nil && mail.View().RunFollows:
 			return false, nil
-		case mail.Record == found && found != nil && found.HasOpenJob(): // a cancelled run is being undone
+		case found != nil && found.HasOpenJob(): // a cancelled run is being undone
 			return s.post(ctx, m, 0)
 		case mail.Record == found:
 			if mail.Record, err = record.OnStart(found, m.Start, 0, time.Now()); err != nil {
@@ -140,8 +140,8 @@ func (s *Store) startUnique(ctx context.Context, m record.Message) (started bool
 	return false, record.ErrInProgress
 }
 
-// confirmDuplicate is for a start that relies on another's. That caller may have failed, or died, before the record was
-// safe. The entry came before the record, so it is missing only if that caller had paused for long in between.
+// confirmDuplicate is for a start that relies on another's write. That writer may have failed, or died, before the record
+// was safe. The entry came before the record, so it is missing only if that writer had paused for long in between.
 func (s *Store) confirmDuplicate(ctx context.Context, id string, found *record.Record) error {
 	err := s.Confirm(ctx, id)
 	if err == nil && found.HasOpenJob() && found.Attempts == 0 && time.Since(found.Started) > record.OrphanGrace/2 {

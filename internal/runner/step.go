@@ -270,7 +270,7 @@ func (s *StepAttempt) Finish(ending record.Ending) error {
 		s.outcome = "failed"
 	}
 	s.report()
-	if claim, _ := a.currentClaim(); claim != nil && a.recurs() {
+	if claim, _ := a.currentClaim(); claim != nil && a.recurs {
 		if lost := a.lease.Err(); lost != nil { // it has spared the step
 			s.watchdog.end(lost)
 		}

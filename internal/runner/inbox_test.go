@@ -1,0 +1,126 @@
+package runner_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/outage"
+	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/runner"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
+)
+
+func handleOf(backend record.Backend) once.Store {
+	return runner.NewHandle(backend, newStore(backend).Reporter, "")
+}
+
+// workFor runs a worker for that long.
+func workFor(t *testing.T, m *recordtest.Memory, d time.Duration, job once.AnyJob) {
+	ctx, stop := context.WithTimeout(t.Context(), d)
+	defer stop()
+	require.NoError(t, once.Work(ctx, handleOf(m), job))
+}
+
+// recording returns a job that notes its inputs.
+func recording(inputs *[]int, option once.Option) *once.Job[int, int] {
+	return once.Define("index", func(_ context.Context, in int) (int, error) {
+		*inputs = append(*inputs, in)
+		return in, nil
+	}, option)
+}
+
+// overtaken has another server deliver a job's messages just before it first reads them.
+type overtaken struct {
+	*recordtest.Memory
+	done bool
+}
+
+func (o *overtaken) Messages(ctx context.Context, id string) ([]record.Message, error) {
+	if !o.done {
+		o.done = true
+		if _, err := newStore(o.Memory).Deliver(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	return o.Memory.Messages(ctx, id)
+}
+
+func TestCancelDoesNotMissAStartThatIsBeingDelivered(t *testing.T) {
+	inMemory(t, "Latest", func(t *testing.T, m *recordtest.Memory) {
+		var inputs []int
+		job := recording(&inputs, once.Latest())
+		for in := range 2 { // first there is no record, and then that of a cancelled run
+			require.NoError(t, job.Start(t.Context(), handleOf(m), id, in))
+			require.NoError(t, once.Cancel(t.Context(), handleOf(&overtaken{Memory: m}), job.RecordID(id)))
+			workFor(t, m, time.Minute, job)
+			assert.Empty(t, inputs)
+		}
+	})
+}
+
+// entryless stores a job's record, and dies before the entry's second write. Workers have removed the first as an orphan.
+type entryless struct{ *recordtest.Memory }
+
+func (e entryless) SwapDue(ctx context.Context, id string, previous, next *record.Record, _ time.Duration) (record.Due, bool, error) {
+	swapped, _ := e.Swap(ctx, id, previous, next)
+	return record.Due{}, swapped, outage.ErrUnavailable
+}
+
+func TestARunIsDueThoughItsDeliveryDiedBeforeTheEntry(t *testing.T) {
+	inMemory(t, "Latest", func(t *testing.T, m *recordtest.Memory) {
+		var inputs []int
+		job := recording(&inputs, once.Latest())
+		require.NoError(t, job.Start(t.Context(), handleOf(m), id, 1))
+		_, err := newStore(entryless{m}).Deliver(t.Context(), job.RecordID(id))
+		require.ErrorIs(t, err, outage.ErrUnavailable)
+		workFor(t, m, time.Minute, job)
+		assert.Equal(t, []int{1}, inputs)
+	})
+}
+
+func TestAUniqueStartFollowsACancelledRunThatHasAWake(t *testing.T) {
+	inMemory(t, "Unique", func(t *testing.T, m *recordtest.Memory) {
+		var written []int
+		job := once.Define("index", func(ctx context.Context, in int) (int, error) {
+			write := func(context.Context) (int, error) { written = append(written, in); return in, nil }
+			if _, err := once.Step(ctx, "write", write, once.NoUndo()); err != nil {
+				return 0, err
+			}
+			return 0, once.RetryAfter(time.Hour, nil)
+		}, once.Unique(0))
+		require.NoError(t, job.Start(t.Context(), handleOf(m), id, 1))
+		workFor(t, m, time.Second, job)
+		require.NoError(t, once.Cancel(t.Context(), handleOf(m), job.RecordID(id)))
+		m.Commit(record.Message{Name: "index", ID: job.RecordID(id)}, 0)
+
+		require.NoError(t, job.Start(t.Context(), handleOf(m), id, 2))
+		workFor(t, m, time.Minute, job)
+		assert.Equal(t, []int{1, 2}, written)
+	})
+}
+
+func TestAttemptsOfARunThatWaitsForAnOperatorDoNotOverlap(t *testing.T) {
+	inMemory(t, "Latest", func(t *testing.T, m *recordtest.Memory) {
+		inside := make(chan struct{}, 2)
+		job := once.Define("index", func(ctx context.Context, _ int) (int, error) {
+			inside <- struct{}{}
+			assert.Len(t, inside, 1)
+			time.Sleep(5 * time.Second)
+			<-inside
+			return once.Step(ctx, "write", func(context.Context) (int, error) { return 0, errors.New("no answer") })
+		}, once.Latest())
+		require.NoError(t, job.Start(t.Context(), handleOf(m), id, 1))
+		go func() { _ = once.Work(t.Context(), handleOf(m), job) }()
+		for range 20 {
+			advance(time.Second)
+			require.NoError(t, once.Wake(t.Context(), handleOf(m), job.RecordID(id)))
+		}
+		t.Cleanup(func() { advance(time.Minute) }) // the last attempt ends
+	})
+}

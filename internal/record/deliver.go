@@ -14,6 +14,9 @@ type Delivery struct {
 	Record *Record
 	// Delivered are to be discarded, and Kept are for later.
 	Delivered, Kept []Message
+	// Merged is a wake that stands for several of Delivered, and is to be posted before they go. It may be nil.
+	// None of them could stand for the rest: it may have woken the job already, and be about to be discarded for that.
+	Merged *Message
 	// Wait is how long Kept can be left alone. It is zero while the job's owner is at work.
 	Wait time.Duration
 	// Refusals are why starts among Delivered came to nothing, though their callers were told otherwise.
@@ -172,8 +175,11 @@ func (d *Delivery) wake(wakes []Message, now time.Time) {
 		d.Record, d.Delivered = woken, append(d.Delivered, wakes...)
 		return
 	}
-	d.keepForOpenRun(wakes[len(wakes)-1:])
-	d.Delivered = append(d.Delivered, wakes[:len(wakes)-1]...)
+	if len(wakes) == 1 {
+		d.keepForOpenRun(wakes)
+		return
+	}
+	d.Merged, d.Delivered = &Message{Name: wakes[0].Name, ID: wakes[0].ID}, append(d.Delivered, wakes...)
 }
 
 // View returns the record as whoever asks about the job is to see it, or nil. It may be Unreadable.

@@ -112,7 +112,10 @@ func (s *Store) CarryOut(ctx context.Context, mail *Mail, notBefore time.Duratio
 	if m := mail.Unreadable; m != nil {
 		s.Log(report.Rarely, slog.LevelError, "the start of a job is unreadable", "id", m.ID, "job", m.Name, "error", m.Start.ReadErr)
 	}
-	if mail.Delivered != nil {
+	if mail.Merged != nil {
+		_, err = s.Post(ctx, *mail.Merged, 0)
+	}
+	if mail.Delivered != nil && err == nil {
 		err = s.Discard(ctx, mail.Delivered)
 	}
 	return due, true, err

@@ -124,3 +124,37 @@ func TestAttemptsOfARunThatWaitsForAnOperatorDoNotOverlap(t *testing.T) {
 		t.Cleanup(func() { advance(time.Minute) }) // the last attempt ends
 	})
 }
+
+// slowDiscard's deliveries discard their messages only when the test says.
+type slowDiscard struct {
+	*recordtest.Memory
+	messages []record.Message
+}
+
+func (s *slowDiscard) Discard(_ context.Context, messages []record.Message) error {
+	s.messages = messages
+	return nil
+}
+
+func TestAWakeThatCommitsLateIsNotLostToOneThatWasDelivered(t *testing.T) {
+	inMemory(t, "during an attempt", func(t *testing.T, m *recordtest.Memory) {
+		attempts, slow := 0, &slowDiscard{Memory: m}
+		wake := record.Message{Name: "paid", ID: record.JobID("paid", id)}
+		job := once.Define("paid", func(context.Context, int) (int, error) {
+			if attempts++; attempts == 2 {
+				m.Commit(wake, time.Minute)
+				_, err := newStore(m).Deliver(t.Context(), wake.ID)
+				require.NoError(t, errors.Join(err, m.Discard(t.Context(), slow.messages)))
+			}
+			return 0, once.RetryAfter(time.Hour, nil)
+		})
+		_, _ = job.Do(t.Context(), handleOf(m), id, 1) // it waits
+		m.Commit(wake, 0)
+		_, err := newStore(slow).Deliver(t.Context(), wake.ID)
+		require.NoError(t, err)
+		_, _ = job.Do(t.Context(), handleOf(m), id, 1)
+
+		workFor(t, m, time.Second, job)
+		assert.Equal(t, 3, attempts)
+	})
+}

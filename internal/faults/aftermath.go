@@ -16,7 +16,7 @@ const windUpTimeout = 6 * time.Minute
 func (l *load) windUp() {
 	end := time.Now().Add(windUpTimeout)
 	for all := true; time.Now().Before(end); all = false {
-		calls := slices.Concat(l.retries(all), l.redeliveries(all), l.inspections())
+		calls := slices.Concat(l.retries(all), l.redeliveries(all), l.inspections(), l.productInspections())
 		if len(calls) == 0 {
 			return
 		}

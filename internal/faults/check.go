@@ -32,6 +32,7 @@ func (h *history) check() *findings {
 	}
 	h.checkLocks(f)
 	h.checkOrders(f)
+	h.checkProducts(f)
 	h.checkBatches(f)
 	served := f.counts["keys on /once that ended in success"]
 	f.note(served*10 <= f.counts["keys on /once"]*9 || f.counts["holdings of locks"] == 0, "the guard refused too much", "all")

@@ -40,6 +40,16 @@ func soundSample() sample {
 	s.orders["undone"], s.accounts["undone"] = &order{soldOut: true, state: "aborted"}, provider.Account{Effects: map[string]int{"charge": 1, "refund": 1}}
 	s.orders["declined"], s.accounts["declined"] = &order{status: 410, state: "absent"}, provider.Account{Refused: true}
 	s.orders["refused"] = &order{status: 503, state: "absent"}
+	s.rows["shipped screen"] = []string{"r"}
+	for _, route := range []string{latestRoute, uniqueRoute} {
+		p := &product{route: route, runs: map[string]*run{}, state: "done", triggers: []*trigger{{accepted: true}, {accepted: true, whileIdle: true}, {rollsBack: true}}}
+		for input, name := range []string{"first", "second"} {
+			p.changed(input)
+			p.ran(name, input, int64(100*input+100))
+			p.ran(name, input, int64(100*input+150))
+		}
+		s.products[route] = p
+	}
 	s.messages["plain"] = &message{route: batchRoute, runs: 1, done: true}
 	s.messages["in tx"] = &message{route: txBatchRoute, receipts: []string{"r"}, done: true}
 	s.decisions["forgot a call of Do"] = 1
@@ -74,6 +84,15 @@ func TestTheCheckerCatchesEachViolation(t *testing.T) {
 		"a job was accepted and lost":                              func(s sample) { s.orders["refused"].status = 202 },
 		"a job was aborted for no reason":                          func(s sample) { s.orders["undone"].soldOut = false },
 
+		"a job was not woken":                func(s sample) { s.orders["shipped"].state, s.orders["shipped"].waited = "waiting", true },
+		"a step that hung did not roll back": func(s sample) { s.rows["shipped screen"] = []string{"r", "again"} },
+
+		"a key's runs did not end":                          func(s sample) { s.products[latestRoute].state = "waiting" },
+		"runs of a key overlapped":                          func(s sample) { s.products[uniqueRoute].ran("first", 0, 210) },
+		"no run saw a trigger on /latest":                   func(s sample) { s.products[latestRoute].runs["second"].input = 0 },
+		"no run saw a trigger on /unique":                   func(s sample) { s.products[uniqueRoute].runs["second"].saw = 1 },
+		"a trigger ran, though its transaction rolled back": func(s sample) { s.products[latestRoute].ran("third", 2, 300) },
+
 		"a key of a batch stayed undone":               func(s sample) { s.acknowledge([]string{"plain"}, nil) },
 		"a key of a batch was done and had not run":    func(s sample) { s.messages["plain"].runs = 0 },
 		"batches ran too many keys again":              func(s sample) { s.messages["plain"].runs = 2 },
@@ -87,6 +106,15 @@ func TestTheCheckerCatchesEachViolation(t *testing.T) {
 		spoil(s)
 		assert.Equal(t, []string{rule}, slices.Collect(maps.Keys(s.check().violations)))
 	}
+}
+
+func TestRunsMayOverlapOnlyWhileAServerIsPaused(t *testing.T) {
+	s := soundSample()
+	s.products[latestRoute].ran("first", 0, 210)
+	s.pauses = []span{{10, 20}}
+	assert.Len(t, s.check().violations, 1)
+	s.pauses = []span{{160, 205}}
+	assert.Empty(t, s.check().violations)
 }
 
 func TestOnlyWhatWasClaimedOnALonePrimaryIsCountedApart(t *testing.T) {

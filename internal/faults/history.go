@@ -20,6 +20,7 @@ type history struct {
 	mu       sync.Mutex
 	jobs     map[string]*job
 	orders   map[string]*order
+	products map[string]*product
 	messages map[string]*message
 	holdings map[string]map[string]*holding // by key and holder
 	serial   int
@@ -29,10 +30,16 @@ type history struct {
 	rows      map[string][]string // the receipts in the database, by key; nil on Redis
 	// losses are the spans in which a primary took writes alone, and after which it died.
 	losses []span
+	// pauses are those in which a server was paused past its lease, or had yet to notice that.
+	pauses []span
 }
 
 // span is from one Unix time in nanoseconds to another.
 type span struct{ from, to int64 }
+
+func (s span) meetsAny(others []span) bool {
+	return slices.ContainsFunc(others, func(other span) bool { return other.from <= s.to && s.from <= other.to })
+}
 
 // job is one key of an idempotent route.
 type job struct {
@@ -53,7 +60,7 @@ type holding struct {
 
 func newHistory(account func(order string) provider.Account) *history {
 	return &history{
-		jobs: map[string]*job{}, orders: map[string]*order{}, messages: map[string]*message{},
+		jobs: map[string]*job{}, orders: map[string]*order{}, products: map[string]*product{}, messages: map[string]*message{},
 		holdings: map[string]map[string]*holding{}, account: account, decisions: map[string]int{},
 	}
 }
@@ -64,17 +71,35 @@ func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer h.mu.Unlock()
 	facts := r.URL.Query()
 	key := facts.Get("key")
+	at, _ := strconv.ParseInt(facts.Get("at"), 10, 64) // not every route has these
+	input, _ := strconv.Atoi(facts.Get("input"))
 	switch r.URL.Path {
+	case "/decided":
+		o := h.orders[key]
+		o.waited = o.waited || !o.decided
+		_, _ = fmt.Fprint(w, o.decided)
+	case "/hangs":
+		_, _ = fmt.Fprint(w, !h.orders[key].hung)
+		h.orders[key].hung = true
+	case "/change":
+		h.products[key].changed(input)
+	case "/run":
+		h.products[key].ran(facts.Get("run"), input, at)
 	case "/start":
 		_, _ = io.WriteString(w, h.effect(key))
 	case "/message":
 		m := h.messages[key]
 		m.runs, m.started = m.runs+1, cmp.Or(m.started, time.Now().UnixNano())
 	case "/held":
-		at, _ := strconv.ParseInt(facts.Get("at"), 10, 64)
 		fence, _ := strconv.ParseInt(facts.Get("fence"), 10, 64)
 		h.held(key, facts.Get("holder"), at, fence)
 	}
+}
+
+func (h *history) change(apply func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	apply()
 }
 
 func (h *history) effect(key string) (receipt string) {
@@ -143,9 +168,7 @@ func (h *history) lose(from, to time.Time) {
 }
 
 // lost reports whether a claim that was made at the given time may have lost its only copy.
-func (h *history) lost(claimed int64) bool {
-	return slices.ContainsFunc(h.losses, func(s span) bool { return s.from <= claimed && claimed <= s.to })
-}
+func (h *history) lost(claimed int64) bool { return span{claimed, claimed}.meetsAny(h.losses) }
 
 // lostCall is lost for the claims of an order's calls to the provider.
 func (h *history) lostCall(order string) bool {

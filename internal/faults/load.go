@@ -60,6 +60,11 @@ func startLoad(r *rig, routes, batchRoutes []string, seed uint64) *load {
 	for client := 0; client < orderClients && slices.Contains(routes, "/steps"); client++ {
 		l.running.Go(func() { l.placeOrders(rand.New(rand.NewPCG(seed, uint64(1+clients+client))), client) })
 	}
+	if slices.Contains(routes, "/steps") {
+		for i, route := range []string{latestRoute, uniqueRoute} {
+			l.running.Go(func() { l.editProducts(rand.New(rand.NewPCG(^seed, uint64(i))), route, slices.Contains(routes, "/tx")) })
+		}
+	}
 	for i, route := range batchRoutes {
 		for client := range batchClients {
 			l.running.Go(func() {

@@ -3,7 +3,9 @@
 // catch.
 //
 // Server processes with default options serve clients that double-click and retry, others that send a job once and
-// never return, and others that deliver overlapping batches. On PostgreSQL one server has pgxstore. MariaDB has a
+// never return, and others that deliver overlapping batches or trigger jobs that run again, on SQL in transactions too.
+// Some jobs wait a day unless the bank's webhook wakes them, and some have a step that hangs. On PostgreSQL
+// one server has pgxstore. MariaDB has a
 // binary log. Redis has appendonly yes and is otherwise as it comes, but for appendfsync always behind the proxy that
 // hides INFO. Effects go to a ledger outside the store, and payments to a provider that misbehaves: see its package.
 // The seed decides the faults and the requests, but not their timing. Keep TMPDIR on a disk: in memory a commit is
@@ -22,6 +24,8 @@
 //     success that did not commit;
 //   - no key that a crowd was refused, or hung up on, was in doubt;
 //   - workers have ended every job: one that is done has one charge and one parcel, and any other has kept nothing;
+//   - no two runs of a key overlapped, unless a server was paused, and no trigger ran whose transaction rolled back;
+//   - a run saw every trigger of a Latest job, and every one of a Unique job whose key was idle;
 //   - under 10% of payments needed the operator;
 //   - no two holdings of a lock overlapped, and fences rose from each holder to the next.
 package main

@@ -20,6 +20,10 @@ type order struct {
 	request span
 	status  int
 	state   string // of its record, once the faults have stopped
+
+	decided, waited bool // its bank has, and its job had asked before
+	webhook         span // the call that was acknowledged
+	hung            bool // a step has
 }
 
 // placeOrders is one such caller after another.
@@ -28,10 +32,19 @@ func (l *load) placeOrders(random *rand.Rand, client int) {
 		key, take := fmt.Sprint("order-", client, "-", n), time.Duration(random.IntN(200))*time.Millisecond
 		o := &order{route: []string{"/job/start", "/job/run"}[random.IntN(2)], soldOut: random.IntN(2) == 0}
 		query := fmt.Sprint("?key=", key, "&sold-out=", o.soldOut, "&when-busy=", []string{"wait", "abort", "second-card"}[random.IntN(3)])
+		waits, decidesAfter := random.IntN(2) == 0, time.Duration(random.IntN(600))*time.Millisecond
+		query += fmt.Sprint("&waits=", waits, "&hangs=", random.IntN(30) == 0)
 		h := l.history
 		h.mu.Lock()
 		h.orders[key], o.request.from = o, time.Now().UnixNano()
 		h.mu.Unlock()
+		if waits {
+			l.running.Go(func() {
+				time.Sleep(decidesAfter)
+				h.change(func() { o.decided = true })
+				l.sendWebhook(key, o)
+			})
+		}
 		status, _ := post(l.client, *l.rig.anyServer().url.Load()+o.route+query, "X-Take", take.String())
 		h.mu.Lock()
 		o.status, o.request.to = status, time.Now().UnixNano()
@@ -40,18 +53,35 @@ func (l *load) placeOrders(random *rand.Rand, client int) {
 	}
 }
 
+// sendWebhook repeats it until it is acknowledged, and never after that.
+func (l *load) sendWebhook(key string, o *order) {
+	for ; ; time.Sleep(time.Second) {
+		from := time.Now().UnixNano()
+		if status, _ := post(l.client, *l.rig.anyServer().url.Load()+o.route+"/webhook?key="+key); succeeded(status) {
+			l.history.change(func() { o.webhook = span{from, time.Now().UnixNano()} })
+			return
+		}
+	}
+}
+
+func (l *load) stateOf(route, key string) string {
+	_, state := post(l.client, *l.rig.anyServer().url.Load()+route+"/state?key="+key)
+	return state
+}
+
 // inspections returns the calls that read the state of each order that has not ended. They run no job: workers must.
 func (l *load) inspections() (calls []func()) {
 	h := l.history
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for key, o := range h.orders {
-		if !o.ended() {
+		if o.webhook.meetsAny(h.losses) { // its only copy may be lost
+			calls = append(calls, func() { l.sendWebhook(key, o) })
+		}
+		if !hasEnded(o.state) {
 			calls = append(calls, func() {
-				_, state := post(l.client, *l.rig.anyServer().url.Load()+o.route+"/state?key="+key)
-				h.mu.Lock()
-				defer h.mu.Unlock()
-				o.state = state
+				state := l.stateOf(o.route, key)
+				h.change(func() { o.state = state })
 			})
 		}
 	}
@@ -60,16 +90,16 @@ func (l *load) inspections() (calls []func()) {
 
 func (o *order) accepted() bool { return succeeded(o.status) || o.status == http.StatusGone }
 
-// ended counts a record that is absent: its job was never stored, or its request has freed the key after an abort.
-func (o *order) ended() bool {
-	return slices.Contains([]string{"done", "aborted", "absent"}, o.state)
+// hasEnded counts a record that is absent: its job was never stored, or its request has freed the key after an abort.
+func hasEnded(state string) bool {
+	return slices.Contains([]string{"done", "aborted", "absent"}, state)
 }
 
 // effectsOf returns what an order has left in the provider's ledger and in the database.
 func (h *history) effectsOf(key string) map[string]int {
 	effects := map[string]int{}
 	maps.Copy(effects, h.account(key).Effects)
-	for _, action := range []string{"reserve", "release"} {
+	for _, action := range []string{"screen", "reserve", "release"} {
 		if rows := h.rows[key+" "+action]; rows != nil {
 			effects[action] = len(rows)
 		}
@@ -82,8 +112,12 @@ func (h *history) faultOf(key string, o *order) string {
 	e, done := h.effectsOf(key), o.state == "done"
 	charges, stockTaken := e[provider.Charge], e["reserve"]-e["release"]
 	switch {
-	case !o.ended():
+	case o.state == "waiting" && o.waited:
+		return "a job was not woken"
+	case !hasEnded(o.state):
 		return "a job ended neither done nor undone"
+	case e["screen"] > 1:
+		return "a step that hung did not roll back"
 	case charges > 1:
 		return "a job charged twice"
 	case e[provider.Refund] > charges:
@@ -115,8 +149,14 @@ func (h *history) checkOrders(f *findings) {
 		case len(effects) > 0:
 			f.counts[neverRetried+", and that went on though their request failed"]++
 		}
+		if o.waited {
+			f.counts["jobs that waited for a webhook"]++
+		}
+		if o.hung {
+			f.counts["jobs with a step that hung"]++
+		}
 		rule := h.faultOf(key, o)
-		if rule != "" && (h.lostCall(key) || slices.ContainsFunc(h.losses, func(s span) bool { return s.from <= o.request.to && o.request.from <= s.to })) {
+		if rule != "" && (h.lostCall(key) || o.request.meetsAny(h.losses)) {
 			f.counts["apart: jobs that went wrong after every copy of a write was lost"]++
 		} else {
 			f.note(rule != "", rule, fmt.Sprint(key, " ", o.status, " ", o.state, " ", effects))

@@ -90,9 +90,13 @@ func (r *rig) serverFaults() []fault {
 		}},
 		{"pause a server past its lease", func(random *rand.Rand) {
 			s := r.pick(random)
+			from := time.Now().UnixNano()
 			redistest.Pause(r.program, s.process.Process)
 			linger(random, lease, lease+storeTimeout)
 			redistest.Resume(r.program, s.process.Process)
+			r.history.change(func() {
+				r.history.pauses = append(r.history.pauses, span{from, time.Now().Add(storeTimeout).UnixNano()})
+			})
 		}},
 		disturb("drop a server's connections", redistest.Trouble{Reset: true}, 0),
 		disturb("drop a server's replies", redistest.Trouble{DropReplies: true}, 0),

@@ -23,6 +23,10 @@ type driver struct {
 	claimed bool
 	unsure  bool   // a commit has landed unbeknown, so the back end stores no ending
 	inTx    string // the step whose effect the open transaction has
+
+	givenUp bool // at a time limit, so its lease is lost for good
+	waited  bool // a call has said RetryAfter
+	failed  bool // something else has gone wrong
 }
 
 func (w *world) attempt(code []step, c *choices) {
@@ -31,6 +35,7 @@ func (w *world) attempt(code []step, c *choices) {
 	}
 	work, d := jobWork(), &driver{world: w, choices: c, previous: w.stored, code: code}
 	d.running = work.OnClaim(&d.previous)
+	w.require(d.running.Job.Deaths == 0 || d.previous.Lapsed() && d.previous.Owner != w.mourned, "a death is counted twice")
 	d.machine = machine.New(work, &d.previous, d.running)
 	if !work.ClaimsLate(&d.previous) {
 		d.claim()
@@ -52,27 +57,34 @@ func (w *world) attempt(code []step, c *choices) {
 	}
 	if d.claimed && !d.unsure && d.choose("the ending", "lands", "is lost") == "lands" {
 		d.store(final.Record)
+		d.checkWait()
+		if final.Record.State == record.Running { // it has given the record back to its dead owner
+			w.mourned = final.Record.Owner
+		}
 	} else if final.ErrUnlessStored != nil {
 		return
 	}
 	w.require(w.stored.Job.Ended || errors.Is(next.Err, record.ErrInProgress), "a caller hears of an end that is not stored")
 }
 
+// checkWait is for when the ending has landed.
+func (d *driver) checkWait() {
+	if d.stored.Job.Ended {
+		return
+	}
+	inDoubt := slices.ContainsFunc(d.stored.Steps, func(s record.Step) bool { return s.Blocks() && !d.stored.Waives(s) })
+	awaits := d.stored.Job.Pause == record.Awaiting
+	d.require(!awaits || !inDoubt, "a job with a step in doubt waits quietly")
+	if d.waited && !d.failed && !d.stored.NeedsPerson() {
+		d.require(d.stored.DueIn() == retryAfter, "a job is not due after its RetryAfter")
+		d.require(awaits || inDoubt, "a RetryAfter counts as a failure")
+	}
+}
+
 func (d *driver) claim() {
 	if !d.claimed {
 		d.claimed = true
 		d.store(d.running)
-	}
-}
-
-// store leaves a running record as it is once its owner has gone.
-func (d *driver) store(r *record.Record) {
-	d.stored = *r
-	job := d.stored.ChangeJob()
-	d.stored.Steps, d.stored.History = slices.Clone(r.Steps), nil
-	job.Failures, job.Discount, job.Deaths = 0, 0, 0 // the search must not count on the alerts after so many
-	if r.State == record.Running {
-		d.stored.TTL = r.DoubtRetention
 	}
 }
 
@@ -89,6 +101,7 @@ func (d *driver) write(w machine.Write) error {
 	}
 	d.claim()
 	fate := d.choose("the write of "+w.Step.Name, "lands", "fails", "lands unbeknown")
+	d.failed = d.failed || fate != "lands"
 	switch {
 	case fate == "fails":
 		return outage.ErrUnavailable
@@ -113,7 +126,7 @@ func (d *driver) write(w machine.Write) error {
 
 func (d *driver) undoOf(name string) step {
 	undo := d.code[slices.IndexFunc(d.code, func(s step) bool { return s.StoredName == name })].with(named(record.UndoPrefix+name, record.UndoPrefix+name))
-	undo.Undo, undo.Added = record.Stands, false
+	undo.Undo, undo.IndependentUndo, undo.Added = record.Stands, false, false
 	if undo.Reruns {
 		undo.Recovers = false
 	}
@@ -126,6 +139,11 @@ func (d *driver) call(s step) error {
 		ending := record.Ending{Verdict: verdict, Result: "true", Err: err}
 		if err != nil {
 			ending.Failure = err.Error()
+		}
+		if d.scenario.waits && errors.Is(err, errBusy) {
+			ending.RetryAfter, d.waited = new(retryAfter), true
+		} else if err != nil {
+			d.failed = true
 		}
 		return d.apply(d.machine.Leave(machine.Outcome{Ending: ending})).Err
 	}
@@ -151,11 +169,17 @@ func (d *driver) call(s step) error {
 	switch {
 	case next.Err != nil:
 		return leave(record.NoVerdict, next.Err)
-	case d.choose("the lease", "holds", "lapses") == "lapses":
+	case d.givenUp, d.choose("the lease", "holds", "lapses") == "lapses":
 		return leave(record.NoVerdict, lease.ErrLapsed)
 	}
 	d.machine.Started()
 	d.checkCall(s)
+	if d.scenario.waits && d.choose("the step", "returns in time", "hangs") == "hangs" {
+		d.apply(d.machine.GiveUp(errNoAnswer))
+		if d.givenUp, d.failed = true, true; s.InTx { // that has rolled back
+			return leave(record.VerdictInDoubt, errNoAnswer)
+		}
+	}
 	return leave(d.perform(s, next.Step))
 }
 
@@ -195,7 +219,13 @@ func (d *driver) perform(s step, stored record.Step) (record.Verdict, error) {
 	if s.InTx || s.ReadOnly {
 		options = options[:4]
 	}
+	if d.givenUp { // few answers keep the search small
+		options = []string{"acts", "never gets it"}
+	}
 	answer := d.choose("on "+s.Name+" the provider", options...)
+	if s.Name == d.stuck.undo {
+		answer = d.stuck.answer
+	}
 	declined := strings.HasPrefix(answer, "declines")
 	switch {
 	case answer == "turns it away":

@@ -9,7 +9,7 @@ import (
 	"github.com/ginonce/ginonce/internal/record"
 )
 
-const window = 1000 * time.Hour
+const window, retryAfter = 1000 * time.Hour, time.Hour
 
 // step is a step of the job's code, and the effect that it has. Its undo is of the same sort.
 type step struct {
@@ -30,11 +30,12 @@ func (s step) with(adjust ...func(*step)) step {
 	return s
 }
 
-func inTx(s *step)     { s.InTx = true }
-func added(s *step)    { s.Added = true }
-func readOnly(s *step) { s.ReadOnly = true }
-func looksUp(s *step)  { s.Recovers, s.heedsKey = true, true }
-func reruns(s *step)   { s.Reruns, s.RerunWindow, s.heedsKey = true, new(window), true }
+func inTx(s *step)                { s.InTx = true }
+func added(s *step)               { s.Added = true }
+func readOnly(s *step)            { s.ReadOnly = true }
+func undoesIndependently(s *step) { s.IndependentUndo = true }
+func looksUp(s *step)             { s.Recovers, s.heedsKey = true, true }
+func reruns(s *step)              { s.Reruns, s.RerunWindow, s.heedsKey = true, new(window), true }
 
 func named(name, stored string) func(*step) {
 	return func(s *step) { s.Name, s.StoredName = name, stored }
@@ -48,7 +49,8 @@ const (
 	passesOn
 	abortsOnAnything // and may abort before its first step, too
 	ignores
-	fallsBack // its last step runs only if the one before has failed
+	fallsBack       // its last step runs only if the one before has failed
+	waitsOnAnything // but for a rejection
 )
 
 // scenario has code from before and after a deploy. Any attempt may have either. Once the faults stop, attempts take turns at the cures.
@@ -56,6 +58,8 @@ type scenario struct {
 	name         string
 	policy       policy
 	codes, cures [][]step
+	// waits means that a call which is turned away says RetryAfter, that wakes come, and that steps hang past their time limit.
+	waits bool
 }
 
 func scenarios() []*scenario {
@@ -67,16 +71,23 @@ func scenarios() []*scenario {
 	usual, mailing := []step{reserve, charge, ship}, []step{reserve, charge, mail}
 
 	steady := func(name string, p policy, code ...step) *scenario {
-		return &scenario{name, p, [][]step{code}, [][]step{code}}
+		return &scenario{name: name, policy: p, codes: [][]step{code}, cures: [][]step{code}}
+	}
+	waiting := func(name string, p policy, code ...step) *scenario {
+		s := steady(name, p, code...)
+		s.waits = true
+		return s
 	}
 	deploy := func(name string, old, changed []step, cures ...[]step) *scenario {
-		return &scenario{name, abortsOnRejection, [][]step{old, changed}, cures}
+		return &scenario{name: name, policy: abortsOnRejection, codes: [][]step{old, changed}, cures: cures}
 	}
 	instead := func(s step) []step { return []step{reserve, s, ship} }
 	ahead := func(s step) []step { return []step{s, charge, ship} }
 	renamed, formerly := instead(charge.with(named("pay", "pay"))), instead(charge.with(named("pay", "charge")))
 	swapped := func(code []step) []step { return []step{code[0], code[2], code[1]} }
 	return []*scenario{
+		waiting("it waits for the bank", abortsOnRejection, reserve, charge.with(undoesIndependently), declare("paid", record.MayStand, readOnly)),
+		waiting("it waits on anything", waitsOnAnything, reserve, ship.with(undoesIndependently)),
 		steady("a checkout", abortsOnRejection, usual...),
 		steady("it passes errors on", passesOn, charge, reserve, mail),
 		steady("it aborts on anything", abortsOnAnything, mailing...),
@@ -110,6 +121,8 @@ func (s *scenario) run(code []step, c *choices, call func(step) error) error {
 		case err == nil, s.policy == ignores:
 		case s.policy == abortsOnAnything, s.policy != passesOn && errors.Is(err, errDeclined):
 			return &record.AbortMark{Cause: err}
+		case s.policy == waitsOnAnything:
+			return record.MarkRetryAfter(retryAfter, err)
 		default:
 			return err
 		}

@@ -10,9 +10,10 @@ import (
 )
 
 // The exhaustive search visits every world that a job of three steps can come to in so many moves, in each scenario of
-// scenario_test.go. A move is an attempt, an operator's decision, a late call that lands, or the passing of so much
-// time that the provider forgets its keys. Within an attempt it tries every answer of the provider, and has every write
-// and the lease fail. A crash is a write that fails, and an ending that is lost.
+// scenario_test.go. A move is an attempt, an operator's decision, a wake, a late call that lands, or the passing of so
+// much time that the provider forgets its keys. Within an attempt it tries every answer of the provider, has every write
+// and the lease fail, and gives every step up at its time limit. A crash is a write that fails, and an ending that is lost.
+// Package record has a search of its own for what arrives during an attempt.
 //
 // world_test.go has what must hold in every world. From each, a healthy provider and an operator who acts only when
 // told must also bring the job to its end.

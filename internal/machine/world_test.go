@@ -24,7 +24,11 @@ type world struct {
 	standing []string      // the effects that have happened, and are not undone
 	mayStand []string      // those whose step had no undo when it ran
 	undone   bool          // an undo has had its effect
+	mourned  string        // the dead owner whose death an attempt has counted
 	broken   string        // the first promise that was
+
+	// stuck is an undo that always gets that answer from the provider, and no decision from an operator.
+	stuck struct{ undo, answer string }
 }
 
 // providerKey is what the provider knows of one.
@@ -66,6 +70,9 @@ func (w *world) key() string {
 	job := w.stored.Job
 	b := flags(append(make([]byte, 0, 256), w.scenario.name...), w.undone, job.Ended, job.Rejected, job.Abort != nil,
 		w.stored.State == record.Running, w.stored.IsInDoubt())
+	if w.scenario.waits {
+		b = flags(b, job.Pause == record.Awaiting, job.TimedOut, w.stored.Owner == w.mourned)
+	}
 	for _, s := range w.stored.Steps {
 		b = append(append(b, s.Name...), byte(s.State), byte(s.Undo), byte(s.KeyIndex))
 		b = flags(b, s.State == record.StepOpen && s.Result == "", s.Resumable && s.State == record.StepBegun, s.Bypassed, s.Rejected, s.Spent, s.Began.Equal(now))
@@ -83,7 +90,13 @@ func (w *world) require(holds bool, promise string) {
 }
 
 func (w *world) move(c *choices) {
-	switch c.choose("", "attempt:", "operator:", "a late call lands", "a long time passes") {
+	moves := []string{"attempt:", "operator:", "a late call lands", "a long time passes"}
+	if w.scenario.waits {
+		moves = append(moves, "a wake")
+	}
+	switch c.choose("", moves...) {
+	case "a wake":
+		w.wake()
 	case "attempt:":
 		codes := w.scenario.codes
 		code := codes[0]
@@ -109,17 +122,68 @@ func (w *world) move(c *choices) {
 	w.checkStored()
 }
 
+// wake may have to be kept for later, but only while an operator is needed.
+func (w *world) wake() {
+	if w.stored.Job.Ended {
+		return
+	}
+	woken := record.OnWake(&w.stored, now)
+	if woken == nil {
+		w.require(w.stored.AwaitsOperator(), "a wake is put off for no reason")
+		return
+	}
+	w.require(woken.DueIn() == 0, "a wake is lost")
+	w.require(woken.NeedsPerson() == w.stored.NeedsPerson(), "a wake changes what an operator is told")
+	w.store(woken)
+}
+
+// store leaves a running record as it is once its owner has gone.
+func (w *world) store(r *record.Record) {
+	w.stored = *r
+	job := w.stored.ChangeJob()
+	w.stored.Steps, w.stored.History = slices.Clone(r.Steps), nil
+	job.Failures, job.Discount, job.Deaths = 0, 0, 0 // the search must not count on the alerts after so many
+	if r.State == record.Running {
+		w.stored.TTL = r.DoubtRetention
+	}
+}
+
+// checkIndependence has each Independent undo of an aborted job never succeed. The earlier steps must be undone all the same.
+func (w *world) checkIndependence() {
+	code := w.scenario.codes[0]
+	for at, s := range code {
+		if !s.IndependentUndo || w.stored.Job.Abort == nil {
+			continue
+		}
+		for _, answer := range []string{"turns it away", "never gets it", "declines"} {
+			c := w.clone()
+			c.stuck.undo, c.stuck.answer = record.UndoPrefix+s.Name, answer
+			undone := func() bool {
+				return !slices.ContainsFunc(code[:at], func(earlier step) bool { return slices.Contains(c.standing, earlier.effect) })
+			}
+			c.healUntil(undone)
+			w.require(c.broken == "", c.broken)
+			w.require(undone(), "an Independent undo holds up an earlier one, if the provider "+answer)
+		}
+	}
+}
+
 // heal ends the job with a provider and a store that behave.
 func (w *world) heal() {
+	w.checkIndependence()
+	w.healUntil(func() bool { return w.stored.Job.Ended })
+	w.require(w.stored.Job.Ended, "the job does not end, and no operator is told")
+}
+
+func (w *world) healUntil(healed func() bool) {
 	w.landLateCalls()
-	for round := 0; round < 12 && !w.stored.Job.Ended; round++ {
+	for round := 0; round < 12 && !healed(); round++ {
 		w.attempt(w.scenario.cures[round%len(w.scenario.cures)], &choices{healthy: true})
 		if w.stored.NeedsPerson() {
 			w.answerTheAlert()
 		}
 		w.checkStored()
 	}
-	w.require(w.stored.Job.Ended, "the job does not end, and no operator is told")
 }
 
 // checkStored compares the record with what has really happened.
@@ -201,7 +265,7 @@ func (w *world) act(name string) {
 	w.standing, w.undone = slices.DeleteFunc(w.standing, func(other string) bool { return other == effect }), true
 	if code := w.scenario.codes[0]; len(w.scenario.codes) == 1 {
 		for _, later := range code[slices.IndexFunc(code, func(s step) bool { return s.StoredName == name })+1:] {
-			w.require(later.Undo != record.HasUndo || !slices.Contains(w.standing, later.effect), "undos do not run last first")
+			w.require(later.Undo != record.HasUndo || later.IndependentUndo || !slices.Contains(w.standing, later.effect), "undos do not run last first")
 		}
 	}
 }
@@ -230,7 +294,7 @@ func (w *world) answerTheAlert() {
 		return
 	}
 	for _, step := range w.stored.Steps {
-		if w.stored.NeedsOperator(step) || rejected && step.Rejected {
+		if step.Name != w.stuck.undo && (w.stored.NeedsOperator(step) || rejected && step.Rejected) {
 			w.settle(step)
 		}
 	}
@@ -248,6 +312,6 @@ func (w *world) settle(step record.Step) {
 
 func (w *world) decide(next *record.Record, refusal error) {
 	if refusal == nil {
-		w.stored = *next
+		w.store(next)
 	}
 }

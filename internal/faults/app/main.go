@@ -95,6 +95,7 @@ type application struct {
 	ledger   string
 	client   *http.Client
 	provider provider.Client
+	begin    func(context.Context) (transaction, error) // nil on Redis
 }
 
 func (a *application) tell(c *gin.Context, what string, facts url.Values) string {

@@ -32,7 +32,7 @@ func (a *application) useGinonce(router *gin.Engine) {
 	if *driver == "" {
 		store = connect()
 	} else {
-		store = openDatabase()
+		store = a.openDatabase()
 		router.POST("/tx", idempotency.New(store, caller, key, idempotency.InTx()), transfer)
 		router.POST("/batch/tx", serveBatch(store, once.InTx(), enter))
 	}
@@ -43,9 +43,11 @@ func (a *application) useGinonce(router *gin.Engine) {
 	router.POST("/batch", serveBatch(store, once.RerunOnFailure(), a.handleMessage))
 	router.POST("/operator", a.operate(store))
 	a.serveJobs(router, store, inSteps)
+	a.serveTriggers(router, store, "latest", once.Latest())
+	a.serveTriggers(router, store, "unique", once.Unique(0))
 }
 
-func openDatabase() *sqlstore.Store {
+func (a *application) openDatabase() *sqlstore.Store {
 	logger := slog.New(slog.DiscardHandler)
 	if *verbose {
 		logger = slog.Default()
@@ -53,6 +55,10 @@ func openDatabase() *sqlstore.Store {
 	if *onPool {
 		pool, err := pgxpool.New(context.Background(), *dsn+"&pool_max_conns=20")
 		must(err)
+		a.begin = func(ctx context.Context) (transaction, error) {
+			tx, err := pool.Begin(ctx)
+			return transaction{pgxstore.Join(ctx, tx), func() error { return tx.Commit(ctx) }, func() error { return tx.Rollback(ctx) }}, err
+		}
 		return patiently(func() (*sqlstore.Store, error) {
 			return pgxstore.Open(context.Background(), pool, sqlstore.WithLogger(logger))
 		})
@@ -61,6 +67,10 @@ func openDatabase() *sqlstore.Store {
 	must(err)
 	db.SetMaxOpenConns(20)
 	db.SetMaxIdleConns(20)
+	a.begin = func(ctx context.Context) (transaction, error) {
+		tx, err := db.BeginTx(ctx, nil)
+		return transaction{sqlstore.Join(ctx, tx), tx.Commit, tx.Rollback}, err
+	}
 	return patiently(func() (*sqlstore.Store, error) {
 		return sqlstore.Open(context.Background(), db, sqlstore.WithLogger(logger))
 	})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"testing/synctest"
 	"time"
@@ -22,33 +23,45 @@ const (
 // every effect and every call to the store, until the seed lets it go on.
 type fleet struct {
 	schedule
-	id          string
-	inRequest   bool
-	shipIsFinal bool // that step has neither Undo nor NoUndo
-	maxCalls    int
-	servers     [2]*server
-	booted      int
-	reached     map[string]int
+	id      string
+	define  func(*server) *once.Job[string, string]
+	observe func() // follows every call to the store
+
+	reliable       bool // its store and its servers never fail
+	writesTogether bool // the store changes a record and its entry at once
+	inRequest      bool
+	shipIsFinal    bool   // that step has neither Undo nor NoUndo
+	independent    string // the step whose undo is, if any
+	maxCalls       int
+
+	servers [2]*server
+	booted  int
+	reached map[string]int
 	ledger
+	timeline
 
 	mu     sync.Mutex // the clock may wake several goroutines at once
 	parked []*parked
 }
 
 type parked struct {
-	server *server
-	where  string
-	turn   chan struct{}
+	server    *server
+	where     string
+	until     time.Time // it gets no turn before, unless its server is to stop
+	inTransit bool      // it is a call that has left its server
+	turn      chan struct{}
 }
 
+// mishap is chance for a failure of the store or of a server.
+func (f *fleet) mishap(oneIn int) bool { return !f.reliable && f.chance(oneIn) }
+
 func (f *fleet) play() {
-	for i := range f.servers {
-		f.servers[i] = f.boot(f.anyCode())
-	}
+	f.bootAll(f.anyCode)
 	for range fleetMoves {
-		f.move()
+		f.move(f.callCheckout)
 	}
-	f.faulty = false
+	f.stopFaults()
+	f.checkWakes()
 	for try := 0; try < 12 && (try == 0 || f.stored().HasOpenJob()); try++ {
 		f.mend(f.deploy.cures[try%len(f.deploy.cures)])
 	}
@@ -56,16 +69,23 @@ func (f *fleet) play() {
 	f.shutDown()
 }
 
-func (f *fleet) move() {
+func (f *fleet) bootAll(with func() code) {
+	for i := range f.servers {
+		f.servers[i] = f.boot(with())
+	}
+}
+
+// move has a server fail, a caller call, or a goroutine go on. call gets a number from 6 to 99, and reports whether it has used that.
+func (f *fleet) move(call func(s *server, n int) bool) {
 	at := f.random.IntN(len(f.servers))
 	s := f.servers[at]
 	switch n := f.random.IntN(100); {
+	case f.reliable && n < 6:
+		f.wait(f.upTo(lease.Default / 4))
 	case n < 2:
 		f.wait(time.Duration(f.random.Int64N(int64(2 * lease.Default))))
 	case n < 4:
-		s.note("pauses")
-		s.paused.Store(true)
-		f.wait([]time.Duration{lease.Default + 2*time.Second, 2 * time.Minute}[f.random.IntN(2)])
+		s.pause()
 	case n < 5:
 		s.crash()
 		f.servers[at] = f.boot(f.anyCode())
@@ -77,29 +97,55 @@ func (f *fleet) move() {
 		s.paused.Store(false)
 	case s.paused.Load():
 		f.goOn()
+	case call(s, n):
+	case !f.goOn():
+		f.wait(time.Duration(f.random.Int64N(int64(lease.Default))))
+	}
+}
+
+func (f *fleet) callCheckout(s *server, n int) bool {
+	switch {
 	case f.calls == 0, f.calls < f.maxCalls && n < 10:
 		s.order([]string{"visa", "amex"}[f.random.IntN(2)])
 	case n == 12, f.done && n < 30:
 		s.cancel()
 	case n == 18:
 		s.overrule()
+	case n == 19, n == 20:
+		s.wake()
 	case n > 12 && n < 18:
 		s.operate()
-	case !f.goOn():
-		f.wait(time.Duration(f.random.Int64N(int64(lease.Default))))
+	default:
+		return false
 	}
+	return true
+}
+
+// stopFaults returns once every call has landed, and no code hangs.
+func (f *fleet) stopFaults() {
+	f.faulty = false
+	for _, s := range f.servers {
+		s.paused.Store(false)
+	}
+	f.runOut()
+	for f.anyParked(func(p *parked) bool { return time.Until(p.until) > 0 }) {
+		f.pass(lease.Default)
+	}
+}
+
+// pass lets the time pass, and then has everybody do what they can.
+func (f *fleet) pass(d time.Duration) {
+	f.wait(d)
+	f.runOut()
 }
 
 // mend leaves the job to workers with the given code, and to an operator. No client comes back.
 func (f *fleet) mend(c code) {
 	f.shutDown()
 	f.wait(2 * record.JobRetention) // an open job outlasts any retention
-	for i := range f.servers {
-		f.servers[i] = f.boot(c)
-	}
+	f.bootAll(func() code { return c })
 	for range 2 {
-		f.wait(longestBackOff)
-		f.runOut()
+		f.pass(longestBackOff)
 	}
 	f.servers[0].operate()
 	f.runOut()
@@ -153,13 +199,32 @@ func (f *fleet) spawn(run func()) {
 
 // isQuiet reports whether nobody but idle workers could still say something of the job.
 func (f *fleet) isQuiet() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return !slices.ContainsFunc(f.parked, func(p *parked) bool { return p.where != "before take" })
+	return !f.anyParked(func(p *parked) bool { return !p.polls() })
 }
 
-func (f *fleet) park(s *server, where string) {
-	p := &parked{s, where, make(chan struct{})}
+func (f *fleet) anyParked(is func(*parked) bool) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(f.parked, is)
+}
+
+func (p *parked) polls() bool { return strings.HasPrefix(p.where, "before take") }
+
+func (p *parked) isReady(idle bool) bool {
+	switch s := p.server; {
+	case p.inTransit:
+		return time.Until(p.until) <= 0
+	case s.dead.Load():
+		return true
+	case s.paused.Load():
+		return false
+	default:
+		return s.stopping.Load() || time.Until(p.until) <= 0 && (!idle || !p.polls())
+	}
+}
+
+func (f *fleet) park(p *parked) {
+	p.turn = make(chan struct{})
 	f.mu.Lock()
 	f.parked = append(f.parked, p)
 	f.mu.Unlock()
@@ -183,10 +248,7 @@ func (f *fleet) choose() *parked {
 	defer f.mu.Unlock()
 	backlogs, _ := f.memory.Backlogs(context.Background()) // memory does not fail
 	idle := len(backlogs) == 0 || backlogs[0].Count == 0
-	ready := slices.DeleteFunc(slices.Clone(f.parked), func(p *parked) bool {
-		s := p.server
-		return !s.dead.Load() && (s.paused.Load() || idle && p.where == "before take" && !s.stopping.Load())
-	})
+	ready := slices.DeleteFunc(slices.Clone(f.parked), func(p *parked) bool { return !p.isReady(idle) })
 	if len(ready) == 0 {
 		return nil
 	}

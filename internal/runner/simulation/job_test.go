@@ -12,9 +12,14 @@ import (
 
 var errGaveUp = errors.New("gave up")
 
-// checkOut is the job. While faults last it may panic, ignore an error, pass a rejection on, or abort for a bad reason.
+func defineCheckout(s *server) *once.Job[string, string] {
+	return once.Define(key, s.checkOut, once.WithWorkers(2), noTimeLimit)
+}
+
+// checkOut is the job. While faults last it may wait, panic, ignore an error, pass a rejection on, or abort for a bad reason.
 func (s *server) checkOut(ctx context.Context, card string) (string, error) {
-	if _, err := once.Step(ctx, "check", s.check, once.ReadOnly()); err != nil {
+	s.attempted = s.tick()
+	if _, err := once.Step(ctx, "check", s.check, once.ReadOnly(), withTimeLimit); err != nil {
 		return "", err
 	}
 	for _, name := range s.code.steps {
@@ -23,6 +28,8 @@ func (s *server) checkOut(ctx context.Context, card string) (string, error) {
 			return "", once.Abort(errGaveUp)
 		case s.chance(100):
 			panic(errBug)
+		case s.chance(30):
+			return "", s.await()
 		}
 		switch err := s.call(ctx, name, card); {
 		case err == nil:
@@ -37,9 +44,12 @@ func (s *server) checkOut(ctx context.Context, card string) (string, error) {
 	return card, nil
 }
 
-func (s *server) check(context.Context) (bool, error) {
-	if s.chance(10) {
+func (s *server) check(ctx context.Context) (bool, error) {
+	switch s.mayHang(ctx); {
+	case s.chance(10):
 		return false, errHungUp
+	case s.chance(10):
+		return false, s.await()
 	}
 	return true, nil
 }
@@ -56,15 +66,18 @@ func (s *server) call(ctx context.Context, name, card string) error {
 		return receipt, s.act(ctx, does, func() { s.happen(does, effect{card, receipt}) })
 	}
 	var lookUp func(context.Context) (string, bool, error)
-	opts := s.code.options(name)
+	opts, undoOpts := append(s.code.options(name), withTimeLimit), []once.Option{withTimeLimit}
+	if does == s.independent {
+		undoOpts = append(undoOpts, once.Independent())
+	}
 	switch {
 	case does == "order":
-		opts = append(opts, once.InTx(), once.Undo(undo, once.InTx()))
+		opts = append(opts, once.InTx(), once.Undo(undo, append(undoOpts, once.InTx())...))
 	case does == "charge":
-		opts = append(opts, once.Undo(undo, once.RerunWithin(rerunWindow)))
+		opts = append(opts, once.Undo(undo, append(undoOpts, once.RerunWithin(rerunWindow))...))
 		step, lookUp = withLookUp(s.bank, step, func(key string) string { return key }, s.stop)
 	case does == "points":
-		opts = append(opts, once.Undo(undo))
+		opts = append(opts, once.Undo(undo, undoOpts...))
 	case s.mayStand(does):
 		opts = append(opts, once.NoUndo())
 	}
@@ -84,6 +97,7 @@ func (s *server) act(ctx context.Context, name string, apply func()) (err error)
 	if inTx {
 		tx.effect, c.effect = apply, func() {}
 	}
+	s.mayHang(ctx)
 	err = s.bank.send(ctx, c, func(where string) bool { return s.stop(where + " " + name) })
 	if s.chance(100) {
 		panic(errBug)

@@ -52,7 +52,10 @@ func (f *fleet) takeBack(name, receipt string) {
 	f.require(!f.done, "a job is both done and undone")
 	delete(f.standing, name)
 	for _, later := range undoable[slices.Index(undoable, name):] {
-		f.require(f.standing[later].receipt == "" || f.deploy.kind != "none", "undos do not run last first")
+		f.require(f.standing[later].receipt == "" || f.deploy.kind != "none" || later == f.independent, "undos do not run last first")
+		if f.standing[later].receipt != "" && later == f.independent {
+			f.reached["undos that passed an Independent one"]++
+		}
 	}
 	f.reached["undos"]++
 }

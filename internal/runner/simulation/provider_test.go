@@ -55,6 +55,9 @@ func (p *provider) send(ctx context.Context, c call, wait func(where string) (al
 	case !wait("before"), c.heedsKey && (ctx.Err() != nil || time.Since(began) > clientTimeout), s.chance(20):
 		return errHungUp
 	case s.chance(12), rerun && c.heedsKey && s.chance(2):
+		if s.chance(2) {
+			return once.RetryAfter(s.upTo(time.Minute), errBusy)
+		}
 		return once.Retryable(errBusy)
 	case s.chance(19):
 		p.late = append(p.late, lateCall{c, time.Now().Add(time.Duration(s.random.Int64N(int64(latestLanding))))})

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 )
@@ -20,6 +22,7 @@ type server struct {
 	code   code
 	store  once.Store
 	job    *once.Job[string, string]
+	pauses int
 
 	stopWork               context.CancelFunc
 	paused, stopping, dead atomic.Bool
@@ -28,7 +31,7 @@ type server struct {
 func (f *fleet) boot(c code) *server {
 	f.booted++
 	s := &server{Backend: f.memory, fleet: f, number: f.booted, code: c}
-	s.store, s.job = storeOn(s), once.Define(key, s.checkOut, once.WithWorkers(2))
+	s.store, s.job = storeOn(s), f.define(s)
 	var ctx context.Context
 	ctx, s.stopWork = context.WithCancel(context.Background())
 	s.note(fmt.Sprint("boots ", c))
@@ -37,6 +40,13 @@ func (f *fleet) boot(c code) *server {
 }
 
 func (s *server) note(what string) { s.trace = append(s.trace, fmt.Sprint(s.number, " ", what)) }
+
+func (s *server) pause() {
+	s.note("pauses")
+	s.pauses++
+	s.paused.Store(true)
+	s.wait([]time.Duration{lease.Default + 2*time.Second, 2 * time.Minute}[s.random.IntN(2)])
+}
 
 func (s *server) shutDown() {
 	s.note("shuts down")
@@ -55,20 +65,40 @@ func (s *server) crash() {
 // stop waits for a turn, and reports whether the server has lived to see it.
 func (s *server) stop(where string) bool {
 	if !s.dead.Load() {
-		s.park(s, where)
+		s.park(&parked{server: s, where: where})
 	}
 	return !s.dead.Load()
 }
 
 // send may lose the request or the reply, and either may be late.
 func (s *server) send(what string, apply func() error) error {
-	if !s.stop("before "+what) || s.chance(40) {
+	if !s.stop("before "+what) || s.mishap(40) {
 		return outage.ErrUnavailable
 	}
-	err := apply()
-	s.audit()
-	if !s.stop("after "+what) || s.chance(40) {
+	if slices.Contains(mayLandLate, what) && s.mishap(40) {
+		late := &parked{server: s, where: "late " + what, inTransit: true, until: time.Now().Add(s.upTo(2 * record.OrphanGrace))}
+		go func() {
+			s.park(late)
+			_ = s.land(apply)
+			s.reached["calls that landed late"]++
+		}()
 		return outage.ErrUnavailable
+	}
+	err := s.land(apply)
+	if !s.stop("after "+what) || s.mishap(40) {
+		return outage.ErrUnavailable
+	}
+	return err
+}
+
+// mayLandLate has the writes that a back end does not fence once their caller has given up.
+var mayLandLate = []string{"swap", "schedule", "put off", "post", "put messages off", "discard"}
+
+func (f *fleet) land(apply func() error) error {
+	f.countDeaths()
+	err := apply()
+	if f.observe(); !f.stored().HasOpenJob() { // the wakes so far have nothing left to do
+		f.attempted = f.tick()
 	}
 	return err
 }
@@ -96,8 +126,15 @@ func (s *server) Schedule(ctx context.Context, name, id string, wait time.Durati
 	return ask(s, "schedule", func() (record.Due, error) { return s.memory.Schedule(ctx, name, id, wait) })
 }
 
-// SwapDue writes the entry and the record apart, as on Redis Cluster.
+// SwapDue writes the entry and the record together, or else apart, as on Redis Cluster.
 func (s *server) SwapDue(ctx context.Context, id string, previous, next *record.Record, wait time.Duration) (record.Due, bool, error) {
+	if s.writesTogether {
+		due, err := ask(s, "swap", func() (record.Due, error) {
+			due, _, err := s.memory.SwapDue(ctx, id, previous, next, wait)
+			return due, err
+		})
+		return due, due.ID != "", err
+	}
 	if _, err := s.Schedule(ctx, key, id, wait); err != nil {
 		return record.Due{}, false, err
 	}
@@ -126,7 +163,9 @@ func (s *server) Remove(due record.Due) {
 
 func (s *server) Claim(ctx context.Context, id string, previous, next *record.Record) (_ record.Claim, found *record.Record, err error) {
 	claim, err := ask(s, "claim", func() (claim record.Claim, err error) {
-		claim, found, err = s.memory.Claim(ctx, id, previous, next)
+		if claim, found, err = s.memory.Claim(ctx, id, previous, next); claim != nil {
+			s.attempted = s.tick()
+		}
 		return claim, err
 	})
 	switch {
@@ -165,6 +204,13 @@ func (c *serverClaim) Save(step record.Step) error {
 }
 
 func (c *serverClaim) Replace(next *record.Record) (record.Claim, error) {
+	if s := c.server; next.Job.TimedOut { // it takes no turn: the hung code might wait for the attempt's mutex, which stops the clock
+		if s.paused.Load() || s.dead.Load() {
+			return c, outage.ErrUnavailable
+		}
+		_, err := c.claim.Replace(next)
+		return c, err
+	}
 	_, err := ask(c.server, "replace", func() (record.Claim, error) { return c.claim.Replace(next) })
 	return c, err
 }
@@ -183,7 +229,7 @@ func (c *serverClaim) End(next *record.Record, over func(error)) {
 		})
 	}
 	isOver := func(err error) bool { return !errors.Is(err, outage.ErrUnavailable) || s.dead.Load() }
-	if !s.chance(8) {
+	if !s.mishap(8) {
 		if err := try(); isOver(err) {
 			over(err)
 			return

@@ -157,6 +157,11 @@ func (w *world) move() {
 
 func (w *schedule) chance(oneIn int) bool { return w.faulty && w.random.IntN(oneIn) == 0 }
 
+// upTo returns a short time more often than a long one.
+func (w *schedule) upTo(limit time.Duration) time.Duration {
+	return time.Duration(w.random.Int64N(int64(limit))) >> (3 * w.random.IntN(4))
+}
+
 func (w *schedule) anyCode() code { return []code{oldCode, w.deploy.code}[w.random.IntN(2)] }
 
 func (w *world) anyAttempt() *attempt { return w.attempts[w.random.IntN(len(w.attempts))] }

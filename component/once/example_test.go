@@ -265,22 +265,21 @@ func ExampleLatest() {
 		return true, nil
 	}, once.Latest())
 	ctx := context.Background()
-	for range 3 {
-		if err := reindex.Start(ctx, store, "42", "42"); err != nil {
-			log.Fatal(err)
-		}
-	}
+	edit := func() error { return reindex.Start(ctx, store, "42", "42") }
+	fmt.Println(edit(), edit(), edit())
 	stopWorkers := startWorkers(store, reindex)
 	defer stopWorkers()
 	fmt.Println(reindex.Result(ctx, store, "42", once.WithWait(time.Minute)))
 
-	if err := reindex.Start(ctx, store, "42", "42"); err != nil { // a later edit
-		log.Fatal(err)
+	err := edit()
+	if err == nil {
+		_, err = reindex.Result(ctx, store, "42", once.WithWait(time.Minute))
 	}
-	fmt.Println(reindex.Result(ctx, store, "42", once.WithWait(time.Minute)))
+	fmt.Println(err)
 	// Output:
+	// <nil> <nil> <nil>
 	// indexing 42
 	// true <nil>
 	// indexing 42
-	// true <nil>
+	// <nil>
 }

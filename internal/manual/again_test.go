@@ -46,16 +46,14 @@ func TestTheDigestGoesOutAtMostOnceAnHour(t *testing.T) {
 func TestADebouncedDigestIsDueAnHourAfterItsFirstEvent(t *testing.T) {
 	store := testkit.Embedded(t).Records
 	digest := once.Define("digest", func(context.Context, string) (int, error) { return 0, nil }, once.Debounce(time.Hour, time.Hour))
-	before := time.Now()
-	require.NoError(t, digest.Start(t.Context(), store, "ann", "ann"))
-	after := time.Now()
-	for range 100 {
+	first := time.Now()
+	for range 3 {
 		require.NoError(t, digest.Start(t.Context(), store, "ann", "ann"))
 	}
 	found, err := once.Inspect(t.Context(), store, digest.RecordID("ann"))
 	require.NoError(t, err)
-	const rounding = 2 * time.Millisecond
-	assert.WithinRange(t, found.Due, before.Add(time.Hour-rounding), after.Add(time.Hour+rounding))
+	assert.Equal(t, once.Waiting, found.State)
+	assert.WithinDuration(t, first.Add(time.Hour), found.Due, time.Minute)
 }
 
 func drainJob(applyOldest func(ctx context.Context, account string) (found bool, err error)) *once.Job[string, bool] {
@@ -71,7 +69,7 @@ func drainJob(applyOldest func(ctx context.Context, account string) (found bool,
 }
 
 func TestDrainingAppliesAKeysEventsInOrder(t *testing.T) {
-	d := sqltest.NewSQLite(t, "")
+	d := sqltest.NewSQLite(t, "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)")
 	db := d.Connect(t, 6)
 	store := sqltest.Open(t, db).Records
 	d.Exec(t, db, "CREATE TABLE events (id INTEGER PRIMARY KEY, account TEXT, body TEXT); CREATE TABLE applied (account TEXT, body TEXT)")

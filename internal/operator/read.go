@@ -22,6 +22,17 @@ type Entry struct {
 	*record.Record
 }
 
+// jobName takes the name of an unreadable job from its id.
+func (e Entry) jobName() (name string, isJob bool) {
+	if e.Job != nil {
+		return e.Job.Name, true
+	}
+	if parts := strings.SplitN(e.ID, ":", 3); e.Unreadable() && len(parts) == 3 && record.IsJobID(e.ID) {
+		return parts[1], true
+	}
+	return "", false
+}
+
 // readEach visits each id once, one at a time, with its record or nil. The record may be Unreadable.
 func (s Store) readEach(ctx context.Context, ids []string, visit func(id string, r *record.Record)) error {
 	var large []string

@@ -92,7 +92,7 @@ func (w *watcher) round(ctx context.Context) []Entry {
 	for _, e := range entries {
 		switch known[e.ID] = true; {
 		case e.Unreadable():
-			if !w.known[e.ID] {
+			if !w.known[e.ID] && w.isExample(e) {
 				w.Log(report.Always, slog.LevelError, "a record is unreadable", "id", e.ID, "error", e.ReadErr)
 			}
 			continue
@@ -120,12 +120,19 @@ func (w *watcher) round(ctx context.Context) []Entry {
 	return entries
 }
 
-// logUnfinished gives a record its line, unless it is one of many jobs of a name, which tend to fail for one cause.
+// isExample counts a record as news, and reports whether it gets a line. Few jobs of a name do, since they tend to fail for one cause.
+func (w *watcher) isExample(e Entry) bool {
+	name, isJob := e.jobName()
+	if !isJob {
+		return true
+	}
+	w.news[name]++
+	return w.news[name] <= examples
+}
+
 func (w *watcher) logUnfinished(e Entry) {
-	if e.Job != nil {
-		if w.news[e.Job.Name]++; w.news[e.Job.Name] > examples {
-			return
-		}
+	if !w.isExample(e) {
+		return
 	}
 	if e.Job != nil && e.InProgress() {
 		w.Log(report.Always, slog.LevelError, "a job is still running", "id", e.ID, "label", e.Label, "host", e.Host, "started", e.Started, "failures", e.Job.Failures, e.NotesAttr())

@@ -3,6 +3,7 @@ package operator_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,8 +14,28 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
+	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/redis"
 )
+
+func TestWatchLogsAFewOfManyJobsThatItCannotOpen(t *testing.T) {
+	t.Parallel()
+	url := redistest.Start(t).URL()
+	sealed, store := testkit.Open(t, url, redis.WithSecret([]byte("a secret that the watcher lacks!"))), testkit.Open(t, url)
+	job := once.Define("email", func(ctx context.Context, _ int) (int, error) {
+		return once.Step(ctx, "send", func(context.Context) (int, error) { return 0, errors.New("no reply") })
+	})
+	for i := range 20 {
+		_, err := job.Do(t.Context(), sealed.Records, fmt.Sprint("to:", i), 1)
+		require.ErrorIs(t, err, once.ErrInProgress)
+	}
+	stopped := testkit.Go(func() error { return once.Watch(t.Context(), store.Records, 10*time.Millisecond, nil) })
+	t.Cleanup(func() { <-stopped })
+	redistest.Await(t, "two rounds have ended", func() bool { return len(store.Events(event.KindWatch)) >= 2 })
+	assert.Equal(t, []int{3, 1}, []int{store.Logged("a record is unreadable"), store.Logged("more jobs")})
+	assert.Contains(t, store.Log(), `more jobs were left unfinished" job=email count=17`)
+}
 
 func TestWatchTakesAPlannedWaitForNoFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

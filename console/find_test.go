@@ -42,7 +42,7 @@ func findByAnOrderNumber(d *desk) {
 	for _, search := range []string{`{"key":"A-1"}`, `{"id":"A-1"}`} {
 		assert.Contains(d.t, d.site.Post("/ops/find", search).Body, `"key":"job:invoice:A-1"`, "no worker runs here, and no such job is due")
 	}
-	d.reads("?note=A-1", "this has that key", "invoice A-1 done")
+	assert.NotContains(d.t, d.reads("?note=A-1", "this has that key", "invoice A-1 done"), "0 of 0")
 
 	assert.Regexp(d.t, "Only the jobs named .*invoice.* were searched.* give its route, caller and key", d.site.Post("/ops/find", `{"key":"A-2"}`).Body)
 	assert.Contains(d.t, d.site.Post("/ops/find", `{"job":"invioce","key":"A-1"}`).Body, "knows no job named")

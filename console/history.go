@@ -54,6 +54,13 @@ func chaptersOf(story history.History) []chapter {
 	return slices.DeleteFunc([]chapter{{true, lines[:latest]}, {false, lines[latest:]}}, func(c chapter) bool { return len(c.Lines) == 0 })
 }
 
+// toldToWait reports whether the step's failure is a RetryAfter. Only the history knows, which may have cut the text.
+func toldToWait(r *record.Record, step record.Step) bool {
+	return step.Failure() != "" && slices.ContainsFunc(r.Story(), func(e history.Entry) bool {
+		return e.Event == history.StepWaiting && e.Step == step.Name && strings.HasPrefix(step.Failure(), e.Text)
+	})
+}
+
 // Took words how long a call lasted, unless that is unknown or brief.
 func (l line) Took() string {
 	if l.Repeats > 0 || l.Until.Sub(l.At) < time.Second {

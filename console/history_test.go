@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/idempotency"
 )
@@ -41,7 +42,7 @@ func storyOfAJob(d *desk) {
 	c.work()
 	c.await(id, once.Aborted, "A-1 undo charge", "A-1 undo reserve")
 
-	d.tells(id, "checkout A-1 cancelled", "History", "The job was accepted", "The step reserve was done",
+	d.tells(id, "checkout A-1 cancelled", "cancelled by ann root at 20", "Reason: "+reason, "Undone: charge, reserve.", "Not undone, for lack of an undo: notify.", "History", "The job was accepted", "The step reserve was done",
 		"The step charge got no clear answer", "the bank did not answer", "ann root said that the step charge happened", "Reason: the bank has it",
 		"The step ship failed, without an effect", "the warehouse is closed", "ann root had it tried at once", "Reason: open again",
 		"ann root cancelled the job", "Reason: "+reason, "The undo of charge was done", "The undo of reserve was done", "The job ended: it is aborted", "charge undone", "Ended 20")
@@ -91,6 +92,27 @@ func TestALongHistorySaysWhatItLacks(t *testing.T) {
 		_, _ = job.Do(t.Context(), d.Records, "k", "")
 	}
 	d.tells(job.RecordID("k"), "The job was accepted", "failure <1>", "18 entries", "were not kept", "failure <79>", "4 times, until", "failure <80>")
+}
+
+func TestAHistoryCostsNoRoundTrip(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	job := once.Define("checkout", func(ctx context.Context, _ string) (n int, err error) {
+		for _, step := range []string{"reserve", "charge", "ship"} {
+			n, err = once.Step(ctx, step, func(context.Context) (int, error) { return 1, nil }, once.NoUndo())
+		}
+		return n, err
+	})
+	var trips func() int
+	for _, key := range []string{"loads the scripts", "k"} {
+		trips = proxy.Count("ginonce:record:")
+		_, err := job.Do(t.Context(), r.Records, key, "")
+		require.NoError(t, err)
+	}
+	assert.Equal(t, 9, trips(), "two for each step, and three for the job")
+	found, err := once.Inspect(t.Context(), r.Records, job.RecordID("k"))
+	require.NoError(t, err)
+	assert.Len(t, found.History, 5)
 }
 
 func TestARecordThatWasOnlyDecidedOnIsNotCalledDone(t *testing.T) {

@@ -35,7 +35,7 @@ func TestAJobsPageOffersOnlyWhatCanBeDone(t *testing.T) {
 		"waiting": {"has not begun", true, false},
 		"doubted": {"No worker gets past it", true, false},
 		"undoing": {"is not yet undone", false, false},
-		"aborted": {"its undos have run", false, true},
+		"aborted": {"Undone: <b><bdi>reserve", false, true},
 		"done":    {"A retry gets its stored result", false, true},
 	} {
 		require.NoError(t, job.Start(t.Context(), r.Records, fate, fate))

@@ -139,7 +139,7 @@ func cancelAJob(d *desk) {
 	d.sees("Saved: the job is cancelled")
 	c.await(failing, once.Aborted, "A-1 undo charge", "A-1 undo reserve")
 	d.reload()
-	d.sees("its undos have run", "Undo of charge done", "Undo of reserve done")
+	d.sees("Undone: charge, reserve", "Undo of charge done", "Undo of reserve done")
 	d.loggedDecisions(1, "action=cancel id=job:checkout:A-1")
 }
 

@@ -21,6 +21,7 @@ type jobView struct {
 	AbortCause   string           `json:"abort_cause,omitempty"`
 	Cancelled    bool             `json:"cancelled,omitempty"`
 	NoCancel     string           `json:"why_not_cancel,omitempty"`
+	CooldownEnds time.Time        `json:"cooldown_ends,omitzero"` // while a start would be dropped
 	// These are known only on the record's own page, while the job waits for a worker.
 	Behind   bool `json:"behind,omitempty"`
 	Unserved bool `json:"unserved,omitempty"`
@@ -44,6 +45,9 @@ func jobViewOf(id string, r *record.Record) *jobView {
 	if r.HasOpenJob() && !r.InProgress() && !r.AwaitsOperator() {
 		job.Wait = r.DueIn()
 		job.NextAttempt = time.Now().Add(job.Wait).UTC()
+	}
+	if stored.Ended && stored.Recurrence != nil && r.IsDuplicate(&record.Record{Started: time.Now(), Job: r.Job}) {
+		job.CooldownEnds = stored.EndedAt.Add(stored.Recurrence.Cooldown).UTC()
 	}
 	if stored.Abort != nil {
 		job.AbortCause, job.Cancelled = abortCause(r), stored.Abort.Cancelled
@@ -80,7 +84,7 @@ func actionsOnJob(actions []string, r *record.Record) []string {
 func (v view) OpenJob() bool { return v.Job != nil && v.Job.Condition != "" }
 
 // remarks is a job's part of view.Remarks.
-func (j *jobView) remarks() (remarks []string) {
+func (j *jobView) remarks(attempts int) (remarks []string) {
 	switch {
 	case j.Rejected:
 		remarks = append(remarks, "rejected")
@@ -96,7 +100,7 @@ func (j *jobView) remarks() (remarks []string) {
 		remarks = append(remarks, "aborted, and being undone")
 	}
 	if j.Wait > 0 && j.Condition != record.JobNeedsPerson {
-		remarks = append(remarks, "next try in "+span(j.Wait))
+		remarks = append(remarks, map[bool]string{true: "begins in ", false: "next try in "}[attempts == 0]+span(j.Wait))
 	}
 	if j.RunFollows {
 		remarks = append(remarks, "another run follows")

@@ -25,7 +25,8 @@ type stepView struct {
 
 	needsPerson bool
 	undone      bool
-	waits       bool // its job waits to call it again
+	toldToWait  bool // by its latest call
+	abandoned   bool // its work was given up or has ended, and does not call it again
 	overruled   bool // its work has been settled as a whole
 }
 
@@ -58,7 +59,7 @@ func stepViewOf(id string, r *record.Record, step record.Step, unfinished bool) 
 			v.Actions = append(v.Actions, cancel)
 		}
 	}
-	v.waits = step.State == record.StepOpen && step.Result != "" && r.HasOpenJob() && r.Job.Pause == record.Awaiting
+	v.toldToWait, v.abandoned = toldToWait(r, step), !unfinished || r.Job != nil && r.Job.Abort != nil && v.Undoes == ""
 	v.undone = slices.ContainsFunc(r.Steps, func(s record.Step) bool { return s.State == record.StepDone && s.Name == record.UndoPrefix+step.Name })
 	v.overruled = v.MayHaveHappened && r.Status() == string(once.Done)
 	return v
@@ -88,7 +89,9 @@ func (s stepView) Badge() once.State {
 		return "undone"
 	case s.Rejected:
 		return "rejected"
-	case s.waits:
+	case s.toldToWait && s.abandoned:
+		return "no_longer_awaited"
+	case s.toldToWait:
 		return once.Waiting
 	case s.State == once.Failed && s.Failure == "":
 		return "forgotten"
@@ -107,6 +110,14 @@ func (v view) Doubtful() *stepView {
 		if at := slices.IndexFunc(v.Steps, matters); at >= 0 && v.Unfinished {
 			return &v.Steps[at]
 		}
+	}
+	return nil
+}
+
+// WaitingStep returns the step or undo that the job waits at, or nil.
+func (v view) WaitingStep() *stepView {
+	if at := slices.IndexFunc(v.Steps, func(s stepView) bool { return s.Badge() == once.Waiting }); at >= 0 {
+		return &v.Steps[at]
 	}
 	return nil
 }

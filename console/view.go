@@ -189,7 +189,7 @@ func (v view) Remarks() (remarks []string) {
 		remarks = append(remarks, "waits for a retry")
 	}
 	if v.OpenJob() {
-		remarks = append(remarks, v.Job.remarks()...)
+		remarks = append(remarks, v.Job.remarks(v.Attempts)...)
 	}
 	if v.Retrying {
 		remarks = append(remarks, "being retried now")

@@ -24,7 +24,7 @@ linters:
           allow: [cmp, errors, fmt, maps, slices, strings, time, github.com/ginonce/ginonce/internal/record$, github.com/ginonce/ginonce/internal/history]
         below-users:
           files:
-            - "${base-path}/internal/{operator,redis,sql,worker,runner,record,history,lease,wait,pending,locking,seal,report}/**"
+            - "${base-path}/internal/{operator,redis,sql,worker,runner,inbox,record,history,lease,wait,pending,locking,seal,report}/**"
             - "${base-path}/event/**"
             - "!$test"
           deny:
@@ -38,7 +38,7 @@ linters:
             - {pkg: github.com/ginonce/ginonce/client}
             - {pkg: github.com/ginonce/ginonce/internal/operator}
         below-back-ends:
-          files: ["${base-path}/internal/{worker,runner,record,history,lease,wait,pending,locking,seal,report}/**", "!$test"]
+          files: ["${base-path}/internal/{worker,runner,inbox,record,history,lease,wait,pending,locking,seal,report}/**", "!$test"]
           deny:
             - {pkg: github.com/ginonce/ginonce/internal/redis}
             - {pkg: github.com/ginonce/ginonce/internal/sql}

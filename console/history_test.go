@@ -20,14 +20,12 @@ import (
 )
 
 // tells checks that a record's page has the texts in their order.
-func (d *desk) tells(id string, texts ...string) string {
+func (d *desk) tells(id string, texts ...string) {
 	d.t.Helper()
 	for i, text := range texts {
 		texts[i] = regexp.QuoteMeta(text)
 	}
-	text := d.reads(recordAddress(id))
-	require.Regexp(d.t, strings.Join(texts, ".*"), text)
-	return text
+	require.Regexp(d.t, strings.Join(texts, ".*"), d.reads(recordAddress(id)))
 }
 
 func storyOfAJob(d *desk) {

@@ -162,13 +162,13 @@ func created(status int) error {
 	return nil
 }
 
-func (b *bench) overHTTP() {
+func (b *bench) overHTTP(callers int) {
 	server := redistest.Start(b)
 	store := b.open(server.URL())
 	onNetHTTP := func(handler http.Handler) func(net.Listener) error {
 		return (&http.Server{Handler: handler}).Serve
 	}
-	b.race(crowd, func() { server.Do("flushall") },
+	b.race(callers, func() { server.Do("flushall") },
 		b.throughHTTP("ginonce idempotency", onNetHTTP(idempotent(store))),
 		b.throughHTTP("ginonce dedup", onNetHTTP(route(dedup.New(store, by.Header(keyHeader))))),
 		b.throughHTTP("minimal guard", onNetHTTP(route(minimalGuard(b.client(server.Addr))))),

@@ -19,7 +19,9 @@ func BenchmarkHttptest(t *testing.B) {
 	b := &bench{Program: &redistest.Program{}, rounds: 13, span: 400 * time.Millisecond}
 	defer b.Close()
 	for t.Loop() {
-		b.firstRequests(redistest.Start(b), crowd, callAsTests)
+		for _, callers := range []int{1, fewCallers, crowd} {
+			b.firstRequests(redistest.Start(b), callers, callAsTests)
+		}
 		b.replays(callAsTests)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ginonce/ginonce/internal/history"
+	"github.com/ginonce/ginonce/internal/inbox"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/runner"
 )
@@ -152,7 +153,7 @@ func (s Store) change(ctx context.Context, id string, decision history.Entry, de
 }
 
 // readToDecide takes a record that is missing or Unreadable for no error.
-func (s Store) readToDecide(ctx context.Context, id string) (*runner.Mail, error) {
+func (s Store) readToDecide(ctx context.Context, id string) (*inbox.Mail, error) {
 	stored, err := s.Read(ctx, id)
 	if stored == nil && !errors.Is(err, record.ErrNotFound) {
 		return nil, err

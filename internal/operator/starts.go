@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/inbox"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -35,7 +36,7 @@ func (s Store) viewEach(ctx context.Context, ids []string, visit func(id string,
 	// The records are read second, since they have any start that was discarded meanwhile.
 	return cmp.Or(err, s.readEach(ctx, slices.Collect(maps.Keys(inboxes)), func(id string, r *record.Record) {
 		if r == nil || !r.Unreadable() {
-			r = record.Preview(r, inboxes[id], time.Now())
+			r = inbox.Preview(r, inboxes[id], time.Now())
 		}
 		if r != nil {
 			visit(id, r)

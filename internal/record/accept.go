@@ -33,7 +33,7 @@ func (w *Work) Starting(job Job, now time.Time) *Record {
 }
 
 // OnStart returns what is to be stored in place of found, which may be nil, for a start from Starting that was called
-// age ago. It returns nil for a duplicate. A job that runs again must have no run open: see IsDuplicate and Deliver.
+// age ago. It returns nil for a duplicate. A job that runs again must have no run open: see IsDuplicate and Replaceable.
 func OnStart(found, start *Record, age time.Duration, now time.Time) (*Record, error) {
 	r := *start
 	job := r.ChangeJob()
@@ -80,8 +80,8 @@ func (r *Record) Replaceable() bool {
 	return r.HasOpenJob() && r.Job.Recurrence.Coalesces() && !r.InProgress() && r.Job.Abort == nil && !HasEffect(r.Steps)
 }
 
-// onReplace returns found's run with the input of start, its new provider keys, and the wait that it had.
-func onReplace(found, start *Record, now time.Time) *Record {
+// OnReplace returns found's run with the input of start, its new provider keys, and the wait that it had.
+func OnReplace(found, start *Record, now time.Time) *Record {
 	r, wait := found.AfterLapse(), found.DueIn()
 	r.Note(history.Entry{Event: history.Replaced, At: start.Started})
 	r.Owner, r.Fingerprint, r.Provider, r.Steps = start.Owner, start.Fingerprint, start.Provider, nil
@@ -110,4 +110,9 @@ func OnWake(found *Record, now time.Time) *Record {
 	}
 	r.Note(history.Entry{Event: history.Woken, At: now})
 	return AsWaiting(r, now)
+}
+
+// TakesStarts reports whether a start could change the record, or follow its run.
+func (r *Record) TakesStarts() bool {
+	return r.Vacant() || r.Job != nil && (r.Job.Recurrence != nil || r.Job.Reusable)
 }

@@ -3,6 +3,7 @@ package record
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -104,4 +105,13 @@ func MergeBacklogs(parts []Backlog) (merged []Backlog) {
 		}
 	}
 	return merged
+}
+
+// ReadOrNil is Read with nil for no record.
+func ReadOrNil(ctx context.Context, from JobKeeper, id string) (*Record, error) {
+	found, err := from.Read(ctx, id)
+	if errors.Is(err, ErrNotFound) {
+		return nil, nil
+	}
+	return found, err
 }

@@ -2,8 +2,6 @@ package runner
 
 import (
 	"context"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/ginonce/ginonce/event"
@@ -14,35 +12,6 @@ import (
 
 // PollInterval is how soon a worker with room learns of a job that another process has made due.
 const PollInterval = 500 * time.Millisecond
-
-// Listener is a worker of this process. Telling it of a write spares the wait for its next poll. No method may block.
-type Listener interface {
-	Names() []string // of its jobs
-	JobIsDue(name string)
-	MessageIsDue(name string)
-}
-
-type listeners struct{ all sync.Map }
-
-func (ls *listeners) tell(name string, news func(Listener, string)) {
-	for l := range ls.all.Range {
-		news(l.(Listener), name)
-	}
-}
-
-// Listen adds a listener, until stop is called.
-func (s *Store) Listen(l Listener) (stop func()) {
-	s.listeners.all.Store(l, nil)
-	return func() { s.listeners.all.Delete(l) }
-}
-
-// WorkedHere returns the names of the jobs that workers of this process run.
-func (s *Store) WorkedHere() (names []string) {
-	for l := range s.listeners.all.Range {
-		names = slices.Concat(names, l.(Listener).Names())
-	}
-	return names
-}
 
 // Assignment is a due job that a worker has taken.
 type Assignment struct {

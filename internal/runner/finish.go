@@ -122,7 +122,7 @@ func (a *Attempt) changeEntry(final *machine.Final) {
 		_, _ = a.store.Schedule(context.Background(), final.Record.Job.Name, a.work.ID, final.Record.LookIn(time.Now()))
 	}
 	if final.Entry == machine.ScheduleEntry || a.recurs {
-		a.store.deliverAfterAttempt(a.work.ID)
+		a.store.DeliverAfterAttempt(a.work.ID)
 	}
 }
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/ginonce/ginonce/internal/inbox"
 	"github.com/ginonce/ginonce/internal/machine"
 	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
@@ -78,30 +78,13 @@ func (s *Store) WakeJob(ctx context.Context, id string) error {
 	if tx.outbox != nil {
 		return wakeInTransaction(ctx, tx, id)
 	}
-	found, err := readRecord(ctx, s.Backend, id)
-	if err != nil {
-		return err
-	}
-	if found == nil || !found.HasOpenJob() { // any run that is still to come begins after this call
-		if found, err = s.View(ctx, id); err != nil {
-			return err
-		}
-		return found.CheckHadJob()
-	}
-	if next := record.OnWake(found, time.Now()); next != nil {
-		mail := &Mail{id: id, Found: found, Delivery: &record.Delivery{Record: next}}
-		if _, held, err := s.CarryOut(record.ForDelivery(ctx), mail, 0); held || err != nil {
-			return err
-		}
-	}
-	_, err = s.post(record.ForDelivery(ctx), record.Message{Name: found.Job.Name, ID: id}, 0)
-	return err
+	return s.DeliverWake(ctx, id)
 }
 
 func wakeInTransaction(ctx context.Context, tx transaction, id string) error {
-	found, err := peek(ctx, tx.outbox, id)
+	found, err := inbox.Peek(ctx, tx.outbox, id)
 	if found == nil && err == nil && tx.jobs != nil { // it may have been started in this transaction
-		found, err = readRecord(ctx, tx.jobs, id)
+		found, err = record.ReadOrNil(ctx, tx.jobs, id)
 	}
 	switch {
 	case err != nil:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/inbox"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
@@ -57,97 +58,15 @@ func (s *Store) StartJob(ctx context.Context, recurrence *record.Recurrence, w *
 		_, _, err = s.storeJob(ctx, tx, m.ID, m.Start, 0)
 		return true, err
 	case tx.outbox != nil:
-		return true, s.startInOutbox(ctx, tx.outbox, m)
+		return true, s.StartIn(ctx, tx.outbox, m)
 	case recurrence.Coalesces():
-		return s.post(ctx, m, max(recurrence.Quiet, delay))
+		return s.Send(ctx, m, max(recurrence.Quiet, delay))
 	case recurrence != nil:
-		return s.startUnique(ctx, m)
+		return s.StartUnique(ctx, m)
 	}
 	_, err = s.accept(ctx, m.ID, m.Start, 0)
-	s.listeners.tell(w.Job, Listener.JobIsDue)
+	s.Announce(w.Job)
 	return true, err
-}
-
-func (s *Store) post(ctx context.Context, m record.Message, wait time.Duration) (first bool, err error) {
-	if first, err = s.Post(ctx, m, wait); first && wait == 0 {
-		s.listeners.tell(m.Name, Listener.MessageIsDue)
-	}
-	return first, err
-}
-
-// startInOutbox refuses other input for a job that runs once, as far as that has committed.
-func (s *Store) startInOutbox(ctx context.Context, outbox record.Outbox, m record.Message) error {
-	if err := s.CheckInbox(); err != nil {
-		return err
-	}
-	if m.Start.Job.Recurrence != nil {
-		return outbox.Post(ctx, m)
-	}
-	if posted, err := outbox.PostIfNew(ctx, m); posted || err != nil {
-		return err
-	}
-	found, err := peek(ctx, outbox, m.ID)
-	if err != nil {
-		return err
-	}
-	if next, err := record.OnStart(found, m.Start, 0, time.Now()); next == nil {
-		return err
-	}
-	return outbox.Post(ctx, m)
-}
-
-// peek is View in a transaction, with nil for no record.
-func peek(ctx context.Context, outbox record.Outbox, id string) (*record.Record, error) {
-	found, messages, err := outbox.Peek(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	if found = record.Preview(found, messages, time.Now()); found != nil {
-		err = found.ReadErr
-	}
-	return found, err
-}
-
-// startUnique writes the record itself, since in the inbox a later input would replace the first.
-func (s *Store) startUnique(ctx context.Context, m record.Message) (started bool, err error) {
-	for range maxTakeovers {
-		found, err := readRecord(ctx, s.Backend, m.ID)
-		if err != nil {
-			return false, err
-		}
-		if found.IsDuplicate(m.Start) {
-			return false, s.confirmDuplicate(ctx, m.ID, found)
-		}
-		mail, err := s.mailOf(ctx, m.ID, found, record.OnArrival)
-		switch {
-		case err != nil:
-			return false, err
-		case mail.View() != nil && mail.View().RunFollows:
-			return false, nil
-		case found != nil && found.HasOpenJob(): // a cancelled run is being undone
-			return s.post(ctx, m, 0)
-		case mail.Record == found:
-			if mail.Record, err = record.OnStart(found, m.Start, 0, time.Now()); err != nil {
-				return false, err
-			}
-			started = true
-		}
-		if _, held, err := s.CarryOut(ctx, mail, 0); held || err != nil {
-			return started, err
-		}
-		started = false
-	}
-	return false, record.ErrInProgress
-}
-
-// confirmDuplicate is for a start that relies on another's write. That writer may have failed, or died, before the record
-// was safe. The entry came before the record, so it is missing only if that writer had paused for long in between.
-func (s *Store) confirmDuplicate(ctx context.Context, id string, found *record.Record) error {
-	err := s.Confirm(ctx, id)
-	if err == nil && found.HasOpenJob() && found.Attempts == 0 && time.Since(found.Started) > record.OrphanGrace/2 {
-		_, err = s.Schedule(ctx, found.Job.Name, id, found.DueIn())
-	}
-	return err
 }
 
 // accept stores a job that runs once, unless it is there. Unless it has ended, it is then due, but no sooner than wait.
@@ -184,7 +103,7 @@ func (s *Store) storeJob(ctx context.Context, tx transaction, id string, start *
 		if swapped || err != nil {
 			return due, nil, err
 		}
-		if found, err = readRecord(ctx, in, id); err == nil && (found == nil || found.TakesStarts()) {
+		if found, err = record.ReadOrNil(ctx, in, id); err == nil && (found == nil || found.TakesStarts()) {
 			found, err = s.afterEarlierStarts(ctx, tx, id, found)
 		}
 		if errors.Is(err, record.ErrCorrupt) {
@@ -204,7 +123,7 @@ func (s *Store) afterEarlierStarts(ctx context.Context, tx transaction, id strin
 		return found, nil //nolint:nilerr // a store without an inbox has no such starts
 	}
 	if tx.outbox != nil {
-		if ahead, err := peek(ctx, tx.outbox, id); err != nil || ahead != nil && ahead.HasOpenJob() {
+		if ahead, err := inbox.Peek(ctx, tx.outbox, id); err != nil || ahead != nil && ahead.HasOpenJob() {
 			return ahead, err
 		}
 		return found, nil

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/ginonce/ginonce/internal/alarm"
+	"github.com/ginonce/ginonce/internal/inbox"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/report"
 )
@@ -13,13 +14,13 @@ import (
 type Store struct {
 	record.Backend
 	*report.Reporter
+	*inbox.Deliverer
 	// Namespace is the prefix or table, or empty for the default one.
 	Namespace string
 	Scanner   Scanner
 
-	alarms    alarm.Clock // of leases and time limits
-	listeners listeners
-	scopes    sync.Map // of NoteScope
+	alarms alarm.Clock // of leases and time limits
+	scopes sync.Map    // of NoteScope
 }
 
 // Source is a public store. Only a type that embeds a Handle is one.
@@ -31,7 +32,7 @@ type Handle struct{ store *Store }
 // NewHandle returns the handle of a back end's records. The namespace is its prefix or
 // table, or empty for the default one. It keeps applications' provider keys apart.
 func NewHandle(backend record.Backend, reporter *report.Reporter, namespace string) Handle {
-	return Handle{&Store{Backend: backend, Reporter: reporter, Namespace: namespace}}
+	return Handle{&Store{Backend: backend, Reporter: reporter, Deliverer: inbox.NewDeliverer(backend, reporter), Namespace: namespace}}
 }
 
 func (h Handle) records() *Store { return h.store }

@@ -69,7 +69,7 @@ func (c *courier) send(m record.Message) {
 	})
 }
 
-// MessageIsDue implements runner.Listener.
+// MessageIsDue implements inbox.Listener.
 func (w *worker) MessageIsDue(name string) {
 	if w.types[name] != nil {
 		wait.Signal(w.courier.arrived)

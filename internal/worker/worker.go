@@ -52,10 +52,10 @@ type worker struct {
 	changed chan struct{}
 }
 
-// Names implements runner.Listener.
+// Names implements inbox.Listener.
 func (w *worker) Names() []string { return w.names }
 
-// JobIsDue implements runner.Listener.
+// JobIsDue implements inbox.Listener.
 func (w *worker) JobIsDue(name string) {
 	if w.types[name] != nil {
 		w.mu.Lock()

@@ -167,7 +167,7 @@ func TestARerunIsTurnedAway(t *testing.T) {
 
 func TestAJobThatWaitsForEverIsTriedAFewTimes(t *testing.T) {
 	polls, trials := map[string]int{}, 0
-	job := once.Define("order", func(ctx context.Context, order string) (string, error) {
+	job := once.Define("order", func(_ context.Context, order string) (string, error) {
 		polls[order]++
 		return "", once.RetryAfter(time.Hour, errSoldOut)
 	})

@@ -48,7 +48,7 @@ func (s *server) check(ctx context.Context) (bool, error) {
 	switch s.mayHang(ctx); {
 	case s.chance(10):
 		return false, errHungUp
-	case s.chance(10):
+	case s.chance(9):
 		return false, s.await()
 	}
 	return true, nil

@@ -202,7 +202,7 @@ func (r *indexing) mayFail() error {
 		return errHungUp
 	case r.chance(10):
 		return r.await()
-	case r.chance(10):
+	case r.chance(12):
 		return once.Reject(errRefused)
 	case r.chance(40):
 		panic(errBug)

@@ -1,4 +1,4 @@
-package record_test
+package inbox_test
 
 import (
 	"cmp"
@@ -9,11 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ginonce/ginonce/internal/inbox"
 	"github.com/ginonce/ginonce/internal/record"
 )
 
 // The exhaustive search of the inbox visits every state that one job's record and messages can come to. Two deliverers,
-// a worker and a few callers take turns at each call to the store, as package runner makes them. A deliverer or an
+// a worker and a few callers take turns at each call to the store, as a Deliverer and the runner make them. A deliverer or an
 // attempt may die at any point, and a transaction commits at any time after its call, or never.
 //
 // No start may run twice, or after a later one. From each state, a worker alone must then serve every call that has returned.
@@ -74,7 +75,7 @@ type inboxState struct {
 type process struct {
 	next     string // empty while it is idle
 	found    *record.Record
-	delivery *record.Delivery
+	delivery *inbox.Delivery
 }
 
 func TestExhaustiveSearchOfTheInbox(t *testing.T) {
@@ -121,7 +122,7 @@ func (s inboxState) eachMove(visit func(move string, to inboxState)) {
 		visit(who+": "+cmp.Or(does, "begin"), to)
 	}
 	for i, who := range []string{"the courier", "a deliverer on demand"} {
-		try(who, s.deliverers[i].next, func(s *inboxState) { s.deliver(&s.deliverers[i], record.Occasion(i)) })
+		try(who, s.deliverers[i].next, func(s *inboxState) { s.deliver(&s.deliverers[i], inbox.Occasion(i)) })
 		if s.deliverers[i].next != "" {
 			try(who, "die", func(s *inboxState) { s.deliverers[i] = process{} })
 		}
@@ -211,12 +212,12 @@ func (s *inboxState) post(m record.Message) {
 }
 
 // deliver makes a deliverer's next call.
-func (s *inboxState) deliver(p *process, occasion record.Occasion) {
+func (s *inboxState) deliver(p *process, occasion inbox.Occasion) {
 	switch p.next {
 	case "":
 		*p = process{next: "read the messages", found: s.stored}
 	case "read the messages":
-		p.next, p.delivery = "swap", record.Deliver(p.found, s.inbox, occasion, frozen)
+		p.next, p.delivery = "swap", inbox.Plan(p.found, s.inbox, occasion, frozen)
 		if p.delivery.Record == p.found && p.delivery.Delivered == nil {
 			*p = process{}
 		}
@@ -364,8 +365,8 @@ func (s *inboxState) runOut(outcome string) {
 		s.require(round < 10, "the worker never comes to rest")
 		before = s.writes
 		var courier process
-		for s.deliver(&courier, record.OnArrival); courier.next != ""; {
-			s.deliver(&courier, record.OnArrival)
+		for s.deliver(&courier, inbox.OnArrival); courier.next != ""; {
+			s.deliver(&courier, inbox.OnArrival)
 		}
 		for s.work(outcome); s.isRunning(); {
 			s.work(outcome)

@@ -1,8 +1,10 @@
-package record
+package inbox
 
 import (
 	"slices"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/record"
 )
 
 // Delivery is what a job's messages do to its record.
@@ -11,18 +13,18 @@ import (
 // that it has taken, so a start counts once though a server dies in between, or two deliver it together.
 type Delivery struct {
 	// Record is the record afterwards, or nil. It is the one that was found unless that is to be swapped.
-	Record *Record
+	Record *record.Record
 	// Delivered are to be discarded, and Kept are for later.
-	Delivered, Kept []Message
+	Delivered, Kept []record.Message
 	// Merged is a wake that stands for several of Delivered, and is to be posted before they go. It may be nil.
 	// None of them could stand for the rest: it may have woken the job already, and be about to be discarded for that.
-	Merged *Message
+	Merged *record.Message
 	// Wait is how long Kept can be left alone. It is zero while the job's owner is at work.
 	Wait time.Duration
 	// Refusals are why starts among Delivered came to nothing, though their callers were told otherwise.
 	Refusals []error
 	// Unreadable is a start that cannot be read here, if there is one. No start is delivered then, lest an older come last.
-	Unreadable *Message
+	Unreadable *record.Message
 }
 
 // Occasion is why messages are delivered.
@@ -35,10 +37,10 @@ const (
 	OnDemand
 )
 
-// Deliver decides on the messages of found, which may be nil. They are as Inbox.Messages returns them.
-func Deliver(found *Record, messages []Message, occasion Occasion, now time.Time) *Delivery {
+// Plan decides on the messages of found, which may be nil. They are as Inbox.Messages returns them.
+func Plan(found *record.Record, messages []record.Message, occasion Occasion, now time.Time) *Delivery {
 	d := &Delivery{Record: found}
-	var starts, wakes []Message
+	var starts, wakes []record.Message
 	for _, m := range messages {
 		switch {
 		case m.Start == nil:
@@ -55,9 +57,9 @@ func Deliver(found *Record, messages []Message, occasion Occasion, now time.Time
 	switch {
 	case starts == nil:
 	case d.Unreadable != nil:
-		d.keep(starts, FirstBackOff)
+		d.keep(starts, record.FirstBackOff)
 	case starts[0].Start.Job.Recurrence.Coalesces():
-		d.coalesce(starts, occasion, len(messages) < MaxMessages, now)
+		d.coalesce(starts, occasion, len(messages) < record.MaxMessages, now)
 	default:
 		for _, m := range starts {
 			d.start(m, now)
@@ -72,7 +74,7 @@ func Deliver(found *Record, messages []Message, occasion Occasion, now time.Time
 	return d
 }
 
-func versionsOfStarts(messages []Message) (versions []string) {
+func versionsOfStarts(messages []record.Message) (versions []string) {
 	for _, m := range messages {
 		if m.Start != nil {
 			versions = append(versions, m.Version)
@@ -81,7 +83,7 @@ func versionsOfStarts(messages []Message) (versions []string) {
 	return versions
 }
 
-func (d *Delivery) keep(messages []Message, wait time.Duration) {
+func (d *Delivery) keep(messages []record.Message, wait time.Duration) {
 	if d.Kept == nil || wait < d.Wait {
 		d.Wait = wait
 	}
@@ -89,20 +91,20 @@ func (d *Delivery) keep(messages []Message, wait time.Duration) {
 }
 
 // keepForOpenRun relies on the attempt that ends the run to deliver. The wait matters only if that dies first.
-func (d *Delivery) keepForOpenRun(messages []Message) {
+func (d *Delivery) keepForOpenRun(messages []record.Message) {
 	if d.Record.InProgress() {
 		d.keep(messages, 0)
 	} else {
-		d.keep(messages, min(d.Record.DueIn(), LastBackOff))
+		d.keep(messages, min(d.Record.DueIn(), record.LastBackOff))
 	}
 }
 
 // start delivers that of a job which runs once, or is Unique.
-func (d *Delivery) start(m Message, now time.Time) {
+func (d *Delivery) start(m record.Message, now time.Time) {
 	switch unique := m.Start.Job.Recurrence != nil; {
 	case unique && (d.Record.IsDuplicate(m.Start) || d.Kept != nil):
 	case unique && d.Record != nil && d.Record.HasOpenJob(): // it was cancelled, and is being undone
-		d.keepForOpenRun([]Message{m})
+		d.keepForOpenRun([]record.Message{m})
 		return
 	default:
 		d.accept(m.Start, m.Age, now)
@@ -110,8 +112,8 @@ func (d *Delivery) start(m Message, now time.Time) {
 	d.Delivered = append(d.Delivered, m)
 }
 
-func (d *Delivery) accept(start *Record, age time.Duration, now time.Time) (accepted bool) {
-	next, err := OnStart(d.Record, start, age, now)
+func (d *Delivery) accept(start *record.Record, age time.Duration, now time.Time) (accepted bool) {
+	next, err := record.OnStart(d.Record, start, age, now)
 	if err != nil {
 		d.Refusals = append(d.Refusals, err)
 	}
@@ -123,14 +125,14 @@ func (d *Delivery) accept(start *Record, age time.Duration, now time.Time) (acce
 
 // coalesce delivers starts of which only the newest has input that counts, and only the oldest a time that does.
 // Unless they are complete, the newest may be missing.
-func (d *Delivery) coalesce(starts []Message, occasion Occasion, complete bool, now time.Time) {
+func (d *Delivery) coalesce(starts []record.Message, occasion Occasion, complete bool, now time.Time) {
 	oldest, newest := 0, len(starts)-1
 	for i, m := range starts {
 		if m.FirstAge > starts[oldest].FirstAge {
 			oldest = i
 		}
 	}
-	var telling []Message
+	var telling []record.Message
 	for i, m := range starts {
 		if i == oldest || i == newest {
 			telling = append(telling, m)
@@ -152,7 +154,7 @@ func (d *Delivery) coalesce(starts []Message, occasion Occasion, complete bool, 
 		d.keepForOpenRun(telling)
 		return
 	case open:
-		d.Record = onReplace(d.Record, start, now)
+		d.Record = record.OnReplace(d.Record, start, now)
 	case occasion == OnArrival && ripeIn > 0:
 		d.keep(telling, ripeIn)
 		return
@@ -162,16 +164,16 @@ func (d *Delivery) coalesce(starts []Message, occasion Occasion, complete bool, 
 	}
 	d.Delivered, d.Record.Job.Triggered = append(d.Delivered, telling...), now.Add(-firstAge)
 	if debounce > d.Record.DueIn() {
-		d.Record = AsPaused(*d.Record, Debounced, debounce, now)
+		d.Record = record.AsPaused(*d.Record, record.Debounced, debounce, now)
 	}
 }
 
-func (d *Delivery) wake(wakes []Message, now time.Time) {
+func (d *Delivery) wake(wakes []record.Message, now time.Time) {
 	if d.Record == nil || !d.Record.HasOpenJob() {
 		d.Delivered = append(d.Delivered, wakes...)
 		return
 	}
-	if woken := OnWake(d.Record, now); woken != nil {
+	if woken := record.OnWake(d.Record, now); woken != nil {
 		d.Record, d.Delivered = woken, append(d.Delivered, wakes...)
 		return
 	}
@@ -179,11 +181,11 @@ func (d *Delivery) wake(wakes []Message, now time.Time) {
 		d.keepForOpenRun(wakes)
 		return
 	}
-	d.Merged, d.Delivered = &Message{Name: wakes[0].Name, ID: wakes[0].ID}, append(d.Delivered, wakes...)
+	d.Merged, d.Delivered = &record.Message{Name: wakes[0].Name, ID: wakes[0].ID}, append(d.Delivered, wakes...)
 }
 
 // View returns the record as whoever asks about the job is to see it, or nil. It may be Unreadable.
-func (d *Delivery) View() *Record {
+func (d *Delivery) View() *record.Record {
 	switch {
 	case d.Unreadable != nil && (d.Record == nil || !d.Record.HasOpenJob()):
 		return d.Unreadable.Start
@@ -197,7 +199,7 @@ func (d *Delivery) View() *Record {
 
 // Decide makes next, which is nil for no record, the outcome of the delivery. It is an operator's decision on the View.
 // With drops, the input that waits is discarded too.
-func (d *Delivery) Decide(next *Record, drops bool) {
+func (d *Delivery) Decide(next *record.Record, drops bool) {
 	if d.Unreadable != nil && d.View() == d.Unreadable.Start { // the decision is to forget that, and not the record
 		d.Delivered, d.Kept, d.Unreadable = append(d.Delivered, *d.Unreadable), nil, nil
 		return
@@ -211,12 +213,7 @@ func (d *Delivery) Decide(next *Record, drops bool) {
 }
 
 // Preview is the View of what the starts among messages would do to found.
-func Preview(found *Record, messages []Message, now time.Time) *Record {
-	starts := slices.DeleteFunc(slices.Clone(messages), func(m Message) bool { return m.Start == nil })
-	return Deliver(found, starts[:min(len(starts), MaxMessages-1)], OnDemand, now).View()
-}
-
-// TakesStarts reports whether a start could change the record, or follow its run.
-func (r *Record) TakesStarts() bool {
-	return r.Vacant() || r.Job != nil && (r.Job.Recurrence != nil || r.Job.Reusable)
+func Preview(found *record.Record, messages []record.Message, now time.Time) *record.Record {
+	starts := slices.DeleteFunc(slices.Clone(messages), func(m record.Message) bool { return m.Start == nil })
+	return Plan(found, starts[:min(len(starts), record.MaxMessages-1)], OnDemand, now).View()
 }

@@ -48,6 +48,9 @@ linters:
             - {pkg: github.com/ginonce/ginonce/internal/record}
             - {pkg: github.com/ginonce/ginonce/internal/machine}
             - {pkg: github.com/ginonce/ginonce/internal/runner}
+        lowest:
+          files: ["${base-path}/internal/{outage,alarm,digest,scratch,shape}/**", "!$test"]
+          deny: [{pkg: github.com/ginonce/ginonce}]
         redis:
           files: ["${base-path}/internal/redis/**", "!$test"]
           deny: [{pkg: github.com/ginonce/ginonce/internal/sql}]

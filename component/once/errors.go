@@ -58,10 +58,13 @@ func Retryable(err error) error { return record.Mark(record.VerdictNotStarted, e
 // is in doubt it is a failure, and the job waits for d or its back-off, whichever is longer.
 func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
-		err = fmt.Errorf("try again after %v", d)
+		err = errTryLater
 	}
 	return record.MarkRetryAfter(d, err)
 }
+
+// errTryLater does not name the wait, so that a history can count its repeats.
+var errTryLater = errors.New("asked to try again later")
 
 // notRun has the errors with which a call tells its caller that the function did not run, or had run before.
 var notRun = []error{ErrUnavailable, ErrInProgress, ErrMismatch, ErrResultUnreadable}

@@ -159,7 +159,60 @@ func TestJobsRunAgain(t *testing.T) {
 	})
 }
 
+// failingOn has l note each input, and fails for one.
+func (l *runs) failingOn(bad int) func(context.Context, int) (int, error) {
+	return func(ctx context.Context, in int) (int, error) {
+		if _, _ = l.note(ctx, in); in == bad {
+			return 0, errTimeout
+		}
+		return in, nil
+	}
+}
+
 func TestJobsRunAgainByTheClock(t *testing.T) {
+	withFakeClock(t, "an operator's result drops no input", func(r trial) {
+		l := new(runs)
+		job := define(r, l.failingOn(1), once.Latest())
+		runWorkers(r.T, r.store.Records, job)
+		start(r, job, 1)
+		pass(3 * time.Minute)
+		start(r, job, 2)
+		require.ErrorContains(r, once.Settle(r.Context(), r.store.Records, job.RecordID("k"), 1), "no run has tried")
+		pass(time.Hour)
+		ends(r, job, 2)
+	})
+	withFakeClock(t, "a delay outlasts a back-off, and a later start", func(r trial) {
+		l := new(runs)
+		job := define(r, l.failingOn(1), once.Latest())
+		runWorkers(r.T, r.store.Records, job)
+		start(r, job, 1)
+		pass(100 * time.Millisecond)
+		for _, first := range []int{2, 4} {
+			before := l.seen()
+			start(r, job, first, once.WithDelay(time.Hour))
+			start(r, job, first+1)
+			pass(59 * time.Minute)
+			assert.Equal(r, before, l.seen())
+			assert.Equal(r, time.Minute, time.Until(recordOf(r, job).Due))
+			pass(time.Minute + time.Second)
+			assert.Equal(r, append(before, first+1), l.seen())
+		}
+	})
+	withFakeClock(t, "new input does not end the wait after deaths", func(r trial) {
+		hang, l := make(chan struct{}), new(runs)
+		job := define(r, func(ctx context.Context, in int) (int, error) {
+			_, err := once.Step(ctx, "read", func(ctx context.Context) (int, error) { return l.note(ctx, in) }, once.ReadOnly())
+			<-hang
+			return in, err
+		}, once.Latest(), once.WithTimeout(time.Second))
+		runWorkers(r.T, r.store.Records, job)
+		for in := range 360 {
+			start(r, job, in)
+			pass(10 * time.Second)
+		}
+		assert.Len(r, l.seen(), 4)
+		close(hang)
+	})
 	withFakeClock(t, "a debounce waits for quiet", func(r trial) {
 		l := new(runs)
 		job := define(r, l.note, once.Debounce(30*time.Second, 5*time.Minute))

@@ -305,6 +305,17 @@ func TestAnIndependentUndoHoldsNoEarlierOneUp(t *testing.T) {
 		require.ErrorIs(r, r.attempt(code), once.ErrInProgress)
 		assert.WithinDuration(r, time.Now().Add(time.Hour), r.inspect().Due, time.Minute)
 	}
+	trials["also beside one in doubt"] = func(r trial) {
+		takeBack, release := errTimeout, func(context.Context, string) error { return once.Retryable(errTooMany) }
+		code := abortsOnError(inOrder(
+			named("reserve", returns(""), once.Undo(release)),
+			named("charge", returns(""), once.Undo(func(context.Context, string) error { return takeBack }, once.RerunOnFailure(), once.Independent())),
+			fails(errSoldOut)))
+		require.ErrorIs(r, r.attempt(code), once.ErrInProgress)
+		takeBack = once.RetryAfter(aDay, errUndecided)
+		require.ErrorIs(r, r.attempt(code), once.ErrInProgress)
+		assert.WithinDuration(r, time.Now(), r.inspect().Due, time.Minute)
+	}
 	everywhere(t, trials)
 }
 

@@ -25,10 +25,8 @@ type scene struct {
 	terms               terms
 	ending              int // the status route's last answer
 	// The bank's part: before its first answer about the payment has arrived, and once the order has had its 202.
-	early, later func(context.Context, *site) error
+	early, later func(ctx context.Context, s *site, orderID string) error
 }
-
-const orderID = "A-1"
 
 var (
 	eager     = terms{payWithin: time.Hour, askEvery: 300 * time.Millisecond}
@@ -47,8 +45,8 @@ var scenes = []scene{
 	{title: "paid, but sold out", item: soldOut, method: transfer, terms: usualTerms, ending: http.StatusGone, later: bankSays(paid, 1)},
 }
 
-func bankSays(status string, webhooks int) func(context.Context, *site) error {
-	return func(ctx context.Context, s *site) (err error) {
+func bankSays(status string, webhooks int) func(context.Context, *site, string) error {
+	return func(ctx context.Context, s *site, orderID string) (err error) {
 		s.outside.decide(orderID, status)
 		for range webhooks {
 			err = errors.Join(err, s.outside.sendWebhook(ctx, orderID))
@@ -57,43 +55,52 @@ func bankSays(status string, webhooks int) func(context.Context, *site) error {
 	}
 }
 
-func payOnceReleased(ctx context.Context, s *site) error {
+func payOnceReleased(ctx context.Context, s *site, orderID string) error {
 	for poll := time.Tick(20 * time.Millisecond); ; <-poll {
 		if b, err := booksOf(ctx, s.db, s.outside, orderID); err != nil || b.units == 0 {
-			return errors.Join(err, bankSays(paid, 1)(ctx, s))
+			return errors.Join(err, bankSays(paid, 1)(ctx, s, orderID))
 		}
 	}
 }
 
-// demo plays each scene in a shop of its own. It fails if the books do not balance, or if the library logs anything.
+// demo fails if the books do not balance, or if the library logs anything.
 func demo(ctx context.Context, out io.Writer) error {
+	var logged strings.Builder // its handler has a mutex
+	err := stage.WithStore(ctx, schema, []sqlstore.Option{sqlstore.WithLogger(slog.New(slog.NewTextHandler(&logged, nil)))},
+		func(db *sql.DB, store *sqlstore.Store) error { return playScenes(ctx, db, store, out) })
+	if logged.Len() > 0 {
+		err = errors.Join(err, fmt.Errorf("the library logged: %s", &logged))
+	}
+	if err == nil {
+		fmt.Fprintln(out, "Stock and money balance, and nothing was logged.")
+	}
+	return err
+}
+
+// playScenes gives each a shop of its own, since their terms differ.
+func playScenes(ctx context.Context, db *sql.DB, store *sqlstore.Store, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "scene\tthe providers were asked to\tPOST\tGET\tstock taken\tcents kept\tparcels")
-	for _, sc := range scenes {
-		var logged strings.Builder // its handler has a mutex
-		err := withSite(ctx, "127.0.0.1:0", sc.terms, newStandIn(), func(s *site) error { return sc.play(ctx, s, table) },
-			sqlstore.WithLogger(slog.New(slog.NewTextHandler(&logged, nil))))
-		if logged.Len() > 0 {
-			err = errors.Join(err, fmt.Errorf("the library logged: %s", &logged))
-		}
+	fmt.Fprintln(table, "order\tscene\tthe providers were asked to\tPOST\tGET\tstock taken\tcents kept\tparcels")
+	for i, sc := range scenes {
+		err := withSite(db, store, "127.0.0.1:0", sc.terms, func(s *site) error { return sc.play(ctx, s, fmt.Sprint("D-", i+1), table) })
 		if err != nil {
 			return errors.Join(table.Flush(), fmt.Errorf("%s: %w", sc.title, err))
 		}
 	}
-	fmt.Fprintln(table, "\nStock and money balance, and nothing was logged.")
+	fmt.Fprintln(table)
 	return table.Flush()
 }
 
-func (sc scene) play(ctx context.Context, s *site, table io.Writer) error {
+func (sc scene) play(ctx context.Context, s *site, orderID string, table io.Writer) error {
 	var mu sync.Mutex
 	var calls []string
 	s.outside.setHook(orderID, func(call string) error {
 		mu.Lock()
 		defer mu.Unlock()
 		if calls = append(calls, call); sc.early != nil && strings.Join(calls, " ") == "charge get" {
-			return sc.early(ctx, s)
+			return sc.early(ctx, s, orderID)
 		}
 		return nil
 	})
@@ -101,7 +108,7 @@ func (sc scene) play(ctx context.Context, s *site, table io.Writer) error {
 	url := s.url + "/orders/" + orderID
 	first, _, err := stage.Call(ctx, http.MethodPost, url, gin.H{"item": sc.item, "method": sc.method})
 	if err == nil && sc.later != nil {
-		err = sc.later(ctx, s)
+		err = sc.later(ctx, s, orderID)
 	}
 	last := http.StatusAccepted
 	for err == nil && last == http.StatusAccepted {
@@ -114,7 +121,7 @@ func (sc scene) play(ctx context.Context, s *site, table io.Writer) error {
 	got, err := booksOf(ctx, s.db, s.outside, orderID)
 	mu.Lock()
 	defer mu.Unlock()
-	fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%d\t%d\n", sc.title, strings.Join(calls, ", "), first, last, got.units, got.cents, got.parcels)
+	fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\n", orderID, sc.title, strings.Join(calls, ", "), first, last, got.units, got.cents, got.parcels)
 	if want := balanced(sc.item, sc.ending == http.StatusOK); err == nil && (got != want || last != sc.ending) {
 		err = fmt.Errorf("it ended with %d and %+v, want %d and %+v", last, got, sc.ending, want)
 	}

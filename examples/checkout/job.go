@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
@@ -18,7 +19,12 @@ type Order struct {
 // whileRemembered lets a call in doubt run again for as long as the provider surely knows its key, which is a day.
 var whileRemembered = once.RerunWithin(23 * time.Hour)
 
-var errUnpaid = errors.New("the order was not paid")
+// The console shows these texts, so each names its cause.
+var (
+	errUnpaid  = errors.New("the order was not paid")
+	errOverdue = fmt.Errorf("%w in time", errUnpaid)
+	errFailed  = fmt.Errorf("%w: the bank reports that the payment has failed", errUnpaid)
+)
 
 // steps has the job's dependencies and its input.
 type steps struct {
@@ -72,10 +78,12 @@ func (o steps) decided(id string) func(context.Context) (Payment, error) {
 		switch {
 		case err != nil, payment.Status == paid:
 			return payment, err
-		case payment.Status == pending && left > 0:
-			return payment, once.RetryAfter(min(o.askEvery, left), nil)
+		case payment.Status != pending:
+			return payment, once.Reject(errFailed)
+		case left <= 0:
+			return payment, once.Reject(errOverdue)
 		}
-		return payment, once.Reject(errUnpaid) // it has failed, or is overdue
+		return payment, once.RetryAfter(min(o.askEvery, left), nil)
 	}
 }
 
@@ -110,7 +118,7 @@ func (o steps) findParcel(ctx context.Context) (parcel string, found bool, err e
 func mark(err error) error {
 	switch {
 	case errors.Is(err, errDeclined):
-		return once.Reject(errUnpaid)
+		return once.Reject(fmt.Errorf("%w: %w", errUnpaid, err))
 	case errors.Is(err, errSoldOut):
 		return once.Reject(err)
 	case errors.Is(err, errBusy):

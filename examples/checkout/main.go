@@ -2,7 +2,7 @@
 // The code to copy is in job.go and shop.go.
 //
 // With -demo it plays orders whose webhook comes twice, early, late or never, and shows the books.
-// With -unfinished it leaves a job in each state that the console knows.
+// With -unfinished it serves those orders in the console, beside a job in each state that the console knows.
 package main
 
 import (
@@ -27,7 +27,7 @@ import (
 
 func main() {
 	isDemo := flag.Bool("demo", false, "play orders whose webhook comes twice, early, late or never, print the books and exit")
-	unfinished := flag.Bool("unfinished", false, "start with a job in each state, to try the console on")
+	unfinished := flag.Bool("unfinished", false, "start with the demo's orders and a job in each state, to try the console on")
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` of the shop and its console")
 	flag.Parse()
 	stage.Main("checkout", func(ctx context.Context) error {
@@ -49,33 +49,42 @@ type site struct {
 	voucher *once.Job[Order, Voucher]
 }
 
-// withSite runs a shop until use returns. It then stops the server and the workers, and closes the store and the pool.
-func withSite(ctx context.Context, addr string, t terms, outside *standIn, use func(*site) error, opts ...sqlstore.Option) error {
-	return stage.WithStore(ctx, schema, opts, func(db *sql.DB, store *sqlstore.Store) (err error) {
-		s := &site{shop: newShop(store, outside, outside, t), db: db, outside: outside, voucher: defineVoucher(outside)}
-		r := gin.New()
-		s.routes(r)
-		outside.routes(r.Group("/provider"))
-		r.Any("/console/*page", gin.WrapH(http.StripPrefix("/console", console.New(store, stage.LocalOperator))))
+// withSite runs a shop until use returns. It then stops the server and the workers.
+func withSite(db *sql.DB, store *sqlstore.Store, addr string, t terms, use func(*site) error) error {
+	outside := newStandIn()
+	s := &site{shop: newShop(store, outside, outside, t), db: db, outside: outside, voucher: defineVoucher(outside)}
+	r := gin.New()
+	s.routes(r)
+	outside.routes(r.Group("/provider"))
+	r.Any("/console/*page", gin.WrapH(http.StripPrefix("/console", console.New(store, stage.LocalOperator))))
 
-		url, stopServer, err := stage.Listen(addr, r)
-		if err != nil {
-			return err
-		}
-		s.url, outside.webhookURL = url, url+"/hooks/bank"
-		stopWorkers := stage.Work(store, s.checkout, s.voucher)
-		return errors.Join(use(s), stopServer(), stopWorkers())
-	})
+	url, stopServer, err := stage.Listen(addr, r)
+	if err != nil {
+		return err
+	}
+	s.url, outside.webhookURL = url, url+"/hooks/bank"
+	stopWorkers := stage.Work(store, s.checkout, s.voucher)
+	return errors.Join(use(s), stopServer(), stopWorkers())
 }
 
 func serve(ctx context.Context, addr string, unfinished bool, out io.Writer) error {
-	return withSite(ctx, addr, usualTerms, newStandIn(), func(s *site) error {
+	return stage.WithStore(ctx, schema, nil, func(db *sql.DB, store *sqlstore.Store) error {
 		if unfinished {
-			if err := leaveUnfinished(ctx, s, out); err != nil {
+			if err := playScenes(ctx, db, store, out); err != nil {
 				return err
 			}
 		}
-		fmt.Fprintf(out, `Order a book, have the bank decide, and ask for the ending:
+		return withSite(db, store, addr, usualTerms, func(s *site) error { return s.serve(ctx, unfinished, out) })
+	})
+}
+
+func (s *site) serve(ctx context.Context, unfinished bool, out io.Writer) error {
+	if unfinished {
+		if err := leaveUnfinished(ctx, s, out); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(out, `Order a book, have the bank decide, and ask for the ending:
 
   curl -i %[1]s/orders/A-1 --json '{"item":"book","method":"transfer"}'
   curl -X POST '%[1]s/provider/decide?order=A-1&status=paid'
@@ -86,7 +95,6 @@ The status may be failed instead. The method card is paid at once, and the lamp 
 Console: %[1]s/console/
 
 `, s.url)
-		_ = once.Watch(ctx, s.store, 10*time.Second, nil) // until an interrupt
-		return nil
-	})
+	_ = once.Watch(ctx, s.store, 10*time.Second, nil) // until an interrupt
+	return nil
 }

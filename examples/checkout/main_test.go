@@ -77,7 +77,7 @@ func TestDemo(t *testing.T) {
 }
 
 func TestTheRoutesKeepAnOrderToItsFirstInput(t *testing.T) {
-	require.NoError(t, withSite(t.Context(), "127.0.0.1:0", usualTerms, newStandIn(), func(s *site) error {
+	try := func(s *site) error {
 		for _, request := range []struct {
 			method, path string
 			body         gin.H
@@ -101,6 +101,9 @@ func TestTheRoutesKeepAnOrderToItsFirstInput(t *testing.T) {
 		books, err := booksOf(t.Context(), s.db, s.outside, "1")
 		assert.Equal(t, balanced(inStock, true), books)
 		return err
+	}
+	require.NoError(t, stage.WithStore(t.Context(), schema, nil, func(db *sql.DB, store *sqlstore.Store) error {
+		return withSite(db, store, "127.0.0.1:0", usualTerms, try)
 	}))
 }
 
@@ -118,6 +121,7 @@ func TestUnfinishedLeavesAJobInEachState(t *testing.T) {
 	for id, want := range map[string]string{
 		"checkout:A-1001": `"state":"done"`, "checkout:A-1002": `"state":"aborted"`, "checkout:A-1003": `"actions":["settle","cancel","retry"]`,
 		"checkout:A-1005": "why_not_cancel", "checkout:A-1006": `"name":"charge","state":"running"`, "checkout:A-1007": `"state":"waiting"`,
+		"checkout:D-5": "not paid in time", "checkout:D-6": "the payment has failed", "checkout:D-7": "declined",
 		"voucher:V-2001": "needs_person",
 		"voucher:V-2002": `"name":"undo:issue","state":"in_doubt"`, "invoice:I-3001": `"unserved":true`, "gift:G-4001": "a secret that this server lacks",
 	} {

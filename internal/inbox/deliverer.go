@@ -134,7 +134,7 @@ func (d *Deliverer) stillIs(ctx context.Context, id string, found *record.Record
 	if same := isSame(now, found); err != nil || !same || now == nil {
 		return same, err
 	}
-	return true, d.confirmDuplicate(ctx, id, now)
+	return true, d.confirmWrite(ctx, id, now)
 }
 
 // isSame reports whether two readings of a record, which may be nil, are alike but for the steps of one attempt.
@@ -145,11 +145,13 @@ func isSame(a, b *record.Record) bool {
 	return a.Owner == b.Owner && a.State == b.State && a.Attempts == b.Attempts
 }
 
-// DeliverAfterAttempt takes what has come during an attempt. If that fails, a worker finds the messages due.
-func (d *Deliverer) DeliverAfterAttempt(id string) {
-	if messages, _ := d.store.Messages(context.Background(), id); len(messages) > 0 {
-		_, _ = d.Deliver(context.Background(), id)
+// DeliverAfterAttempt takes what has come during an attempt, and reports whether that has succeeded.
+func (d *Deliverer) DeliverAfterAttempt(id string) bool {
+	messages, err := d.store.Messages(context.Background(), id)
+	if len(messages) > 0 {
+		_, err = d.Deliver(context.Background(), id)
 	}
+	return err == nil
 }
 
 // WithLatestInput gives a run that is about to begin the input that has come since. It returns the entry and the record
@@ -194,11 +196,11 @@ func (d *Deliverer) View(ctx context.Context, id string) (*record.Record, error)
 	return found, found.ReadErr
 }
 
-// confirmDuplicate is for a start that relies on another's write. That writer may have failed, or died, before the record
-// was safe. The entry came before the record, so it is missing only if that writer had paused for long in between.
-func (d *Deliverer) confirmDuplicate(ctx context.Context, id string, found *record.Record) error {
+// confirmWrite is for a caller who relies on another's write. That writer may have failed, or died, before the record
+// was safe and before its entry was.
+func (d *Deliverer) confirmWrite(ctx context.Context, id string, found *record.Record) error {
 	err := d.store.Confirm(ctx, id)
-	if err == nil && found.HasOpenJob() && found.Attempts == 0 && time.Since(found.Started) > record.OrphanGrace/2 {
+	if err == nil && found.HasOpenJob() && found.Attempts == 0 {
 		_, err = d.store.Schedule(ctx, found.Job.Name, id, found.DueIn())
 	}
 	return err

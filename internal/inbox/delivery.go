@@ -133,7 +133,9 @@ func (d *Delivery) coalesce(starts []record.Message, occasion Occasion, complete
 		}
 	}
 	var telling []record.Message
+	var delay time.Duration
 	for i, m := range starts {
+		delay = max(delay, m.Start.Job.Wait)
 		if i == oldest || i == newest {
 			telling = append(telling, m)
 		} else {
@@ -146,7 +148,11 @@ func (d *Delivery) coalesce(starts []record.Message, occasion Occasion, complete
 		firstAge = max(firstAge, now.Sub(d.Record.Job.Triggered))
 	}
 	debounce := min(start.Job.Recurrence.Quiet-starts[newest].Age, start.Job.Recurrence.Longest-firstAge)
-	switch ripeIn := max(debounce, start.Job.Wait-firstAge); {
+	// A delay goes into the record at once, since in the inbox a later start would replace it.
+	if delay -= firstAge; delay > max(debounce, 0) && (!open || delay > d.Record.DueIn()) {
+		occasion = OnDemand
+	}
+	switch {
 	case !complete:
 		d.keep(telling, 0)
 		return
@@ -155,8 +161,8 @@ func (d *Delivery) coalesce(starts []record.Message, occasion Occasion, complete
 		return
 	case open:
 		d.Record = record.OnReplace(d.Record, start, now)
-	case occasion == OnArrival && ripeIn > 0:
-		d.keep(telling, ripeIn)
+	case occasion == OnArrival && debounce > 0:
+		d.keep(telling, debounce)
 		return
 	case !d.accept(start, firstAge, now):
 		d.Delivered = append(d.Delivered, telling...)
@@ -165,6 +171,9 @@ func (d *Delivery) coalesce(starts []record.Message, occasion Occasion, complete
 	d.Delivered, d.Record.Job.Triggered = append(d.Delivered, telling...), now.Add(-firstAge)
 	if debounce > d.Record.DueIn() {
 		d.Record = record.AsPaused(*d.Record, record.Debounced, debounce, now)
+	}
+	if delay > d.Record.DueIn() {
+		d.Record = record.AsPaused(*d.Record, record.Delayed, delay, now)
 	}
 }
 

@@ -52,13 +52,16 @@ func Peek(ctx context.Context, outbox record.Outbox, id string) (*record.Record,
 
 // StartUnique writes the record itself, since in the inbox a later input would replace the first.
 func (d *Deliverer) StartUnique(ctx context.Context, m record.Message) (started bool, err error) {
-	for range maxTries {
+	for { // each swap that it loses is another's progress
 		found, err := record.ReadOrNil(ctx, d.store, m.ID)
 		if err != nil {
 			return false, err
 		}
 		if found.IsDuplicate(m.Start) {
-			return false, d.confirmDuplicate(ctx, m.ID, found)
+			if time.Since(found.Started) < record.OrphanGrace/2 { // its entry came before it, and cannot have been removed yet
+				return false, d.store.Confirm(ctx, m.ID)
+			}
+			return false, d.confirmWrite(ctx, m.ID, found)
 		}
 		mail, err := d.mailOf(ctx, m.ID, found, OnArrival)
 		switch {
@@ -79,7 +82,6 @@ func (d *Deliverer) StartUnique(ctx context.Context, m record.Message) (started 
 		}
 		started = false
 	}
-	return false, record.ErrInProgress
 }
 
 // DeliverWake changes the record itself, unless an attempt could overwrite that.

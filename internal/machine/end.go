@@ -72,6 +72,9 @@ func (a *Attempt) End(exit Exit) Next {
 // Final returns what End has decided.
 func (a *Attempt) Final() *Final { return &a.final }
 
+// HasEnded reports whether the attempt has been told its last event.
+func (a *Attempt) HasEnded() bool { return a.phase == Ended }
+
 // abandonStep takes the end of the transaction of a step that has outlived its work.
 func (a *Attempt) abandonStep(rollBackErr error) {
 	if rollBackErr == nil {

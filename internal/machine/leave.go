@@ -29,7 +29,7 @@ func (a *Attempt) Leave(o Outcome) Next {
 		return refuse(errors.Join(o.Err, a.outOfOrder().Err))
 	}
 	if o.RetryAfter != nil && c.inDoubt {
-		a.job.retry.notBefore = max(a.job.retry.notBefore, *o.RetryAfter)
+		a.job.retry.asked = max(a.job.retry.asked, *o.RetryAfter)
 	}
 	switch o.Verdict {
 	case record.NoVerdict:

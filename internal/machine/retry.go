@@ -16,17 +16,20 @@ import (
 type retry struct {
 	failure   error
 	rejected  bool          // only a deploy or an operator will mend the failure
-	notBefore time.Duration // a provider has asked for this, while a step was in doubt
+	notBefore time.Duration // the least that any of the failures has asked for
+	asked     time.Duration // by a provider, while a step was in doubt, since the last failure
 
 	awaited error // from RetryAfter
 	wait    time.Duration
 }
 
 func (r *retry) fail(err error) {
-	if r.failure != nil {
-		err = errors.Join(r.failure, err)
+	if r.failure == nil {
+		r.failure, r.notBefore = err, r.asked
+	} else {
+		r.failure, r.notBefore = errors.Join(r.failure, err), min(r.notBefore, r.asked)
 	}
-	r.failure = err
+	r.asked = 0
 }
 
 // err returns why the job has not ended, or nil if it has not run.
@@ -55,8 +58,8 @@ func (a *Attempt) holdUp(err error) {
 		r.fail(err)
 	// Rule: a job with a step in doubt does not wait quietly.
 	case inDoubt, a.stop.err != nil:
+		r.asked = max(r.asked, *wait)
 		r.fail(err)
-		r.notBefore = max(r.notBefore, *wait)
 	case r.awaited == nil || *wait < r.wait:
 		r.awaited, r.wait = err, *wait
 	}

@@ -88,7 +88,7 @@ func OnReplace(found, start *Record, now time.Time) *Record {
 	r.Label, r.Notes, r.Returns = start.Label, start.Notes, start.Returns
 	job := r.ChangeJob()
 	job.Input, job.Trace, job.Retention, job.Recurrence = start.Job.Input, start.Job.Trace, start.Job.Retention, start.Job.Recurrence
-	job.Finished, job.Rejected = 0, false
+	job.Rejected = false
 	if wait == 0 {
 		return AsWaiting(r, now)
 	}

@@ -20,6 +20,8 @@ func OnSettle(found *Record, kind Kind, result string, seen bool) (*Record, erro
 		return found, nil
 	case job != nil && job.Abort != nil && !job.Ended:
 		return nil, errors.New("the job is being undone, so it cannot be settled as done")
+	case found.hasUntriedInput():
+		return nil, errors.New("the job has input that no run has tried yet, which a result would drop; let it run, or cancel it")
 	case !found.TakesResult(), found.Returns.Given && found.Returns.DecodeError == "" && !seen:
 		return nil, ErrSettled
 	}
@@ -50,9 +52,13 @@ func (r *Record) GivenResult() string {
 // TakesResult reports whether an operator may give the work a result, or another one.
 func (r *Record) TakesResult() bool {
 	if job := r.Job; job != nil {
-		return job.Abort == nil && (!job.Ended || job.Result == "" || r.Kind == KindHTTP || r.Returns.Given)
+		return job.Abort == nil && !r.hasUntriedInput() && (!job.Ended || job.Result == "" || r.Kind == KindHTTP || r.Returns.Given)
 	}
 	return r.Unfinished() || r.Result == r.Kind.NotKept() || r.Returns.Given
+}
+
+func (r *Record) hasUntriedInput() bool {
+	return r.Recurs() && !r.Job.Ended && (r.Attempts == 0 || !r.Job.Triggered.IsZero())
 }
 
 // OnForget returns what stands in place of a forgotten record; nil for nothing.

@@ -66,11 +66,12 @@ func BackOff(failures int, owner string) time.Duration {
 	return wait - wait/5*time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000)/1000
 }
 
-// CountSteps starts the job's waits afresh if a step has been finished since the last count.
+// CountSteps starts the job's waits afresh if a step has been finished since the last count. Where new input
+// discards what was read, reading it again is no progress.
 func (j *Job) CountSteps(steps []Step) {
 	finished := 0
 	for _, step := range steps {
-		if step.State == StepDone {
+		if step.State == StepDone && (!step.ReadOnly || !j.Recurrence.Coalesces()) {
 			finished++
 		}
 	}

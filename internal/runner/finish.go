@@ -115,14 +115,15 @@ func (a *Attempt) end(final *machine.Final) (stored bool) {
 // changeEntry is for when the ending has landed. If its write fails, the entry is due within a lease.
 // A wake or a start that has come during the attempt then takes effect.
 func (a *Attempt) changeEntry(final *machine.Final) {
-	switch {
-	case final.Entry == machine.RemoveEntry && a.due.ID != "":
-		a.store.Remove(a.due)
-	case final.Entry == machine.ScheduleEntry:
+	if final.Entry == machine.ScheduleEntry {
 		_, _ = a.store.Schedule(context.Background(), final.Record.Job.Name, a.work.ID, final.Record.LookIn(time.Now()))
 	}
-	if final.Entry == machine.ScheduleEntry || a.recurs {
-		a.store.DeliverAfterAttempt(a.work.ID)
+	// Starts that have waited for this run may be put off for long. So its entry stays until they are delivered.
+	if (final.Entry == machine.ScheduleEntry || a.recurs) && !a.store.DeliverAfterAttempt(a.work.ID) {
+		return
+	}
+	if final.Entry == machine.RemoveEntry && a.due.ID != "" {
+		a.store.Remove(a.due)
 	}
 }
 

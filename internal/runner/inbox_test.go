@@ -158,3 +158,54 @@ func TestAWakeThatCommitsLateIsNotLostToOneThatWasDelivered(t *testing.T) {
 		assert.Equal(t, 3, attempts)
 	})
 }
+
+// deaf cannot read messages while a run that has ended is in its store.
+type deaf struct{ *recordtest.Memory }
+
+func (d deaf) Messages(ctx context.Context, id string) ([]record.Message, error) {
+	if found, _ := record.ReadOrNil(ctx, d.Memory, id); found != nil && !found.HasOpenJob() {
+		return nil, outage.ErrUnavailable
+	}
+	return d.Memory.Messages(ctx, id)
+}
+
+func TestAStartThatWaitedForARunFollowsThoughItsAttemptCouldNotDeliver(t *testing.T) {
+	inMemory(t, "Latest", func(t *testing.T, m *recordtest.Memory) {
+		var inputs []int
+		job := once.Define("index", func(ctx context.Context, in int) (int, error) {
+			_, err := once.Step(ctx, "write", func(context.Context) (int, error) { return in, nil })
+			if inputs = append(inputs, in); len(inputs) == 1 {
+				err = once.RetryAfter(time.Hour, nil)
+			}
+			return in, err
+		}, once.Latest())
+		for _, in := range []int{1, 2} {
+			require.NoError(t, job.Start(t.Context(), handleOf(m), id, in))
+			workFor(t, m, time.Second, job)
+		}
+		require.NoError(t, once.Wake(t.Context(), handleOf(m), job.RecordID(id)))
+		ctx, stop := context.WithTimeout(t.Context(), time.Second)
+		defer stop()
+		require.NoError(t, once.Work(ctx, handleOf(deaf{m}), job))
+		workFor(t, m, 15*time.Second, job)
+		assert.Equal(t, []int{1, 1, 2}, inputs)
+	})
+}
+
+func TestARepeatedStartLeavesAJobAheadOfTheRetries(t *testing.T) {
+	inMemory(t, "delayed", func(t *testing.T, m *recordtest.Memory) {
+		var order []string
+		job := once.Define("index", func(_ context.Context, in string) (int, error) {
+			order = append(order, in)
+			return 0, errors.New("not now")
+		}, once.WithWorkers(1))
+		for range 2 {
+			require.NoError(t, job.Start(t.Context(), handleOf(m), id, "new", once.WithDelay(time.Hour)))
+		}
+		workFor(t, m, time.Second, job)
+		_, _ = job.Do(t.Context(), handleOf(m), "other", "retry")
+		time.Sleep(time.Hour)
+		workFor(t, m, 100*time.Millisecond, job)
+		assert.Equal(t, []string{"retry", "new", "retry"}, order)
+	})
+}

@@ -60,7 +60,10 @@ func (s *Store) StartJob(ctx context.Context, recurrence *record.Recurrence, w *
 	case tx.outbox != nil:
 		return true, s.StartIn(ctx, tx.outbox, m)
 	case recurrence.Coalesces():
-		return s.Send(ctx, m, max(recurrence.Quiet, delay))
+		if started, err = s.Send(ctx, m, recurrence.Quiet); err == nil && delay > 0 {
+			_, _ = s.Deliver(ctx, m.ID) // before the next start replaces the delay; or else a worker does
+		}
+		return started, err
 	case recurrence != nil:
 		return s.StartUnique(ctx, m)
 	}
@@ -69,7 +72,8 @@ func (s *Store) StartJob(ctx context.Context, recurrence *record.Recurrence, w *
 	return true, err
 }
 
-// accept stores a job that runs once, unless it is there. Unless it has ended, it is then due, but no sooner than wait.
+// accept stores a job that runs once, unless it is there. Unless it has ended, it is then due. A caller who
+// will run it gives the wait after which a worker is to look.
 func (s *Store) accept(ctx context.Context, id string, start *record.Record, wait time.Duration) (record.Due, error) {
 	due, found, err := s.storeJob(ctx, transaction{}, id, start, wait)
 	if found == nil || err != nil {
@@ -80,7 +84,7 @@ func (s *Store) accept(ctx context.Context, id string, start *record.Record, wai
 		return record.Due{}, err
 	}
 	if err == nil {
-		due, err = s.Schedule(ctx, start.Job.Name, id, wait)
+		due, err = s.Schedule(ctx, start.Job.Name, id, cmp.Or(wait, found.LookIn(time.Now())))
 	}
 	if err != nil {
 		return record.Due{}, record.NotEnded(err)

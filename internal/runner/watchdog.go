@@ -127,9 +127,12 @@ func (w *watchdog) Ring() {
 
 // giveUp leaves an attempt whose code does not return as if its server had paused. Its goroutine cannot be ended.
 func (a *Attempt) giveUp(job *JobType, overdue stretch) {
-	a.log(slog.LevelError, "a job has not returned at its time limit, and its attempt is given up", "job", job.Work.Job, "step", overdue.step, "limit", overdue.limit)
 	claimed := false
 	a.tell(context.Background(), func() machine.Next {
+		if a.machine.HasEnded() { // it has returned just now
+			return machine.Next{}
+		}
+		a.log(slog.LevelError, "a job has not returned at its time limit, and its attempt is given up", "job", job.Work.Job, "step", overdue.step, "limit", overdue.limit)
 		if a.stepTx != nil {
 			a.stepTx = rolledBack{a.stepTx.Rollback()}
 		}

@@ -229,6 +229,8 @@ func (w *worker) look(due record.Due) (record.Due, *record.Record) {
 	wasOrphan := due.Orphan
 	due.Orphan = errors.Is(err, record.ErrNotFound) || err == nil && (!found.HasOpenJob() || found.Job.Name != due.Name)
 	switch {
+	case due.Orphan && err == nil && found.Recurs() && !w.DeliverAfterAttempt(due.ID): // its attempt may have died before that
+		w.postpone(due, record.FirstBackOff)
 	case due.Orphan && wasOrphan && !found.MayGainJob():
 		w.Remove(due)
 	case due.Orphan:

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -127,7 +128,7 @@ func (p plan) leaveToWorkers(t *testing.T, store once.Store, db *sql.DB) {
 	}
 
 	router := shop.jobRouter(store, job)
-	for point, got := range testkit.Crowd(points, func(point int) int { return checkOut(router, p.order(point), "") }) {
-		assert.Equal(t, []any{status, balanced}, []any{got, books(point, "ship")}, "a late retry after point %d", point)
+	for point, got := range testkit.Crowd(points, func(point int) *httptest.ResponseRecorder { return checkOut(router, p.order(point), "") }) {
+		assert.Equal(t, []any{status, balanced}, []any{got.Code, books(point, "ship")}, "a late retry after point %d: %s", point, got.Body)
 	}
 }

@@ -181,7 +181,7 @@ func (p plan) run(t *testing.T, store once.Store) {
 	retry := func() {
 		testkit.Crowd(points, func(point int) bool {
 			for range 5 { // it waits for the lease, and may take one try to finish undoing
-				if checkOut(router, p.order(point), "new") == http.StatusCreated {
+				if checkOut(router, p.order(point), "new").Code == http.StatusCreated {
 					return true
 				}
 			}

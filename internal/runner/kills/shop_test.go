@@ -56,10 +56,10 @@ type shop struct {
 
 var errRefused = errors.New("refused")
 
-func checkOut(router http.Handler, order, card string) (status int) {
+func checkOut(router http.Handler, order, card string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	router.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/checkout?order="+order+"&card="+card, nil))
-	return w.Code
+	return w
 }
 
 const lease = 1500 * time.Millisecond

@@ -257,18 +257,18 @@ func savingSteps(s *subject) {
 // A back end may keep later or larger steps in another way than the first, and concurrent ones in yet another.
 func savingManySteps(s *subject) {
 	var savers sync.WaitGroup
-	for i := range 12 {
+	claims := map[string]record.Claim{}
+	for i := range 12 { // first, since a slow store would refuse new work beside the saves
+		one, first := subject{T: s.T, backend: s.backend, id: fmt.Sprint(s.id, "\x00,\"{", i)}, running(time.Minute)
+		first.Mode = []record.Mode{record.InSteps, record.InTx}[i%2]
+		claims[one.id] = one.claim(nil, first)
+	}
+	for id, claim := range claims {
 		savers.Go(func() {
-			id, first := fmt.Sprint(s.id, "\x00,\"{", i), running(time.Minute)
-			first.Mode = []record.Mode{record.InSteps, record.InTx}[i%2]
-			claim, _, err := s.backend.Claim(s.Context(), id, nil, first)
-			if !assert.NoError(s, err) || !assert.NotNil(s, claim) {
-				return
-			}
 			var want []record.Step
 			for n := range 8 {
 				saved := step(fmt.Sprint(n), 1)
-				saved.Result = fmt.Sprint(i, "\x00\xff\\", strings.Repeat("x", n%4*200))
+				saved.Result = fmt.Sprint(id, "\x00\xff\\", strings.Repeat("x", n%4*200))
 				want = append(want, saved)
 				assert.NoError(s, claim.Save(saved))
 			}

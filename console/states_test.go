@@ -83,7 +83,7 @@ func leaveEveryState(d *desk) []state {
 		{job.RecordID("pending"), "pay pending waiting for a provider", all, []string{"waits for a provider at the step pay", "the bank has not decided", "No person is needed", "comes in 3 h, at 20", "Try it now", "The step pay was told to wait"}},
 		{job.RecordID("for a week"), "pay for a week needs a person has waited 8 days for a provider", all, []string{"for 8 days", "A person is needed", "Cancel the job"}},
 		{job.RecordID("later"), "pay later delayed begins in 3 h", all, []string{"This job is delayed", "No person is needed", "first attempt comes in", "Try it now"}},
-		{sitemap.RecordID("shop"), "sitemap shop debounced begins in 3 h", all, []string{"This job is debounced", "No person is needed", "Try it now"}},
+		{sitemap.RecordID("shop"), "sitemap shop debounced begins in 3 h", []string{"cancel", "retry"}, []string{"This job is debounced", "No person is needed", "Try it now"}},
 		{reindex.RecordID("shop"), "next try in 3 h; another run follows", all, []string{"Another run follows", "The run that was to follow is dropped"}},
 		{job.RecordID("kills"), "pay kills set aside", all, []string{"set aside: 2 attempts in a row were lost", "A person should look", "Try it now"}},
 		{job.RecordID("hangs"), "pay hangs past its time limit", all, []string{`the step "pay" has passed its time limit of 20ms`, "person is needed", "The attempt was lost"}},

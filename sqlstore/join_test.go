@@ -165,7 +165,8 @@ func TestJoinRefusesATransactionThatTheStoreCannotUse(t *testing.T) {
 	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
 		onSQL, onPgx, ctx := newLedger(t, d, 4), newLedger(t, d.OnPgxpool(), 4), t.Context()
 		inSQL, inPgx, ended := d.Begin(t, onSQL.db, sql.LevelDefault), d.Begin(t, onPgx.db, sql.LevelDefault), d.Begin(t, onSQL.db, sql.LevelDefault)
-		require.NoError(t, ended.Commit())
+		endedOnPgx := d.Begin(t, onPgx.db, sql.LevelDefault)
+		require.NoError(t, errors.Join(ended.Commit(), endedOnPgx.Commit()))
 		for _, c := range []struct {
 			ctx   context.Context
 			store once.Store
@@ -175,12 +176,14 @@ func TestJoinRefusesATransactionThatTheStoreCannotUse(t *testing.T) {
 			{inPgx.Join(ctx), onSQL.Records, "with sqlstore.Join"},
 			{sqlstore.Join(ctx, nil), onSQL.Records, "is nil"},
 			{pgxstore.Join(ctx, nil), onPgx.Records, "is nil"},
-			{ended.Join(ctx), onSQL.Records, sql.ErrTxDone.Error()},
+			{ended.Join(ctx), onSQL.Records, "has ended"},
+			{endedOnPgx.Join(ctx), onPgx.Records, "has ended"},
 			{inSQL.Join(ctx), testkit.Embedded(t).Records, "no transactions"},
 		} {
 			require.ErrorContains(t, email.Start(c.ctx, c.store, "k", "ann"), c.why)
 			require.ErrorContains(t, once.Wake(c.ctx, c.store, email.RecordID("k")), c.why)
 		}
+		require.ErrorContains(t, once.Cancel(inSQL.Join(ctx), onSQL.Records, email.RecordID("k")), "cannot join a transaction")
 		require.NoError(t, errors.Join(inSQL.Commit(), inPgx.Commit()))
 		assert.Empty(t, d.Column(t, onSQL.db, "SELECT name FROM ginonce_records_inbox UNION ALL SELECT name FROM ginonce_records_due"))
 	})

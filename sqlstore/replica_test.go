@@ -379,7 +379,8 @@ func TestASemiSynchronousReplicaIsAway(t *testing.T) {
 					return err == nil
 				})
 			}
-			start := func(store once.Store) error { return email.Start(t.Context(), store, "k", "ann") }
+			job := once.Define("index", func(context.Context, int) (int, error) { return 0, nil }, once.Latest()) // its start writes without reading first
+			start := func(store once.Store) error { return job.Start(t.Context(), store, "k", 1) }
 			first, second := sqltest.Open(t, d.Connect(t, 4)).Records, sqltest.Open(t, d.Connect(t, 4)).Records
 			enable("ON")
 			require.ErrorIs(t, start(first), once.ErrUnavailable)
@@ -388,8 +389,8 @@ func TestASemiSynchronousReplicaIsAway(t *testing.T) {
 				server.Restart()
 				enable("ON")
 			}
-			require.Len(t, d.Column(t, admin, "SELECT name FROM ginonce_records_due"), 1, "the job is there for all to see")
-			_, err := once.Inspect(t.Context(), second, email.RecordID("k"))
+			require.Len(t, d.Column(t, admin, "SELECT name FROM ginonce_records_inbox"), 1, "the start is there for all to see")
+			_, err := once.Inspect(t.Context(), second, job.RecordID("k"))
 			require.ErrorIs(t, err, once.ErrUnavailable)
 
 			enable("OFF")

@@ -36,6 +36,7 @@ func WithWorkers(n int) Option { return Option{func(o *options) { o.job.workers 
 //
 // At the limit the context ends. If the code has not returned after as long again, or 30 seconds if that is less, the
 // attempt is given up as if its server had died: its transaction rolls back, its worker is free, and the job is tried again.
+// [Job.Do] and [Job.Run] call the code themselves, and so return only when it has.
 func WithTimeout(d time.Duration) Option { return Option{func(o *options) { o.timeout = &d }} }
 
 // WithDelay is an option of [Job.Start]: the job begins no sooner than d after the call. Neither [Wake] nor [Job.Do]
@@ -53,9 +54,11 @@ func Unique(cooldown time.Duration) Option {
 }
 
 // Latest is an option of [Define]: after every [Job.Start], a run begins with its input or a later one. Runs of one key
-// do not overlap. A Start replaces the input of a run that has had no effect and has no attempt at it. Any other run
-// is followed by one more. Of two calls that overlap either may count as the later, so put an id in the input, and
-// read the state in the run. See [Unique] for what such jobs have in common.
+// do not overlap, unless one goes on after its context has ended at a lapse of its lease or at a time limit.
+//
+// A Start replaces the input of a run that has had no effect and has no attempt at it, though not its back-off. Any
+// other run is followed by one more. Of two calls that overlap either may count as the later, so put an id in the
+// input, and read the state in the run. See [Unique] for what such jobs have in common.
 func Latest() Option { return Debounce(0, 0) }
 
 // Debounce is [Latest] with a run that waits until there has been no [Job.Start] for quiet, but no longer than longest
@@ -91,7 +94,7 @@ func declareJob(name string, opts []Option) (job runner.JobType, err error) {
 	}
 	job = runner.JobType{Work: o.Work, Recurrence: o.job.recurrence, Slots: make(chan struct{}, workers)}
 	job.Timeout, err = o.checkedTimeout()
-	return job, cmp.Or(err, o.refuseThoseOfSteps(), o.refuseDelay(), o.job.checkRecurrence())
+	return job, cmp.Or(err, o.CheckTerms(), o.refuseThoseOfSteps(), o.refuseDelay(), o.job.checkRecurrence())
 }
 
 func (o jobOptions) checkRecurrence() error {

@@ -40,7 +40,9 @@ type stepOptions struct {
 
 func (o *options) set(opts []Option) {
 	for _, opt := range opts {
-		opt.apply(o)
+		if opt.apply != nil { // the zero Option sets nothing
+			opt.apply(o)
+		}
 	}
 }
 

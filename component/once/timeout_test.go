@@ -2,6 +2,7 @@ package once_test
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -81,18 +82,35 @@ func TestAJobThatHangsIsGivenUp(t *testing.T) {
 		assert.Equal(r, 1, r.store.Logged("left unfinished"), "Watch reports the second death")
 		wake(r, job)
 		require.ErrorIs(r, errorOf(job.Do(r.Context(), r.store.Records, "k", true)), once.ErrInProgress)
-		pass(80 * time.Minute)
+		pass(87 * time.Minute)
 		require.Len(r, began, 5)
 		last := <-began
 		for _, wait := range []time.Duration{time.Second, time.Minute, 10 * time.Minute, time.Hour} {
 			const limitGraceAndLease = 100 * time.Second
 			next := <-began
-			assert.WithinDuration(r, last.Add(wait+limitGraceAndLease), next, time.Second)
+			assert.WithinRange(r, next.Add(-limitGraceAndLease), last.Add(wait-time.Second), last.Add(wait+wait/10+time.Second))
 			last = next
 		}
 		close(hang)
 		pass(time.Second)
 		assert.Equal(r, once.Done, recordOf(r, job).State, "as after a pause, the latest attempt still has the record")
+	})
+	withFakeClock(t, "jobs that have died together come back apart", func(r trial) {
+		hang := make(chan struct{})
+		job := define(r, func(context.Context, int) (int, error) { <-hang; return 0, nil }, once.WithTimeout(time.Second))
+		runWorkers(r.T, r.store.Records, job)
+		for _, key := range numbered(20) {
+			require.NoError(r, job.Start(r.Context(), r.store.Records, key, 1))
+		}
+		pass(5 * time.Minute)
+		var due []time.Time
+		for _, key := range numbered(20) {
+			found, err := once.Inspect(r.Context(), r.store.Records, job.RecordID(key))
+			require.NoError(r, err)
+			due = append(due, found.Due)
+		}
+		assert.Greater(r, slices.MaxFunc(due, time.Time.Compare).Sub(slices.MinFunc(due, time.Time.Compare)), 15*time.Second)
+		close(hang)
 	})
 	withFakeClock(t, "one that waits for an operator backs off", func(r trial) {
 		hang := make(chan struct{})

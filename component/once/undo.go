@@ -90,7 +90,7 @@ func checkUndo[T any](undo *undoOption) error {
 
 // Cancel stores the decision to undo the job under id, and a worker carries it out. Its key then stays aborted.
 // The id is from [Job.RecordID], or a request's. A job that runs again also loses the input that waits, has no
-// cooldown, and runs after a later [Job.Start].
+// cooldown, and runs after a later [Job.Start]. The decision joins no transaction, and no rollback takes it back.
 //
 // It fails with [ErrInProgress] while an attempt runs, and with [ErrSettled] for a job that is done. It also fails
 // for a job that has begun a step with neither [Undo] nor [NoUndo]. A step in doubt is brought to its end first, as

@@ -363,6 +363,7 @@ func TestOptionsOfJobsAreRefusedElsewhere(t *testing.T) {
 		"it may have only one of Unique, Latest and Debounce":                {once.Latest(), once.Unique(0)},
 		"WithDelay is an option of a job's Start":                            {once.WithDelay(time.Second)},
 		"WithTimeout: -1s is not positive":                                   {once.WithTimeout(-time.Second)},
+		"WithWait: -1s is negative":                                          {{}, once.WithWait(-time.Second)},
 	} {
 		assert.PanicsWithValue(t, `once: Define "x": `+want, func() { once.Define("x", run, opts...) })
 	}

@@ -113,7 +113,9 @@ func (b *bench) drains() {
 	for round, workers := range []int{64, 250, 1000, 5000} {
 		job := once.Define("drain", func(context.Context, int) (bool, error) { left.Done(); return true, nil }, once.WithWorkers(workers))
 		b.inCrowd(crowd, size, func(n int) { b.Check(job.Start(ctx, store, fmt.Sprint(round, "-", n), n)) })
+		stopProfile := b.startProfile(contender{name: "ginonce"})
 		ours := timed(func(ctx context.Context) { b.Check(once.Work(ctx, store, job)) })
+		stopProfile()
 
 		client := b.riverClient(d, riverWorkers(workers, 5*time.Millisecond, func(riverArgs) { left.Done() }))
 		jobs := make([]river.InsertManyParams, size)

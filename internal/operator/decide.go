@@ -114,6 +114,9 @@ func (s Store) ConfirmDecision(ctx context.Context, id string, found *record.Rec
 
 // change stores what decide returns, which may be the record that it was given, or nil for no record.
 func (s Store) change(ctx context.Context, id string, decision history.Entry, decide func(found *record.Record) (*record.Record, error)) error {
+	if runner.IsJoined(ctx) {
+		return errors.New("a decision cannot join a transaction, and would outlast its rollback; make it after the commit, without Join")
+	}
 	expected, forgets := expectationOf(ctx, id), decision == forgetting
 	signature, _ := ctx.Value(signatureKey{}).(history.Entry)
 	decision.By, decision.Text = signature.By, signature.Text

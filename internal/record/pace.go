@@ -60,10 +60,21 @@ type Pace struct {
 	AwaitingSince time.Time // the first RetryAfter
 }
 
-// BackOff is the wait after so many failures. Its jitter goes by the owner, so that every server comes to the same time.
+// BackOff is the wait after so many failures.
 func BackOff(failures int, owner string) time.Duration {
 	wait := min(FirstBackOff<<min(max(failures-1, 0), 10), LastBackOff)
-	return wait - wait/5*time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000)/1000
+	return wait - jitter(wait/5, owner)
+}
+
+// waitAfterDeaths differs among jobs that have died together, or the one that kills their process would again take them along.
+func waitAfterDeaths(deaths int, owner string) time.Duration {
+	wait := waitsAfterDeaths[min(deaths-worryingDeaths, len(waitsAfterDeaths)-1)]
+	return wait + jitter(wait/10, owner)
+}
+
+// jitter goes by a record's owner, so that every server comes to the same time.
+func jitter(most time.Duration, owner string) time.Duration {
+	return most * time.Duration(crc32.ChecksumIEEE([]byte(owner))%1000) / 1000
 }
 
 // CountSteps starts the job's waits afresh if a step has been finished since the last count. Where new input
@@ -92,7 +103,7 @@ func (r *Record) jobAfterLapse() (job Job, counted bool) {
 	}
 	job.Pause, job.Wait = BackingOff, BackOff(job.Failures-job.Discount, r.Owner)
 	if job.Deaths >= worryingDeaths {
-		job.Pause, job.Wait = SetAside, waitsAfterDeaths[min(job.Deaths-worryingDeaths, len(waitsAfterDeaths)-1)]
+		job.Pause, job.Wait = SetAside, waitAfterDeaths(job.Deaths, r.Owner)
 	}
 	return job, true
 }

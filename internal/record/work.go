@@ -95,10 +95,11 @@ func (w *Work) Check(backend Backend) error {
 	if w.InTx && w.InSteps {
 		return errors.New("InTx: it cannot stand beside InSteps; give once.InTx to a step instead")
 	}
-	return cmp.Or(w.Recovery.Check(), w.checkTerms())
+	return cmp.Or(w.Recovery.Check(), w.CheckTerms())
 }
 
-func (t Terms) checkTerms() error {
+// CheckTerms names the first duration that is out of range.
+func (t Terms) CheckTerms() error {
 	switch {
 	case t.Wait < 0:
 		return fmt.Errorf("WithWait: %v is negative", t.Wait)

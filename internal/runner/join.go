@@ -29,8 +29,11 @@ func joinedTo(ctx context.Context) *joined {
 	return j
 }
 
+// IsJoined reports whether ctx has a transaction from Join.
+func IsJoined(ctx context.Context) bool { return joinedTo(ctx) != nil }
+
 // inTransaction reports whether ctx has one of InTx or Join, in which other work cannot run.
-func inTransaction(ctx context.Context) bool { return RunOf(ctx).Tx() != nil || joinedTo(ctx) != nil }
+func inTransaction(ctx context.Context) bool { return RunOf(ctx).Tx() != nil || IsJoined(ctx) }
 
 // transaction is where a start or a wake commits. It is zero for none, and only one of InTx can store jobs itself.
 type transaction struct {

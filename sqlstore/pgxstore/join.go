@@ -24,17 +24,25 @@ type joined struct{ tx pgx.Tx }
 
 func (j joined) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	tag, err := j.tx.Exec(ctx, query, args...)
-	return driver.RowsAffected(tag.RowsAffected()), err
+	return driver.RowsAffected(tag.RowsAffected()), asStandard(err)
 }
 
 func (j joined) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	rows, err := j.tx.Query(ctx, query, args...)
 	if err != nil {
-		return nil, err
+		return nil, asStandard(err)
 	}
 	db := sql.OpenDB(answer{rows}) // only a database can make sql.Rows
 	defer func() { _ = db.Close() }()
 	return db.QueryContext(context.Background(), query)
+}
+
+// asStandard lets the store tell a transaction that has ended from an outage.
+func asStandard(err error) error {
+	if errors.Is(err, pgx.ErrTxClosed) {
+		return sql.ErrTxDone
+	}
+	return err
 }
 
 // answer is a database whose one query gives rows of pgx's. It is its own driver, connection and rows.

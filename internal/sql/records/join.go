@@ -48,8 +48,11 @@ func (s *Store) Join(tx any) (record.Outbox, error) {
 	}
 	within := func(ctx context.Context, do func(dialect.DB) error) error {
 		err := do(dialect.On(ctx, s.dialect.Joined(conn)))
-		if err != nil && ctx.Err() == nil && !errors.Is(err, outage.ErrUnavailable) {
-			err = fmt.Errorf("%w: in the transaction given to Join: %w", outage.ErrUnavailable, err)
+		switch {
+		case errors.Is(err, sql.ErrTxDone):
+			return fmt.Errorf("the transaction given to Join has ended: %w", err)
+		case err != nil && ctx.Err() == nil && !errors.Is(err, outage.ErrUnavailable):
+			return fmt.Errorf("%w: in the transaction given to Join: %w", outage.ErrUnavailable, err)
 		}
 		return err
 	}

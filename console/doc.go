@@ -20,7 +20,7 @@
 // until a page is full, up to 10,000. Of each job's name it reads up to 2,000, and counts those that are due up to
 // 10,000. Up to 256 of them may be starts that no worker has taken from the inbox yet. Its counts and its order are of
 // those, and a link leads to the next part, which may have some jobs again. On Redis, a list that needs such a link goes
-// by the index alone. Records that the index lacks, such as those of the first release, are then found by once.Watch.
+// by the index alone. Records that the index lacks are then found by once.Watch.
 //
 // # JSON
 //

@@ -12,7 +12,7 @@ type Event struct {
 	Kind Kind
 	// Outcome is one of the words listed at the Kind.
 	Outcome string
-	// Label is a guard's scope, or what WithLabel gave a lock or a job. For KindStore it is redis or sql.
+	// Label is a guard's scope, a job's name, or what WithLabel gave. For KindStore it is redis or sql.
 	Label string
 	// Duration is the whole time taken; for a lock's end, the time it was held.
 	Duration time.Duration

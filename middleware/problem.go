@@ -8,8 +8,9 @@
 // a panic gets outcome_unknown. With gzip inside, the stored bytes are compressed, and a client that takes no gzip
 // gets them plain.
 //
-// The two guards combine in either order. The inner one's refusal is never stored, and a lost lock cancels the
-// handler. With InTx, the lock is held through the commit.
+// The two guards combine in either order, but put dedup first, so that a request which waits for a lock holds no
+// transaction. The inner one's refusal is never stored, and a lost lock cancels the handler. With InTx, the lock is
+// held through the commit.
 //
 // Each guard puts c.Request back when it returns, so outer middleware does not see context values that were added
 // inside. A call of gin.Engine.HandleContext inside a guard resets the Gin context, and leaves the record in doubt.

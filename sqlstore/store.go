@@ -1,5 +1,5 @@
 // Package sqlstore keeps records and locks in the application's own database: PostgreSQL, MySQL,
-// MariaDB or SQLite. With the option InTx of a guard, job or step, the record commits in one
+// MariaDB or SQLite. With the option InTx of a guard, once.Do or a step, the record commits in one
 // transaction with the work's writes. A crash then leaves no doubt, and the retry completes it.
 //
 // It imports no driver.

@@ -1,5 +1,8 @@
 // Package lock gives a key one holder at a time, on any number of servers.
 //
+// Take a key with [TryAcquire] or [Acquire], work under [Lease.Context], and call [Lease.Release]. The lease is renewed
+// until then. A holder that pauses can outlast its lease, and only a [Lease.Fence] then stops its writes.
+//
 // # On Redis
 //
 // A lock is a string at its key that holds a UUID and expires. So it excludes any program that uses SET key id NX PX,

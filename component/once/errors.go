@@ -11,19 +11,19 @@ import (
 )
 
 var (
-	// ErrInProgress means that the work is running elsewhere. Try again later.
+	// ErrInProgress means that the work is running elsewhere, or that a [Job] has not ended. Ask again later.
 	ErrInProgress = record.ErrInProgress
 	// ErrOutcomeUnknown means that the work failed, panicked or lost its process,
 	// and may have had its effect. The error has the first failure's text.
 	ErrOutcomeUnknown = record.ErrOutcomeUnknown
-	// ErrMismatch means that the key was used with another [WithFingerprint].
+	// ErrMismatch means that the key was used with another [WithFingerprint], or with other input to a [Job].
 	ErrMismatch = record.ErrMismatch
 	// ErrUnavailable means that the store could not serve the call. It is redis.ErrUnavailable too.
 	// It is safe to call again. Work in steps may have run some of them, and then resumes.
 	ErrUnavailable = outage.ErrUnavailable
 	// ErrNotFound means that [Job.Result], [Wake] or an operator's call found no record.
 	ErrNotFound = record.ErrNotFound
-	// ErrSettled means that an operator tried to settle a record that has a result.
+	// ErrSettled means that an operator tried to settle or cancel work that has a result.
 	ErrSettled = record.ErrSettled
 	// ErrChanged means that an operator's call from [Watch] or the console found the record changed since it was read.
 	ErrChanged = record.ErrChanged

@@ -98,6 +98,8 @@ func (j *Job[In, Out]) RecordID(key string) string { return record.JobID(j.recor
 // cause. A job that has ended gives its result, or an error that matches [ErrAborted] and the cause. After
 // [ErrUnavailable] alone the job may be stored or not, so repeat the call. To ask only, use [Job.Result].
 //
+// The end of ctx cancels the running step, which may leave it in doubt. In a handler, use [context.WithoutCancel].
+//
 // The input is the key's fingerprint, unless [WithFingerprint] gives another. Other input under the same key gets
 // [ErrMismatch], with one exception. If the job returned [Abort], and every finished step had [Undo] or [NoUndo],
 // other input starts afresh under new provider keys. A key takes up to 100 inputs in this way, and an input that was
@@ -132,7 +134,8 @@ func (j *Job[In, Out]) Do(ctx context.Context, store Store, key string, in In, o
 
 // Start stores the job for [Work]. Nil means that it is stored as durably as any record, and is never taken back. A
 // repeat returns nil too, and changes nothing, unless the job has [Unique], [Latest] or [Debounce]. After
-// [ErrUnavailable] it may be stored or not, so repeat the call. The key is as for [Job.Do], and [WithDelay] puts the job off.
+// [ErrUnavailable] it may be stored or not, so repeat the call. In a job that runs once, other input gets
+// [ErrMismatch] as from [Job.Do]. [WithDelay] puts the job off.
 //
 // Inside [InTx] work or an InTx step, or with a context from sqlstore.Join or pgxstore.Join, the start commits with
 // that transaction. If two that were joined give one key different input before either has committed, the later is
@@ -191,8 +194,8 @@ func (j *Job[In, Out]) Result(ctx context.Context, store Store, key string, opts
 // webhook needs to say only "ask again". A wake during an attempt is remembered, through a crash too, and another
 // attempt follows at once. It joins a transaction as [Job.Start] does.
 //
-// It ends no delay, debounce or wait after deaths, and does nothing for a job that has ended. Without a job it fails
-// with [ErrNotFound].
+// It ends no delay, debounce or wait after repeated crashes, and does nothing for a job that has ended. Without a job
+// it fails with [ErrNotFound].
 func Wake(ctx context.Context, store Store, id string) error {
 	records, err := recordsFor(store, id, maxIDBytes)
 	if err != nil {
@@ -269,7 +272,8 @@ func (j *Job[In, Out]) refusal(err error) error {
 }
 
 // Work runs the due jobs of the given names, and leaves others alone. Every server may run it. A started job begins
-// within a second, and a dead server's within its lease and two seconds. Work outlives panics and outages.
+// within a second, and a dead server's within its lease and two seconds, or later if it has failed before. From its
+// second crash in a row a job waits for a minute, then ten, then an hour. Work outlives panics and outages.
 //
 // When ctx ends, steps that are running get 30 seconds to finish and no other starts. Their jobs are then due
 // at once for another server, and Work returns nil. It returns an error if the store is closed, or cannot keep jobs.

@@ -28,7 +28,8 @@ type Store interface{ sealed }
 type sealed = runner.Source
 
 // Do runs fn, unless it was started under key before. A later call gets the first one's result,
-// [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. The function does not start on a context that has ended.
+// [ErrInProgress], [ErrMismatch] or [ErrOutcomeUnknown]. It runs fn again if that returned [Reject] or [Retryable];
+// any other error leaves the work in doubt. The function does not start on a context that has ended.
 //
 // After [ErrUnavailable], call again. The function has not run, with two exceptions: with [InTx] its commit may have
 // gone unanswered, and with [InSteps] some of its steps may have run.
@@ -44,7 +45,7 @@ func Do[T any](ctx context.Context, store Store, key string, fn func(context.Con
 
 // DoOrRecover is [Do] with a look-up for work that is in doubt. One later caller takes the record over and calls
 // lookUp. If lookUp finds the work, its result is stored. If it finds a decline, it returns [Reject]. If it finds
-// nothing, fn runs again. If it fails, the record stays in doubt.
+// nothing, fn runs again, however late unless it has [RerunWithin]. If it fails, the record stays in doubt.
 //
 // The first attempt may only have paused, and may yet wake. So running again is safe only for an effect that is
 // fenced, or that its provider deduplicates by [ProviderKey].

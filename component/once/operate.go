@@ -52,7 +52,7 @@ type Record struct {
 	Failure string `json:"failure,omitempty"`
 	// Expires is when the store will drop the record, after which the work can run again.
 	Expires time.Time `json:"expires"`
-	// Label is a guard's scope, or what [WithLabel] gave.
+	// Label is a guard's scope, a job's name, or what [WithLabel] gave.
 	Label string `json:"label"`
 	// Notes are what [WithNote] or idempotency.WithNote gave.
 	Notes map[string]string `json:"notes,omitempty"`
@@ -126,7 +126,8 @@ func ListInDoubt(ctx context.Context, store Store) ([]Record, error) {
 
 // Settle gives work that is in doubt or interrupted its result, which later calls of [Do] return. It
 // fails with [ErrInProgress], [ErrSettled] or [ErrNotFound] for any other record. It also ends a
-// [Job] as done, which is the way out for one that can neither finish nor be cancelled, unless that is being undone.
+// [Job] as done, which is the way out for one that can neither finish nor be cancelled. It refuses a job that is being
+// undone, and one that runs again and has input that no run has tried.
 //
 // The result is kept for the work's retention, or for as long as the doubt would have been. One that the work's
 // type could not read is refused, by the type that the work had when it last ran. If a later call of Do still
@@ -187,9 +188,9 @@ func ForgetStep(ctx context.Context, store Store, key, step string) error {
 	return operator.On(records).SettleStep(ctx, key, step, "")
 }
 
-// Forget deletes the record under key, if there is one, so that the work can run
-// again, under the same provider keys. It leaves a running record alone, with [ErrInProgress].
-// It fails for a [Job] that has not ended, and for a record under a secret that it cannot open.
+// Forget deletes the record under key, if there is one, so that the work can run again. It keeps its provider keys,
+// unless it was rejected or is an aborted job. Forget leaves a running record alone, with [ErrInProgress].
+// It fails for a [Job] that has not ended, and for a record of a later release or under a secret that it cannot open.
 func Forget(ctx context.Context, store Store, key string) error {
 	records, err := recordsFor(store, key, maxIDBytes)
 	if err != nil {

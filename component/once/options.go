@@ -53,7 +53,8 @@ func WithLease(d time.Duration) Option { return Option{func(o *options) { o.Leas
 // WithWait waits up to d for the result of running work, before [ErrInProgress].
 func WithWait(d time.Duration) Option { return Option{func(o *options) { o.Wait = d }} }
 
-// WithRetention sets how long a result is kept. The default is 24 hours.
+// WithRetention sets how long a result is kept. After that the key is new again. The default is 24 hours, and 30 days
+// for a [Job] that runs once.
 func WithRetention(d time.Duration) Option { return Option{func(o *options) { o.Retention = d }} }
 
 // WithDoubtRetention sets how long a record in doubt is kept. The default is 30
@@ -93,8 +94,8 @@ func RerunWithin(d time.Duration) Option {
 }
 
 // ReadOnly says that a step has no effect, as when it checks the stock. It is never in doubt, and any error of its own
-// counts as [Retryable] unless it is from [Reject]. Its result is stored like any other. It needs no [Undo], [NoUndo]
-// or [Added], and a deploy may remove it.
+// counts as [Retryable] unless it is from [Reject]. Its result is stored like any other, so to ask again later return
+// [RetryAfter], not a result that says "pending". It needs no [Undo], [NoUndo] or [Added], and a deploy may remove it.
 func ReadOnly() Option { return Option{func(o *options) { o.step.readOnly = true }} }
 
 // InTx runs work or a step in a transaction of a sqlstore, which sqlstore.Tx gives. The function must have no effect

@@ -22,22 +22,22 @@ import (
 //   - [StepOrRecover] first asks the provider.
 //   - Any other step waits for an operator, and retries get [ErrOutcomeUnknown].
 //
-// Every attempt must call the same steps under the same names, so put whatever could differ in a ReadOnly step. To
-// change the steps in a deploy, see [Formerly] and [Added]. If the work goes on to another step after an error, later
-// attempts get that error again, unless the step is [Independent]. Test it with [errors.Is], since it keeps no types.
+// A retry must take the same path, so put any check that could differ in a ReadOnly step; for a deploy, see [Formerly]
+// and [Added]. If the work goes on to another step after an error, later attempts get that error again, unless the
+// step is [Independent]. A stored error works with [errors.Is], but not with [errors.As].
 //
 // ctx may be the Gin context. The step then gets the request's context, which lacks the keys of c.Set. In a job the
 // step's context has a deadline: see [WithTimeout].
 //
 // Steps run one at a time, and cannot be nested. Work may have 1,000 of them, each with its own name of up to 255
 // bytes. A result passes through JSON, in the first attempt too. It may have 1 MiB, and all results together 8 MiB.
-// Past that, a step with InTx rolls back, and any other counts as done and gives [ErrResultUnreadable].
+// Past that, a step with InTx or ReadOnly fails, and any other counts as done and gives [ErrResultUnreadable].
 func Step[T any](ctx context.Context, name string, step func(context.Context) (T, error), opts ...Option) (T, error) {
 	return StepOrRecover(ctx, name, step, nil, opts...)
 }
 
-// StepOrRecover is [Step] with a look-up for when the step is in doubt, as in [DoOrRecover].
-// Both get the same [ProviderKey].
+// StepOrRecover is [Step] with a look-up for when the step is in doubt, as in [DoOrRecover]. Both get the same
+// [ProviderKey]. If the look-up finds nothing the step runs again, however late, unless it has [RerunWithin].
 func StepOrRecover[T any](ctx context.Context, name string, step func(context.Context) (T, error),
 	lookUp func(context.Context) (result T, found bool, err error), opts ...Option,
 ) (T, error) {

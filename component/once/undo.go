@@ -90,11 +90,12 @@ func checkUndo[T any](undo *undoOption) error {
 
 // Cancel stores the decision to undo the job under id, and a worker carries it out. Its key then stays aborted.
 // The id is from [Job.RecordID], or a request's. A job that runs again also loses the input that waits, has no
-// cooldown, and runs after a later [Job.Start]. The decision joins no transaction, and no rollback takes it back.
+// cooldown, and runs after a later [Job.Start]. The decision joins no transaction: it fails with a context from
+// sqlstore.Join or pgxstore.Join, and inside [InTx] no rollback takes it back.
 //
 // It fails with [ErrInProgress] while an attempt runs, and with [ErrSettled] for a job that is done. It also fails
-// for a job that has begun a step with neither [Undo] nor [NoUndo]. A step in doubt is brought to its end first, as
-// after [Abort], so it may still have its effect, which is then undone.
+// once a step without [Undo], [NoUndo] or [ReadOnly] is done or in doubt. Any other step in doubt is treated as after
+// [Abort], so it may still have its effect, which is then undone.
 func Cancel(ctx context.Context, store Store, id string) error {
 	records, err := recordsFor(store, id, maxIDBytes)
 	if err != nil {

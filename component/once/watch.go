@@ -15,7 +15,8 @@ import (
 // Every server may run it.
 //
 // It reports a [Job] only if that waits for an operator, has returned a rejection after an effect, has failed five
-// times, or has not ended after an hour. It also reports a name whose jobs are a minute late while no worker takes any.
+// times or died twice, is an hour old apart from planned waits, or has returned [RetryAfter] for seven days with no
+// step finished. It also reports a name whose jobs are a minute late while no worker takes any.
 //
 // reconcile may be nil. It gets each record that is not running in each round until that is settled,
 // on one server at a time, and up to 16 records at once. Its error or panic is logged. Its context ends

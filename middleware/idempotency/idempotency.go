@@ -3,7 +3,7 @@
 //
 // The record of a request outlives the server that made it. After a crash, a panic
 // or a 5xx the handler is not run again unless the application says that this is
-// safe, with [AllowRetry] or [RunAgain].
+// safe: with [AllowRetry], [RunAgain], [InTx], [InSteps] or [Webhook].
 package idempotency
 
 import (

@@ -16,7 +16,7 @@ import (
 	"github.com/ginonce/ginonce/internal/sql/worktx"
 )
 
-// Tx returns the transaction of the request, job or step that has the option InTx. Here and in
+// Tx returns the transaction of the request, work or step that has the option InTx. Here and in
 // its calls, ctx may be the Gin context. The work's deadline and cancellation reach every query.
 //
 // Outside such work its calls fail, as they do on a store of [sqlstore.Open]; they never fall back to the pool.

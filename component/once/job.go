@@ -32,9 +32,10 @@ func (j *Job[In, Out]) jobType() *runner.JobType {
 	return &j.record
 }
 
-// Define returns a job. Every effect of run must be inside a [Step], since each attempt calls run from the top. After
-// an error, a panic or a crash the job is tried again, after waits that double from a second to ten minutes. To give
-// the job up, run returns [Abort]. Its context has none of the caller's values, except for tracing.
+// Define returns a job, which [Work] must be given. Each attempt calls run from the top, so every effect that is not
+// safe to repeat must be inside a [Step]. After an error, a panic or a crash the job is tried again, after waits that
+// double from a second to ten minutes. To give the job up, run returns [Abort]. Its context has none of the caller's
+// values, except for tracing.
 //
 // Every attempt gets the stored input, as if it had passed through encoding/json. Fields that are zero are not stored,
 // unless the input would then read back otherwise. So adding a field to In causes no mismatch. If In cannot hold the

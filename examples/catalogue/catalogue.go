@@ -40,7 +40,10 @@ func newCatalogue(db *sql.DB, store once.Store, search Search, quiet time.Durati
 // index gets only the id, and reads the product itself. So it sees the last edit, whichever Start came last.
 func (c *catalogue) index(ctx context.Context, id string) (bool, error) {
 	var name string
-	if err := c.db.QueryRowContext(ctx, "SELECT name FROM products WHERE id = ?", id).Scan(&name); err != nil {
+	switch err := c.db.QueryRowContext(ctx, "SELECT name FROM products WHERE id = ?", id).Scan(&name); {
+	case errors.Is(err, sql.ErrNoRows): // a job that returned this would be tried for ever
+		return false, nil
+	case err != nil:
 		return false, err
 	}
 	return true, c.search.Index(ctx, id, name)

@@ -65,9 +65,11 @@ func TestEditsDuringARunAreFollowedByOneMore(t *testing.T) {
 
 func TestAnEditThatFailsStartsNothing(t *testing.T) {
 	withGate(t, func(c *catalogue, _ gated) {
-		c.sitemap = once.Define("sitemap", c.rebuild, once.WithLease(-1)) // its Start fails, after that of reindex
-		require.ErrorContains(t, c.edit(t.Context(), "tea", "black"), `the job "sitemap"`)
-		_, err := c.reindex.Result(t.Context(), c.store, "tea")
+		_, err := c.db.ExecContext(t.Context(), `CREATE TRIGGER no_sitemap BEFORE INSERT ON ginonce_records_inbox
+			WHEN CAST(NEW.name AS TEXT) = 'job:sitemap:all' BEGIN SELECT RAISE(ABORT, 'no sitemap'); END`) // its Start follows that of reindex
+		require.NoError(t, err)
+		require.ErrorContains(t, c.edit(t.Context(), "tea", "black"), "no sitemap")
+		_, err = c.reindex.Result(t.Context(), c.store, "tea")
 		assert.ErrorIs(t, err, once.ErrNotFound)
 	})
 }

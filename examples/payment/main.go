@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/ginonce/ginonce/component/once"
@@ -70,7 +71,11 @@ func run(ctx context.Context, c config, out io.Writer) (err error) {
 	if c.unfinished {
 		leaveUnfinished(ctx, store, shop.books)
 	}
-	go func() { _ = once.Watch(ctx, store, 5*time.Second, nil) }() // until an interrupt
+	ctx, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() { _ = once.Watch(ctx, store, 5*time.Second, nil) })
+	defer watching.Wait()
+	defer stop()
 	return serve(ctx, c, shop.router(guards(store, shop), accessLog(out)), operator(store, collector), out)
 }
 

@@ -105,6 +105,7 @@ func main() {
 		{"drain", b.drains},
 		{"backlog", b.backlogs},
 		{"among-waiting", b.amongWaiting},
+		{"soak", b.soak},
 		{"overload-postgresql", b.overloadOnPostgreSQL},
 		{"overload-redis", b.overloadOnRedis},
 		{"overload-jobs", b.overloadOfJobs},

@@ -1,5 +1,5 @@
 // Package digest turns users' values into the fixed-size names that reach Redis.
-// Its output is part of the stored format: see docs/format.md.
+// Its output is part of the stored format: see the README of package format.
 package digest
 
 import (

@@ -1,5 +1,5 @@
 // Package seal derives the keys under which records are encrypted: AES-256-GCM keys, one for each
-// record. What it derives is part of the stored format: see docs/format.md.
+// record. What it derives is part of the stored format: see the README of package format.
 package seal
 
 import (

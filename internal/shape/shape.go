@@ -2,7 +2,7 @@
 //
 // A record has that type's shape, as JSON, since the operator's process need not have the type. A shape is one
 // of the words below, [item] for a list, [shape, null] for a value that may be null, {"*": value} for a map, or
-// an object whose names start with Required or Optional for a struct. docs/format.md is the reference.
+// an object whose names start with Required or Optional for a struct. See the README of package format.
 package shape
 
 import (

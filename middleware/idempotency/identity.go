@@ -15,7 +15,7 @@ import (
 	"github.com/ginonce/ginonce/middleware"
 )
 
-// What this file derives is part of the stored format: see docs/format.md.
+// What this file derives is part of the stored format: see the README of internal/record/format.
 
 // RecordID returns the id of a request's record, for [Settle] and the operator's calls of
 // package once. The scope is what [WithScope] gave, or else as in "POST /orders/:id". A

@@ -28,12 +28,13 @@ func IsCopy(settings any) bool {
 
 // ServeAsCopy serves until the program that started this one ends.
 func ServeAsCopy(handler http.Handler) error {
-	url, _, err := Listen("127.0.0.1:0", handler)
-	if err == nil {
-		fmt.Println(url)
-		_, err = io.Copy(io.Discard, os.Stdin)
+	url, stop, err := Listen("127.0.0.1:0", handler)
+	if err != nil {
+		return err
 	}
-	return err
+	fmt.Println(url)
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return errors.Join(err, stop())
 }
 
 // Point is a place at which a Copy can be killed. Anywhere else it does nothing.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// A stored answer is a status, header lines, an empty line and a body. docs/format.md is the reference.
+// A stored answer is a status, header lines, an empty line and a body. See the README of package format.
 
 // ReplayedHeader marks an answer that was stored.
 const ReplayedHeader = "Idempotent-Replayed"

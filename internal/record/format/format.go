@@ -1,7 +1,7 @@
 // Package format turns a record into the bytes that every back end stores.
 //
 // A value is one line, then tagged fields, then the payload. A running record has no payload,
-// and its steps are appended to it as they are saved. docs/format.md is the reference; every
+// and its steps are appended to it as they are saved. README.md is the reference; every
 // later release must read what this one wrote. codec.go seals a value under the store's secret.
 package format
 

@@ -5,7 +5,7 @@
 // caller is a set of one. It runs its statements through the DB that it is given, and says there whether they write.
 // So the store can wait for a connection, time a call out and send it again without knowing the database.
 //
-// The store has four tables, whose rows are in rows.go and inbox.go. docs/format.md is their reference.
+// The store has four tables, whose rows are in rows.go and inbox.go. The README of package format describes them.
 package dialect
 
 import (

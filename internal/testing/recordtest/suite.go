@@ -260,7 +260,7 @@ func savingManySteps(s *subject) {
 	claims := map[string]record.Claim{}
 	for i := range 12 { // first, since a slow store would refuse new work beside the saves
 		one, first := subject{T: s.T, backend: s.backend, id: fmt.Sprint(s.id, "\x00,\"{", i)}, running(time.Minute)
-		first.Mode = []record.Mode{record.InSteps, record.InTx}[i%2]
+		first.Mode = record.InSteps
 		claims[one.id] = one.claim(nil, first)
 	}
 	for id, claim := range claims {

@@ -56,7 +56,10 @@ func (h *history) checkRequest(f *findings, key string, j *job) {
 		f.counts["apart: handlers that ran again after every copy of their record was lost"]++
 		return
 	}
-	f.note(j.stranded, "a refusal or a hang-up left a key in doubt", key)
+	if j.freedLate {
+		f.counts["keys of a crowd that were in doubt until a late write landed"]++
+	}
+	f.note(j.stranded, "a refusal or a hang-up left a key in doubt", fmt.Sprint(key, ", with ", j.effects, " effects and at last ", j.last))
 	f.note(len(j.bodies) > 1, "successes had different bodies", key)
 	switch rows := h.rows[key]; j.route {
 	case "/once":

@@ -43,13 +43,14 @@ func (s span) meetsAny(others []span) bool {
 
 // job is one key of an idempotent route.
 type job struct {
-	route    string
-	effects  int      // outside the provider
-	started  int64    // when it had its first effect
-	bodies   []string // of its successes, each once
-	doubted  bool     // a client has heard outcome_unknown
-	stranded bool     // it did not succeed, though nothing had broken
-	last     int      // the status once the faults had stopped
+	route     string
+	effects   int      // outside the provider
+	started   int64    // when it had its first effect
+	bodies    []string // of its successes, each once
+	doubted   bool     // a client has heard outcome_unknown
+	stranded  bool     // it did not succeed, though nothing had broken
+	freedLate bool     // it did, but the store was so slow that its lease lapsed first
+	last      int      // the status once the faults had stopped
 }
 
 // holding is a span in which a holder surely had its lock.
@@ -78,6 +79,8 @@ func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		o := h.orders[key]
 		o.waited = o.waited || !o.decided
 		_, _ = fmt.Fprint(w, o.decided)
+	case "/attempt":
+		h.orders[key].attempts = append(h.orders[key].attempts, time.Now().UnixNano())
 	case "/hangs":
 		_, _ = fmt.Fprint(w, !h.orders[key].hung)
 		h.orders[key].hung = true
@@ -138,7 +141,8 @@ func (h *history) heard(key string, status int, body string) {
 func (h *history) mustHaveSucceeded(key string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.jobs[key].stranded = h.jobs[key].bodies == nil
+	j := h.jobs[key]
+	j.stranded, j.freedLate = j.bodies == nil, j.bodies != nil && j.doubted
 }
 
 // readRows takes in the business rows of a database.
@@ -169,6 +173,12 @@ func (h *history) lose(from, to time.Time) {
 
 // lost reports whether a claim that was made at the given time may have lost its only copy.
 func (h *history) lost(claimed int64) bool { return span{claimed, claimed}.meetsAny(h.losses) }
+
+// lostEnding is lost for the ending of work. One that is written just after a replica has gone waits until the
+// primary goes on alone. On Cluster the job's entry is then removed from another primary, which keeps that write.
+func (h *history) lostEnding(work span) bool {
+	return span{work.from, work.to + int64(replicaGrace)}.meetsAny(h.losses)
+}
 
 // lostCall is lost for the claims of an order's calls to the provider.
 func (h *history) lostCall(order string) bool {

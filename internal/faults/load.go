@@ -99,20 +99,15 @@ func (l *load) visit(random *rand.Rand, key string) {
 }
 
 func (l *load) retry(route, key string) {
-	if !l.persist(route, key, maxTries) {
-		l.running.Go(func() {
-			time.Sleep(lease)
-			l.send(route, key)
-		})
+	for range maxTries {
+		if time.Sleep(retryPause); !undecided(route, l.send(route, key)) {
+			return
+		}
 	}
-}
-
-func (l *load) persist(route, key string, tries int) (decided bool) {
-	for ; tries > 0 && !decided; tries-- {
-		time.Sleep(retryPause)
-		decided = !undecided(route, l.send(route, key))
-	}
-	return decided
+	l.running.Go(func() {
+		time.Sleep(lease)
+		l.send(route, key)
+	})
 }
 
 // swamp sends a crowd at one server for d, on each route that has records. A client
@@ -164,13 +159,13 @@ func (l *load) amidCommits(crash func()) {
 	running.Wait()
 }
 
-// serveLater retries keys that a crowd has left. No server has died meanwhile, so none may be in doubt.
+// serveLater retries keys that a crowd has left. No server has died meanwhile, so none may stay in doubt.
 func (l *load) serveLater(keys []string) {
 	var calls []func()
 	for _, key := range keys {
 		calls = append(calls, func() {
-			if undecided("/once", l.send("/once", key)) {
-				l.persist("/once", key, int(3*lease/retryPause))
+			for end := time.Now().Add(3 * lease); !succeeded(l.send("/once", key)) && time.Now().Before(end); {
+				time.Sleep(retryPause)
 			}
 			l.history.mustHaveSucceeded(key)
 		})

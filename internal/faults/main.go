@@ -4,9 +4,10 @@
 //
 // Server processes with default options serve clients that double-click and retry, others that send a job once and
 // never return, and others that deliver overlapping batches or trigger jobs that run again, on SQL in transactions too.
-// Some jobs wait a day unless the bank's webhook wakes them, and some have a step that hangs. On PostgreSQL
-// one server has pgxstore. MariaDB has a
-// binary log. Redis has appendonly yes and is otherwise as it comes, but for appendfsync always behind the proxy that
+// Some jobs wait a day unless the bank's webhook wakes them, and some have a step that hangs. On PostgreSQL one server
+// has pgxstore. MariaDB has a binary log.
+//
+// Redis has appendonly yes and is otherwise as it comes, but for appendfsync always behind the proxy that
 // hides INFO. Effects go to a ledger outside the store, and payments to a provider that misbehaves: see its package.
 // The seed decides the faults and the requests, but not their timing. Keep TMPDIR on a disk: in memory a commit is
 // so short that a crash of the database seldom meets one.
@@ -22,7 +23,7 @@
 //   - with recovery, steps or DoOrRecover, every key has exactly one charge;
 //   - every transaction, a batch's too, committed once, none was in doubt or left prepared, and no client heard of a
 //     success that did not commit;
-//   - no key that a crowd was refused, or hung up on, was in doubt;
+//   - no key that a crowd was refused, or hung up on, stayed in doubt;
 //   - workers have ended every job: one that is done has one charge and one parcel, and any other has kept nothing;
 //   - no two runs of a key overlapped, unless a server was paused, and no trigger ran whose transaction rolled back;
 //   - a run saw every trigger of a Latest job, and every one of a Unique job whose key was idle;
@@ -53,6 +54,7 @@ import (
 const (
 	lease        = 10 * time.Second
 	storeTimeout = 3 * time.Second
+	replicaGrace = 5 * time.Second
 )
 
 // plan is the run of one deployment.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ginonce/ginonce/internal/faults/provider"
@@ -15,11 +16,12 @@ const orderClients = 4
 
 // order is a job whose caller sends one request, and never another.
 type order struct {
-	route   string
-	soldOut bool
-	request span
-	status  int
-	state   string // of its record, once the faults have stopped
+	route    string
+	soldOut  bool
+	request  span
+	status   int
+	state    string  // of its record, once the faults have stopped
+	attempts []int64 // when its function has returned
 
 	decided, waited bool // its bank has, and its job had asked before
 	webhook         span // the call that was acknowledged
@@ -64,8 +66,9 @@ func (l *load) sendWebhook(key string, o *order) {
 	}
 }
 
-func (l *load) stateOf(route, key string) string {
-	_, state := post(l.client, *l.rig.anyServer().url.Load()+route+"/state?key="+key)
+// stateOf takes whether a write of the job may have lost its only copy.
+func (l *load) stateOf(route, key string, lost bool) string {
+	_, state := post(l.client, fmt.Sprint(*l.rig.anyServer().url.Load(), route, "/state?key=", key, "&lost=", lost))
 	return state
 }
 
@@ -79,8 +82,9 @@ func (l *load) inspections() (calls []func()) {
 			calls = append(calls, func() { l.sendWebhook(key, o) })
 		}
 		if !hasEnded(o.state) {
+			lost := h.lostEnding(o.request) || slices.ContainsFunc(o.attempts, func(at int64) bool { return h.lostEnding(span{at, at}) })
 			calls = append(calls, func() {
-				state := l.stateOf(o.route, key)
+				state := l.stateOf(o.route, key, lost)
 				h.change(func() { o.state = state })
 			})
 		}
@@ -112,7 +116,7 @@ func (h *history) faultOf(key string, o *order) string {
 	e, done := h.effectsOf(key), o.state == "done"
 	charges, stockTaken := e[provider.Charge], e["reserve"]-e["release"]
 	switch {
-	case o.state == "waiting" && o.waited:
+	case strings.HasPrefix(o.state, "waiting") && o.waited:
 		return "a job was not woken"
 	case !hasEnded(o.state):
 		return "a job ended neither done nor undone"

@@ -11,7 +11,7 @@ import (
 )
 
 // pastGrace is long enough for a store to give up a replica and go on, if it may.
-const pastGrace = 8 * time.Second
+const pastGrace = replicaGrace + 3*time.Second
 
 // shard is a primary and its replica, in either role.
 type shard [2]*redistest.Server

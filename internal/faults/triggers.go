@@ -53,7 +53,7 @@ func (l *load) editProducts(random *rand.Rand, route string, inTx bool) {
 			if inTx {
 				tx = []string{"", "", "commit", "commit", "roll back"}[random.IntN(5)]
 			}
-			t := &trigger{rollsBack: tx == "roll back", whileIdle: route == uniqueRoute && allKnown && hasEnded(l.stateOf(route, key))}
+			t := &trigger{rollsBack: tx == "roll back", whileIdle: route == uniqueRoute && allKnown && hasEnded(l.stateOf(route, key, false))}
 			h.change(func() { p.triggers = append(p.triggers, t) })
 			query := url.Values{"key": {key}, "input": {strconv.Itoa(input)}, "tx": {tx}}
 			status, _ := post(l.client, *l.rig.anyServer().url.Load()+route+"?"+query.Encode(), "X-Take", take.String())
@@ -71,8 +71,9 @@ func (l *load) productInspections() (calls []func()) {
 	defer h.mu.Unlock()
 	for key, p := range h.products {
 		if !hasEnded(p.state) {
+			lost := h.lostEnding(p.active)
 			calls = append(calls, func() {
-				state := l.stateOf(p.route, key)
+				state := l.stateOf(p.route, key, lost)
 				h.change(func() { p.state = state })
 			})
 		}

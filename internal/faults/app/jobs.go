@@ -67,12 +67,13 @@ func (a *application) serveJobs(router *gin.Engine, store once.Store, inSteps gi
 	}
 }
 
-// serveState runs no job. But as an operator would, it ends a wait after deaths, which may outlast the test.
+// serveState runs no job. But as an operator would, it has one tried that is set aside, which may outlast the test, and
+// one whose entry may have been lost with a primary. Unless the job has ended, a second line has its record.
 func serveState(store once.Store, idOf func(key string) string) gin.HandlerFunc {
 	records := operator.On(runner.Of(store))
 	return func(c *gin.Context) {
 		ctx, id := c.Request.Context(), idOf(c.Query("key"))
-		if r, err := records.Find(ctx, id); err == nil && r.HasOpenJob() && r.CurrentJob().Pause == record.SetAside {
+		if r, err := records.Find(ctx, id); err == nil && r.HasOpenJob() && (r.CurrentJob().Pause == record.SetAside || c.Query("lost") == "true") {
 			_ = records.TryNow(ctx, id) // the test asks again
 		}
 		switch found, err := once.Inspect(ctx, store, id); {
@@ -80,13 +81,16 @@ func serveState(store once.Store, idOf func(key string) string) gin.HandlerFunc 
 			c.String(http.StatusOK, "absent")
 		case err != nil:
 			c.Status(http.StatusServiceUnavailable)
-		default:
+		case found.State == once.Done, found.State == once.Aborted:
 			c.String(http.StatusOK, "%s", found.State)
+		default:
+			c.String(http.StatusOK, "%s\n%+v", found.State, found)
 		}
 	}
 }
 
 func (a *application) runCheckout(ctx context.Context, o order) (string, error) {
+	defer a.post("/attempt", url.Values{"key": {o.Key}})
 	if o.Hangs {
 		if err := a.hangingStep(ctx, o); err != nil {
 			return "", err

@@ -16,6 +16,7 @@ import (
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
+	"github.com/ginonce/ginonce/internal/lease"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -28,14 +29,17 @@ func TestOverloadIsShedAndEnds(t *testing.T) {
 	network := redistest.NewNetwork(t)
 	server := network.Start()
 	store := testkit.Open(t, server.URL())
-	held, err := lock.TryAcquire(t.Context(), store.Store, "held", lock.WithLease(4*time.Second))
+	held, err := lock.TryAcquire(t.Context(), store.Store, "held")
 	require.NoError(t, err)
 	network.Disturb(redistest.Trouble{ReplyDelay: 500 * time.Millisecond}, redistest.From(redistest.Local))
 
 	var served, shed, timedOut atomic.Int64
-	giveUp := time.Now().Add(redistest.Timeout)
+	began := time.Now()
+	goesOn := func() bool { // for a lease at least, so that the lock depends on renewals that get through
+		return time.Since(began) < lease.Default || served.Load() < wanted && time.Since(began) < redistest.Timeout
+	}
 	testkit.Crowd(clients, func(i int) any {
-		for n := 0; served.Load() < wanted && time.Now().Before(giveUp); n++ {
+		for n := 0; goesOn(); n++ {
 			switch _, err := run(t, store, fmt.Sprint(i, "-", n)); {
 			case err == nil:
 				served.Add(1)

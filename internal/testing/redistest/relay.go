@@ -119,6 +119,12 @@ func (n *Network) admit(f *flow, p piece, isReply bool) bool {
 		n.outlast(f.Route, func(t Trouble) bool { return t.DropReplies })
 		return false
 	}
-	time.Sleep(time.Until(p.read.Add(delay)))
+	if left := time.Until(p.read.Add(delay)); left > 0 {
+		select {
+		case <-time.After(left):
+		case <-n.life.Done():
+			return false
+		}
+	}
 	return !trouble.Reset
 }

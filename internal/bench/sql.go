@@ -28,7 +28,7 @@ const (
 	insert   = "INSERT INTO entries VALUES (?)"
 
 	sqliteInWAL   = "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"
-	createEntries = "CREATE TABLE entries (k VARCHAR(100) PRIMARY KEY)"
+	createEntries = "CREATE TABLE IF NOT EXISTS entries (k VARCHAR(100) PRIMARY KEY)"
 )
 
 func (b *bench) openSQL(d sqltest.Database) (*sql.DB, *sqlstore.Store) {

@@ -80,7 +80,7 @@ func (b *bench) joinedStarts() {
 	b.race(sqlCrowd, func() {}, contenders...)
 }
 
-// hotKey shows what a flood of triggers leaves, and how long another key's job takes to begin meanwhile.
+// hotKey shows how long another key's job takes to begin during a flood of triggers.
 func (b *bench) hotKey() {
 	const flood = 100_000
 	b.onEachStore(func(name string, open func() once.Store) {

@@ -87,7 +87,7 @@ func (b *bench) finishJobs(store once.Store, n int) {
 
 // copyFinishedRow marks its copies with the version 0.
 func (b *bench) copyFinishedRow(db *sql.DB, n int) {
-	_, err := db.Exec(`INSERT INTO ginonce_records SELECT sha256(uuid_send(gen_random_uuid())), 0, 1, name, NULL, 0, 0, expires + i, value
+	_, err := db.Exec(`INSERT INTO ginonce_records SELECT sha256(name || int4send(i)), 0, 1, name || int4send(i), NULL, 0, 0, expires + i, value
 		FROM (SELECT * FROM ginonce_records WHERE kind = 1 LIMIT 1) one, generate_series(1, $1::int) i`, n)
 	b.Check(err)
 	_, err = db.Exec("CHECKPOINT") // as PostgreSQL would have while so many came

@@ -49,11 +49,12 @@ func (b *bench) amongWaiting() {
 		})
 		var ratios []float64
 		var memory [2]uint64
-		for range backlogRounds {
+		sides := []*backlog{alone, among}
+		for round := range b.rounds {
 			var rates [2]float64
-			for i, l := range []*backlog{alone, among} {
-				b.fill(l, few)
-				rates[i], memory[i] = b.workOff(l)
+			for _, i := range []int{round % 2, 1 - round%2} { // a side pays for what the one before it has left to write
+				b.fill(sides[i], few)
+				rates[i], memory[i] = b.workOff(sides[i])
 			}
 			ratios = append(ratios, rates[1]/rates[0])
 		}

@@ -112,6 +112,19 @@ func TestCloseLeavesAWrappedClientOpen(t *testing.T) {
 	})
 }
 
+func TestACallThatCloseCutsOffIsNoFailureOfRedis(t *testing.T) {
+	t.Parallel()
+	r, proxy := testkit.Proxied(t)
+	caught, release := proxy.Detain("cut off")
+	defer release()
+	call := testkit.Go(func() error { return cycle(t.Context(), r.Store.Store, "cut off") })
+	testkit.Receive(t, caught)
+	require.NoError(t, r.Store.Close())
+	require.ErrorIs(t, testkit.Receive(t, call), redis.ErrUnavailable)
+	assert.Zero(t, r.Logged("a Redis call failed"))
+	assert.NotContains(t, r.Outcomes(event.KindStore), "error")
+}
+
 func TestCallsEndThoughTheClientWouldWaitForEver(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

@@ -195,8 +195,8 @@ func (s *Store) redirect(c *callState, from *node, answer answer) (to *node, aga
 // fail ends c. from is the node that failed it, if it got that far.
 func (s *Store) fail(c *callState, from *node, cause error) {
 	c.err = unavailable(cause)
-	if c.Purpose == Repeat {
-		return // the undo has landed before, so this is no news
+	if c.Purpose == Repeat || s.life.Err() != nil {
+		return // the undo has landed before, or Close has cut the call off: neither says anything of Redis
 	}
 	s.Emit(event.Event{Kind: event.KindStore, Outcome: report.OutcomeError, Label: report.LabelRedis})
 	if errors.Is(cause, ErrUnsafe) {

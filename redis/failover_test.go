@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/lock"
+	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
@@ -212,6 +213,26 @@ func TestAStoreFollowsItsAddressAwayFromAPrimaryThatLivesOn(t *testing.T) {
 			return arrived(runSoon(t, late, fmt.Sprint("late", tries, "-")))
 		})
 	})
+}
+
+func TestAWakeDoesNotGoByAPrimaryThatWasReplaced(t *testing.T) {
+	t.Parallel()
+	ctx, network := t.Context(), redistest.NewNetwork(t)
+	old := network.Start()
+	promoted := network.StartReplica(old, old.Addr)
+	behind := testkit.Open(t, old.URL(), redis.WithReplicas(1))
+	job := once.Define("reindex", func(context.Context, int) (int, error) { return 0, nil }, once.Unique(0))
+	require.NoError(t, job.Start(ctx, behind.Store, "ran before", 1))
+	require.NoError(t, once.Cancel(ctx, behind.Store, job.RecordID("ran before")))
+	require.ErrorIs(t, once.Wake(ctx, behind.Store, job.RecordID("new")), once.ErrNotFound)
+	assert.Zero(t, old.Do("exists", "ginonce:record:"+job.RecordID("new")))
+
+	promoted.Do("replicaof", "no", "one")
+	current := testkit.Open(t, promoted.URL())
+	for _, key := range []string{"new", "ran before"} {
+		require.NoError(t, job.Start(ctx, current.Store, key, 2, once.WithDelay(time.Hour)))
+		assert.ErrorIs(t, once.Wake(ctx, behind.Store, job.RecordID(key)), redis.ErrUnavailable, key)
+	}
 }
 
 func TestReplicasWithOneAddressBothCount(t *testing.T) {

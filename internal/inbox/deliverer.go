@@ -130,11 +130,11 @@ func (d *Deliverer) CarryOut(ctx context.Context, mail *Mail, notBefore time.Dur
 // stillIs is to messages that change nothing what the swap is to the others. They may have come after an attempt that
 // the record, which was read before them, does not show. And a record that has taken them must be safe and due before they go.
 func (d *Deliverer) stillIs(ctx context.Context, id string, found *record.Record) (bool, error) {
-	now, err := record.ReadOrNil(ctx, d.store, id)
+	now, err := d.store.ReadConfirmed(ctx, id)
 	if same := isSame(now, found); err != nil || !same || now == nil {
 		return same, err
 	}
-	return true, d.confirmWrite(ctx, id, now)
+	return true, d.ensureDue(ctx, id, now)
 }
 
 // isSame reports whether two readings of a record, which may be nil, are alike but for the steps of one attempt.
@@ -196,11 +196,9 @@ func (d *Deliverer) View(ctx context.Context, id string) (*record.Record, error)
 	return found, found.ReadErr
 }
 
-// confirmWrite is for a caller who relies on another's write. That writer may have failed, or died, before the record
-// was safe and before its entry was.
-func (d *Deliverer) confirmWrite(ctx context.Context, id string, found *record.Record) error {
-	err := d.store.Confirm(ctx, id)
-	if err == nil && found.HasOpenJob() && found.Attempts == 0 {
+// ensureDue is for a caller who relies on another's start. That writer may have failed, or died, before its entry was safe.
+func (d *Deliverer) ensureDue(ctx context.Context, id string, found *record.Record) (err error) {
+	if found.HasOpenJob() && found.Attempts == 0 {
 		_, err = d.store.Schedule(ctx, found.Job.Name, id, found.DueIn())
 	}
 	return err

@@ -53,15 +53,15 @@ func Peek(ctx context.Context, outbox record.Outbox, id string) (*record.Record,
 // StartUnique writes the record itself, since in the inbox a later input would replace the first.
 func (d *Deliverer) StartUnique(ctx context.Context, m record.Message) (started bool, err error) {
 	for { // each swap that it loses is another's progress
-		found, err := record.ReadOrNil(ctx, d.store, m.ID)
+		found, err := d.store.ReadConfirmed(ctx, m.ID)
 		if err != nil {
 			return false, err
 		}
 		if found.IsDuplicate(m.Start) {
 			if time.Since(found.Started) < record.OrphanGrace/2 { // its entry came before it, and cannot have been removed yet
-				return false, d.store.Confirm(ctx, m.ID)
+				return false, nil
 			}
-			return false, d.confirmWrite(ctx, m.ID, found)
+			return false, d.ensureDue(ctx, m.ID, found)
 		}
 		mail, err := d.mailOf(ctx, m.ID, found, OnArrival)
 		switch {
@@ -86,7 +86,7 @@ func (d *Deliverer) StartUnique(ctx context.Context, m record.Message) (started 
 
 // DeliverWake changes the record itself, unless an attempt could overwrite that.
 func (d *Deliverer) DeliverWake(ctx context.Context, id string) error {
-	found, err := record.ReadOrNil(ctx, d.store, id)
+	found, err := d.store.ReadConfirmed(ctx, id)
 	if err != nil {
 		return err
 	}

@@ -73,6 +73,10 @@ func serveState(store once.Store, idOf func(key string) string) gin.HandlerFunc 
 	records := operator.On(runner.Of(store))
 	return func(c *gin.Context) {
 		ctx, id := c.Request.Context(), idOf(c.Query("key"))
+		if _, err := records.ReadConfirmed(ctx, id); err != nil { // or a primary that has been replaced could answer
+			c.Status(http.StatusServiceUnavailable)
+			return
+		}
 		if r, err := records.Find(ctx, id); err == nil && r.HasOpenJob() && (r.CurrentJob().Pause == record.SetAside || c.Query("lost") == "true") {
 			_ = records.TryNow(ctx, id) // the test asks again
 		}

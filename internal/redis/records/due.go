@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/record"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
@@ -24,13 +23,6 @@ var (
 	changeScript    = dueScripts("change", 3, 0)[ops.UnderWay]
 	takeScript      = dueScripts("take", 2, 0)[ops.UnderWay]
 	backlogsScript  = dueScripts("backlogs", 1, 0)[ops.NewWork]
-
-	// confirmScript writes, so that the replicas and the file have to confirm all that came before.
-	confirmScript = engine.NewScript(`local function op(key)
-  local ttl = redis.call('pttl', key)
-  return ttl > 0 and redis.call('pexpire', key, string.format('%.0f', ttl)) or 0
-end
-`, 0, engine.Confirmed)
 )
 
 func dueScripts(name string, arity int, traits engine.Traits) ops.Scripts {
@@ -108,15 +100,6 @@ func (b *Backend) swapOrCreate(ctx context.Context, id string, previous, next *r
 	call.Purpose = engine.Ending
 	reply, err := b.Engine.Do(ctx, call)
 	return next.WithVersion(versionOf(next, call.Args[0])), reply.Wrote(), err
-}
-
-// Confirm implements record.Scheduler.
-func (b *Backend) Confirm(ctx context.Context, id string) error {
-	reply, err := b.Engine.Do(ctx, engine.Call{Script: confirmScript, Purpose: engine.RecordClaim, Key: b.key(id)})
-	if err == nil && !reply.Wrote() {
-		return fmt.Errorf("%w: the record has gone since it was read", outage.ErrUnavailable)
-	}
-	return err
 }
 
 // Take implements record.Scheduler.

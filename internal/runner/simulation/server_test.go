@@ -122,6 +122,10 @@ func (s *server) Confirm(context.Context, string) error {
 	return s.send("confirm", func() error { return nil })
 }
 
+func (s *server) ReadConfirmed(ctx context.Context, id string) (*record.Record, error) {
+	return record.ReadOrNil(ctx, s, id)
+}
+
 func (s *server) Schedule(ctx context.Context, name, id string, wait time.Duration) (record.Due, error) {
 	return ask(s, "schedule", func() (record.Due, error) { return s.memory.Schedule(ctx, name, id, wait) })
 }

@@ -20,6 +20,11 @@ func (s *Store) CheckJobs() error { return s.noJobs }
 // Confirm implements record.Scheduler. The pool has had each read confirmed already.
 func (*Store) Confirm(context.Context, string) error { return nil }
 
+// ReadConfirmed implements record.Scheduler.
+func (s *Store) ReadConfirmed(ctx context.Context, id string) (*record.Record, error) {
+	return record.ReadOrNil(ctx, s, id)
+}
+
 func newEntry(name, id string, wait time.Duration) dialect.Entry {
 	return dialect.Entry{Due: record.Due{Name: name, ID: id, Version: rand.Int64()}, Wait: wait}
 }

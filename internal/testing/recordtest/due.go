@@ -47,6 +47,11 @@ func (*Memory) CheckJobs() error { return nil }
 // Confirm implements record.Scheduler.
 func (*Memory) Confirm(context.Context, string) error { return nil }
 
+// ReadConfirmed implements record.Scheduler.
+func (m *Memory) ReadConfirmed(ctx context.Context, id string) (*record.Record, error) {
+	return record.ReadOrNil(ctx, m, id)
+}
+
 // Schedule implements record.Scheduler.
 func (m *Memory) Schedule(_ context.Context, name, id string, wait time.Duration) (record.Due, error) {
 	return m.schedule(name, id, wait, false), nil

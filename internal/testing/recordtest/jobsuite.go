@@ -211,9 +211,14 @@ func orphanMarks(s *subject) {
 
 func swappingDue(s *subject) {
 	first, second := s.waitingJob(), s.waitingJob()
+	found, err := s.backend.ReadConfirmed(s.Context(), s.id)
+	require.NoError(s, err)
+	assert.Nil(s, found)
 	due, swapped := s.swapDue(nil, first, time.Hour)
 	require.True(s, swapped)
-	found := s.read()
+	found, err = s.backend.ReadConfirmed(s.Context(), s.id)
+	require.NoError(s, err)
+	s.same(first, found)
 	require.NoError(s, s.backend.Confirm(s.Context(), s.id))
 	s.same(first, s.read())
 	assert.Empty(s, s.take(9, time.Hour, s.id))

@@ -215,7 +215,7 @@ func TestAStoreFollowsItsAddressAwayFromAPrimaryThatLivesOn(t *testing.T) {
 	})
 }
 
-func TestAWakeDoesNotGoByAPrimaryThatWasReplaced(t *testing.T) {
+func TestNoWakeOrDecisionGoesByAPrimaryThatWasReplaced(t *testing.T) {
 	t.Parallel()
 	ctx, network := t.Context(), redistest.NewNetwork(t)
 	old := network.Start()
@@ -232,6 +232,7 @@ func TestAWakeDoesNotGoByAPrimaryThatWasReplaced(t *testing.T) {
 	for _, key := range []string{"new", "ran before"} {
 		require.NoError(t, job.Start(ctx, current.Store, key, 2, once.WithDelay(time.Hour)))
 		assert.ErrorIs(t, once.Wake(ctx, behind.Store, job.RecordID(key)), redis.ErrUnavailable, key)
+		assert.ErrorIs(t, once.Cancel(ctx, behind.Store, job.RecordID(key)), redis.ErrUnavailable, key)
 	}
 }
 

@@ -117,6 +117,32 @@ func TestAWakeTakesEffectWithItsCommit(t *testing.T) {
 	})
 }
 
+func TestAWakeReachesARunThatBeginsBeforeItsCommit(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
+		l, ctx := newLedger(t, d, 4), t.Context()
+		paid := once.Define("paid", func(_ context.Context, bill string) (string, error) {
+			if bill == "second" && l.entries(bill) == 0 {
+				return "", once.RetryAfter(time.Hour, errors.New("the bank has not decided"))
+			}
+			return bill, nil
+		}, once.Unique(0))
+		l.work(func(ctx context.Context) error { return once.Work(ctx, l.Records, paid) })
+		require.NoError(t, paid.Start(ctx, l.Records, "k", "first"))
+		require.Equal(t, "first", l.result(paid, "k"))
+
+		webhook := d.Begin(t, l.db, sql.LevelDefault)
+		require.NoError(t, errors.Join(webhook.Exec("INSERT INTO entries VALUES ('second')"), once.Wake(webhook.Join(ctx), l.Records, paid.RecordID("k"))))
+		require.NoError(t, paid.Start(ctx, l.Records, "k", "second"))
+		redistest.Await(t, "the second run waits", func() bool {
+			found, _ := once.Inspect(ctx, l.Records, paid.RecordID("k"))
+			return found.State == once.Waiting && found.Attempts > 0
+		})
+		require.NoError(t, webhook.Commit())
+		assert.Equal(t, "second", l.result(paid, "k"))
+	})
+}
+
 func TestTransactionsThatFillThePoolReadAndStartTheSameJob(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {

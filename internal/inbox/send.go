@@ -68,7 +68,10 @@ func (d *Deliverer) StartUnique(ctx context.Context, m record.Message) (started 
 		case err != nil:
 			return false, err
 		case mail.View() != nil && mail.View().RunFollows:
-			return false, nil
+			if found != nil && found.HasOpenJob() { // a write beside the inbox confirms another's start that waits there
+				_, err = d.store.Schedule(ctx, found.Job.Name, m.ID, found.LookIn(time.Now()))
+			}
+			return false, err
 		case found != nil && found.HasOpenJob(): // a cancelled run is being undone
 			return d.Send(ctx, m, 0)
 		case mail.Record == found:

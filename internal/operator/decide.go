@@ -157,8 +157,8 @@ func (s Store) change(ctx context.Context, id string, decision history.Entry, de
 
 // readToDecide takes a record that is missing or Unreadable for no error.
 func (s Store) readToDecide(ctx context.Context, id string) (*inbox.Mail, error) {
-	stored, err := s.Read(ctx, id)
-	if stored == nil && !errors.Is(err, record.ErrNotFound) {
+	stored, err := s.ReadConfirmed(ctx, id)
+	if stored == nil && err != nil {
 		return nil, err
 	}
 	return s.ReadMail(ctx, id, stored)

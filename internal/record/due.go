@@ -26,7 +26,7 @@ type Scheduler interface {
 	SwapDue(ctx context.Context, id string, previous, next *Record, wait time.Duration) (due Due, swapped bool, err error)
 	// Confirm returns once a record that was read is stored as durably as if this caller had written it.
 	Confirm(ctx context.Context, id string) error
-	// ReadConfirmed is ReadOrNil and Confirm at once, for a caller who may drop a message because of what it finds.
+	// ReadConfirmed is ReadOrNil and Confirm at once, for a caller who may drop a message or a decision for what it finds.
 	// Read is not enough for that, since a primary that has been replaced still answers it.
 	ReadConfirmed(ctx context.Context, id string) (*Record, error)
 	// Take returns entries that are due, oldest first for each name and lane, and puts them off by the name's lease.

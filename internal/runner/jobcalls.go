@@ -91,7 +91,7 @@ func wakeInTransaction(ctx context.Context, tx transaction, id string) error {
 		return err
 	case found == nil:
 		return record.ErrNotFound
-	case !found.HasOpenJob():
+	case !found.HasOpenJob() && (found.Job == nil || !found.TakesStarts()): // or else a run could begin before the commit
 		return found.CheckHadJob()
 	}
 	return tx.outbox.Post(ctx, record.Message{Name: found.Job.Name, ID: id})

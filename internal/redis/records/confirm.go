@@ -23,7 +23,7 @@ const freeKey = -2
 
 // Confirm implements record.Scheduler.
 func (b *Backend) Confirm(ctx context.Context, id string) error {
-	reply, err := b.confirm(ctx, id, 1)
+	reply, err := b.confirm(ctx, engine.RecordClaim, id, 1)
 	if err == nil && reply.Number == freeKey {
 		return fmt.Errorf("%w: the record has gone since it was read", outage.ErrUnavailable)
 	}
@@ -32,13 +32,13 @@ func (b *Backend) Confirm(ctx context.Context, id string) error {
 
 // ReadConfirmed implements record.Scheduler.
 func (b *Backend) ReadConfirmed(ctx context.Context, id string) (*record.Record, error) {
-	reply, err := b.confirm(ctx, id, ops.Whole)
+	reply, err := b.confirm(ctx, engine.Query, id, ops.Whole)
 	if err != nil || reply.Number == freeKey {
 		return nil, err
 	}
 	return b.decode(id, reply.Text, reply.TTL())
 }
 
-func (b *Backend) confirm(ctx context.Context, id string, size int) (engine.Reply, error) {
-	return b.Engine.Do(ctx, engine.Call{Script: confirmScript, Purpose: engine.RecordClaim, Key: b.key(id), Args: [4]string{strconv.Itoa(size - 1)}})
+func (b *Backend) confirm(ctx context.Context, purpose engine.Purpose, id string, size int) (engine.Reply, error) {
+	return b.Engine.Do(ctx, engine.Call{Script: confirmScript, Purpose: purpose, Key: b.key(id), Args: [4]string{strconv.Itoa(size - 1)}})
 }

@@ -77,12 +77,14 @@ func playTriggers(f *fleet) {
 	}
 	f.trace = append(f.trace, fmt.Sprintf("%s %+v, steps %v, reliable %v, together %v", c.kind, c.Recurrence, c.hasSteps, f.reliable, f.writesTogether))
 	f.bootAll(f.anyCode)
+	began := time.Now()
 	for range 30 + f.random.IntN(200) {
 		f.move(c.call)
 	}
 	f.stopFaults()
+	faultsLasted := time.Since(began)
 	f.checkWakes()
-	c.finish()
+	c.finish(faultsLasted)
 	f.shutDown()
 }
 
@@ -271,7 +273,7 @@ func (c *catalogue) isServed(t *trigger) bool {
 }
 
 // finish leaves the key to the workers and an operator. No trigger comes any more.
-func (c *catalogue) finish() {
+func (c *catalogue) finish(faultsLasted time.Duration) {
 	allServed := func() bool {
 		return !slices.ContainsFunc(c.triggers, func(t *trigger) bool { return !c.isServed(t) })
 	}
@@ -292,7 +294,9 @@ func (c *catalogue) finish() {
 		c.servers[0].operate()
 		c.runOut()
 		c.pass(c.stored().DueIn())
-		if c.within(c.promptly()+record.OrphanGrace, func() bool { return c.stored().Version != found.Version }) {
+		// A wait counts from when the store gets it, so a job is as late as the call that put it off was held up.
+		hasMoved := func() bool { return c.stored().Version != found.Version }
+		if c.within(c.promptly()+record.OrphanGrace, hasMoved) || !c.reliable && c.within(faultsLasted, hasMoved) {
 			continue
 		}
 		c.require(allServed(), "a run is never due") // a caller who has heard of an outage repeats its call

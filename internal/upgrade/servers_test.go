@@ -26,7 +26,7 @@ func build(t *testing.T, revision, program string) (binary string) {
 	run := func(dir string, command ...string) error {
 		cmd := exec.Command(command[0], command[1:]...)
 		// The race detector would slow the build. Without -trimpath, no build in a new folder could use the cache.
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS=-trimpath")
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS="+os.Getenv("GOFLAGS")+" -trimpath -race=false")
 		out, err := cmd.CombinedOutput()
 		t.Logf("%s", out)
 		return err

@@ -37,6 +37,7 @@ func (c *claim) Replace(next *record.Record) (record.Claim, error) {
 		return nil, cmp.Or(err, lease.ErrTaken)
 	}
 	after := &claim{store: s, name: c.name, id: c.id, owner: c.owner, parts: c.parts, record: next, version: row.Version, room: min(c.room, maxAppended-len(row.Value))}
+	after.unsure = c.unsure
 	after.saves.Store(c.saves.Load()) // the rows of earlier steps stay
 	c.ended.Store(true)
 	return after, nil

@@ -91,7 +91,11 @@ func (t *Tx) Commit(ending *record.Record, step *record.Step) error {
 		return t.CommitAll([]*record.Record{ending})
 	}
 	c := t.claims[0]
-	err := t.commit(dialect.TxWrite{Step: new(c.place(*step))}, func(r *record.Record) bool { return slices.Contains(r.Steps, *step) })
+	// A step does not read back equal, since its times are rounded.
+	isStep := func(s record.Step) bool {
+		return s.Name == step.Name && s.Serial == step.Serial && s.State == record.StepDone
+	}
+	err := t.commit(dialect.TxWrite{Step: new(c.place(*step))}, func(r *record.Record) bool { return slices.ContainsFunc(r.Steps, isStep) })
 	if err == nil {
 		c.version++
 	}
@@ -134,11 +138,12 @@ func (t *Tx) commit(write dialect.TxWrite, showsWrite func(*record.Record) bool)
 	return fmt.Errorf("%w: the transaction did not commit: %w", outage.ErrUnavailable, err)
 }
 
-// hasCommitted finds out about a commit that gave an error.
+// hasCommitted finds out about a commit that gave an error. One that the record does not show may still be on its way.
 func (c *claim) hasCommitted(showsWrite func(*record.Record) bool) bool {
 	found, err := c.readOnceUnlocked(context.Background())
-	c.unsure = err != nil || found.damage != nil
-	return found.record != nil && found.record.Owner == c.record.Owner && showsWrite(found.record)
+	shown := err == nil && found.record != nil && found.record.Owner == c.record.Owner && showsWrite(found.record)
+	c.unsure = !shown
+	return shown
 }
 
 // readOnceUnlocked waits for a transaction that has written the record's row to go one way or the other.

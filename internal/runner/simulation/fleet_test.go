@@ -131,6 +131,10 @@ func (f *fleet) stopFaults() {
 	for f.anyParked(func(p *parked) bool { return time.Until(p.until) > 0 }) {
 		f.pass(lease.Default)
 	}
+	// A call that has failed may have changed the record and not the job's entry. Its repetition moves that.
+	if found := f.stored(); f.repeats && found.HasOpenJob() {
+		_, _ = f.memory.Schedule(f.t.Context(), key, f.id, found.DueIn())
+	}
 }
 
 // pass lets the time pass, and then has everybody do what they can.

@@ -28,6 +28,7 @@ type timeline struct {
 	attempted int             // the latest claim, or call of the job's function
 	woken     int             // the latest call or commit of a wake that has succeeded
 	deaths    map[string]bool // the owners whose lease has lapsed
+	repeats   bool            // a wake or a decision has failed
 }
 
 func (t *timeline) tick() int {
@@ -75,10 +76,16 @@ func (f *fleet) countDeaths() {
 	f.require(!found.HasOpenJob() || found.CurrentJob().Deaths <= len(f.deaths), "a death is counted twice")
 }
 
+// heard takes what a wake or a decision has returned.
+func (f *fleet) heard(err error) error {
+	f.repeats = f.repeats || record.IsStoreFailure(err)
+	return err
+}
+
 func (s *server) wake() {
 	s.note("wakes")
 	called, inTx, duringAttempt := s.tick(), s.chance(3), s.stored().InProgress()
-	wake := func(ctx context.Context) error { return once.Wake(ctx, s.store, s.id) }
+	wake := func(ctx context.Context) error { return s.heard(once.Wake(ctx, s.store, s.id)) }
 	s.spawn(func() {
 		switch {
 		case inTx && s.transact(wake) == nil:

@@ -119,7 +119,7 @@ func TestACallThatCloseCutsOffIsNoFailureOfRedis(t *testing.T) {
 	defer release()
 	call := testkit.Go(func() error { return cycle(t.Context(), r.Store.Store, "cut off") })
 	testkit.Receive(t, caught)
-	require.NoError(t, r.Store.Close())
+	require.NoError(t, r.Close())
 	require.ErrorIs(t, testkit.Receive(t, call), redis.ErrUnavailable)
 	assert.Zero(t, r.Logged("a Redis call failed"))
 	assert.NotContains(t, r.Outcomes(event.KindStore), "error")

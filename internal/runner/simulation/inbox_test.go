@@ -70,6 +70,9 @@ func (s *server) transact(call func(context.Context) error) error {
 		s.reached["rollbacks"]++
 		return errors.Join(errRolledBack, outage.ErrUnavailable)
 	}
+	if tx.message == nil && s.inRequest { // the wake was for a job that had ended, and not for a corrected request's
+		return record.ErrNotFound
+	}
 	if tx.message != nil {
 		s.memory.Commit(*tx.message, time.Since(tx.posted))
 	}

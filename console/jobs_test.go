@@ -197,7 +197,7 @@ func decideOnAJobsStepAndUndo(d *desk) {
 }
 
 func withAndWithoutTheSecret(d *desk) {
-	const input = "card <4242>"
+	const input = "card <visa>"
 	sealed, job := d.open(strings.Repeat("a", 32)), once.Define("checkout", noInput(errNoReply))
 	mountAt("/right", d.router, sealed.Records)
 	mountAt("/wrong", d.router, d.open(strings.Repeat("b", 32)).Records)
@@ -206,7 +206,7 @@ func withAndWithoutTheSecret(d *desk) {
 
 	d.visit("/right/record?id=job:checkout:k")
 	d.sees(errNoReply.Error())
-	assert.NotContains(d.t, d.eval("document.documentElement.outerHTML")+d.site.Do("GET", "/right/record?id=job:checkout:k", "").Body, "4242")
+	assert.NotContains(d.t, d.eval("document.documentElement.outerHTML")+d.site.Do("GET", "/right/record?id=job:checkout:k", "").Body, "visa")
 	d.click("Show its input")
 	d.sees(input)
 	assert.Contains(d.t, sealed.Log(), `read a job's input" who="ann\nroot" id=job:checkout:k`)

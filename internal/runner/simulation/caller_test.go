@@ -130,7 +130,7 @@ func (s *server) overrule() {
 func (s *server) cancel() {
 	s.note("cancels")
 	s.spawn(func() {
-		if s.heard(once.Cancel(context.Background(), s.store, s.id)) == nil {
+		if s.heard(once.Cancel(context.Background(), s.store, s.id), (*server).cancel) == nil {
 			s.reached["cancels"]++
 		}
 	})

@@ -97,6 +97,8 @@ func (f *fleet) move(call func(s *server, n int) bool) {
 		s.paused.Store(false)
 	case s.paused.Load():
 		f.goOn()
+	case len(f.repeats) > 0 && f.chance(4):
+		s.repeat()
 	case call(s, n):
 	case !f.goOn():
 		f.wait(time.Duration(f.random.Int64N(int64(lease.Default))))
@@ -131,9 +133,9 @@ func (f *fleet) stopFaults() {
 	for f.anyParked(func(p *parked) bool { return time.Until(p.until) > 0 }) {
 		f.pass(lease.Default)
 	}
-	// A call that has failed may have changed the record and not the job's entry. Its repetition moves that.
-	if found := f.stored(); f.repeats && found.HasOpenJob() {
-		_, _ = f.memory.Schedule(f.t.Context(), key, f.id, found.DueIn())
+	for len(f.repeats) > 0 {
+		f.servers[0].repeat()
+		f.runOut()
 	}
 }
 

@@ -143,7 +143,7 @@ func (c *catalogue) cancel(s *server) {
 	s.note("cancels")
 	called := c.tick()
 	s.spawn(func() {
-		err := s.heard(once.Cancel(context.Background(), s.store, c.id))
+		err := s.heard(once.Cancel(context.Background(), s.store, c.id), c.cancel)
 		switch s.note(fmt.Sprint("Cancel returns ", err)); {
 		case err == nil:
 			c.mayCancel, c.cancelled = max(c.mayCancel, c.tick()), max(c.cancelled, called)

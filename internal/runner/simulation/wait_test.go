@@ -28,7 +28,7 @@ type timeline struct {
 	attempted int             // the latest claim, or call of the job's function
 	woken     int             // the latest call or commit of a wake that has succeeded
 	deaths    map[string]bool // the owners whose lease has lapsed
-	repeats   bool            // a wake or a decision has failed
+	repeats   []func(*server) // the wakes and decisions that have failed, and that their callers will send again
 }
 
 func (t *timeline) tick() int {
@@ -76,21 +76,33 @@ func (f *fleet) countDeaths() {
 	f.require(!found.HasOpenJob() || found.CurrentJob().Deaths <= len(f.deaths), "a death is counted twice")
 }
 
-// heard takes what a wake or a decision has returned.
-func (f *fleet) heard(err error) error {
-	f.repeats = f.repeats || record.IsStoreFailure(err)
+// heard takes what a wake or a decision has returned. One that has failed may have changed the record and not the
+// job's entry, so its caller sends it again.
+func (f *fleet) heard(err error, again func(*server)) error {
+	if record.IsStoreFailure(err) {
+		f.repeats = append(f.repeats, again)
+	}
 	return err
 }
 
-func (s *server) wake() {
+func (s *server) repeat() {
+	again := s.repeats[0]
+	s.repeats = s.repeats[1:]
+	s.reached["repeated calls"]++
+	again(s)
+}
+
+func (s *server) wake() { s.wakeIn(s.chance(3)) }
+
+func (s *server) wakeIn(inTx bool) {
 	s.note("wakes")
-	called, inTx, duringAttempt := s.tick(), s.chance(3), s.stored().InProgress()
-	wake := func(ctx context.Context) error { return s.heard(once.Wake(ctx, s.store, s.id)) }
+	called, duringAttempt := s.tick(), s.stored().InProgress()
+	wake := func(ctx context.Context) error { return once.Wake(ctx, s.store, s.id) }
 	s.spawn(func() {
 		switch {
 		case inTx && s.transact(wake) == nil:
 			s.woken = s.tick()
-		case !inTx && wake(context.Background()) == nil:
+		case !inTx && s.heard(wake(context.Background()), func(s *server) { s.wakeIn(false) }) == nil:
 			s.woken = max(s.woken, called)
 		default:
 			return

@@ -42,7 +42,13 @@ func fill(t *testing.T, d sqltest.Database, db *sql.DB, wait time.Duration) {
 }
 
 // rowsRead counts those of the table and of its indexes, so far.
-func (b *box) rowsRead() (rows int) {
+func (b *box) rowsRead() int {
+	return b.counted("SELECT sum(pg_stat_get_tuples_returned(oid)) FROM pg_class " +
+		"WHERE relnamespace = current_schema::regnamespace AND relname ~ '_(due|inbox)'")
+}
+
+// counted asks the server's statistics, once every connection has added to them.
+func (b *box) counted(query string) (n int) {
 	var conns []*sql.Conn
 	for range costPool { // each has counts of its own
 		conn, err := b.db.Conn(b.Context())
@@ -51,12 +57,11 @@ func (b *box) rowsRead() (rows int) {
 		require.NoError(b, err)
 		conns = append(conns, conn)
 	}
-	require.NoError(b, conns[0].QueryRowContext(b.Context(), "SELECT sum(pg_stat_get_tuples_returned(oid)) FROM pg_class "+
-		"WHERE relnamespace = current_schema::regnamespace AND relname ~ '_(due|inbox)'").Scan(&rows))
+	require.NoError(b, conns[0].QueryRowContext(b.Context(), query).Scan(&n))
 	for _, conn := range conns {
 		require.NoError(b, conn.Close())
 	}
-	return rows
+	return n
 }
 
 // poll takes what is due, as a worker does.
@@ -123,5 +128,29 @@ func TestUnderAnOldSnapshotOnlySweepsPassOverDeadRows(t *testing.T) {
 			_, messages := b.poll()
 			return len(messages) == 1
 		})
+	})
+}
+
+func TestManyEntriesAreTakenAndRemovedWithoutAScanOfDeadRows(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+		const live = 200
+		b := newCostBox(t, d)
+		fill(t, d, b.db, -time.Minute)
+		d.Exec(t, b.db, fmt.Sprint("DELETE FROM ginonce_records_due WHERE name > int4send(", live, ")"))
+		d.Exec(t, b.db, "ANALYZE ginonce_records_due")
+		const scans = "SELECT pg_stat_get_numscans('ginonce_records_due'::regclass)"
+		before := b.counted(scans)
+
+		entries, err := b.Take(t.Context(), []record.Want{{Name: "job", Count: live, Lease: time.Hour}})
+		require.NoError(t, err)
+		require.Len(t, entries, live)
+		for _, due := range entries {
+			b.Remove(due)
+		}
+		redistest.Await(t, "they are gone", func() bool {
+			return b.counted("SELECT pg_stat_get_tuples_deleted('ginonce_records_due'::regclass)") == manyRows
+		})
+		assert.LessOrEqual(t, b.counted(scans)-before, 1, "only the search for them may scan, since it wants every row")
 	})
 }

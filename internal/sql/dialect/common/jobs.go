@@ -55,7 +55,7 @@ func (t *Tables) StartWith(db dialect.DB, jobs []dialect.Job, insert func(dialec
 func (t *Tables) Take(db dialect.DB, entries []record.Due, wait time.Duration) ([]record.Due, error) {
 	version := rand.Int64()
 	list, ids := among(Map(entries, entryID))
-	postpone := t.Render("UPDATE {due}" + t.ByKey + " SET due = {now} + ?, version = ? WHERE id IN " + list + " AND " + dueAt("due") + " <= {now}" + t.Lazily)
+	postpone := t.Render("UPDATE {due}" + t.ByKey + " SET due = {now} + ?, version = ? WHERE id IN " + list + " AND " + DueAt("due") + " <= {now}")
 	taken, err := dialect.Run(db, dialect.Writes, func(ctx context.Context, conn dialect.Conn) ([]record.Due, error) {
 		n, err := Count(ctx, conn, postpone, slices.Concat([]any{dialect.Millis(wait), version}, ids)...)
 		// A mark may have gone since it was read, so it is read again.
@@ -91,7 +91,7 @@ func (t *Tables) Remove(db dialect.DB, entries []record.Due) error {
 		args = append(args, ids[i], due.Version)
 	}
 	versions := "CASE id" + strings.Repeat(" WHEN ? THEN ? + 0 * version", len(ids)) + " END"
-	_, err := Exec(db, t.Render(t.DeleteByKey("{due}")+" WHERE id IN "+list+" AND version = "+versions+t.Lazily), args...)
+	_, err := Exec(db, t.Render(t.DeleteByKey("{due}")+" WHERE id IN "+list+" AND version = "+versions), args...)
 	return err
 }
 

@@ -34,14 +34,14 @@ var (
 // never is later than any stored time.
 const never = "4000000000000000000"
 
-// dueAt is when an entry is due, given the time that it stores.
-func dueAt(stored string) string {
+// DueAt is when an entry is due, given the time that it stores.
+func DueAt(stored string) string {
 	return fmt.Sprintf("CASE WHEN %s < %s THEN %[1]s + %[3]d ELSE %[1]s END", stored, halfway, headStart)
 }
 
 // EarlierDue is whichever of two stored times makes an entry due earlier.
 func EarlierDue(old, next string) string {
-	return "CASE WHEN " + dueAt(next) + " < " + dueAt(old) + " THEN " + next + " ELSE " + old + " END"
+	return "CASE WHEN " + DueAt(next) + " < " + DueAt(old) + " THEN " + next + " ELSE " + old + " END"
 }
 
 // due is the rows that are due, of the name that is its parameter.

@@ -21,6 +21,7 @@ type tables struct {
 	updateSet, deleteSet, appendSet, renewSet string
 	startSet, startSetYielding, awaitText     string
 	inTx, inSerializableTx                    txStatements
+	due                                       dueStatements
 	inbox                                     inboxStatements
 }
 
@@ -59,6 +60,7 @@ func (d *database) Use(table string) dialect.Dialect {
 	t.writeTxStatements()
 	t.writeOneRecord()
 	t.writeSets()
+	t.writeDue()
 	t.writeLocks()
 	t.writeInbox()
 	return t

@@ -1,8 +1,8 @@
 // Package batch gathers calls that come together, so that one statement can serve them all.
 //
 // A statement's cost is mostly its round trip and its commit, and hardly depends on how many rows it has. A Queue
-// adds no delay of its own to collect calls. A call to an idle queue leaves at once, as a set of one. Calls
-// that arrive meanwhile wait, and leave together as soon as the earlier ones are over. So sets grow with the load.
+// sets no timer to collect calls. A call to an idle queue yields the processor once, and then leaves, alone if need be.
+// Calls that arrive meanwhile wait, and leave together as soon as the earlier ones are over. So sets grow with the load.
 //
 // By default sets go one after another, in the order of their calls. Two settings let them overlap. With SideBySide,
 // gathering begins only once there is a crowd. With MaxWait, a set that is slow holds up no later call for long.
@@ -11,6 +11,7 @@ package batch
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -87,8 +88,9 @@ func (q *Queue[Req, Res]) Add(requests ...Req) {
 func (q *Queue[Req, Res]) Do(ctx context.Context, request Req) (result Res, err error) {
 	c := &call[Req, Res]{request: request, ready: make(chan struct{})}
 	q.mu.Lock()
-	q.waiting = append(q.waiting, c)
-	q.dispatch()
+	if q.waiting = append(q.waiting, c); len(q.waiting) == 1 { // any later call leaves with this one
+		q.yieldAndDispatch()
+	}
 	q.mu.Unlock()
 
 	select {
@@ -104,6 +106,19 @@ func (q *Queue[Req, Res]) Do(ctx context.Context, request Req) (result Res, err 
 	}
 	return c.result, nil
 }
+
+// yieldAndDispatch first lets the goroutines that are ready to run make their calls. A worker's jobs begin together,
+// and the callers of one set go on together, and their next calls would otherwise leave one by one. Its caller holds mu.
+func (q *Queue[Req, Res]) yieldAndDispatch() {
+	if q.hasRoom() {
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
+	}
+	q.dispatch()
+}
+
+func (q *Queue[Req, Res]) hasRoom() bool { return q.sending < max(q.SideBySide, 1) }
 
 // leave returns nil if c becomes ready after all.
 func (q *Queue[Req, Res]) leave(c *call[Req, Res]) error {
@@ -143,7 +158,7 @@ func (q *Queue[Req, Res]) dispatch() {
 
 // next returns a set that may leave now, and needs a goroutine. Its caller holds mu.
 func (q *Queue[Req, Res]) next() (_ set[Req, Res], ok bool) {
-	for len(q.waiting) > 0 && q.sending < max(q.SideBySide, 1) {
+	for len(q.waiting) > 0 && q.hasRoom() {
 		next := q.take()
 		first := next.calls[0]
 		if len(next.calls) > 1 || first.ready == nil {

@@ -75,7 +75,7 @@ func recurring(recurrence record.Recurrence) Option {
 func declareJob(name string, opts []Option) (job runner.JobType, err error) {
 	var first options
 	first.set(opts)
-	o := options{Work: record.NewWork(record.KindFunc)}
+	o := defaults
 	o.Job, o.Label, o.InSteps, o.Retention = name, name, true, record.JobRetention
 	if first.job.recurrence != nil {
 		o.Retention = record.RecurringRetention

@@ -38,6 +38,9 @@ type stepOptions struct {
 	undo                                 *undoOption
 }
 
+// defaults are the options before any is set.
+var defaults = options{Work: record.NewWork(record.KindFunc)}
+
 func (o *options) set(opts []Option) {
 	for _, opt := range opts {
 		if opt.apply != nil { // the zero Option sets nothing

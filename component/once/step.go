@@ -85,7 +85,7 @@ type declaredStep struct {
 
 // declareStep returns a step that is Invalid if its name or its options are.
 func declareStep(name string, opts []Option) *declaredStep {
-	o := options{Work: record.NewWork(record.KindFunc)}
+	o := defaults
 	o.set(opts)
 	s := &declaredStep{stepOptions: o.step}
 	s.Name, s.StoredName, s.Recovery, s.InTx, s.Isolation = name, *cmp.Or(s.formerly, &name), o.Recovery, o.InTx, o.Isolation
@@ -104,7 +104,7 @@ func declareStep(name string, opts []Option) *declaredStep {
 		s.Invalid = fmt.Errorf("its name has %d bytes, want 1 to %d", len(name), record.MaxStepName)
 	case s.StoredName == "" || len(s.StoredName) > record.MaxStepName:
 		s.Invalid = fmt.Errorf("Formerly: the name has %d bytes, want 1 to %d", len(s.StoredName), record.MaxStepName)
-	case !reflect.DeepEqual(o, options{Work: record.NewWork(record.KindFunc)}):
+	case !reflect.DeepEqual(&o, &defaults):
 		s.Invalid = errors.New("a step takes only the options InTx, WithIsolation, RerunOnFailure, RerunWithin, ReadOnly, Formerly, Added, Independent, Undo, NoUndo and WithTimeout")
 	case s.undo != nil && s.noUndo:
 		s.Invalid = errors.New("it has both Undo and NoUndo")

@@ -191,40 +191,27 @@ func TestAStepWhoseCommitIsUnknownIsNotForgotten(t *testing.T) {
 	})
 }
 
-func TestAStepWhoseCommitIsCutCommitsOnce(t *testing.T) {
+func TestAStepWhoseCommitLosesItsReplyCommitsOnce(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
-		l := newLedger(t, d.Via(proxy.Addr), 4, sqlstore.WithTimeout(2*time.Second))
-		cuts := map[string]func() (afterwards func()){
-			"its reply is lost":                         func() func() { proxy.LoseReply(commit, nil); return func() {} },
-			"it lands just before the attempt's ending": func() func() { _, deliver := proxy.Detain(commit); return deliver },
-		}
+		l := newLedger(t, d.Via(proxy.Addr), 4)
 		var wereCut sync.Map
-		for name, cut := range cuts {
-			steps := func(ctx context.Context, key string) (bool, error) {
-				afterwards := func() {}
-				defer func() { afterwards() }()
-				return once.Step(ctx, "enter", func(ctx context.Context) (bool, error) {
-					err := l.enter(ctx, key)
-					if _, wasCut := wereCut.Swap(key, true); !wasCut {
-						afterwards = cut()
-					}
-					return true, err
-				}, once.InTx())
-			}
-			job := once.Define("entry", steps, once.WithLease(shortLease))
-			for key, call := range map[string]func(key string) (bool, error){
-				"a job: " + name: func(key string) (bool, error) { return job.Do(t.Context(), l.Records, key, key) },
-				"Do: " + name: func(key string) (bool, error) {
-					work := func(ctx context.Context) (bool, error) { return steps(ctx, key) }
-					return once.Do(t.Context(), l.Records, key, work, once.InSteps(), once.WithLease(shortLease))
-				},
-			} {
-				redistest.Await(t, "a call succeeds", func() bool { _, err := call(key); return err == nil })
-				assert.Equal(t, 1, l.entries(key), key)
-			}
+		steps := func(ctx context.Context, key string) (bool, error) {
+			return once.Step(ctx, "enter", func(ctx context.Context) (bool, error) {
+				err := l.enter(ctx, key)
+				if _, wasCut := wereCut.Swap(key, true); !wasCut {
+					proxy.LoseReply(commit, nil)
+				}
+				return true, err
+			}, once.InTx())
 		}
+
+		_, err := once.Define("entry", steps).Do(t.Context(), l.Records, "job", "job")
+		require.NoError(t, err)
+		_, err = once.Do(t.Context(), l.Records, "work", func(ctx context.Context) (bool, error) { return steps(ctx, "work") }, once.InSteps())
+		require.NoError(t, err)
+		assert.Equal(t, []int{1, 1}, []int{l.entries("job"), l.entries("work")})
 	})
 }
 

@@ -84,24 +84,51 @@ func TestARunIsDueThoughItsDeliveryDiedBeforeTheEntry(t *testing.T) {
 	})
 }
 
+// cancelledRun returns a Unique job whose run with the input 1 is cancelled, and has yet to end.
+func cancelledRun(t *testing.T, m *recordtest.Memory, written *[]int) *once.Job[int, int] {
+	job := once.Define("index", func(ctx context.Context, in int) (int, error) {
+		write := func(context.Context) (int, error) { *written = append(*written, in); return in, nil }
+		if _, err := once.Step(ctx, "write", write, once.NoUndo()); err != nil {
+			return 0, err
+		}
+		return 0, once.RetryAfter(time.Hour, nil)
+	}, once.Unique(0))
+	require.NoError(t, job.Start(t.Context(), handleOf(m), id, 1))
+	workFor(t, m, time.Second, job)
+	require.NoError(t, once.Cancel(t.Context(), handleOf(m), job.RecordID(id)))
+	return job
+}
+
 func TestAUniqueStartFollowsACancelledRunThatHasAWake(t *testing.T) {
 	inMemory(t, "Unique", func(t *testing.T, m *recordtest.Memory) {
 		var written []int
-		job := once.Define("index", func(ctx context.Context, in int) (int, error) {
-			write := func(context.Context) (int, error) { written = append(written, in); return in, nil }
-			if _, err := once.Step(ctx, "write", write, once.NoUndo()); err != nil {
-				return 0, err
-			}
-			return 0, once.RetryAfter(time.Hour, nil)
-		}, once.Unique(0))
-		require.NoError(t, job.Start(t.Context(), handleOf(m), id, 1))
-		workFor(t, m, time.Second, job)
-		require.NoError(t, once.Cancel(t.Context(), handleOf(m), job.RecordID(id)))
+		job := cancelledRun(t, m, &written)
 		m.Commit(record.Message{Name: "index", ID: job.RecordID(id)}, 0)
 
 		require.NoError(t, job.Start(t.Context(), handleOf(m), id, 2))
 		workFor(t, m, time.Minute, job)
 		assert.Equal(t, []int{1, 2}, written)
+	})
+}
+
+// unconfirmedInbox is a Cluster in which the primary of the entries and messages has lost its replica.
+type unconfirmedInbox struct{ *recordtest.Memory }
+
+func (u unconfirmedInbox) Post(ctx context.Context, m record.Message, wait time.Duration) (bool, error) {
+	_, _ = u.Memory.Post(ctx, m, wait)
+	return false, outage.ErrUnavailable
+}
+
+func (unconfirmedInbox) Schedule(context.Context, string, string, time.Duration) (record.Due, error) {
+	return record.Due{}, outage.ErrUnavailable
+}
+
+func TestAUniqueStartIsNoDuplicateOfOneThatCouldYetBeLost(t *testing.T) {
+	inMemory(t, "Unique", func(t *testing.T, m *recordtest.Memory) {
+		job := cancelledRun(t, m, new([]int))
+		for _, in := range []int{2, 3} {
+			require.ErrorIs(t, job.Start(t.Context(), handleOf(unconfirmedInbox{m}), id, in), once.ErrUnavailable)
+		}
 	})
 }
 

@@ -131,26 +131,35 @@ func TestUnderAnOldSnapshotOnlySweepsPassOverDeadRows(t *testing.T) {
 	})
 }
 
-func TestManyEntriesAreTakenAndRemovedWithoutAScanOfDeadRows(t *testing.T) {
+// workOff takes and removes n entries.
+func (b *box) workOff(n int) {
+	const deleted = "SELECT pg_stat_get_tuples_deleted('ginonce_records_due'::regclass)"
+	before := b.counted(deleted)
+	entries, err := b.Take(b.Context(), []record.Want{{Name: "job", Count: n, Lease: time.Hour}})
+	require.NoError(b, err)
+	for _, due := range entries {
+		b.Remove(due)
+	}
+	redistest.Await(b, "they are gone", func() bool { return b.counted(deleted)-before == n })
+}
+
+func TestASetOfEntriesIsFoundByItsKeys(t *testing.T) {
 	t.Parallel()
+	const set = 200
 	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
-		const live = 200
 		b := newCostBox(t, d)
 		fill(t, d, b.db, -time.Minute)
-		d.Exec(t, b.db, fmt.Sprint("DELETE FROM ginonce_records_due WHERE name > int4send(", live, ")"))
+		d.Exec(t, b.db, fmt.Sprint("DELETE FROM ginonce_records_inbox; DELETE FROM ginonce_records_due WHERE name > int4send(", set, ")"))
 		d.Exec(t, b.db, "ANALYZE ginonce_records_due")
 		const scans = "SELECT pg_stat_get_numscans('ginonce_records_due'::regclass)"
 		before := b.counted(scans)
+		b.workOff(set)
+		assert.LessOrEqual(t, b.counted(scans)-before, 1, "among dead rows, only the search for due ones may scan")
 
-		entries, err := b.Take(t.Context(), []record.Want{{Name: "job", Count: live, Lease: time.Hour}})
-		require.NoError(t, err)
-		require.Len(t, entries, live)
-		for _, due := range entries {
-			b.Remove(due)
-		}
-		redistest.Await(t, "they are gone", func() bool {
-			return b.counted("SELECT pg_stat_get_tuples_deleted('ginonce_records_due'::regclass)") == manyRows
-		})
-		assert.LessOrEqual(t, b.counted(scans)-before, 1, "only the search for them may scan, since it wants every row")
+		d.Exec(t, b.db, "ANALYZE ginonce_records_due")
+		fill(t, d, b.db, -time.Minute)
+		before = b.rowsRead()
+		b.workOff(set)
+		assert.Less(t, b.rowsRead()-before, manyRows, "the planner takes the table for empty")
 	})
 }

@@ -29,7 +29,7 @@ type Scheduler interface {
 	// ReadConfirmed is ReadOrNil and Confirm at once, for a caller who may drop a message or a decision for what it finds.
 	// Read is not enough for that, since a primary that has been replaced still answers it.
 	ReadConfirmed(ctx context.Context, id string) (*Record, error)
-	// Take returns entries that are due, oldest first for each name and lane, and puts them off by the name's lease.
+	// Take returns, in any order, the entries of each name and lane that have been due longest, and puts them off by the name's lease.
 	Take(ctx context.Context, wants []Want) ([]Due, error)
 	// Postpone makes an unchanged entry due after wait, and sets its mark to due.Orphan.
 	Postpone(ctx context.Context, due Due, wait time.Duration) error

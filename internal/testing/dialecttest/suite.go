@@ -42,6 +42,7 @@ func run(t *testing.T, db *sql.DB, writesSets bool) {
 		"a set does not wait for a locked row":           skippingLocked,
 		"a renewal extends a lease and tells owners":     renewing,
 		"a job starts with its entry":                    starting,
+		"a take that is sent again keeps its entries":    takingTwice,
 		"a job yields to a transaction's message":        yielding,
 		"a set of posts tells which are first":           posting,
 		"a late post replaces nothing":                   postingLate,
@@ -242,6 +243,29 @@ func renewing(s *subject) {
 		assert.InDelta(s, ttl, found[0].TTL, float64(redistest.Timeout))
 		assert.InDelta(s, time.Hour, found[1].TTL, float64(redistest.Timeout))
 	}
+}
+
+// resending is a DB whose driver loses the first reply to each Op.
+type resending struct{ dialect.DB }
+
+func (db resending) Run(access dialect.Access, op dialect.Op) (any, error) {
+	_, _ = db.DB.Run(access, op)
+	return db.DB.Run(access, op)
+}
+
+func takingTwice(s *subject) {
+	name := rand.Text()
+	dues := common.Map(running(3), func(r dialect.Row) record.Due { return record.Due{Name: name, ID: r.Name} })
+	for i, wait := range []time.Duration{-time.Minute, -time.Minute, time.Hour} {
+		require.NoError(s, s.d.Schedule(s.db, dialect.Entry{Due: dues[i], Wait: wait}))
+	}
+	taken, err := s.d.Take(resending{s.db}, dues, time.Hour)
+	require.NoError(s, err)
+	assert.ElementsMatch(s, []string{dues[0].ID, dues[1].ID}, common.Map(taken, func(due record.Due) string { return due.ID }))
+
+	taken, err = s.d.Take(s.db, dues, time.Hour)
+	require.NoError(s, err)
+	assert.Empty(s, taken, "another worker's take gets none")
 }
 
 func starting(s *subject) {

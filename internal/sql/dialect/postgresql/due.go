@@ -20,8 +20,9 @@ var entries = common.B[record.Due]{
 
 func (t *tables) writeDue() {
 	byKeys := " WHERE id = ANY (" + arrayFor(false) + "::bytea[]) AND "
+	isDue := "(" + common.DueAt("due") + " <= {now} OR version = $2)" // a driver may send it again, after a lost reply
 	t.due = dueStatements{
-		take:   t.Render("UPDATE {due} SET due = {now} + ?, version = ?" + byKeys + common.DueAt("due") + " <= {now}" + lazily + " RETURNING name, stray"),
+		take:   t.Render("UPDATE {due} SET due = {now} + ?, version = ?" + byKeys + isDue + lazily + " RETURNING name, stray"),
 		remove: t.Render("DELETE FROM {due}" + byKeys + "((id, version) IN (SELECT * FROM unnest((SELECT $1::bytea[]), " + arrayFor(true) + "))) IS TRUE" + lazily),
 	}
 }

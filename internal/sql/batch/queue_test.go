@@ -3,6 +3,7 @@ package batch_test
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -127,5 +128,17 @@ func TestASetOfOneHasItsCallersContext(t *testing.T) {
 		d.Add(1)
 		result, err := d.Do(t.Context(), 2)
 		assert.Equal(t, []any{4, nil}, []any{result, err})
+	})
+}
+
+func TestCallsThatAreReadyTogetherLeaveInFewSets(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // on more, the others might have yet to run
+	inBubble(t, func(t *testing.T, d *doubler) {
+		const burst = 100
+		d.MaxCalls, d.SideBySide = burst, burst
+		for n := range burst {
+			d.callers.Go(func() { _, _ = d.Do(t.Context(), n) })
+		}
+		assert.Less(t, len(d.after(0)), burst/2)
 	})
 }

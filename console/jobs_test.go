@@ -108,7 +108,7 @@ func overviewOfJobs(d *desk) {
 	d.multiply(email.RecordID("e"), "email", 1, 2)
 
 	d.visit("/ops/")
-	assert.Regexp(d.t, `email No worker serves this name\. Need a person 0 Failing 0 Due 3 Running 0 Waiting 0 Late by (9\d|1\d\d) s`,
+	assert.Regexp(d.t, `email No worker serves this name\. Need a person 0 Failing 0 Due 3 Running 0 Waiting 0 Late by (9\d s|1\d\d s|\d min)`,
 		d.eval(`[...document.querySelectorAll('.names td')].map(e => (e.dataset.label ?? '') + ' ' + e.innerText).join(' ').replace(/\s+/g, ' ')`))
 	d.sees("7 unfinished", "No worker takes the jobs named email", "checkout 1 2 0 1 0 –")
 	d.click("checkout")

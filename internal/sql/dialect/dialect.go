@@ -178,6 +178,7 @@ type Jobs interface {
 	// Due returns the rows of each span, the longest due first, and the database's time. It writes nothing.
 	Due(db DB, spans []Span) (rows [][]DueRow, now int64, err error)
 	// Take postpones up to PageSize entries of one name by wait, and returns those that no other worker has taken first.
+	// It may skip one that is locked, as Remove may.
 	Take(db DB, entries []record.Due, wait time.Duration) ([]record.Due, error)
 	Postpone(db DB, entry Entry) error
 	Remove(db DB, entries []record.Due) error

@@ -2,6 +2,7 @@ package records_test
 
 import (
 	"database/sql"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/testing/dialecttest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 )
@@ -131,35 +133,40 @@ func TestUnderAnOldSnapshotOnlySweepsPassOverDeadRows(t *testing.T) {
 	})
 }
 
-// workOff takes and removes n entries.
-func (b *box) workOff(n int) {
-	const deleted = "SELECT pg_stat_get_tuples_deleted('ginonce_records_due'::regclass)"
-	before := b.counted(deleted)
-	entries, err := b.Take(b.Context(), []record.Want{{Name: "job", Count: n, Lease: time.Hour}})
-	require.NoError(b, err)
-	for _, due := range entries {
-		b.Remove(due)
-	}
-	redistest.Await(b, "they are gone", func() bool { return b.counted(deleted)-before == n })
-}
-
 func TestASetOfEntriesIsFoundByItsKeys(t *testing.T) {
 	t.Parallel()
-	const set = 200
 	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
+		const set = 200
 		b := newCostBox(t, d)
-		fill(t, d, b.db, -time.Minute)
-		d.Exec(t, b.db, fmt.Sprint("DELETE FROM ginonce_records_inbox; DELETE FROM ginonce_records_due WHERE name > int4send(", set, ")"))
-		d.Exec(t, b.db, "ANALYZE ginonce_records_due")
-		const scans = "SELECT pg_stat_get_numscans('ginonce_records_due'::regclass)"
-		before := b.counted(scans)
-		b.workOff(set)
-		assert.LessOrEqual(t, b.counted(scans)-before, 1, "among dead rows, only the search for due ones may scan")
+		p, tables := dialecttest.Open(t, b.db)
+		dues := make([]record.Due, set)
+		for i := range dues {
+			dues[i] = record.Due{Name: "job", ID: string(binary.BigEndian.AppendUint32(nil, uint32(i+1)))}
+		}
+		workOff := func(dues []record.Due) {
+			taken, err := tables.Dialect.Take(p.Admitted(t.Context()), dues, time.Hour)
+			require.NoError(t, err)
+			require.Equal(t, len(dues), len(taken))
+			require.NoError(t, tables.Dialect.Remove(p.Admitted(t.Context()), taken))
+		}
+		analyzeWith := func(live int) {
+			fill(t, d, b.db, -time.Minute)
+			d.Exec(t, b.db, fmt.Sprint("DELETE FROM ginonce_records_inbox; DELETE FROM ginonce_records_due WHERE name > int4send(", live, ")"))
+			d.Exec(t, b.db, "ANALYZE ginonce_records_due")
+		}
 
-		d.Exec(t, b.db, "ANALYZE ginonce_records_due")
+		for _, live := range []int{set, 8} {
+			const scans = "SELECT pg_stat_get_numscans('ginonce_records_due'::regclass)"
+			analyzeWith(live)
+			before := b.counted(scans)
+			workOff(dues[:live])
+			assert.Equal(t, before, b.counted(scans), "%d live rows are among many dead ones", live)
+		}
+
+		analyzeWith(0)
 		fill(t, d, b.db, -time.Minute)
-		before = b.rowsRead()
-		b.workOff(set)
-		assert.Less(t, b.rowsRead()-before, manyRows, "the planner takes the table for empty")
+		before := b.rowsRead()
+		workOff(dues)
+		assert.Less(t, b.rowsRead()-before, manyRows/2, "the planner takes the table for empty")
 	})
 }

@@ -9,28 +9,35 @@ import (
 	"github.com/ginonce/ginonce/internal/sql/dialect/common"
 )
 
-// dueStatements are the SQL for sets of entries. Their table is mostly dead rows, and is often analyzed when it has no others.
-// The planner would then read it all for a list of parameters, whose length it knows, and for a join.
+// dueStatements are the SQL for sets of entries.
 type dueStatements struct{ take, remove string }
 
 var entries = common.B[record.Due]{
 	Columns: []string{"id", "version"},
-	Row:     func(due record.Due) []any { return []any{common.EntryID(due), due.Version} },
+	Row:     func(due record.Due) []any { return []any{dialect.ID(due.ID), due.Version} },
 }
 
 func (t *tables) writeDue() {
-	byKeys := " WHERE id = ANY (" + arrayFor(false) + "::bytea[]) AND "
-	isDue := "(" + common.DueAt("due") + " <= {now} OR version = $2)" // a driver may send it again, after a lost reply
+	const (
+		ids = "(SELECT $1::bytea[])::bytea[]"
+		// The table is mostly dead rows, and is often analyzed when it has few others. For a list of keys or a join, the planner
+		// would then read it all. An order, and a limit that it cannot know, make the index look cheap.
+		unlocked = " WHERE ctid = ANY (ARRAY(SELECT ctid FROM {due} WHERE id = ANY (" + ids + ") ORDER BY id LIMIT cardinality(" + ids + ") FOR UPDATE SKIP LOCKED))"
+		// A ctid is unique only within a partition, so the key must match too.
+		hasKey     = " AND (id IN (SELECT unnest(" + ids + "))) IS TRUE"
+		hasVersion = " AND ((id, version) IN (SELECT * FROM unnest(" + ids + ", (SELECT $2::bigint[])))) IS TRUE"
+	)
+	isDue := " AND (" + common.DueAt("due") + " <= {now} OR version = $2)" // a driver may send it again, after a lost reply
 	t.due = dueStatements{
-		take:   t.Render("UPDATE {due} SET due = {now} + ?, version = ?" + byKeys + isDue + lazily + " RETURNING name, stray"),
-		remove: t.Render("DELETE FROM {due}" + byKeys + "((id, version) IN (SELECT * FROM unnest((SELECT $1::bytea[]), " + arrayFor(true) + "))) IS TRUE" + lazily),
+		take:   t.Render("UPDATE {due} SET version = $2, due = {now} + $3" + unlocked + hasKey + isDue + lazily + " RETURNING name, stray"),
+		remove: t.Render("DELETE FROM {due}" + unlocked + hasVersion + lazily),
 	}
 }
 
 // Take implements dialect.Jobs.
 func (t *tables) Take(db dialect.DB, dues []record.Due, wait time.Duration) ([]record.Due, error) {
 	version := rand.Int64()
-	args := []any{dialect.Millis(wait), version, t.array(common.Map(dues, common.EntryID))}
+	args := []any{t.encodeArrays(entries.Rows(dues))[0], version, dialect.Millis(wait)}
 	taken, err := common.Query(db, dialect.Writes, t.due.take, args, func(due *record.Due) []any { return []any{&due.ID, &due.Orphan} })
 	for i := range taken {
 		taken[i].Name, taken[i].Version = dues[0].Name, version

@@ -216,7 +216,7 @@ func (t *tables) Renew(db dialect.DB, leases []dialect.Lease) (map[string]string
 	return t.RenewWith(db, leases, func(rows [][]any) (string, []any) { return t.renewSet, t.encodeArrays(rows) })
 }
 
-// How a table outgrows its plans. From 100,000 rows or 1,000 pages on, every plan uses an index.
+// How a table outgrows its plans. From 100,000 rows or 1,000 pages on, its growth changes none.
 const (
 	hasMoreRows  = "reltuples < 100000 AND pg_stat_get_live_tuples(oid) > 4 * greatest(reltuples, 250)"
 	hasMorePages = "relpages < 1000 AND pg_relation_size(oid) > 4 * 8192 * greatest(relpages, 2)::bigint"

@@ -28,6 +28,7 @@ type timeline struct {
 	attempted int             // the latest claim, or call of the job's function
 	woken     int             // the latest call or commit of a wake that has succeeded
 	deaths    map[string]bool // the owners whose lease has lapsed
+	asideTill time.Time       // the end of the latest wait after deaths
 	repeats   []func(*server) // the wakes and decisions that have failed, and that their callers will send again
 }
 
@@ -72,6 +73,9 @@ func (f *fleet) countDeaths() {
 	found := f.stored()
 	if found.Lapsed() {
 		f.deaths[found.Owner] = true
+		if found.HasOpenJob() && found.CurrentJob().Pause == record.SetAside {
+			f.asideTill = time.Now().Add(found.DueIn())
+		}
 	}
 	f.require(!found.HasOpenJob() || found.CurrentJob().Deaths <= len(f.deaths), "a death is counted twice")
 }
@@ -130,8 +134,9 @@ func (f *fleet) within(d time.Duration, holds func() bool) bool {
 }
 
 // checkWakes is for when the faults have stopped. A wake does not help a job that waits for an operator or is set aside.
+// That wait also stands if an owner who was taken for dead comes back, and returns the job untouched.
 func (f *fleet) checkWakes() {
-	f.require(f.within(f.promptly(), func() bool {
+	f.require(f.within(f.promptly()+max(time.Until(f.asideTill), 0), func() bool {
 		found := f.stored()
 		if f.attempted >= f.woken || !found.HasOpenJob() || found.AwaitsOperator() {
 			return true

@@ -293,7 +293,7 @@ func (c *catalogue) finish(faultsLasted time.Duration) {
 		}
 		c.servers[0].operate()
 		c.runOut()
-		c.pass(c.stored().DueIn())
+		c.pass(max(c.stored().DueIn(), c.leftAside()))
 		// A wait counts from when the store gets it, so a job is as late as the call that put it off was held up.
 		hasMoved := func() bool { return c.stored().Version != found.Version }
 		if c.within(c.promptly()+record.OrphanGrace, hasMoved) || !c.reliable && c.within(faultsLasted, hasMoved) {

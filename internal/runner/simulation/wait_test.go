@@ -125,6 +125,10 @@ func (f *fleet) promptly() time.Duration {
 	return 3 * lease.Default
 }
 
+// leftAside is the rest of the latest wait after deaths. That stands even if an owner who was taken for dead comes back,
+// and returns the job untouched.
+func (f *fleet) leftAside() time.Duration { return max(time.Until(f.asideTill), 0) }
+
 // within reports whether a condition comes to hold in that time.
 func (f *fleet) within(d time.Duration, holds func() bool) bool {
 	for end := time.Now().Add(d); !holds() && time.Now().Before(end); {
@@ -134,9 +138,8 @@ func (f *fleet) within(d time.Duration, holds func() bool) bool {
 }
 
 // checkWakes is for when the faults have stopped. A wake does not help a job that waits for an operator or is set aside.
-// That wait also stands if an owner who was taken for dead comes back, and returns the job untouched.
 func (f *fleet) checkWakes() {
-	f.require(f.within(f.promptly()+max(time.Until(f.asideTill), 0), func() bool {
+	f.require(f.within(f.promptly()+f.leftAside(), func() bool {
 		found := f.stored()
 		if f.attempted >= f.woken || !found.HasOpenJob() || found.AwaitsOperator() {
 			return true

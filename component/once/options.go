@@ -148,7 +148,7 @@ func Independent() Option { return Option{func(o *options) { o.step.independent 
 
 // configure sets work up, and returns the store's records.
 func configure(work *options, store Store, key string, opts []Option) (*runner.Store, error) {
-	work.Work = record.NewWork(record.KindFunc)
+	work.Work = defaults.Work
 	work.ID, work.ForgetsRejections = key, true
 	work.set(opts)
 	work.Seed = work.Fingerprint

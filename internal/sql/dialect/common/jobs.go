@@ -16,7 +16,8 @@ func EntryArgs(e dialect.Entry) []any {
 	return []any{dialect.ID(e.ID), []byte(e.Name), []byte(e.ID), e.Wait.Milliseconds(), e.Version}
 }
 
-func entryID(due record.Due) []byte { return dialect.ID(due.ID) }
+// EntryID is the key of an entry's row.
+func EntryID(due record.Due) []byte { return dialect.ID(due.ID) }
 
 // Schedule implements dialect.Jobs.
 func (t *Tables) Schedule(db dialect.DB, entry dialect.Entry) error {
@@ -54,7 +55,7 @@ func (t *Tables) StartWith(db dialect.DB, jobs []dialect.Job, insert func(dialec
 // Take implements dialect.Jobs.
 func (t *Tables) Take(db dialect.DB, entries []record.Due, wait time.Duration) ([]record.Due, error) {
 	version := rand.Int64()
-	list, ids := among(Map(entries, entryID))
+	list, ids := among(Map(entries, EntryID))
 	postpone := t.Render("UPDATE {due}" + t.ByKey + " SET due = {now} + ?, version = ? WHERE id IN " + list + " AND " + DueAt("due") + " <= {now}")
 	taken, err := dialect.Run(db, dialect.Writes, func(ctx context.Context, conn dialect.Conn) ([]record.Due, error) {
 		n, err := Count(ctx, conn, postpone, slices.Concat([]any{dialect.Millis(wait), version}, ids)...)
@@ -78,14 +79,14 @@ func (t *Tables) Postpone(db dialect.DB, entry dialect.Entry) error {
 		orphan = 1
 	}
 	_, err := Exec(db, t.Render("UPDATE {due} SET due = {now} + ?, version = ?, stray = ? WHERE id = ? AND version = ?"+t.Lazily),
-		entry.Wait.Milliseconds(), rand.Int64(), orphan, entryID(entry.Due), entry.Version)
+		entry.Wait.Milliseconds(), rand.Int64(), orphan, EntryID(entry.Due), entry.Version)
 	return err
 }
 
 // Remove implements dialect.Jobs. It adds the column version to each parameter, which gives that its type.
 func (t *Tables) Remove(db dialect.DB, entries []record.Due) error {
 	entries = padded(entries)
-	ids := Map(entries, entryID)
+	ids := Map(entries, EntryID)
 	list, args := among(ids)
 	for i, due := range entries {
 		args = append(args, ids[i], due.Version)

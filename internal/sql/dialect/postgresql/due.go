@@ -12,11 +12,6 @@ import (
 // dueStatements are the SQL for sets of entries.
 type dueStatements struct{ take, remove string }
 
-var entries = common.B[record.Due]{
-	Columns: []string{"id", "version"},
-	Row:     func(due record.Due) []any { return []any{dialect.ID(due.ID), due.Version} },
-}
-
 func (t *tables) writeDue() {
 	const (
 		ids = "(SELECT $1::bytea[])::bytea[]"
@@ -37,7 +32,7 @@ func (t *tables) writeDue() {
 // Take implements dialect.Jobs.
 func (t *tables) Take(db dialect.DB, dues []record.Due, wait time.Duration) ([]record.Due, error) {
 	version := rand.Int64()
-	args := []any{t.encodeArrays(entries.Rows(dues))[0], version, dialect.Millis(wait)}
+	args := []any{t.array(common.Map(dues, common.EntryID)), version, dialect.Millis(wait)}
 	taken, err := common.Query(db, dialect.Writes, t.due.take, args, func(due *record.Due) []any { return []any{&due.ID, &due.Orphan} })
 	for i := range taken {
 		taken[i].Name, taken[i].Version = dues[0].Name, version
@@ -47,6 +42,7 @@ func (t *tables) Take(db dialect.DB, dues []record.Due, wait time.Duration) ([]r
 
 // Remove implements dialect.Jobs.
 func (t *tables) Remove(db dialect.DB, dues []record.Due) error {
-	_, err := common.Exec(db, t.due.remove, t.encodeArrays(entries.Rows(dues))...)
+	rows := common.Map(dues, func(due record.Due) []any { return []any{common.EntryID(due), due.Version} })
+	_, err := common.Exec(db, t.due.remove, t.encodeArrays(rows)...)
 	return err
 }

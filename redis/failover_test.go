@@ -76,7 +76,8 @@ func TestAPrimaryThatItsSentinelsCannotReachRefusesBeforeTheyAct(t *testing.T) {
 	refuseUntil(t, store, "late", "no majority")
 	refuseUntil(t, testkit.Open(t, d.URL()), "opened during the fault", "no majority")
 
-	d.Configure("down-after-milliseconds", 1000)
+	// Sentinels promote no replica that was cut off for ten times this long before they noticed, and the refusals take 9 s.
+	d.Configure("down-after-milliseconds", 6000)
 	assert.EqualValues(t, 1, d.Servers[1].Do("exists", "ginonce:record:"+runSoon(t, store, "after")), "the store follows")
 	mustNotRun(t, store, "before")
 }

@@ -125,11 +125,23 @@ func (s *spy) Swap(ctx context.Context, id string, previous, next *records.Recor
 	return swapped, err
 }
 
+// scanned returns a store once its first scan has ended. A page waits only briefly for that, and then marks its counts with a +.
+func scanned(t *testing.T, store once.Store) once.Store {
+	s := runner.Of(store)
+	if indexer, ok := s.Backend.(records.Indexer); ok {
+		redistest.Await(t, "the first scan has ended", func() bool {
+			_, partial := s.Scanner.IDs(t.Context(), s.Reporter, indexer, false)
+			return !partial
+		})
+	}
+	return store
+}
+
 // newDesk has the console at /ops, and one at /spied whose store is the spy, as if in another process.
 func newDesk(t *testing.T, b browser, p storage) *desk {
 	d := &desk{browser: browser{t, b.url}, storage: p, Store: p.open("")}
 	store := runner.Of(d.Records)
-	d.spy, d.router = &spy{Backend: store.Backend}, mount(gin.New(), d.Records)
+	d.spy, d.router = &spy{Backend: store.Backend}, mount(gin.New(), scanned(t, d.Records))
 	mountAt("/spied", d.router, runner.NewHandle(d.spy, store.Reporter, ""))
 	d.site = testkit.Serve(t, d.router)
 	t.Cleanup(d.site.CloseClientConnections) // the browser opens some ahead of need

@@ -163,7 +163,7 @@ func TestTextStaysText(t *testing.T) {
 }
 
 func TestLinksWorkUnderAnyPrefix(t *testing.T) {
-	handler := console.New(testkit.Embedded(t).Records, ann)
+	handler := console.New(scanned(t, testkit.Embedded(t).Records), ann)
 	for prefix, root := range map[string]string{"": "/", "/a/ops": "/a/ops", "/b/ops": "/b/ops/", "/c/": "/c/"} {
 		site := testkit.Serve(t, http.StripPrefix(prefix, handler))
 		body := page(site, "GET", root, nil).Body

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -13,10 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/console"
+	records "github.com/ginonce/ginonce/internal/record"
+	"github.com/ginonce/ginonce/internal/testing/recordtest"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/redis"
 )
 
 type listing struct {
@@ -40,7 +44,9 @@ func oneCount(d *desk) {
 		return err
 	})
 	fail(d.t, d.Records, "payout")
-	d.reads("", "62 unfinished", "1 Need a person", "60 Failing", "1 Due", "Requests and other work 1 0 0", "checkout 0 60 0", "email 0 0 1", "62 of 62", "payout needs a person in doubt")
+	overview := d.reads("", "62 unfinished", "1 Need a person", "60 Failing", "1 Due", "Requests and other work 1 0 0", "62 of 62", "payout needs a person in doubt")
+	const remark = `(\D* serves this name\. )?` // a name gets it once its jobs have been due for a few seconds
+	assert.Regexp(d.t, "checkout "+remark+"0 60 0 .* email "+remark+"0 0 1 ", overview)
 	d.reads("jobs?name=checkout", "checkout: 60 unfinished", "60 Failing", "page 1 of 2")
 
 	all := get[listing](d.t, d.site, "/ops/?condition=any")
@@ -56,10 +62,33 @@ func oneCount(d *desk) {
 	assert.Len(d.t, keys, 60)
 }
 
+// slowScan is a back end with an index, whose scan takes some time and finds nothing.
+type slowScan struct {
+	records.Backend
+	takes time.Duration
+}
+
+func (s slowScan) Scan(context.Context) ([]string, error) { time.Sleep(s.takes); return nil, nil }
+func (slowScan) Unindex(context.Context, string) error    { return nil }
+
+func TestTheFirstPageWaitsOnlyForAShortScan(t *testing.T) {
+	for takes, want := range map[time.Duration]string{100 * time.Millisecond: "Nothing is unfinished", time.Minute: "cannot all be counted"} {
+		synctest.Test(t, func(t *testing.T) {
+			handler := console.New(testkit.On(slowScan{recordtest.NewMemory(), takes}).Records, ann)
+			for _, want := range []string{want, "Nothing is unfinished"} {
+				w := httptest.NewRecorder()
+				handler.ServeHTTP(w, testkit.Request(http.MethodGet, "/", "", "Content-Type", "application/x-www-form-urlencoded"))
+				assert.Contains(t, w.Body.String(), want)
+				time.Sleep(takes) // of the fake clock
+			}
+		})
+	}
+}
+
 func TestAClusterThatLacksAShard(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, false, "cluster-require-full-coverage no")
-	d := newDesk(t, browser{}, storage{open: func(string) *testkit.Store { return testkit.Open(t, cluster.URL(), redis.WithTimeout(time.Second)) }})
+	d := newDesk(t, browser{}, storage{open: func(string) *testkit.Store { return testkit.Open(t, cluster.URL()) }})
 	ownerOf := func(key string) *redistest.Server { return cluster.OwnerOf(cluster.SlotOf("ginonce:" + key)) }
 	lost := ownerOf("due") // with every job's entry
 	var here, away []string

@@ -55,7 +55,7 @@ func serveAsChild(url string) {
 
 func fromACrashToItsSettlement(t *testing.T, b browser) {
 	r := testkit.Real(t)
-	site := testkit.Serve(t, mount(shop(r.Records, func(context.Context) (string, error) { return "charged again", nil }), r.Records))
+	site := testkit.Serve(t, mount(shop(r.Records, func(context.Context) (string, error) { return "charged again", nil }), scanned(t, r.Records)))
 	body := func(order string) string { return `{"order":"` + order + `"}` }
 	b.goTo(site.URL + "/ops/")
 	b.sees("Nothing is unfinished")

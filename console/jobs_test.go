@@ -200,7 +200,7 @@ func withAndWithoutTheSecret(d *desk) {
 	const input = "card <visa>"
 	sealed, job := d.open(strings.Repeat("a", 32)), once.Define("checkout", noInput(errNoReply))
 	mountAt("/right", d.router, sealed.Records)
-	mountAt("/wrong", d.router, d.open(strings.Repeat("b", 32)).Records)
+	mountAt("/wrong", d.router, scanned(d.t, d.open(strings.Repeat("b", 32)).Records))
 	_, err := job.Do(d.t.Context(), sealed.Records, "k", input)
 	require.ErrorIs(d.t, err, errNoReply)
 

@@ -60,7 +60,7 @@ func leaveEveryState(d *desk) []state {
 		r.State, r.Attempts, r.DoubtRetention, r.ChangeJob().Deaths = records.Running, 2, r.TTL, 1
 	})
 	hung := testkit.Go(func() error {
-		_, err := job.Do(ctx, d.Records, "hangs", "hangs", once.WithLease(time.Second))
+		_, err := job.Do(ctx, d.Records, "hangs", "hangs", once.WithLease(2*time.Second)) // it must last until the step hangs
 		return err
 	})
 	d.t.Cleanup(func() { <-hung })

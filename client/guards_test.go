@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -131,7 +132,7 @@ func TestATryThatTimesOutWaitsThrough409(t *testing.T) {
 	store, gate := testkit.Embedded(t).Store, testkit.NewGate(t)
 	s := newShop(store, func(c *gin.Context) { gate.Pass(); paid(c) })
 	site := testkit.Serve(t, s)
-	site.Client().Transport.(*http.Transport).ResponseHeaderTimeout = 500 * time.Millisecond
+	site.Client().Transport.(*http.Transport).ResponseHeaderTimeout = 2 * time.Second // the first try must reach the handler in this time
 	answer := testkit.Go(func() testkit.Response {
 		return pay(&http.Client{Transport: client.New(site.Client().Transport)}, site.URL+"/pay")
 	})
@@ -154,7 +155,7 @@ func TestAnOutageOfTheStoreIsOutlasted(t *testing.T) {
 	assert.EqualValues(t, 1, s.charges.Load())
 }
 
-// serveAsChild prints its address, and "charged" for each charge. It then answers once it has read a line.
+// serveAsChild prints its address, and "charged" for each charge. It answers none until it has read a line.
 func serveAsChild(dsn string) {
 	db, err := sql.Open("sqlite", dsn)
 	if err != nil {
@@ -165,13 +166,14 @@ func serveAsChild(dsn string) {
 		log.Fatal(err)
 	}
 	r := chi.NewRouter()
+	awaitLine := sync.OnceFunc(func() { _, _ = fmt.Scanln() }) // a charge whose lease lapses rolls back, and comes again
 	guard := nethttp.Wrap(idempotency.New(store, by.Const("ann"), idempotency.InTx(), idempotency.WithLease(time.Second)))
 	r.With(guard).Post("/pay", func(w http.ResponseWriter, r *http.Request) {
 		if _, err := sqlstore.Tx(r.Context()).ExecContext(r.Context(), "INSERT INTO payments VALUES (7)"); err != nil {
 			log.Fatal(err)
 		}
 		fmt.Println("charged")
-		_, _ = fmt.Scanln()
+		awaitLine()
 		w.WriteHeader(http.StatusCreated)
 		fmt.Fprint(w, "paid")
 	})

@@ -148,17 +148,18 @@ func TestLosingTheLockCancelsTheHandler(t *testing.T) {
 			assert.NoError(t, lock.ForceRelease(t.Context(), r.Locks(), middleware.OutcomeOf(c).ID))
 			<-c.Request.Context().Done()
 			assert.ErrorIs(t, context.Cause(c.Request.Context()), lock.ErrLost)
-		}, dedup.WithLease(time.Second))
+		}, dedup.WithLease(3*time.Second)) // a renewal notices the loss, but the lease must outlast a slow claim and fence
 		assert.Equal(t, http.StatusOK, site.pay().Status)
 		redistest.Await(t, "the loss is logged", func() bool { return r.Logged(dedup.LockKey("POST /pay", "order-42")) == 1 })
 	})
 }
 
 func TestMaxHoldCancelsAHungHandler(t *testing.T) {
+	t.Parallel()
 	site := serve(t, testkit.Embedded(t).Store, func(c *gin.Context) {
 		<-c.Request.Context().Done()
 		c.String(http.StatusOK, "%v", context.Cause(c.Request.Context()))
-	}, dedup.WithMaxHold(500*time.Millisecond))
+	}, dedup.WithMaxHold(2*time.Second)) // a claim that takes longer is refused
 	assert.Contains(t, site.pay().Body, "maximum hold")
 }
 

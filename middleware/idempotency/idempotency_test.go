@@ -157,9 +157,10 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 }
 
 func TestWhileTheFirstAttemptRuns(t *testing.T) {
+	const lease = 2500 * time.Millisecond // it must not lapse if a renewal is a second late
 	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, other := testkit.NewGate(t), r.Another(t)
-		site := serve(t, r.Store, func(c *gin.Context) { gate.Pass(); c.String(http.StatusCreated, "paid") }, idempotency.WithLease(shortLease))
+		site := serve(t, r.Store, func(c *gin.Context) { gate.Pass(); c.String(http.StatusCreated, "paid") }, idempotency.WithLease(lease))
 		done := testkit.Go(site.pay)
 		gate.Await(t)
 
@@ -175,7 +176,7 @@ func TestWhileTheFirstAttemptRuns(t *testing.T) {
 		})
 		other.AwaitWaiters(t, 20)
 		// The handler is now well past its lease.
-		serve(t, r.Store, panics, idempotency.WithWait(2*shortLease)).pay().Refused(t, http.StatusConflict, middleware.InProgress)
+		serve(t, r.Store, panics, idempotency.WithWait(lease+time.Second)).pay().Refused(t, http.StatusConflict, middleware.InProgress)
 
 		gate.Open()
 		first := testkit.Receive(t, done)

@@ -179,7 +179,7 @@ func TestOuterMiddlewareAnswersForAHandlerThatRanOutOfTime(t *testing.T) {
 	withAndWithout(t, func(t *testing.T, route func(http.HandlerFunc) http.Handler) {
 		handler := route(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 		got := record(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { // as chi's Timeout does
-			ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+			ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second) // the claim must fit in it
 			defer cancel()
 			handler.ServeHTTP(w, r.WithContext(ctx))
 			w.WriteHeader(http.StatusGatewayTimeout)

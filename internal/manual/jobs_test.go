@@ -12,7 +12,9 @@ import (
 
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/component/once/oncetest"
+	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
+	"github.com/ginonce/ginonce/redis"
 )
 
 var patiently = once.WithWait(time.Minute)
@@ -50,7 +52,12 @@ func awaitShipping(ctx context.Context, store once.Store, shipping *once.Job[job
 }
 
 func TestAnOuterJobEndsAsItsInnerOneDoes(t *testing.T) {
-	store, charged := testkit.Embedded(t).Records, map[string]bool{}
+	var afterStep func()
+	store, charged := testkit.Embedded(t, redis.WithObserver(func(e event.Event) {
+		if e.Kind == event.KindStep {
+			afterStep()
+		}
+	})).Records, map[string]bool{}
 	shipping := once.Define("shipping", func(_ context.Context, order jobOrder) (string, error) {
 		if order.Item == "lamp" {
 			return "", once.Abort(errors.New("sold out"))
@@ -68,7 +75,12 @@ func TestAnOuterJobEndsAsItsInnerOneDoes(t *testing.T) {
 	work(t, store, shipping)
 	for item, cause := range map[string]error{"book": nil, "lamp": errNotShipped} {
 		t.Run(item, func(t *testing.T) {
-			newOrder := func(*testing.T) jobOrder { return jobOrder{rand.Text(), item} }
+			newOrder := func(t *testing.T) jobOrder {
+				order := jobOrder{rand.Text(), item}
+				// Every order must take the same path, so a slow worker may not use up the recipe's wait.
+				afterStep = func() { _, _ = shipping.Result(t.Context(), store, order.ID, patiently) }
+				return order
+			}
 			oncetest.CrashEverywhere(t, store, checkout, newOrder, func(t *testing.T, order jobOrder, parcel string, err error) {
 				require.ErrorIs(t, err, cause)
 				assert.Equal(t, cause == nil, charged[order.ID])

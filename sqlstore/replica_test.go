@@ -337,12 +337,15 @@ func TestANewPrimaryConfirmsNothingOfTheOld(t *testing.T) {
 	t.Parallel()
 	r := startReplicated(t)
 	d := sqltest.StartPgBouncer(t, r.Server).NewDatabase(t)
+	probe := d.Connect(t, 1)
 	var armed atomic.Bool
 	store := sqltest.Open(t, withPgxConfig(t, d, func(config *pgx.ConnConfig) {
 		config.Tracer = beforeQuery(func(statement string) {
 			if strings.Contains(statement, "wal_senders") && armed.Swap(false) {
 				r.FailOver()
 				r.SetSynchronous(false)
+				// If the store's clean-up has met the outage, PgBouncer turns clients away until it has logged in again.
+				redistest.Await(t, "PgBouncer reaches the new primary", func() bool { _, err := probe.Exec("SELECT 1"); return err == nil })
 			}
 		})
 	}).Connect(t, 4), patient).Records

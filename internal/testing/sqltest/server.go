@@ -117,7 +117,7 @@ func StartPgBouncer(t redistest.T, behind *Server) *Server {
 	s, port := newServer(t)
 	host, behindPort, _ := strings.Cut(behind.Addr, ":")
 	config := fmt.Sprintf("[databases]\n* = host=%s port=%s user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = %d\n"+
-		"unix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_idle_timeout = 1\nmax_client_conn = 500\n", host, behindPort, port)
+		"unix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_idle_timeout = 1\nserver_login_retry = 0.1\nmax_client_conn = 500\n", host, behindPort, port)
 	if err := os.WriteFile(filepath.Join(s.dir, "pgbouncer.ini"), []byte(config), 0o644); err != nil {
 		t.Fatalf("%v", err)
 	}

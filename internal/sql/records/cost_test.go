@@ -36,10 +36,12 @@ func newCostBox(t *testing.T, d sqltest.Database) *box {
 	return b
 }
 
-// fill gives each table manyRows more, which are due after wait.
+// fill gives each table manyRows more, which are due after wait. Its lock keeps the store from analyzing a table across the
+// commit: the server would lose count of the new rows, and only autovacuum would mend that.
 func fill(t *testing.T, d sqltest.Database, db *sql.DB, wait time.Duration) {
 	due, rows := fmt.Sprint(unixNow, " + ", wait.Milliseconds()), fmt.Sprint(" FROM generate_series(1, ", manyRows, ") i; ")
-	d.Exec(t, db, "INSERT INTO ginonce_records_due SELECT sha256(int4send(i)), 'job', int4send(i), "+due+" - i, 1, 0"+rows+
+	d.Exec(t, db, "LOCK ginonce_records_due, ginonce_records_inbox IN SHARE UPDATE EXCLUSIVE MODE; "+
+		"INSERT INTO ginonce_records_due SELECT sha256(int4send(i)), 'job', int4send(i), "+due+" - i, 1, 0"+rows+
 		"INSERT INTO ginonce_records_inbox SELECT sha256(int4send(i)) || 'w', 'job', int4send(i), "+due+" - i, '', '', 0, 0, ''"+rows+"SELECT pg_stat_force_next_flush()")
 }
 

@@ -104,12 +104,17 @@ type fleet struct {
 
 func (f *fleet) orderOf(h handover) string { return f.name + ", " + h.order }
 
-func (f *fleet) command(s server, command string, h handover) testkit.Response {
+// command asks again if the server's small pool had no room, since what is refused for that has not started.
+func (f *fleet) command(s server, command string, h handover) (answer testkit.Response) {
 	query := url.Values{"order": {f.orderOf(h)}, "id": {"job:checkout:" + f.orderOf(h)}}
 	if h.commands == "run" {
 		query.Set("id", idempotency.RecordID("POST /run", "ann", f.orderOf(h)))
 	}
-	return testkit.Send(http.DefaultClient, testkit.Request(http.MethodPost, s.url+"/"+command+"?"+query.Encode(), ""))
+	redistest.Await(f.t, "the server has room", func() bool {
+		answer = testkit.Send(http.DefaultClient, testkit.Request(http.MethodPost, s.url+"/"+command+"?"+query.Encode(), ""))
+		return answer.Status == http.StatusOK || !strings.Contains(answer.Body, "too many calls")
+	})
+	return answer
 }
 
 func (f *fleet) inspect(s server, h handover) (found once.Record) {

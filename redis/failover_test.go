@@ -44,6 +44,7 @@ func TestTheSideThatSentinelsLeftBehindRefuses(t *testing.T) {
 			held, err := lock.TryAcquire(t.Context(), stranded.Store, "held")
 			require.NoError(t, err)
 
+			d.Hasten()
 			heal := network.Disturb(trouble, redistest.Across(redistest.Local, d.Servers[0].Host, d.Sentinels[0].Host))
 			late := testkit.Open(t, d.URL(), redis.WithTimeout(6*time.Second))
 			refuseUntil(t, stranded, "stranded", "no majority")
@@ -115,6 +116,7 @@ func TestOneSentinelUnderTwoNamesIsNoMajority(t *testing.T) {
 func TestAFailoverOnRequestLosesNothing(t *testing.T) {
 	t.Parallel()
 	d := redistest.StartSentinel(t)
+	d.Configure("failover-timeout", 60_000) // a failover that is given up is not asked for again
 	store := testkit.Open(t, d.URL())
 	keys := []string{runSoon(t, store, "before")}
 	redistest.Await(t, "the failover begins", func() bool { return d.Sentinels[1].Client.Do(t.Context(), "sentinel", "failover", "main").Err() == nil })
@@ -131,12 +133,7 @@ func TestAClusterPrimaryThatIsCutOffRefusesBeforeTheOthersAct(t *testing.T) {
 	t.Parallel()
 	network := redistest.NewNetwork(t)
 	cluster := network.StartCluster(true)
-	setNodeTimeout := func(millis int) {
-		for _, s := range cluster.Servers {
-			s.Do("config", "set", "cluster-node-timeout", millis)
-		}
-	}
-	setNodeTimeout(60_000)
+	cluster.SetNodeTimeout(time.Minute)
 	store, owner := testkit.Open(t, cluster.URL()), cluster.OwnerOf(cluster.SlotOf("a"))
 	mustRun(t, store, "{a}before")
 
@@ -144,7 +141,7 @@ func TestAClusterPrimaryThatIsCutOffRefusesBeforeTheOthersAct(t *testing.T) {
 	refuseUntil(t, store, "{a}", "only 1 of the Cluster's 3 primaries")
 	mustRun(t, store, "{b}on another primary")
 
-	setNodeTimeout(1500)
+	cluster.Hasten()
 	runSoon(t, store, "{a}after")
 	mustNotRun(t, store, "{a}before")
 }
@@ -290,7 +287,7 @@ func TestALoadingReplicaCausesNoOutage(t *testing.T) {
 		primary.Do("set", fmt.Sprint("filler", i), rand.Text()+rand.Text())
 	}
 	early := testkit.Open(t, primary.URL())
-	held, err := lock.TryAcquire(t.Context(), early.Store, "held", lock.WithLease(2*time.Second))
+	held, err := lock.TryAcquire(t.Context(), early.Store, "held", lock.WithLease(4*time.Second)) // shorter than the loading, and than an outage
 	require.NoError(t, err)
 
 	redistest.Reload(t, primary, replica, 7*time.Second)

@@ -108,6 +108,7 @@ func TestSentinelFailover(t *testing.T) {
 	fence, err := lease.Fence(t.Context())
 	require.NoError(t, err)
 
+	deployment.Hasten()
 	deployment.Servers[0].Kill()
 	takeSoon(t, store, "other")
 	require.ErrorIs(t, try(t, store, "k"), lock.ErrHeld)
@@ -125,6 +126,7 @@ func TestClusterFailover(t *testing.T) {
 	owner := cluster.OwnerOf(cluster.SlotOf("a"))
 	replica := cluster.Servers[3+slices.Index(cluster.Servers, owner)]
 
+	cluster.Hasten()
 	replica.Pause()
 	require.ErrorIs(t, try(t, store, "{a}unconfirmed"), redis.ErrUnavailable)
 	owner.Kill()
@@ -168,9 +170,7 @@ func TestCluster(t *testing.T) {
 		patient := testkit.Open(t, cluster.URL(), redis.WithTimeout(time.Hour))
 		frozen := cluster.OwnerOf(cluster.SlotOf("a"))
 		require.NotSame(t, frozen, cluster.OwnerOf(cluster.SlotOf("b")))
-		for _, s := range cluster.Servers {
-			s.Do("config", "set", "cluster-node-timeout", 60_000)
-		}
+		cluster.SetNodeTimeout(time.Minute)
 		frozen.Pause()
 		stuck := testkit.Go(func() []error {
 			return testkit.Crowd(50, func(i int) error { return try(t, patient, fmt.Sprint("{a}", i)) })

@@ -62,7 +62,7 @@ type Sentinel struct {
 	Sentinels []*Server
 }
 
-// StartSentinel runs a Sentinel deployment that fails over within about two seconds.
+// StartSentinel runs a Sentinel deployment that no busy machine fails over. A test that wants a failover calls Hasten.
 func StartSentinel(t T, config ...string) *Sentinel {
 	t.Helper()
 	return site{t: t}.StartSentinel(config...)
@@ -76,7 +76,7 @@ func (at site) StartSentinel(config ...string) *Sentinel {
 	d := &Sentinel{Servers: []*Server{primary, at.StartReplica(primary, primary.Addr, config...)}}
 	watch := []string{
 		fmt.Sprintf("sentinel monitor main %s %d 2", primary.Host, primary.Port),
-		"sentinel down-after-milliseconds main 1000", "sentinel failover-timeout main 2000",
+		"sentinel down-after-milliseconds main 60000", "sentinel failover-timeout main 2000",
 	}
 	if slices.Contains(config, TLS) {
 		watch = append(watch, TLS)
@@ -109,8 +109,17 @@ func (d *Sentinel) Configure(option string, value any) {
 	}
 }
 
+// Hasten makes the deployment fail over within about two seconds of a fault.
+func (d *Sentinel) Hasten() { d.Configure("down-after-milliseconds", 1000) }
+
 // Slots is how many a Cluster has.
 const Slots = 16384
+
+// The node timeout also paces the nodes' pings, so a Cluster forms under the short one.
+const (
+	shortNodeTimeout = 1500 * time.Millisecond
+	stockNodeTimeout = 15 * time.Second
+)
 
 // Cluster is three primaries, and perhaps a replica of each.
 type Cluster struct {
@@ -119,7 +128,7 @@ type Cluster struct {
 	config []string
 }
 
-// StartCluster runs a Cluster that fails over within about three seconds.
+// StartCluster runs a Cluster that no busy machine fails over. A test that wants a failover calls Hasten.
 func StartCluster(t T, withReplicas bool, config ...string) *Cluster {
 	t.Helper()
 	return site{t: t}.StartCluster(withReplicas, config...)
@@ -130,8 +139,8 @@ func (at site) StartCluster(withReplicas bool, config ...string) *Cluster {
 	t := at.t
 	t.Helper()
 	c := &Cluster{site: at, config: slices.Concat(quickSync, config, []string{
-		clusterEnabled, "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
-		"repl-ping-replica-period 1",
+		clusterEnabled, fmt.Sprint("cluster-node-timeout ", shortNodeTimeout.Milliseconds()),
+		"cluster-replica-validity-factor 0", "cluster-allow-replica-migration no", "repl-ping-replica-period 1",
 	})}
 	for i := range 3 {
 		primary := c.Start(c.config...)
@@ -158,8 +167,19 @@ func (at site) StartCluster(withReplicas bool, config ...string) *Cluster {
 	for _, s := range c.Servers {
 		Await(t, "all nodes know the replicas", func() bool { return strings.Count(s.nodes(), "slave") == len(c.Servers)-3 })
 	}
+	c.SetNodeTimeout(stockNodeTimeout)
 	return c
 }
+
+// SetNodeTimeout sets how long a node may be silent before the others take it for failed.
+func (c *Cluster) SetNodeTimeout(d time.Duration) {
+	for _, s := range c.Servers {
+		s.Do("config", "set", "cluster-node-timeout", d.Milliseconds())
+	}
+}
+
+// Hasten makes the Cluster fail over within about three seconds of a fault.
+func (c *Cluster) Hasten() { c.SetNodeTimeout(shortNodeTimeout) }
 
 // AddPrimary adds a primary that has no slots.
 func (c *Cluster) AddPrimary() *Server {
@@ -167,6 +187,7 @@ func (c *Cluster) AddPrimary() *Server {
 	s := c.Start(c.config...)
 	c.meet(s)
 	c.AwaitAgreement()
+	s.Do("config", "set", "cluster-node-timeout", stockNodeTimeout.Milliseconds())
 	return s
 }
 

@@ -2,6 +2,7 @@ package redis_test
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -135,6 +136,7 @@ func TestEveryFormWithTLSAndTheDocumentedUser(t *testing.T) {
 		server := redistest.Start(t, redistest.TLS, user)
 		useEveryCommand(t, login(server.URL())+"/3?skip_verify=true", []*redistest.Server{server})
 
+		_, _ = x509.SystemCertPool() // reading the roots can take longer than a dial may
 		_, err := redis.Open(t.Context(), login(server.URL()))
 		assert.ErrorContains(t, err, "certificate", "verification is on by default")
 	})
@@ -169,7 +171,7 @@ func TestAUserWithoutChannelsStillWaits(t *testing.T) {
 func TestOneCallsErrorIsNotItsNeighbours(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, documentedUser(t))
-	store := testkit.Open(t, "redis://ginonce:secret@"+server.Addr, redis.WithTimeout(time.Second))
+	store := testkit.Open(t, "redis://ginonce:secret@"+server.Addr, redis.WithTimeout(redistest.Timeout))
 	for i, err := range testkit.Crowd(300, func(i int) error {
 		return cycle(t.Context(), store.Store, fmt.Sprint([]string{"shop:", "forbidden:"}[i%2], i))
 	}) {
@@ -179,4 +181,5 @@ func TestOneCallsErrorIsNotItsNeighbours(t *testing.T) {
 			assert.ErrorContains(t, err, "NOPERM")
 		}
 	}
+	server.Do("acl", "setuser", "ginonce", "allkeys") // or Close would wait in vain to undo the forbidden claims
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,7 +27,7 @@ func TestCallsSharePipelinesAndOneWait(t *testing.T) {
 	}
 	redistest.Await(t, "the replica confirms", func() bool { return cycle(t.Context(), store.Store, "warm") == nil })
 	primary.Do("config", "resetstat")
-	_, err := lock.TryAcquireAll(t.Context(), store.Store, keys)
+	_, err := lock.TryAcquireAll(t.Context(), store.Store, keys, lock.WithLease(time.Hour)) // renewals would be counted too
 	require.NoError(t, err)
 
 	calls := func(command string) (n int) {

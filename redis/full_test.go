@@ -130,19 +130,21 @@ func TestAFullRedisRefusesOnlyNewWork(t *testing.T) {
 		}
 		keepFull(t, servers...)
 
+		// A job's worker comes after its Start and Cancel. One that overtook them would leave a stray entry for a minute.
 		require.NoError(t, once.Cancel(ctx, records, order.RecordID("withdrawn")))
-		work(t, store, order, receipt)
-		redistest.Await(t, "the failing job is cancelled", func() bool {
-			found, _ := once.Inspect(ctx, records, order.RecordID("cancelled"))
-			return found.State == once.Interrupted && once.Cancel(ctx, records, order.RecordID("cancelled")) == nil
-		})
+		_, err := order.Do(ctx, records, "cancelled", "cancelled")
+		require.ErrorContains(t, err, "the warehouse is away")
+		awaitState(t, store, order.RecordID("cancelled"), once.Interrupted)
+		require.NoError(t, once.Cancel(ctx, records, order.RecordID("cancelled")))
+		work(t, store, order)
 		for fate, state := range fates {
 			awaitState(t, store, order.RecordID(fate), state)
 		}
+		work(t, store, receipt)
 		awaitState(t, store, receipt.RecordID("r"), once.Done)
 		assert.Equal(t, []int32{5, 2}, []int32{charges.Load(), refunds.Load()})
 
-		_, err := order.Do(ctx, records, "done", "done")
+		_, err = order.Do(ctx, records, "done", "done")
 		require.NoError(t, err, "a repeat gets the ending")
 		require.ErrorIs(t, order.Start(ctx, records, "new", "done"), redis.ErrUnavailable)
 		require.ErrorIs(t, cycle(ctx, store.Store, "new"), redis.ErrUnavailable)

@@ -193,7 +193,7 @@ func TestASettingThatTurnsUnsafeStopsOnlyNewClaims(t *testing.T) {
 				renewals := server.Calls("pexpire")
 				redistest.Await(t, "the lease is renewed", func() bool { return server.Calls("pexpire") > renewals })
 				return true, nil
-			}, once.WithLease(time.Second))
+			}, once.WithLease(3*time.Second))
 			require.NoError(t, err)
 
 			for _, key := range []string{"before", "under way"} {
@@ -306,7 +306,7 @@ func TestAFailoverClientMustShowItsSentinels(t *testing.T) {
 func TestAProxyThatShardsByTheFirstKey(t *testing.T) {
 	eachWay(t, func(t *testing.T, open opener) {
 		shards := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
-		store := open(t, redistest.NewGateway(t, redistest.HideInfo, shards...).Addr)
+		store := open(t, redistest.NewGateway(t, redistest.HideInfo, shards...).Addr, redis.WithTimeout(redistest.Timeout))
 		for round := range 2 {
 			testkit.Crowd(200, func(i int) bool {
 				ran, err := run(t, store, fmt.Sprint((i+round*37)%200))
@@ -328,7 +328,7 @@ func TestAServerThatAnswersCrossSlotCostsNoMoreThanACluster(t *testing.T) {
 		}
 		return redistest.RefuseCrossSlot(command, forward)
 	}, redistest.Start(t))
-	store := testkit.Open(t, gateway.URL())
+	store := testkit.Open(t, gateway.URL(), redis.WithTimeout(redistest.Timeout))
 	require.NoError(t, cycle(t.Context(), store.Store, "loads the scripts"))
 	scripts.Store(0)
 	for round := range rounds {

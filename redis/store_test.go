@@ -144,7 +144,7 @@ func TestCallsEndThoughTheClientWouldWaitForEver(t *testing.T) {
 			require.NotErrorIs(t, err, context.DeadlineExceeded, "the callers' contexts have not ended")
 		}
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // it must not end before the call begins
 	defer cancel()
 	err = cycle(ctx, patient.Store, "k")
 	require.ErrorIs(t, err, context.DeadlineExceeded)

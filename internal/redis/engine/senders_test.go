@@ -34,9 +34,17 @@ func cycle(ctx context.Context, store *redis.Store, key string) error {
 	return lease.Release()
 }
 
+// patient is testkit.Proxied for a store in which no timeout frees a sender, not even go-redis's own.
+func patient(t *testing.T) (*testkit.Redis, *redistest.Proxy) {
+	server := redistest.Start(t)
+	proxy := redistest.NewProxy(t, server.Addr)
+	store := testkit.Open(t, proxy.URL()+"?read_timeout=-1", redis.WithTimeout(time.Hour))
+	return &testkit.Redis{Store: store, Server: server}, proxy
+}
+
 func TestStuckCallsHoldUpNoOthers(t *testing.T) {
 	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	r, proxy := patient(t)
 	for i := range 3 {
 		key := fmt.Sprint("stuck", i)
 		caught, deliver := proxy.Detain(key)
@@ -49,7 +57,7 @@ func TestStuckCallsHoldUpNoOthers(t *testing.T) {
 
 func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	r, proxy := patient(t)
 	held, err := lock.TryAcquire(t.Context(), r.Store.Store, "held", lock.WithLease(4*time.Second))
 	require.NoError(t, err)
 	store := runner.Of(r.Store.Store).Backend.(*records.Backend).Engine
@@ -75,7 +83,7 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 
 func TestACallWhoseCallerHasGoneIsNeverSent(t *testing.T) {
 	t.Parallel()
-	r, proxy := testkit.Proxied(t, redis.WithTimeout(time.Hour))
+	r, proxy := patient(t)
 	sent := proxy.Count("abandoned")
 	var deliveries []func()
 	for i := range 5 { // every sender of new work

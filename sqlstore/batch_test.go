@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -59,7 +60,7 @@ func failuresOf(t *testing.T, err error) map[string]error {
 func TestABatchCommitsWithItsWritesAndJobs(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3)
+		l := newLedger(t, d, 3, patient)
 		var want []string
 		for i, level := range d.Levels() {
 			keys := []string{fmt.Sprint(i, "a"), fmt.Sprint(i, "b"), fmt.Sprint(i, "c")}
@@ -85,7 +86,7 @@ func TestABatchCommitsWithItsWritesAndJobs(t *testing.T) {
 func TestABatchInATransactionKeepsEarlierDoubt(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3)
+		l := newLedger(t, d, 3, patient)
 		_, _ = once.Do(t.Context(), l.Records, "b", func(context.Context) (bool, error) { return false, errors.New("the first failure") })
 		require.ErrorIs(t, l.batch(abc, func(context.Context) error { return assert.AnError }, once.RerunOnFailure()), assert.AnError)
 
@@ -102,7 +103,7 @@ func TestABatchInATransactionKeepsEarlierDoubt(t *testing.T) {
 func TestABatchThatLosesAnyKeyCommitsNothing(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4)
+		l := newLedger(t, d, 4, patient)
 		for _, level := range d.Levels() {
 			for _, lost := range abc {
 				for _, rival := range []error{nil, once.Retryable(assert.AnError)} { // the second leaves no row
@@ -163,7 +164,7 @@ func TestABatchIsKilledBeforeItsCommit(t *testing.T) {
 func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		l, proxy := newLedger(t, d, 3), redistest.NewProxy(t, d.Server.Addr)
+		l, proxy := newLedger(t, d, 3, patient), redistest.NewProxy(t, d.Server.Addr)
 		child := batchInChild(t, d.Via(proxy.Addr))
 		caught, deliver := proxy.Detain(commit)
 		child.Say("")
@@ -185,7 +186,7 @@ func TestABatchOutlastsLostReplies(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
-		l, other := newLedger(t, d.Via(proxy.Addr), 3), newLedger(t, d, 3)
+		l, other := newLedger(t, d.Via(proxy.Addr), 3, patient), newLedger(t, d, 3, patient)
 		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(commit, nil); return nil }))
 
 		// The claim lands unseen, and is undone long before its lease would lapse.
@@ -234,7 +235,7 @@ func TestABatchOfLargeRecordsTakesFewStatementsWhateverTheDefaults(t *testing.T)
 func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^PostgreSQL|pgx", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3)
+		l := newLedger(t, d, 3, patient)
 		require.NoError(t, l.batch(abc, func(ctx context.Context) error { return l.InTx(ctx, "SET LOCAL ROLE pg_monitor") }))
 		assert.Equal(t, abc, l.allEntries())
 	})
@@ -242,14 +243,20 @@ func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 
 func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 	t.Parallel()
+	var claiming sync.Mutex // side by side, the batches would slow each other's claims
 	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
-		const lease = 2 * shortLease
+		lease := 4 * shortLease // on a busy machine, a wave of claims or a round of renewals takes seconds
 		l, other, keys := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient), numbered(10_000)
 		if d.Dialect == sqlstore.SQLite {
 			other = l         // its one writer renews nothing, and only its own store knows that it lives
 			keys = keys[:200] // the race detector makes it very slow
+			lease /= 2
 		}
+		claiming.Lock()
+		claimed := sync.OnceFunc(claiming.Unlock)
+		defer claimed()
 		require.NoError(t, l.batch(keys, func(context.Context) error {
+			claimed()
 			for _, wait := range []time.Duration{lease, 0} {
 				held := map[string]error{keys[0]: once.ErrInProgress, keys[len(keys)/2]: once.ErrInProgress, keys[len(keys)-1]: once.ErrInProgress}
 				assert.Equal(t, held, failuresOf(t, other.batch(slices.Collect(maps.Keys(held)), nil, once.WithWait(wait))))

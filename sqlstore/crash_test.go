@@ -91,22 +91,26 @@ func TestWorkThatCommitsByItselfIsInDoubtAfterACrash(t *testing.T) {
 			d.Exec(t, second.db, "CREATE PROCEDURE insists(k TEXT) BEGIN DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; "+
 				"ROLLBACK; START TRANSACTION READ WRITE; INSERT INTO entries VALUES (k); COMMIT; END")
 		}
-		var sent, ended sync.WaitGroup
+		var ended sync.WaitGroup
+		defer ended.Wait()
+		defer close(stuck)
+		defer proxy.Up()
 		var checks []func()
 		for statements, want := range works[d.Dialect] {
 			for name, way := range waysInTx {
 				key := rand.Text()
 				texts := strings.NewReplacer("ADD", "INSERT INTO entries VALUES ('"+key+"')", "{key}", key, "EXECUTE", "PREPARE ddl FROM 'CREATE TABLE t"+key+" (n INTEGER)'|EXECUTE")
-				sent.Add(1)
+				sent := make(chan struct{})
 				ended.Go(func() {
 					_ = way(first, key, func(ctx context.Context) {
 						for text := range strings.SplitSeq(texts.Replace(statements), "|") {
 							_ = first.InTx(ctx, text)
 						}
-						sent.Done()
+						close(sent)
 						<-stuck
 					})
 				})
+				testkit.Receive(t, sent) // one at a time, since a crowd of new connections could use up the short leases
 				checks = append(checks, func() {
 					var err error
 					redistest.Await(t, "the lease has lapsed", func() bool {
@@ -118,10 +122,6 @@ func TestWorkThatCommitsByItselfIsInDoubtAfterACrash(t *testing.T) {
 				})
 			}
 		}
-		defer ended.Wait()
-		defer close(stuck)
-		defer proxy.Up()
-		sent.Wait()
 		proxy.Down()
 		for _, check := range checks {
 			check()

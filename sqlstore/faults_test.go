@@ -295,7 +295,7 @@ func TestTheDatabaseRestarts(t *testing.T) {
 			result, err := once.Do(t.Context(), l.Records, "plain", func(context.Context) (string, error) {
 				pay(site, "during").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 				return "kept", nil
-			})
+			}, once.WithLease(time.Hour)) // the restart may take long
 			assert.Equal(t, []any{"kept", nil}, []any{result, err})
 			retry(site, "away").Refused(t, http.StatusServiceUnavailable, middleware.StoreUnavailable)
 			server.Restart()

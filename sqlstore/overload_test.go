@@ -22,14 +22,17 @@ func TestTheExcessIsRefusedBeforeItStartsAndWhatWasAdmittedEnds(t *testing.T) {
 	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|pgx|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		l, begun, full := newLedger(t, d, 3), testkit.NewGate(t), testkit.NewGate(t)
 		inTx := func(key string, work func()) error {
-			_, err := once.Do(t.Context(), l.Records, key, func(ctx context.Context) (bool, error) { work(); return true, l.enter(ctx, key) }, once.InTx())
+			_, err := once.Do(t.Context(), l.Records, key, func(ctx context.Context) (bool, error) {
+				defer work() // last, since the lease may lapse meanwhile: SQLite renews none while a transaction is open
+				return true, l.enter(ctx, key)
+			}, once.InTx())
 			return err
 		}
 		inSteps := func(key string, first func()) error {
 			_, err := once.Do(t.Context(), l.Records, key, func(ctx context.Context) (bool, error) {
 				first()
 				return once.Step(ctx, "enter", func(ctx context.Context) (bool, error) { return true, l.enter(ctx, key) }, once.InTx())
-			}, once.InSteps())
+			}, once.InSteps(), once.WithLease(time.Hour))
 			return err
 		}
 		never := func() { t.Error("work has started, though there is no room for it") }

@@ -192,6 +192,7 @@ func TestNewWorkDoesNotWaitLongForTheApplicationsQueries(t *testing.T) {
 func TestLeasesOutlastTheirConnections(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
+		const lease = 2 * shortLease // each renewal opens a connection, and may need several tries
 		proxy := redistest.NewProxy(t, d.Server.Addr)
 		db, rival := d.Via(proxy.Addr).Connect(t, 4), sqltest.Open(t, d.Connect(t, 4)).Records
 		store := sqltest.Open(t, db)
@@ -208,10 +209,10 @@ func TestLeasesOutlastTheirConnections(t *testing.T) {
 					}
 				}()
 			}
-			_, err := once.Do(t.Context(), rival, "k", returns("rival"), once.RerunOnFailure(), once.WithWait(2*shortLease))
+			_, err := once.Do(t.Context(), rival, "k", returns("rival"), once.RerunOnFailure(), once.WithWait(lease*3/2))
 			assert.ErrorIs(t, err, once.ErrInProgress)
 			return "", ctx.Err()
-		}, once.RerunOnFailure(), once.WithLease(shortLease))
+		}, once.RerunOnFailure(), once.WithLease(lease))
 		require.NoError(t, err)
 		redistest.Await(t, "the limit is as it was", func() bool { return db.Stats().MaxOpenConnections == 4 })
 

@@ -151,7 +151,7 @@ func TestAJobMayBeStartedAgainWhileItsStepHasASavepoint(t *testing.T) {
 func TestABacklogLeavesCallersATransaction(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
-		l, slow := newLedger(t, d, 4), testkit.NewGate(t)
+		l, slow := newLedger(t, d, 4, patient), testkit.NewGate(t)
 		var begun atomic.Int32
 		job := once.Define("slow", func(ctx context.Context, _ int) (bool, error) {
 			begun.Add(1)

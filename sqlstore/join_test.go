@@ -51,7 +51,7 @@ func (l *ledger) awaitEmptyInbox() {
 func TestAJobCommitsWithTheApplicationsTransaction(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4), t.Context()
+		l, ctx := newLedger(t, d, 4, patient), t.Context()
 		for _, level := range d.Levels() {
 			key := level.String()
 			for _, commits := range []bool{false, true} {
@@ -78,7 +78,7 @@ func TestAJobCommitsWithTheApplicationsTransaction(t *testing.T) {
 func TestATriggerThatCommitsLateIsNotLostAndHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4), t.Context()
+		l, ctx := newLedger(t, d, 4, patient), t.Context()
 		count := once.Define("count", func(ctx context.Context, key string) (string, error) {
 			return once.Step(ctx, "write", func(ctx context.Context) (string, error) { return fmt.Sprint(l.entries(key)), l.enter(ctx, "run") }, once.InTx())
 		}, once.Latest())
@@ -99,7 +99,7 @@ func TestATriggerThatCommitsLateIsNotLostAndHoldsNothingUp(t *testing.T) {
 func TestAWakeTakesEffectWithItsCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4), t.Context()
+		l, ctx := newLedger(t, d, 4, patient), t.Context()
 		paid := once.Define("paid", func(_ context.Context, key string) (string, error) {
 			if l.entries(key) == 0 {
 				return "", once.RetryAfter(time.Hour, errors.New("the bank has not decided"))
@@ -120,7 +120,7 @@ func TestAWakeTakesEffectWithItsCommit(t *testing.T) {
 func TestAWakeReachesARunThatBeginsBeforeItsCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4), t.Context()
+		l, ctx := newLedger(t, d, 4, patient), t.Context()
 		paid := once.Define("paid", func(_ context.Context, bill string) (string, error) {
 			if bill == "second" && l.entries(bill) == 0 {
 				return "", once.RetryAfter(time.Hour, errors.New("the bank has not decided"))
@@ -225,7 +225,7 @@ func TestStoredMessagesAreStillDelivered(t *testing.T) {
 			require.NoError(t, err)
 			migrate(t, d, db, string(script))
 		}
-		l := newLedger(t, d, 4, sqlstore.WithoutMigration())
+		l := newLedger(t, d, 4, sqlstore.WithoutMigration(), patient)
 		l.work(func(ctx context.Context) error { return once.Work(ctx, l.Records, email, reindex) })
 		assert.Equal(t, []string{"bob", "ann", "second"}, []string{l.result(email, "fresh"), l.result(email, "joined"), l.result(reindex, "posted")})
 		l.awaitEmptyInbox()

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ginonce/ginonce/component/once"
-	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/middleware"
@@ -147,7 +146,7 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 
 func TestOfManyDuplicatesAndNeighboursEachCommitsOnce(t *testing.T) {
 	atEachLevel(t, func(t *testing.T, d sqltest.Database, level sql.IsolationLevel) {
-		l, prefix := newLedger(t, d, 12, sqlstore.WithIsolation(level), sqlstore.WithTimeout(redistest.Timeout)), rand.Text()
+		l, prefix := newLedger(t, d, 12, sqlstore.WithIsolation(level), patient), rand.Text()
 		site := l.route(nil, paid)
 		for _, answer := range testkit.Crowd(80, func(i int) testkit.Response { return pay(site, fmt.Sprint(prefix, i%20)) }) {
 			assert.Contains(t, []int{201, 409}, answer.Status, answer.Body)
@@ -272,7 +271,7 @@ func TestTheWorksDeadlineReachesQueriesThroughTheGinContext(t *testing.T) {
 			sqlstore.SQLite: "INSERT INTO entries WITH RECURSIVE n AS (SELECT 1 i UNION ALL SELECT i + 1 FROM n) SELECT i FROM n WHERE i < 0",
 		}[d.Dialect]
 		site := l.route(func(c *gin.Context) {
-			ctx, cancel := context.WithTimeout(c.Request.Context(), time.Second)
+			ctx, cancel := context.WithTimeout(c.Request.Context(), 2*time.Second) // the claim and the entry must come before it
 			defer cancel()
 			c.Request = c.Request.WithContext(ctx)
 			c.Next()
@@ -302,7 +301,7 @@ func TestDoubtOutlastsADeployThatAddsInTxOrInSteps(t *testing.T) {
 func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "WAL|^PostgreSQL$|^pgx$|^MySQL", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, sqlstore.WithTimeout(redistest.Timeout))
+		l := newLedger(t, d, 4, patient)
 		site := l.route(nil, func(c *gin.Context) {
 			assert.NoError(t, l.db.QueryRowContext(t.Context(), "SELECT 1").Scan(new(int)))
 			paid(c)

@@ -50,7 +50,7 @@ func (s *shop) defineJob() *once.Job[string, bool] {
 			return false, once.Abort(err)
 		}
 		return true, err
-	}, once.WithLease(lease), once.WithWait(redistest.Timeout))
+	}, once.WithLease(s.lease()), once.WithWait(redistest.Timeout))
 }
 
 func (s *shop) jobRouter(store once.Store, job *once.Job[string, bool]) http.Handler {
@@ -68,7 +68,7 @@ func (s *shop) jobRouter(store once.Store, job *once.Job[string, bool]) http.Han
 	if s.Job == "Do" {
 		r.POST("/checkout", func(c *gin.Context) { answer(c, second(job.Do(c, store, c.Query("order"), c.Query("order")))) })
 	} else {
-		r.POST("/checkout", guard(store), func(c *gin.Context) { answer(c, second(job.Run(c, c.Query("order")))) })
+		r.POST("/checkout", s.guard(store), func(c *gin.Context) { answer(c, second(job.Run(c, c.Query("order")))) })
 	}
 	return r
 }

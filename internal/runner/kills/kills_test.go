@@ -32,6 +32,8 @@ const (
 	childVariable = "GINONCE_TEST_CHILD_PLAN"
 	// points is more than any checkout has. The first server runs one checkout for each, and stops it there.
 	points = 48
+	// atOnce is how many checkouts may be on the way to their point. One whose lease lapses there never comes to it.
+	atOnce = 4
 )
 
 // The troubles of the first server.
@@ -94,6 +96,7 @@ func (p plan) beFirstServer() {
 	}
 	var checkouts sync.WaitGroup
 	for point := range points {
+		stops.onTheWay <- struct{}{}
 		checkouts.Go(func() {
 			checkOut(router, p.order(point), "old")
 			stops.arrive(p.order(point))
@@ -110,14 +113,15 @@ func (p plan) beFirstServer() {
 func onEachStore(t *testing.T, test func(*testing.T, plan, once.Store, *sql.DB)) {
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
-		r := testkit.Real(t)
+		r := testkit.Real(t, redis.WithTimeout(redistest.Timeout))
 		test(t, plan{Redis: r.URL}, r.Records, nil)
 	})
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 12)
 		d.Exec(t, db, "CREATE TABLE orders (name VARCHAR(100), n INTEGER)")
 		d.Server = nil
-		test(t, plan{Database: d}, sqltest.Open(t, db).Records, db)
+		store := sqltest.Open(t, db, sqlstore.WithTimeout(redistest.Timeout)) // or a crowd of retries may be refused as overload
+		test(t, plan{Database: d}, store.Records, db)
 	})
 }
 

@@ -24,17 +24,23 @@ type stops struct {
 	arrived sync.WaitGroup
 	stopped atomic.Int32
 	goOn    chan struct{}
+
+	onTheWay chan struct{} // has one for each checkout that has begun, and has yet to arrive
 }
 
 func stopAtPoints(store once.Store, p plan) *stops {
 	s := &stops{Backend: runner.Of(store).Backend, trouble: p.Trouble, orders: map[string]string{}, left: map[string]*atomic.Int32{}, goOn: make(chan struct{})}
+	s.onTheWay = make(chan struct{}, atOnce)
 	arrivals := map[string]func(){}
 	for point := range points {
 		order := p.order(point)
 		s.orders[p.recordID(order)], s.left[order] = order, new(atomic.Int32)
 		s.left[order].Store(int32(point))
 		s.arrived.Add(1)
-		arrivals[order] = sync.OnceFunc(s.arrived.Done)
+		arrivals[order] = sync.OnceFunc(func() {
+			<-s.onTheWay
+			s.arrived.Done()
+		})
 	}
 	s.arrive = func(order string) { arrivals[order]() }
 	runner.Of(store).Backend = s

@@ -62,17 +62,23 @@ func checkOut(router http.Handler, order, card string) *httptest.ResponseRecorde
 	return w
 }
 
-const lease = 1500 * time.Millisecond
+// lease is short only for the first server, whose lapses the test waits for. A later one must keep its lease on a busy machine.
+func (s *shop) lease() time.Duration {
+	if s.first {
+		return 1500 * time.Millisecond
+	}
+	return 10 * time.Second
+}
 
-func guard(store once.Store) gin.HandlerFunc {
+func (s *shop) guard(store once.Store) gin.HandlerFunc {
 	order := by.Query("order")
 	return idempotency.New(store, by.Const("ann"), idempotency.WithKey(order), idempotency.WithFingerprint(order),
-		idempotency.InSteps(), idempotency.WithLease(lease), idempotency.WithWait(redistest.Timeout))
+		idempotency.InSteps(), idempotency.WithLease(s.lease()), idempotency.WithWait(redistest.Timeout))
 }
 
 func (s *shop) router(store once.Store) http.Handler {
 	r := gin.New()
-	r.POST("/checkout", guard(store), s.handle)
+	r.POST("/checkout", s.guard(store), s.handle)
 	return r
 }
 

@@ -50,7 +50,7 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 }
 
 func TestAnUnreadableResultIsCorrectedThoughItsReplayWritesNothing(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
+	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		_, _ = once.Do(ctx, store, "k", doubtful[string])
 		require.NoError(t, once.Settle(ctx, store, "k", "of the old type"))
@@ -145,11 +145,11 @@ func TestListInDoubtOnCluster(t *testing.T) {
 	store := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:"), redis.WithTimeout(redistest.Timeout))
 	neighbour := testkit.Open(t, cluster.URL(), redis.WithPrefix("a*:"))
 	_, _ = do(t, neighbour, fails(errDeclined))
-	testkit.Crowd(4000, func(i int) string {
-		if i%100 == 0 {
-			return outcome(once.Do(t.Context(), store.Store, fmt.Sprint(i), fails(errDeclined)))
+	testkit.Crowd(40, func(caller int) string { // all 4,000 at once could be refused as overload
+		for i := range 99 {
+			_, _ = once.Do(t.Context(), store.Store, fmt.Sprint(caller, " ", i), returns("done"))
 		}
-		return outcome(once.Do(t.Context(), store.Store, fmt.Sprint(i), returns("done")))
+		return outcome(once.Do(t.Context(), store.Store, fmt.Sprint(caller), fails(errDeclined)))
 	})
 	doubts, err := once.ListInDoubt(t.Context(), store.Store)
 	require.NoError(t, err)

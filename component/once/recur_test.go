@@ -2,6 +2,7 @@ package once_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -130,8 +131,14 @@ func TestJobsRunAgain(t *testing.T) {
 			start(r, job, 1)
 			awaitState(r.T, r.store.Records, job.RecordID("k"), once.InDoubt)
 			start(r, job, 2)
-			assert.Equal(r, once.InDoubt, recordOf(r, job).State)
-			require.NoError(r, once.Settle(r.Context(), r.store.Records, job.RecordID("k"), 1))
+			// The worker tries the run again after each back-off, and it shows as running meanwhile.
+			awaitState(r.T, r.store.Records, job.RecordID("k"), once.InDoubt)
+			var err error
+			redistest.Await(r, "no attempt is under way", func() bool {
+				err = once.Settle(r.Context(), r.store.Records, job.RecordID("k"), 1)
+				return !errors.Is(err, once.ErrInProgress)
+			})
+			require.NoError(r, err)
 			ends(r, job, 2)
 		},
 		"the last change is never lost": func(r trial) {

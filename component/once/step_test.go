@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -256,12 +257,14 @@ func TestAllResultsTogetherHaveALimit(t *testing.T) {
 }
 
 func TestAStepsOwnTimeoutLeavesRoomToUndo(t *testing.T) {
-	assert.Equal(t, "refunded", outcome(inSteps(t, testkit.Embedded(t).Store, func(ctx context.Context) (string, error) {
-		brief, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
-		defer cancel()
-		_, _ = once.Step(brief, "ship", func(ctx context.Context) (string, error) { <-ctx.Done(); return "", once.Retryable(ctx.Err()) })
-		return once.Step(ctx, "refund", returns("refunded"))
-	})))
+	synctest.Test(t, func(t *testing.T) { // so that the time cannot be up before the step has begun
+		assert.Equal(t, "refunded", outcome(inSteps(t, inMemory(), func(ctx context.Context) (string, error) {
+			brief, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+			defer cancel()
+			_, _ = once.Step(brief, "ship", func(ctx context.Context) (string, error) { <-ctx.Done(); return "", once.Retryable(ctx.Err()) })
+			return once.Step(ctx, "refund", returns("refunded"))
+		})))
+	})
 }
 
 func TestAStepThatHasBeenInDoubtKeepsItsRecord(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/event"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
+	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 )
 
@@ -22,15 +23,15 @@ var errUndecided = errors.New("the bank has not decided")
 
 const aDay = 24 * time.Hour
 
-// onEveryStore is everywhere with Redis Cluster too.
+// onEveryStore is everywhere for trials with workers, and has Redis Cluster too.
 func onEveryStore(t *testing.T, trials map[string]func(r trial)) {
-	everywhere(t, trials)
-	t.Run("cluster", func(t *testing.T) {
-		store := testkit.Open(t, redistest.StartCluster(t, false).URL())
+	tryAll := func(t *testing.T, store *testkit.Store) {
 		for name, try := range trials {
 			t.Run(name, func(t *testing.T) { try(trial{t, store}) })
 		}
-	})
+	}
+	patiently(t, func(t *testing.T, p *sqltest.Fixture) { tryAll(t, p.Store) })
+	t.Run("cluster", func(t *testing.T) { tryAll(t, testkit.Open(t, redistest.StartCluster(t, false).URL())) })
 }
 
 // define gives a trial a job of its own name.

@@ -39,7 +39,7 @@ func awaitRounds(t *testing.T, store *testkit.Store, n int) event.Event {
 }
 
 func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
+	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		other := r.Another(t)
 		var calls, inside atomic.Int32
 		reconcile := func(ctx context.Context, found once.Record) error {
@@ -60,6 +60,8 @@ func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
 		stall(t, r)
 		redistest.Await(t, "it is settled", func() bool { return states(t, r.Store) == "done" })
 		assert.Equal(t, "reconciled", outcome(do(t, r.Store, never(t))))
+		awaitRounds(t, r.Store, 1) // the server that has marked the record reports it afterwards
+		awaitRounds(t, other, 1)
 		assert.Equal(t, 1, r.Logged("work was left unfinished")+other.Logged("work was left unfinished"))
 		assert.ElementsMatch(t, []string{"in_doubt", "unfinished"}, slices.Concat(r.Outcomes(event.KindRecord), other.Outcomes(event.KindRecord)))
 		assert.Zero(t, awaitRounds(t, r.Store, 2).Count)
@@ -101,7 +103,7 @@ func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 }
 
 func TestReconcileCannotChangeARecordThatHasChanged(t *testing.T) {
-	sqltest.Everywhere(t, func(t *testing.T, r *sqltest.Fixture) {
+	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		_, _ = do(t, r.Store, fails(errDeclined))
 		errs := make(chan error, 2)
 		watch(t, r.Store, func(ctx context.Context, found once.Record) error {

@@ -328,7 +328,7 @@ func TestAServerThatAnswersCrossSlotCostsNoMoreThanACluster(t *testing.T) {
 		}
 		return redistest.RefuseCrossSlot(command, forward)
 	}, redistest.Start(t))
-	store := testkit.Open(t, gateway.URL(), redis.WithTimeout(redistest.Timeout))
+	store := testkit.Open(t, gateway.URL()+"?read_timeout=-1", redis.WithTimeout(redistest.Timeout)) // nothing is sent again
 	require.NoError(t, cycle(t.Context(), store.Store, "loads the scripts"))
 	scripts.Store(0)
 	for round := range rounds {

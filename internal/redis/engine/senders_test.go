@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -57,6 +58,8 @@ func TestStuckCallsHoldUpNoOthers(t *testing.T) {
 
 func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	t.Parallel()
+	var queued sync.WaitGroup
+	t.Cleanup(queued.Wait) // the senders fail the batches one by one, which can outlast the check for leaks
 	r, proxy := patient(t)
 	held, err := lock.TryAcquire(t.Context(), r.Store.Store, "held", lock.WithLease(4*time.Second))
 	require.NoError(t, err)
@@ -72,7 +75,8 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	defer cancel()
 	filler := ops.Read(strings.Repeat("k", 60_000), 1)
 	for range 1024 * 5 { // five fill a batch
-		store.Go(filler, ignore)
+		queued.Add(1)
+		store.Go(filler, func(engine.Reply, error) { queued.Done() })
 	}
 	require.ErrorContains(t, cycle(ctx, r.Store.Store, "k"), "too many calls are queued")
 

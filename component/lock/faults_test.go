@@ -149,7 +149,7 @@ func TestAnEmptyScriptCacheIsNoError(t *testing.T) {
 func TestAFullRedisKeepsItsLocks(t *testing.T) {
 	t.Parallel()
 	r := testkit.Real(t)
-	lease := take(t, r.Store, "k", lock.WithLease(shortLease))
+	lease := take(t, r.Store, "k", lock.WithLease(keptLease))
 	r.Server.Do("config", "set", "maxmemory", "1")
 	require.ErrorIs(t, try(t, r.Store, "new"), redis.ErrUnavailable)
 	require.ErrorIs(t, try(t, r.Store, "k"), lock.ErrHeld)

@@ -23,8 +23,15 @@ import (
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
 
-// shortLease is as short as a loaded machine can renew.
-const shortLease = 1500 * time.Millisecond
+const (
+	// shortLease is as short as a loaded machine can renew.
+	shortLease = 1500 * time.Millisecond
+	// keptLease outlasts a stall of well over a second, for a test that fails if it lapses.
+	keptLease = 2 * time.Second
+)
+
+// longRedisTimeout keeps a busy machine from refusing work that a test wants served.
+var longRedisTimeout = redis.WithTimeout(redistest.Timeout)
 
 func take(t *testing.T, store *testkit.Store, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
@@ -164,12 +171,12 @@ func numbered(n int) []string {
 func TestEachRenewalGrantsAFullLease(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
 		ctx, cancel := context.WithCancel(t.Context())
-		lease, err := lock.Acquire(ctx, r.Locks(), "k", lock.WithLease(shortLease))
+		lease, err := lock.Acquire(ctx, r.Locks(), "k", lock.WithLease(keptLease))
 		require.NoError(t, err)
 		cancel() // bounds the acquiring only
 
 		awaitRenewals(t, r.TTL, "k", 5)
-		assert.Greater(t, awaitRenewals(t, r.TTL, "k", 4), shortLease*3/4)
+		assert.Greater(t, awaitRenewals(t, r.TTL, "k", 4), keptLease*3/4)
 		require.NoError(t, lease.Context().Err())
 		require.NoError(t, lease.Release())
 	})
@@ -187,7 +194,7 @@ func TestMillisecondsAreNotRounded(t *testing.T) {
 
 func TestMaxHoldEndsTheHolding(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
-		lease := take(t, r.Store, "k", lock.WithLease(shortLease), lock.WithMaxHold(2*shortLease))
+		lease := take(t, r.Store, "k", lock.WithLease(keptLease), lock.WithMaxHold(keptLease*3/2))
 		testkit.Receive(t, lease.Context().Done())
 		require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
 		require.ErrorContains(t, context.Cause(lease.Context()), "maximum hold")
@@ -318,8 +325,8 @@ func TestOneOfManyEqualSetsWins(t *testing.T) {
 		r := sqltest.LocksOn(t, d, longTimeout)
 		oneSetWins(t, numbered(1000), r.Store, sqltest.LocksOn(t, d, longTimeout).Store)
 	})
-	r := testkit.Real(t)
-	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+	r := testkit.Real(t, longRedisTimeout)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, longRedisTimeout)}
 	for range 10 {
 		oneSetWins(t, numbered(1000), stores...)
 	}

@@ -112,7 +112,8 @@ func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
 			redistest.Await(t, "the waiter reserves", func() bool {
 				r.Set("b", fmt.Sprint("holder ", rand.Int()), 0)
 				locking.Of(r.Locks()).Waiters().Wake("b")
-				return r.TTL("a") > 0 && r.TTL("a") <= 2*time.Second
+				ttl := r.TTL("a")
+				return ttl > 0 && ttl <= 2*time.Second
 			})
 		}
 		r.Set("b", "holder", 0)
@@ -135,8 +136,8 @@ func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
 func TestLargeOverlappingSetsWasteLittle(t *testing.T) {
 	t.Parallel()
 	const callers, rounds, size = 8, 5, 1000
-	r, names := testkit.Real(t), numbered(3*size)
-	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL)}
+	r, names := testkit.Real(t, longRedisTimeout), numbered(3*size)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, longRedisTimeout)}
 	require.NoError(t, errors.Join(testkit.Crowd(callers, func(i int) error {
 		keys := slices.Clone(names)
 		rand.New(rand.NewPCG(2, uint64(i))).Shuffle(len(keys), func(a, b int) { keys[a], keys[b] = keys[b], keys[a] })

@@ -56,7 +56,7 @@ func TestWaitersCostNoMoreThanOne(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		r := sqltest.ProxiedLocksOn(t, d, longTimeout)
-		holder, statements, began := take(t, r.Another(t), "k", lock.WithLease(shortLease)), r.Proxy.Count("_locks"), time.Now()
+		holder, statements, began := take(t, r.Another(t), "k", lock.WithLease(2*keptLease)), r.Proxy.Count("_locks"), time.Now()
 		done := testkit.Go(func() []error {
 			return testkit.Crowd(500, func(int) error { return acquireAndRelease(t.Context(), r.Store, "k") })
 		})
@@ -176,8 +176,9 @@ func TestRivalStoresExcludeEachOther(t *testing.T) {
 		stores := []*testkit.Store{sqltest.LocksOn(t, d, longTimeout).Store, sqltest.LocksOn(t, d, longTimeout).Store}
 		var inside [5]atomic.Int32
 		var fences [5]atomic.Int64
+		var won [2]atomic.Bool
 		require.NoError(t, errors.Join(testkit.Crowd(20, func(i int) error {
-			for n := range 25 {
+			for n := 0; n < 25 || !won[i%2].Load(); n++ { // one store may have all the keys for 25 of the other's tries
 				k := (i/2 + n) % len(inside)
 				lease, err := lock.TryAcquire(t.Context(), stores[i%2].Locks(), strconv.Itoa(k))
 				if errors.Is(err, lock.ErrHeld) {
@@ -185,6 +186,7 @@ func TestRivalStoresExcludeEachOther(t *testing.T) {
 				} else if err != nil {
 					return err
 				}
+				won[i%2].Store(true)
 				assert.EqualValues(t, 1, inside[k].Add(1))
 				fence, err := lease.Fence(t.Context())
 				assert.Greater(t, fence, fences[k].Swap(fence))

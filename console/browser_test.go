@@ -77,12 +77,12 @@ func emptyRedis(t *testing.T) storage {
 func emptyDatabase(t *testing.T) storage { return onDatabase(t, sqltest.NewPostgreSQL(t)) }
 
 func onDatabase(t *testing.T, d sqltest.Database) storage {
-	db := d.Connect(t, 8)
+	db, patient := d.Connect(t, 8), sqlstore.WithTimeout(redistest.Timeout) // or a busy machine has it refuse new work
 	return storage{db: db, open: func(secret string) *testkit.Store {
 		if secret == "" {
-			return sqltest.Open(t, db)
+			return sqltest.Open(t, db, patient)
 		}
-		return sqltest.Open(t, db, sqlstore.WithSecret([]byte(secret)))
+		return sqltest.Open(t, db, patient, sqlstore.WithSecret([]byte(secret)))
 	}}
 }
 

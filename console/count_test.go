@@ -40,6 +40,7 @@ func oneCount(d *desk) {
 	testkit.Crowd(6, func(i int) (err error) {
 		for n := range 10 {
 			_, err = failing.Do(d.t.Context(), d.Records, fmt.Sprintf("A-%d%d", i, n), "")
+			assert.ErrorIs(d.t, err, errClosed)
 		}
 		return err
 	})

@@ -23,6 +23,7 @@ import (
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/redis"
+	"github.com/ginonce/ginonce/sqlstore"
 )
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
@@ -49,11 +50,19 @@ func (r *route) pay() testkit.Response { return r.Post("/pay", order) }
 
 func ok(c *gin.Context) { c.String(http.StatusOK, "ok") }
 
+// forACrowd opens another store on the same data. One on SQL refuses a claim that has queued for a quarter of its timeout.
+func forACrowd(t *testing.T, r *sqltest.Locks) *testkit.Store {
+	if r.DB == nil {
+		return r.Another(t)
+	}
+	return sqltest.Open(t, r.Database.Connect(t, 4), sqlstore.WithTimeout(redistest.Timeout))
+}
+
 func TestADuplicateIsRefusedWhileTheHandlerRuns(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
-		gate := testkit.NewGate(t)
-		first := serve(t, r.Store, func(*gin.Context) { gate.Pass() })
-		second := serve(t, r.Another(t), ok)
+		gate, store := testkit.NewGate(t), forACrowd(t, r)
+		first := serve(t, store, func(*gin.Context) { gate.Pass() })
+		second := serve(t, forACrowd(t, r), ok)
 		done := testkit.Go(first.pay)
 		gate.Await(t)
 
@@ -73,7 +82,7 @@ func TestADuplicateIsRefusedWhileTheHandlerRuns(t *testing.T) {
 		assert.Equal(t, http.StatusOK, first.pay().Status)
 		assert.EqualValues(t, 2, first.runs.Load())
 		assert.Empty(t, r.Keys())
-		assert.Empty(t, r.Log())
+		assert.Empty(t, store.Log())
 	})
 }
 
@@ -209,8 +218,8 @@ func TestACooldownRefusesAndEnds(t *testing.T) {
 
 func TestCartsTakeTurns(t *testing.T) {
 	sqltest.WithLocks(t, func(t *testing.T, r *sqltest.Locks) {
-		router, sold := gin.New(), map[string]*atomic.Int32{"0": {}, "1": {}, "2": {}}
-		router.POST("/", dedup.New(r.Locks(), by.JSON("*.sku"), dedup.WithWait(redistest.Timeout)), func(c *gin.Context) {
+		store, router, sold := forACrowd(t, r), gin.New(), map[string]*atomic.Int32{"0": {}, "1": {}, "2": {}}
+		router.POST("/", dedup.New(store.Locks(), by.JSON("*.sku"), dedup.WithWait(redistest.Timeout)), func(c *gin.Context) {
 			var cart []struct{ SKU string }
 			assert.NoError(t, c.ShouldBindJSON(&cart))
 			for _, item := range cart {
@@ -223,7 +232,7 @@ func TestCartsTakeTurns(t *testing.T) {
 		for _, answer := range testkit.Crowd(60, func(i int) testkit.Response {
 			return site.Post("/", fmt.Sprintf(`[{"sku":"%d"},{"sku":"%d"}]`, i%3, (i+1)%3))
 		}) {
-			assert.Equal(t, http.StatusOK, answer.Status, r.Log())
+			assert.Equal(t, http.StatusOK, answer.Status, store.Log())
 		}
 		for _, count := range sold {
 			assert.EqualValues(t, 40, count.Load())

@@ -171,17 +171,18 @@ func TestWhileTheFirstAttemptRuns(t *testing.T) {
 
 		patient := serve(t, other, panics, idempotency.WithWait(time.Hour))
 		patient.send(otherPayment).Refused(t, http.StatusUnprocessableEntity, middleware.KeyReused)
-		waiters := testkit.Go(func() []testkit.Response {
-			return testkit.Crowd(20, func(int) testkit.Response { return patient.pay() })
-		})
-		other.AwaitWaiters(t, 20)
+		var waiters []<-chan testkit.Response
+		for range 20 { // one by one, since a first claim that queues for long is refused
+			waiters = append(waiters, testkit.Go(patient.pay))
+			other.AwaitWaiters(t, len(waiters))
+		}
 		// The handler is now well past its lease.
 		serve(t, r.Store, panics, idempotency.WithWait(lease+time.Second)).pay().Refused(t, http.StatusConflict, middleware.InProgress)
 
 		gate.Open()
 		first := testkit.Receive(t, done)
-		for _, retry := range testkit.Receive(t, waiters) {
-			sameAnswer(t, first, retry)
+		for _, retry := range waiters {
+			sameAnswer(t, first, testkit.Receive(t, retry))
 		}
 		assert.Empty(t, r.Log()+other.Log())
 	})

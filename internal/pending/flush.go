@@ -44,11 +44,14 @@ func (q *Queue) blocking(key, value string) []*entry {
 
 // flush has writes tried in turn, and reports whether they landed before ctx ended.
 func (q *Queue) flush(ctx context.Context, entries []*entry) bool {
-	return !slices.ContainsFunc(entries, func(e *entry) bool {
-		// A try that is under way may date from the outage, or from before what it should undo arrived.
-		q.tryNow(ctx, e)
-		return !q.tryNow(ctx, e)
-	})
+	return !slices.ContainsFunc(entries, func(e *entry) bool { return !q.tryAfresh(ctx, e) })
+}
+
+// tryAfresh is tryNow with tries that begin after the call. One that is under way may date from the outage, or
+// from before what it should undo arrived.
+func (q *Queue) tryAfresh(ctx context.Context, entries ...*entry) bool {
+	q.tryNow(ctx, entries...)
+	return q.tryNow(ctx, entries...)
 }
 
 // tryNow waits for one try of each write that needs one, and reports whether all have landed.
@@ -79,7 +82,7 @@ func (q *Queue) tryNow(ctx context.Context, entries ...*entry) bool {
 func (q *Queue) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), q.timeout)
 	defer cancel()
-	q.tryNow(ctx, q.all(false)...)
+	q.tryAfresh(ctx, q.all(false)...)
 	for q.outstanding.Load() > 0 && ctx.Err() == nil {
 		time.Sleep(firstRetry)
 		q.tryNow(ctx, q.all(false)...)

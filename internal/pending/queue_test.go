@@ -103,6 +103,15 @@ func (s *store) write(key, name string) Write {
 	}
 }
 
+// answeredLate makes each answer to w take a second.
+func answeredLate(w Write) Write {
+	send := w.Send
+	w.Send = func(repeat bool, done func(error)) {
+		send(repeat, func(err error) { time.AfterFunc(time.Second, func() { done(err) }) })
+	}
+	return w
+}
+
 func (s *store) persist(key, name string) {
 	s.Persist(key, func() bool { return s.try(name) == nil }, func() Write { return s.write(key, name) })
 }
@@ -263,12 +272,7 @@ func TestUnblockHurriesTheWritesThatReplaceAValue(t *testing.T) {
 
 func TestUnblockDoesNotGoByATryFromTheOutage(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
-		w := s.write("k", "a")
-		send := w.Send
-		w.Send = func(repeat bool, done func(error)) { // each answer takes a second
-			send(repeat, func(err error) { time.AfterFunc(time.Second, func() { done(err) }) })
-		}
-		s.Postpone(w)
+		s.Postpone(answeredLate(s.write("k", "a")))
 		s.comeUp()
 		require.Equal(t, 1, s.seen().failures)
 		assert.True(t, s.Unblock(t.Context(), "k", "a", s.Mark(), time.Now().Add(timeout)))
@@ -295,14 +299,15 @@ func TestCloseLandsWhatIsPending(t *testing.T) {
 	})
 }
 
-func TestCloseRepeatsAnUndoOneLastTime(t *testing.T) {
+func TestCloseRepeatsAnUndoThatIsUnderWay(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		s.comeUp()
-		s.Undo(s.write("k", "a"))
+		s.Undo(answeredLate(s.write("k", "a")))
 		pass(0)
+		require.NoError(t, s.try("the claim"))
 		require.NoError(t, s.Close())
 		pass(time.Hour)
-		assert.Equal(t, []string{"a", "a+"}, s.seen().landed)
+		assert.Equal(t, []string{"a", "the claim", "a+"}, s.seen().landed)
 	})
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/ginonce/ginonce/internal/outage"
 )
 
 // resendPauses are the waits before each new try of a batch whose connection broke or led to the wrong server.
@@ -50,6 +52,9 @@ func (b *batch) interrupt() {
 // try sends the calls that the primary's rules allow, and judges the replies by those rules.
 func (b *batch) try() (again bool, err error) {
 	n := b.node
+	if n.store.life.Err() != nil {
+		return false, outage.ErrClosed
+	}
 	rules, err := n.rules(b.ctx)
 	if err != nil {
 		return false, err

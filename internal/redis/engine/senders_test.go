@@ -14,6 +14,7 @@ import (
 
 	"github.com/ginonce/ginonce/component/lock"
 	"github.com/ginonce/ginonce/component/once"
+	"github.com/ginonce/ginonce/internal/outage"
 	"github.com/ginonce/ginonce/internal/redis/engine"
 	"github.com/ginonce/ginonce/internal/redis/ops"
 	"github.com/ginonce/ginonce/internal/redis/records"
@@ -43,6 +44,16 @@ func patient(t *testing.T) (*testkit.Redis, *redistest.Proxy) {
 	return &testkit.Redis{Store: store, Server: server}, proxy
 }
 
+// occupySenders gives every ordinary sender a call that is not answered before the test ends.
+func occupySenders(t *testing.T, store *engine.Store, proxy *redistest.Proxy) {
+	for i := range 5 {
+		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
+		t.Cleanup(deliver)
+		store.Go(ops.Read(fmt.Sprint("stuck", i), 1), func(engine.Reply, error) {})
+		testkit.Receive(t, caught)
+	}
+}
+
 func TestStuckCallsHoldUpNoOthers(t *testing.T) {
 	t.Parallel()
 	r, proxy := patient(t)
@@ -59,18 +70,12 @@ func TestStuckCallsHoldUpNoOthers(t *testing.T) {
 func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	t.Parallel()
 	var queued sync.WaitGroup
-	t.Cleanup(queued.Wait) // the senders fail the batches one by one, which can outlast the check for leaks
+	t.Cleanup(queued.Wait) // on a busy machine, failing so many calls can outlast the check for leaks
 	r, proxy := patient(t)
 	held, err := lock.TryAcquire(t.Context(), r.Store.Store, "held", lock.WithLease(4*time.Second))
 	require.NoError(t, err)
 	store := runner.Of(r.Store.Store).Backend.(*records.Backend).Engine
-	ignore := func(engine.Reply, error) {}
-	for i := range 5 { // every ordinary sender
-		caught, deliver := proxy.Detain(fmt.Sprint("stuck", i))
-		defer deliver()
-		store.Go(ops.Read(fmt.Sprint("stuck", i), 1), ignore)
-		testkit.Receive(t, caught)
-	}
+	occupySenders(t, store, proxy)
 	ctx, cancel := context.WithTimeout(t.Context(), redistest.Timeout)
 	defer cancel()
 	filler := ops.Read(strings.Repeat("k", 60_000), 1)
@@ -83,6 +88,17 @@ func TestTheQueueIsBoundedAndRenewalsPassIt(t *testing.T) {
 	before := r.Server.Info("commandstats", "cmdstat_pexpire")
 	redistest.Await(t, "the lease is renewed", func() bool { return r.Server.Info("commandstats", "cmdstat_pexpire") != before })
 	assert.NoError(t, errors.Join(held.Context().Err(), r.Close()))
+}
+
+func TestAClosedStoreSendsNothingThatWasQueued(t *testing.T) {
+	t.Parallel()
+	r, proxy := patient(t)
+	store := runner.Of(r.Store.Store).Backend.(*records.Backend).Engine
+	occupySenders(t, store, proxy)
+	ended := make(chan error)
+	store.Go(ops.Read("queued", 1), func(_ engine.Reply, err error) { ended <- err })
+	require.NoError(t, r.Close())
+	assert.ErrorIs(t, testkit.Receive(t, ended), outage.ErrClosed)
 }
 
 func TestACallWhoseCallerHasGoneIsNeverSent(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -276,6 +277,40 @@ func TestAReplicaOfPriorityZeroIsNotAmongTheFixedCount(t *testing.T) {
 	runSoon(t, store, "with both")
 	standby.Kill()
 	runSoon(t, store, "without the standby")
+}
+
+func TestAStandbyNeedsToAnswerOnlyOnce(t *testing.T) {
+	t.Parallel()
+	network := redistest.NewNetwork(t)
+	primary := network.Start()
+	standby := network.StartReplica(primary, primary.Addr, "replica-priority 0")
+	var questions atomic.Int32
+	toStandby := func(r redistest.Route) bool {
+		if r.Client != redistest.Local || r.Server != standby.Host {
+			return false
+		}
+		questions.Add(1)
+		return true
+	}
+	heal := network.Disturb(redistest.Trouble{Reset: true}, toStandby)
+	store := testkit.Open(t, primary.URL(), redis.WithReplicas(1))
+	heal()
+	isRefused := func() bool {
+		return strings.Contains(fmt.Sprint(cycle(t.Context(), store.Store, rand.Text())), "1 of 2 replicas")
+	}
+	redistest.Await(t, "the standby is asked again", isRefused)
+
+	network.Disturb(redistest.Trouble{Reset: true}, toStandby)
+	before := questions.Load()
+	promotable := network.StartReplica(primary, primary.Addr)
+	redistest.Await(t, "the standby fails to answer", func() bool { return questions.Load() > before })
+	runSoon(t, store, "with both")
+	promotable.Kill()
+	redistest.Await(t, "the replica is given up", func() bool {
+		require.True(t, isRefused())
+		return store.Logged("a replica is gone") > 0
+	})
+	assert.True(t, isRefused())
 }
 
 func TestALoadingReplicaCausesNoOutage(t *testing.T) {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -9,20 +10,22 @@ import (
 )
 
 const (
-	standbyMemory  = time.Minute
-	standbyTimeout = 500 * time.Millisecond
+	// The replicas are asked at growing intervals after one has come, since a first question may go unanswered.
+	firstStandbyInterval = time.Second
+	lastStandbyInterval  = time.Minute
+	standbyTimeout       = 500 * time.Millisecond
 )
 
 // standbys knows which replicas have priority 0. WAIT counts them like any other, but
 // they are never promoted, so they are not among the n of WithReplicas.
 type standbys struct {
-	asked   []string // addresses
-	askedAt time.Time
-	found   []string
+	isStandby map[string]bool // by address, for all that were last asked
+	askedAt   time.Time
+	interval  time.Duration
 }
 
-// count returns how many of a primary's live replicas are standbys. Only a replica knows
-// its priority; one that cannot be asked is taken for an ordinary one.
+// count returns how many of a primary's live replicas are standbys. Only a replica knows its priority. One that
+// cannot be asked keeps its last answer, and without any is taken for an ordinary one.
 func (s *standbys) count(ctx context.Context, n *node, primary info) (count int) {
 	var live []string
 	for _, r := range primary.replicas() {
@@ -30,34 +33,46 @@ func (s *standbys) count(ctx context.Context, n *node, primary info) (count int)
 			live = append(live, r.addr)
 		}
 	}
-	unknown := slices.ContainsFunc(live, func(addr string) bool { return !slices.Contains(s.asked, addr) })
-	if unknown || time.Since(s.askedAt) >= standbyMemory {
+	if slices.ContainsFunc(live, s.isNew) {
+		s.interval = 0
+	}
+	if time.Since(s.askedAt) >= s.interval {
+		s.interval = min(max(2*s.interval, firstStandbyInterval), lastStandbyInterval)
 		s.ask(ctx, n, live)
 	}
 	for _, addr := range live {
-		if slices.Contains(s.found, addr) {
+		if s.isStandby[addr] {
 			count++
 		}
 	}
 	return count
 }
 
+func (s *standbys) isNew(addr string) bool {
+	_, asked := s.isStandby[addr]
+	return !asked
+}
+
 func (s *standbys) ask(ctx context.Context, n *node, addrs []string) {
 	ctx, cancel := context.WithTimeout(ctx, standbyTimeout)
 	defer cancel()
-	s.asked, s.askedAt = addrs, Now()
-	s.found, _ = askAll(ctx, addrs, func(ctx context.Context, addr string) (string, error) {
+	earlier := s.isStandby
+	s.isStandby, s.askedAt = map[string]bool{}, Now()
+	for _, addr := range addrs {
+		s.isStandby[addr] = earlier[addr]
+	}
+	answers, _ := askAll(ctx, addrs, func(ctx context.Context, addr string) (map[string]bool, error) {
 		conn, err := dialConnection(ctx, n.life, n.store.optionsAt(addr, n.pool.options))
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		defer conn.close()
 		replica, err := askInfo(ctx, conn)
-		if replica.get("slave_priority") != "0" {
-			addr = ""
-		}
-		return addr, err
+		return map[string]bool{addr: replica.get("slave_priority") == "0"}, err
 	}, nil)
+	for _, answer := range answers {
+		maps.Copy(s.isStandby, answer)
+	}
 }
 
 // optionsAt returns the options for another server of the deployment.

@@ -65,7 +65,7 @@ func (w *wallet) router() http.Handler {
 		return r
 	}
 	// The short lease only keeps the demo brief: it is how long a dead server's request gets 409.
-	guard := idempotency.New(w.store, by.Header("X-User"), idempotency.InTx(), idempotency.WithLease(time.Second))
+	guard := idempotency.New(w.store, by.Header("X-User"), idempotency.InTx(), idempotency.WithLease(2*time.Second))
 	r.POST("/transfers", guard, func(c *gin.Context) { c.JSON(w.transfer(c, sqlstore.Tx(c))) })
 	return r
 }

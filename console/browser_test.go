@@ -77,12 +77,12 @@ func emptyRedis(t *testing.T) storage {
 func emptyDatabase(t *testing.T) storage { return onDatabase(t, sqltest.NewPostgreSQL(t)) }
 
 func onDatabase(t *testing.T, d sqltest.Database) storage {
-	db, patient := d.Connect(t, 8), sqlstore.WithTimeout(redistest.Timeout) // or a busy machine has it refuse new work
+	db := d.Connect(t, 8)
 	return storage{db: db, open: func(secret string) *testkit.Store {
 		if secret == "" {
-			return sqltest.Open(t, db, patient)
+			return sqltest.Open(t, db, sqltest.Patient)
 		}
-		return sqltest.Open(t, db, patient, sqlstore.WithSecret([]byte(secret)))
+		return sqltest.Open(t, db, sqltest.Patient, sqlstore.WithSecret([]byte(secret)))
 	}}
 }
 

@@ -60,7 +60,7 @@ func failuresOf(t *testing.T, err error) map[string]error {
 func TestABatchCommitsWithItsWritesAndJobs(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3, patient)
+		l := newLedger(t, d, 3, sqltest.Patient)
 		var want []string
 		for i, level := range d.Levels() {
 			keys := []string{fmt.Sprint(i, "a"), fmt.Sprint(i, "b"), fmt.Sprint(i, "c")}
@@ -86,7 +86,7 @@ func TestABatchCommitsWithItsWritesAndJobs(t *testing.T) {
 func TestABatchInATransactionKeepsEarlierDoubt(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3, patient)
+		l := newLedger(t, d, 3, sqltest.Patient)
 		_, _ = once.Do(t.Context(), l.Records, "b", func(context.Context) (bool, error) { return false, errors.New("the first failure") })
 		require.ErrorIs(t, l.batch(abc, func(context.Context) error { return assert.AnError }, once.RerunOnFailure()), assert.AnError)
 
@@ -103,7 +103,7 @@ func TestABatchInATransactionKeepsEarlierDoubt(t *testing.T) {
 func TestABatchThatLosesAnyKeyCommitsNothing(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		for _, level := range d.Levels() {
 			for _, lost := range abc {
 				for _, rival := range []error{nil, once.Retryable(assert.AnError)} { // the second leaves no row
@@ -133,7 +133,7 @@ func init() {
 		return
 	}
 	d := sqltest.Database{Driver: words[0], DSN: words[1]}
-	store, err := sqltest.OpenStore(context.Background(), d.Connect(&redistest.Program{}, 0), patient)
+	store, err := sqltest.OpenStore(context.Background(), d.Connect(&redistest.Program{}, 0), sqltest.Patient)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -164,7 +164,7 @@ func TestABatchIsKilledBeforeItsCommit(t *testing.T) {
 func TestABatchThatIsKilledInItsCommitStopsNoOtherKey(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		l, proxy := newLedger(t, d, 3, patient), redistest.NewProxy(t, d.Server.Addr)
+		l, proxy := newLedger(t, d, 3, sqltest.Patient), redistest.NewProxy(t, d.Server.Addr)
 		child := batchInChild(t, d.Via(proxy.Addr))
 		caught, deliver := proxy.Detain(commit)
 		child.Say("")
@@ -186,7 +186,7 @@ func TestABatchOutlastsLostReplies(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		proxy := redistest.NewProxy(t, d.Server.Addr)
-		l, other := newLedger(t, d.Via(proxy.Addr), 3, patient), newLedger(t, d, 3, patient)
+		l, other := newLedger(t, d.Via(proxy.Addr), 3, sqltest.Patient), newLedger(t, d, 3, sqltest.Patient)
 		require.NoError(t, l.batch(abc, func(context.Context) error { proxy.LoseReply(commit, nil); return nil }))
 
 		// The claim lands unseen, and is undone long before its lease would lapse.
@@ -221,7 +221,7 @@ func TestABatchOfLargeRecordsTakesFewStatementsWhateverTheDefaults(t *testing.T)
 			d.DSN += "?interpolateParams=true&clientFoundRows=true&sql_mode='ANSI'"
 		}
 		proxy := redistest.NewProxy(t, d.Server.Addr)
-		l, keys := newLedger(t, d.Via(proxy.Addr), 3, patient), numbered(400)
+		l, keys := newLedger(t, d.Via(proxy.Addr), 3, sqltest.Patient), numbered(400)
 		notes := slices.Repeat([]once.Option{once.WithNote(strings.Repeat("n", 200), strings.Repeat("v", 200))}, 8)
 		statements := proxy.Count("ginonce_records")
 		require.ErrorIs(t, l.batch(keys, func(context.Context) error { return assert.AnError }, notes...), assert.AnError)
@@ -235,7 +235,7 @@ func TestABatchOfLargeRecordsTakesFewStatementsWhateverTheDefaults(t *testing.T)
 func TestABatchCommitsAfterItsWorkHasChangedItsRole(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^PostgreSQL|pgx", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3, patient)
+		l := newLedger(t, d, 3, sqltest.Patient)
 		require.NoError(t, l.batch(abc, func(ctx context.Context) error { return l.InTx(ctx, "SET LOCAL ROLE pg_monitor") }))
 		assert.Equal(t, abc, l.allEntries())
 	})
@@ -246,7 +246,7 @@ func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 	var claiming sync.Mutex // side by side, the batches would slow each other's claims
 	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
 		lease := 4 * shortLease // on a busy machine, a wave of claims or a round of renewals takes seconds
-		l, other, keys := newLedger(t, d, 3, patient), newLedger(t, d, 3, patient), numbered(10_000)
+		l, other, keys := newLedger(t, d, 3, sqltest.Patient), newLedger(t, d, 3, sqltest.Patient), numbered(10_000)
 		if d.Dialect == sqlstore.SQLite {
 			other = l         // its one writer renews nothing, and only its own store knows that it lives
 			keys = keys[:200] // the race detector makes it very slow
@@ -271,7 +271,7 @@ func TestTheLargestBatchOutlastsItsLeaseOnTheSmallestPool(t *testing.T) {
 func TestABatchRenewsOneLeaseAndSeesTheLossOfAnyKey(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		err := l.batch(numbered(20), func(ctx context.Context) error {
 			redistest.Await(t, "it has renewed", func() bool { return len(l.partNames()) > 0 })
 			assert.Len(t, d.Column(t, l.db, "SELECT DISTINCT owner FROM ginonce_records WHERE kind = 0"), 1)

@@ -82,7 +82,7 @@ func TestWorkThatCommitsByItselfIsInDoubtAfterACrash(t *testing.T) {
 	}
 	sqltest.Each(t, "^(PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
 		proxy, stuck := redistest.NewProxy(t, d.Server.Addr), make(chan struct{})
-		first, second := newLedger(t, d.Via(proxy.Addr), 32, patient), newLedger(t, d, 4, patient)
+		first, second := newLedger(t, d.Via(proxy.Addr), 32, sqltest.Patient), newLedger(t, d, 4, sqltest.Patient)
 		if d.Dialect == sqlstore.MySQL {
 			d.Exec(t, second.db, "CREATE PROCEDURE commits() COMMIT")
 			d.Exec(t, second.db, "CREATE PROCEDURE reads_only() DO 1")
@@ -132,7 +132,7 @@ func TestWorkThatCommitsByItselfIsInDoubtAfterACrash(t *testing.T) {
 func TestALostConnectionLeavesDoubtOnlyIfTheWorkHasCommitted(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		d.Exec(t, l.db, "CREATE PROCEDURE commits() START TRANSACTION") // after a COMMIT the server would hang up by itself
 		d.Exec(t, l.db, "CREATE PROCEDURE reads_only() DO 1")
 		for call, want := range map[string]error{"CALL commits()": once.ErrOutcomeUnknown, "CALL reads_only()": nil} {
@@ -153,7 +153,7 @@ func TestALostConnectionLeavesDoubtOnlyIfTheWorkHasCommitted(t *testing.T) {
 func TestADeadlockThatOnlyUnreadRowsTellOfCommitsNothing(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		d.Exec(t, l.db, "CREATE TABLE seats (n INTEGER PRIMARY KEY, taken INTEGER)")
 		d.Exec(t, l.db, "INSERT INTO seats VALUES (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0), (8, 0)")
 		err := waysInTx["Do"](l, "k", func(ctx context.Context) {

@@ -58,7 +58,7 @@ const childDatabase = "GINONCE_TEST_CHILD_DATABASE"
 func serveAsChild(database string) {
 	words := strings.SplitN(database, " ", 3)
 	d := sqltest.Database{Dialect: sqlstore.Dialect(words[0]), Driver: words[1], DSN: words[2]}
-	store, err := sqltest.OpenStore(context.Background(), d.Connect(&redistest.Program{}, 0), patient)
+	store, err := sqltest.OpenStore(context.Background(), d.Connect(&redistest.Program{}, 0), sqltest.Patient)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -415,7 +415,7 @@ func TestACommitIsDroppedAndOnlyTheClientsSideCloses(t *testing.T) {
 func TestOnMySQLAnUncommittedRowHoldsUpNoOtherClaim(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^M", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 12, patient)
+		l := newLedger(t, d, 12, sqltest.Patient)
 		locker, err := l.db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
 		job := func(key string) error {

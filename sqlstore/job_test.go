@@ -67,7 +67,7 @@ func TestAnOpenTransactionThatHasStartedAJobHoldsUpNoOther(t *testing.T) {
 func TestTransactionsThatStartTheSameJobsAllCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|pgx|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		l, levels := newLedger(t, d, 10, patient), []sql.IsolationLevel{sql.LevelDefault}
+		l, levels := newLedger(t, d, 10, sqltest.Patient), []sql.IsolationLevel{sql.LevelDefault}
 		if d.Dialect == sqlstore.MySQL {
 			levels = d.Levels()
 		}
@@ -151,7 +151,7 @@ func TestAJobMayBeStartedAgainWhileItsStepHasASavepoint(t *testing.T) {
 func TestABacklogLeavesCallersATransaction(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
-		l, slow := newLedger(t, d, 4, patient), testkit.NewGate(t)
+		l, slow := newLedger(t, d, 4, sqltest.Patient), testkit.NewGate(t)
 		var begun atomic.Int32
 		job := once.Define("slow", func(ctx context.Context, _ int) (bool, error) {
 			begun.Add(1)

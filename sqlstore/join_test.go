@@ -51,7 +51,7 @@ func (l *ledger) awaitEmptyInbox() {
 func TestAJobCommitsWithTheApplicationsTransaction(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4, patient), t.Context()
+		l, ctx := newLedger(t, d, 4, sqltest.Patient), t.Context()
 		for _, level := range d.Levels() {
 			key := level.String()
 			for _, commits := range []bool{false, true} {
@@ -78,7 +78,7 @@ func TestAJobCommitsWithTheApplicationsTransaction(t *testing.T) {
 func TestATriggerThatCommitsLateIsNotLostAndHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4, patient), t.Context()
+		l, ctx := newLedger(t, d, 4, sqltest.Patient), t.Context()
 		count := once.Define("count", func(ctx context.Context, key string) (string, error) {
 			return once.Step(ctx, "write", func(ctx context.Context) (string, error) { return fmt.Sprint(l.entries(key)), l.enter(ctx, "run") }, once.InTx())
 		}, once.Latest())
@@ -99,7 +99,7 @@ func TestATriggerThatCommitsLateIsNotLostAndHoldsNothingUp(t *testing.T) {
 func TestAWakeTakesEffectWithItsCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4, patient), t.Context()
+		l, ctx := newLedger(t, d, 4, sqltest.Patient), t.Context()
 		paid := once.Define("paid", func(_ context.Context, key string) (string, error) {
 			if l.entries(key) == 0 {
 				return "", once.RetryAfter(time.Hour, errors.New("the bank has not decided"))
@@ -120,7 +120,7 @@ func TestAWakeTakesEffectWithItsCommit(t *testing.T) {
 func TestAWakeReachesARunThatBeginsBeforeItsCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
-		l, ctx := newLedger(t, d, 4, patient), t.Context()
+		l, ctx := newLedger(t, d, 4, sqltest.Patient), t.Context()
 		paid := once.Define("paid", func(_ context.Context, bill string) (string, error) {
 			if bill == "second" && l.entries(bill) == 0 {
 				return "", once.RetryAfter(time.Hour, errors.New("the bank has not decided"))
@@ -147,7 +147,7 @@ func TestTransactionsThatFillThePoolReadAndStartTheSameJob(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, manyWriters, func(t *testing.T, d sqltest.Database) {
 		const size = 6
-		l, ctx := newLedger(t, d, size, patient), t.Context()
+		l, ctx := newLedger(t, d, size, sqltest.Patient), t.Context()
 		var runs atomic.Int64
 		job := once.Define("counted", func(_ context.Context, to string) (string, error) { runs.Add(1); return to, nil })
 		for _, level := range d.Levels() {
@@ -177,7 +177,7 @@ func TestTransactionsThatFillThePoolReadAndStartTheSameJob(t *testing.T) {
 func TestMoreTransactionsThanASmallPoolHoldsAllStartTheirJobs(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|pgx|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 3, patient)
+		l := newLedger(t, d, 3, sqltest.Patient)
 		require.NoError(t, errors.Join(testkit.Crowd(24, func(i int) error {
 			tx := d.Begin(t, l.db, sql.LevelSerializable)
 			return errors.Join(email.Start(tx.Join(t.Context()), l.Records, fmt.Sprint(i), "ann"), tx.Commit())
@@ -225,7 +225,7 @@ func TestStoredMessagesAreStillDelivered(t *testing.T) {
 			require.NoError(t, err)
 			migrate(t, d, db, string(script))
 		}
-		l := newLedger(t, d, 4, sqlstore.WithoutMigration(), patient)
+		l := newLedger(t, d, 4, sqlstore.WithoutMigration(), sqltest.Patient)
 		l.work(func(ctx context.Context) error { return once.Work(ctx, l.Records, email, reindex) })
 		assert.Equal(t, []string{"bob", "ann", "second"}, []string{l.result(email, "fresh"), l.result(email, "joined"), l.result(reindex, "posted")})
 		l.awaitEmptyInbox()

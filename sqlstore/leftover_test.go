@@ -36,7 +36,7 @@ func TestCloseErasesTheStepResultsOfAJobThatHasEnded(t *testing.T) {
 		return true, err
 	})
 	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		_, err := job.Do(t.Context(), l.Records, "k", "")
 		require.NoError(t, err)
 		require.NoError(t, l.Records.(*sqlstore.Store).Close())
@@ -47,7 +47,7 @@ func TestCloseErasesTheStepResultsOfAJobThatHasEnded(t *testing.T) {
 func TestTheNextStoreErasesTheStepResultsThatACrashHasLeft(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, direct, func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		leave := func(name string, part int, ttl time.Duration) string {
 			return fmt.Sprintf("(%s, %d, 2, %[1]s, NULL, 0, 0, %[3]d, '')", bytesLiteral(d, name), part, time.Now().Add(ttl).UnixMilli())
 		}
@@ -59,7 +59,7 @@ func TestTheNextStoreErasesTheStepResultsThatACrashHasLeft(t *testing.T) {
 		_, err := once.Do(t.Context(), l.Records, "running", func(ctx context.Context) (bool, error) {
 			_, err := largeStep(ctx)
 			d.Exec(t, l.db, "INSERT INTO ginonce_records VALUES "+strings.Join(rows, ", "))
-			newLedger(t, d, 4, patient)
+			newLedger(t, d, 4, sqltest.Patient)
 			redistest.Await(t, "they are erased", func() bool { return len(l.partNames()) <= 2 })
 			assert.ElementsMatch(t, []string{"running", "a batch"}, l.partNames())
 			return true, err
@@ -78,7 +78,7 @@ func bytesLiteral(d sqltest.Database, text string) string {
 func TestAnEndingIsStoredThoughARivalPutsTheRunningRecordBackJustAfterIt(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(SQLite|PostgreSQL pq|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		rival, putBack := runner.Of(l.Records).Backend, make(chan func(), 1)
 		var hasWritten atomic.Bool
 		db := sql.OpenDB(spy{driver: l.db.Driver(), dsn: d.DSN, see: func(statement string) string {
@@ -90,7 +90,7 @@ func TestAnEndingIsStoredThoughARivalPutsTheRunningRecordBackJustAfterIt(t *test
 			return statement
 		}})
 		t.Cleanup(func() { _ = db.Close() })
-		_, err := once.Do(t.Context(), sqltest.Open(t, db, patient).Records, "k", func(ctx context.Context) (string, error) {
+		_, err := once.Do(t.Context(), sqltest.Open(t, db, sqltest.Patient).Records, "k", func(ctx context.Context) (string, error) {
 			d.Exec(t, l.db, "UPDATE ginonce_records SET expires = ? WHERE kind = 0", time.Now().Add(time.Minute).UnixMilli())
 			lapsed, err := rival.Read(ctx, "k")
 			require.NoError(t, err)
@@ -118,7 +118,7 @@ func TestBatchesOnATableThatIsPartitionedByID(t *testing.T) {
 			schema += fmt.Sprintf("CREATE TABLE part%d PARTITION OF ginonce_records FOR VALUES WITH (MODULUS 4, REMAINDER %[1]d);", i)
 		}
 		d.Exec(t, d.Connect(t, 1), schema)
-		store, keys := newLedger(t, d, 4, patient).Records, numbered(40)
+		store, keys := newLedger(t, d, 4, sqltest.Patient).Records, numbered(40)
 		var charged []string
 		charge := func(_ context.Context, fresh []string) error {
 			charged = append(charged, fresh...)

@@ -63,7 +63,7 @@ func TestCallersWhoHangUpLeaveNothingInDoubt(t *testing.T) {
 	t.Parallel()
 	const callers = 1200
 	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|pgx)$", func(t *testing.T, d sqltest.Database) {
-		store := sqltest.Open(t, d.Connect(t, 20), patient)
+		store := sqltest.Open(t, d.Connect(t, 20), sqltest.Patient)
 		testkit.Crowd(20, func(first int) any {
 			for i := first; i < callers; i += 20 {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*3*time.Microsecond)
@@ -84,7 +84,7 @@ func TestEveryClaimThatLosesItsReplyIsTakenBack(t *testing.T) {
 	const callers = 1100
 	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
 		db := d.Connect(t, 8)
-		store := sqltest.Open(t, db, patient)
+		store := sqltest.Open(t, db, sqltest.Patient)
 		// The store cannot tell this error from a lost reply. Its first tries to take each claim back fail too.
 		d.Exec(t, db, `CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE EXCEPTION ''lost''; END';
 			CREATE TRIGGER lose BEFORE INSERT OR DELETE ON ginonce_records EXECUTE FUNCTION fail()`)

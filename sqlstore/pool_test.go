@@ -27,9 +27,6 @@ import (
 	"github.com/ginonce/ginonce/sqlstore"
 )
 
-// patient keeps a busy machine from refusing work that a test wants served.
-var patient = sqlstore.WithTimeout(4 * redistest.Timeout)
-
 func TestAPoolThatBorrowsFromPgxpool(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^PostgreSQL$", func(t *testing.T, d sqltest.Database) {
@@ -44,7 +41,7 @@ func TestAPoolThatBorrowsFromPgxpool(t *testing.T) {
 
 		db.SetMaxOpenConns(4)
 		d.Exec(t, db, "CREATE TABLE entries (k VARCHAR(200))")
-		l := &ledger{Store: sqltest.Open(t, db, patient), Database: d, t: t, db: db}
+		l := &ledger{Store: sqltest.Open(t, db, sqltest.Patient), Database: d, t: t, db: db}
 		site := l.route(nil, func(c *gin.Context) {
 			assert.NoError(t, pool.QueryRow(t.Context(), "SELECT 1").Scan(new(int)))
 			paid(c)
@@ -60,7 +57,7 @@ func TestDuplicatesDoNotUseUpTheServersConnections(t *testing.T) {
 	sqltest.Wanted(t, "PostgreSQL")
 	d := sqltest.StartPostgreSQL(t, "max_connections=20").NewDatabase(t)
 	db, gate := d.Connect(t, 0), testkit.NewGate(t)
-	store := sqltest.Open(t, db, patient)
+	store := sqltest.Open(t, db, sqltest.Patient)
 	do := func(int) error {
 		_, err := once.Do(t.Context(), store.Records, "k", func(context.Context) (bool, error) { gate.Pass(); return true, nil }, once.WithWait(time.Hour))
 		return err
@@ -86,7 +83,7 @@ func TestBehindPgBouncerOpenNamesTheCure(t *testing.T) {
 	refuses(t, d.Connect(t, 4), "binary_parameters=yes")
 
 	d.DSN += "&binary_parameters=yes"
-	l := newLedger(t, d, 10, patient)
+	l := newLedger(t, d, 10, sqltest.Patient)
 	site := l.route(nil, paid)
 	for i, answer := range testkit.Crowd(100, func(i int) testkit.Response { return pay(site, fmt.Sprint(i)) }) {
 		assert.Equal(t, []any{"paid", 1}, []any{answer.Body, l.entries(fmt.Sprint(i))})
@@ -225,7 +222,7 @@ func TestNoCallFailsWhereSerializableIsTheDefault(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|pgx)$", func(t *testing.T, d sqltest.Database) {
 		d.DSN += "&default_transaction_isolation=serializable"
-		l := newLedger(t, d, 24, patient)
+		l := newLedger(t, d, 24, sqltest.Patient)
 		require.NoError(t, errors.Join(testkit.Crowd(24, func(i int) (err error) {
 			for n := 0; n < 40 && err == nil; n++ {
 				key := fmt.Sprint(i, "-", n)

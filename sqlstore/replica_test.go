@@ -348,7 +348,7 @@ func TestANewPrimaryConfirmsNothingOfTheOld(t *testing.T) {
 				redistest.Await(t, "PgBouncer reaches the new primary", func() bool { _, err := probe.Exec("SELECT 1"); return err == nil })
 			}
 		})
-	}).Connect(t, 4), patient).Records
+	}).Connect(t, 4), sqltest.Patient).Records
 	writer := withoutWaiting(t, d.Via(r.Addr))
 	r.CutOff(silentLink)
 	_, err := once.Do(t.Context(), writer, "k", returns("receipt"))

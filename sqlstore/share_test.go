@@ -19,7 +19,7 @@ func TestOneNamesBacklogLeavesAnotherATransaction(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(pgx|MySQL)$", func(t *testing.T, d sqltest.Database) {
 		const backlog = 16
-		l := newLedger(t, d, 4, patient) // the workers have one transaction
+		l := newLedger(t, d, 4, sqltest.Patient) // the workers have one transaction
 		var begun atomic.Int32
 		order, next := make(chan string, backlog+1), make(chan struct{})
 		define := func(name string) *once.Job[int, bool] {

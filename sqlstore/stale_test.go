@@ -26,7 +26,7 @@ func TestOnSQLiteAConnectionThatIsOlderThanTheTablesWaitsForAWriter(t *testing.T
 	}
 	db.SetMaxOpenConns(4 * size)
 	db.SetMaxIdleConns(4 * size)
-	store := sqltest.Open(t, db, patient).Records
+	store := sqltest.Open(t, db, sqltest.Patient).Records
 	for _, conn := range older { // the pool gives these out first
 		require.NoError(t, conn.Close())
 	}

@@ -38,7 +38,7 @@ func TestManyServersMigrateAtOnce(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
 		for _, err := range testkit.Crowd(10, func(int) error {
-			store, err := sqltest.OpenStore(t.Context(), d.Connect(t, 4), patient)
+			store, err := sqltest.OpenStore(t.Context(), d.Connect(t, 4), sqltest.Patient)
 			if err != nil {
 				return err
 			}

@@ -146,7 +146,7 @@ func TestTheTableOfFirstAttempts(t *testing.T) {
 
 func TestOfManyDuplicatesAndNeighboursEachCommitsOnce(t *testing.T) {
 	atEachLevel(t, func(t *testing.T, d sqltest.Database, level sql.IsolationLevel) {
-		l, prefix := newLedger(t, d, 12, sqlstore.WithIsolation(level), patient), rand.Text()
+		l, prefix := newLedger(t, d, 12, sqlstore.WithIsolation(level), sqltest.Patient), rand.Text()
 		site := l.route(nil, paid)
 		for _, answer := range testkit.Crowd(80, func(i int) testkit.Response { return pay(site, fmt.Sprint(prefix, i%20)) }) {
 			assert.Contains(t, []int{201, 409}, answer.Status, answer.Body)
@@ -301,7 +301,7 @@ func TestDoubtOutlastsADeployThatAddsInTxOrInSteps(t *testing.T) {
 func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "WAL|^PostgreSQL$|^pgx$|^MySQL", func(t *testing.T, d sqltest.Database) {
-		l := newLedger(t, d, 4, patient)
+		l := newLedger(t, d, 4, sqltest.Patient)
 		site := l.route(nil, func(c *gin.Context) {
 			assert.NoError(t, l.db.QueryRowContext(t.Context(), "SELECT 1").Scan(new(int)))
 			paid(c)

@@ -322,8 +322,8 @@ func TestAllOrNone(t *testing.T) {
 func TestOneOfManyEqualSetsWins(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		r := sqltest.LocksOn(t, d, longTimeout)
-		oneSetWins(t, numbered(1000), r.Store, sqltest.LocksOn(t, d, longTimeout).Store)
+		r := sqltest.LocksOn(t, d, sqltest.Patient)
+		oneSetWins(t, numbered(1000), r.Store, sqltest.LocksOn(t, d, sqltest.Patient).Store)
 	})
 	r := testkit.Real(t, longRedisTimeout)
 	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, longRedisTimeout)}

@@ -29,13 +29,10 @@ const (
 	servers = "^[^S]"
 )
 
-// longTimeout keeps a busy machine from refusing work that a test wants served.
-var longTimeout = sqlstore.WithTimeout(4 * redistest.Timeout)
-
 func TestAThousandLocksAreRenewedOnAPoolOfFour(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		r, keys := sqltest.LocksOn(t, d, longTimeout), numbered(1000)
+		r, keys := sqltest.LocksOn(t, d, sqltest.Patient), numbered(1000)
 		leases := testkit.Crowd(len(keys), func(i int) *lock.Lease {
 			lease, err := lock.TryAcquire(t.Context(), r.Locks(), keys[i])
 			assert.NoError(t, err)
@@ -55,7 +52,7 @@ func TestAThousandLocksAreRenewedOnAPoolOfFour(t *testing.T) {
 func TestWaitersCostNoMoreThanOne(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {
-		r := sqltest.ProxiedLocksOn(t, d, longTimeout)
+		r := sqltest.ProxiedLocksOn(t, d, sqltest.Patient)
 		holder, statements, began := take(t, r.Another(t), "k", lock.WithLease(2*keptLease)), r.Proxy.Count("_locks"), time.Now()
 		done := testkit.Go(func() []error {
 			return testkit.Crowd(500, func(int) error { return acquireAndRelease(t.Context(), r.Store, "k") })
@@ -104,7 +101,7 @@ func TestAReleaseWhoseReplyIsLostIsNoLoss(t *testing.T) {
 func TestALockInsideATransactionDoesNotDeadlock(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, all, func(t *testing.T, d sqltest.Database) {
-		r := sqltest.LocksOn(t, d, longTimeout)
+		r := sqltest.LocksOn(t, d, sqltest.Patient)
 		for _, err := range testkit.Crowd(12, func(i int) error {
 			_, err := once.Do(t.Context(), r.Records, fmt.Sprint(i), func(ctx context.Context) (int64, error) {
 				lease, err := lock.Acquire(ctx, r.Locks(), "k")
@@ -156,7 +153,7 @@ func TestAFenceSurvivesASlowerDatabaseClock(t *testing.T) {
 func TestExpiredLocksAreDeleted(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, four, func(t *testing.T, d sqltest.Database) {
-		r := sqltest.LocksOn(t, d, longTimeout)
+		r := sqltest.LocksOn(t, d, sqltest.Patient)
 		r.Set("of a dead server", "owner", time.Millisecond)
 		lease, err := lock.TryAcquireAll(t.Context(), r.Locks(), numbered(300))
 		require.NoError(t, err)
@@ -173,7 +170,7 @@ func TestExpiredLocksAreDeleted(t *testing.T) {
 func TestRivalStoresExcludeEachOther(t *testing.T) {
 	t.Parallel()
 	rivals := func(t *testing.T, d sqltest.Database) {
-		stores := []*testkit.Store{sqltest.LocksOn(t, d, longTimeout).Store, sqltest.LocksOn(t, d, longTimeout).Store}
+		stores := []*testkit.Store{sqltest.LocksOn(t, d, sqltest.Patient).Store, sqltest.LocksOn(t, d, sqltest.Patient).Store}
 		var inside [5]atomic.Int32
 		var fences [5]atomic.Int64
 		var won [2]atomic.Bool

@@ -130,7 +130,7 @@ func TestAJobIsDoneOnceAndKeepsNoInput(t *testing.T) {
 }
 
 func TestWorkersRunWhatWasStartedOnce(t *testing.T) {
-	patiently(t, func(t *testing.T, p *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, p *sqltest.Fixture) {
 		const jobs = 40
 		var runs [jobs]atomic.Int32
 		define := func(name string) *once.Job[int, bool] {
@@ -226,7 +226,7 @@ func TestNothingIsUndoneWhileAStepIsInDoubt(t *testing.T) {
 }
 
 func TestAJobWaitsForAnOperatorAndThenGoesOnByItself(t *testing.T) {
-	patiently(t, func(t *testing.T, p *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, p *sqltest.Fixture) {
 		s := newShop(map[string][]error{"ship": {assert.AnError}})
 		id := s.RecordID("k")
 		runWorkers(t, p.Records, s)

@@ -22,7 +22,6 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
 	"github.com/ginonce/ginonce/redis"
-	"github.com/ginonce/ginonce/sqlstore"
 )
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
@@ -60,20 +59,6 @@ func outcome(result string, err error) string {
 
 func do(t *testing.T, store *testkit.Store, fn job, opts ...once.Option) (string, error) {
 	return once.Do(t.Context(), store.Records, "k", fn, opts...)
-}
-
-// patiently is sqltest.Everywhere for a test whose calls queue behind each other, or behind those of workers or of Watch.
-// By default SQL refuses a call that has waited for 750 ms, which a stall of the machine can use up.
-func patiently(t *testing.T, test func(*testing.T, *sqltest.Fixture)) {
-	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { test(t, sqltest.OnRedis(r)) })
-	sqltest.Each(t, "", func(t *testing.T, d sqltest.Database) {
-		open := func(t *testing.T, connections int) *testkit.Store {
-			return sqltest.Open(t, d.Connect(t, connections), sqlstore.WithTimeout(redistest.Timeout))
-		}
-		p := sqltest.OnSQL(t, d)
-		p.Store, p.Another = open(t, 8), func(t *testing.T) *testkit.Store { return open(t, 4) }
-		test(t, p)
-	})
 }
 
 // begin starts a job that returns "late" once its gate opens.
@@ -115,7 +100,7 @@ func TestAResultIsReplayed(t *testing.T) {
 }
 
 func TestWhileItRuns(t *testing.T) {
-	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		input := once.WithFingerprint("100 EUR")
 		gate, done := begin(t, r.Store, input)
 		other := r.Another(t)
@@ -212,7 +197,7 @@ func TestAResultThatCannotBeStoredIsStillDone(t *testing.T) {
 }
 
 func TestRecovery(t *testing.T) {
-	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		settle := func(fn job, look func(context.Context) (string, bool, error)) (string, error) {
 			return once.DoOrRecover(t.Context(), r.Records, "k", fn, look)
 		}
@@ -248,7 +233,7 @@ func TestRecovery(t *testing.T) {
 }
 
 func TestALateOwnerStillRecordsItsResult(t *testing.T) {
-	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		gate, done := stall(t, r)
 		for _, err := range testkit.Crowd(20, func(int) error { _, err := do(t, r.Store, never(t)); return err }) {
 			require.ErrorIs(t, err, once.ErrOutcomeUnknown)

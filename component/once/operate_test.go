@@ -50,7 +50,7 @@ func TestAnOperatorSettlesDoubt(t *testing.T) {
 }
 
 func TestAnUnreadableResultIsCorrectedThoughItsReplayWritesNothing(t *testing.T) {
-	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		ctx, store := t.Context(), r.Records
 		_, _ = once.Do(ctx, store, "k", doubtful[string])
 		require.NoError(t, once.Settle(ctx, store, "k", "of the old type"))

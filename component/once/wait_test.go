@@ -30,7 +30,7 @@ func onEveryStore(t *testing.T, trials map[string]func(r trial)) {
 			t.Run(name, func(t *testing.T) { try(trial{t, store}) })
 		}
 	}
-	patiently(t, func(t *testing.T, p *sqltest.Fixture) { tryAll(t, p.Store) })
+	sqltest.Patiently(t, func(t *testing.T, p *sqltest.Fixture) { tryAll(t, p.Store) })
 	t.Run("cluster", func(t *testing.T) { tryAll(t, testkit.Open(t, redistest.StartCluster(t, false).URL())) })
 }
 

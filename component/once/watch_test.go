@@ -39,7 +39,7 @@ func awaitRounds(t *testing.T, store *testkit.Store, n int) event.Event {
 }
 
 func TestWatchFindsALapseAndReportsItOnce(t *testing.T) {
-	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		other := r.Another(t)
 		var calls, inside atomic.Int32
 		reconcile := func(ctx context.Context, found once.Record) error {
@@ -103,7 +103,7 @@ func TestOneBadReconcileStarvesNoOther(t *testing.T) {
 }
 
 func TestReconcileCannotChangeARecordThatHasChanged(t *testing.T) {
-	patiently(t, func(t *testing.T, r *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, r *sqltest.Fixture) {
 		_, _ = do(t, r.Store, fails(errDeclined))
 		errs := make(chan error, 2)
 		watch(t, r.Store, func(ctx context.Context, found once.Record) error {

@@ -40,7 +40,7 @@ func lastAfter(d time.Duration, store *testkit.Store, kind event.Kind) event.Eve
 }
 
 func TestWatchReportsAJobFromItsFifthFailureOrItsDoubt(t *testing.T) {
-	patiently(t, func(t *testing.T, p *sqltest.Fixture) {
+	sqltest.Patiently(t, func(t *testing.T, p *sqltest.Fixture) {
 		failing := once.Define("failing", func(context.Context, int) (int, error) { return 0, errSoldOut })
 		require.NoError(t, failing.Start(t.Context(), p.Records, "waiting", 1))
 		for range 4 {

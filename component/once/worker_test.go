@@ -18,10 +18,8 @@ import (
 	"github.com/ginonce/ginonce/internal/report"
 	"github.com/ginonce/ginonce/internal/runner"
 	"github.com/ginonce/ginonce/internal/testing/recordtest"
-	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/sqlstore"
 )
 
 // countingTakes is a process's view of a store in memory.
@@ -168,7 +166,7 @@ func TestWorkersServeAnyNumberOfNamesAndPlaces(t *testing.T) {
 	}
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { serve(t, r.Records) })
 	sqltest.Each(t, "^(SQLite WAL|PostgreSQL|MySQL|MariaDB)$", func(t *testing.T, d sqltest.Database) {
-		serve(t, sqltest.Open(t, d.Connect(t, 4), sqlstore.WithTimeout(redistest.Timeout)).Records) // the race detector slows SQLite's parser
+		serve(t, sqltest.Open(t, d.Connect(t, 4), sqltest.Patient).Records) // the race detector slows SQLite's parser
 	})
 }
 

@@ -23,7 +23,6 @@ import (
 	"github.com/ginonce/ginonce/middleware/by"
 	"github.com/ginonce/ginonce/middleware/dedup"
 	"github.com/ginonce/ginonce/redis"
-	"github.com/ginonce/ginonce/sqlstore"
 )
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
@@ -50,12 +49,12 @@ func (r *route) pay() testkit.Response { return r.Post("/pay", order) }
 
 func ok(c *gin.Context) { c.String(http.StatusOK, "ok") }
 
-// forACrowd opens another store on the same data. One on SQL refuses a claim that has queued for a quarter of its timeout.
+// forACrowd opens another store on the same data, which is patient on SQL.
 func forACrowd(t *testing.T, r *sqltest.Locks) *testkit.Store {
 	if r.DB == nil {
 		return r.Another(t)
 	}
-	return sqltest.Open(t, r.Database.Connect(t, 4), sqlstore.WithTimeout(redistest.Timeout))
+	return sqltest.Open(t, r.Database.Connect(t, 4), sqltest.Patient)
 }
 
 func TestADuplicateIsRefusedWhileTheHandlerRuns(t *testing.T) {

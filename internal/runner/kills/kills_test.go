@@ -85,7 +85,7 @@ func (p plan) beFirstServer() {
 		must(err)
 		db.SetMaxOpenConns(16)
 		db.SetMaxIdleConns(16)
-		store, err = sqlstore.Open(context.Background(), db, sqlstore.WithLogger(quiet), sqlstore.WithTimeout(redistest.Timeout))
+		store, err = sqlstore.Open(context.Background(), db, sqlstore.WithLogger(quiet), sqltest.Patient)
 	}
 	must(err)
 	stops := stopAtPoints(store, p)
@@ -120,8 +120,7 @@ func onEachStore(t *testing.T, test func(*testing.T, plan, once.Store, *sql.DB))
 		db := d.Connect(t, 12)
 		d.Exec(t, db, "CREATE TABLE orders (name VARCHAR(100), n INTEGER)")
 		d.Server = nil
-		store := sqltest.Open(t, db, sqlstore.WithTimeout(redistest.Timeout)) // or a crowd of retries may be refused as overload
-		test(t, plan{Database: d}, store.Records, db)
+		test(t, plan{Database: d}, sqltest.Open(t, db, sqltest.Patient).Records, db)
 	})
 }
 

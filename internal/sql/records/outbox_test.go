@@ -213,7 +213,7 @@ func TestTransactionsThatHaveEveryConnectionAllCommit(t *testing.T) {
 	t.Parallel()
 	sqltest.Each(t, servers, func(t *testing.T, d sqltest.Database) {
 		const size = 6
-		b, ctx := newBox(t, d, size, patient), t.Context()
+		b, ctx := newBox(t, d, size, sqltest.Patient), t.Context()
 		for _, level := range d.Levels() {
 			var begun, read sync.WaitGroup
 			begun.Add(size)

@@ -114,6 +114,10 @@ func Each(t *testing.T, pattern string, test func(t *testing.T, d Database)) {
 	}
 }
 
+// Patient is for a test whose calls queue behind each other. By default a store refuses new work that has queued for
+// 750 ms, which a busy machine can use up.
+var Patient = sqlstore.WithTimeout(4 * redistest.Timeout)
+
 // Open opens a store on db that remembers its log and events, and is closed when the test ends.
 func Open(t testing.TB, db *sql.DB, opts ...sqlstore.Option) *testkit.Store {
 	t.Helper()
@@ -158,9 +162,9 @@ func OnRedis(r *testkit.Redis) *Fixture {
 }
 
 // OnSQL returns a database as a Fixture.
-func OnSQL(t *testing.T, d Database) *Fixture {
+func OnSQL(t *testing.T, d Database, opts ...sqlstore.Option) *Fixture {
 	db := d.Connect(t, 8)
-	p := &Fixture{Store: Open(t, db), Another: func(t *testing.T) *testkit.Store { return Open(t, d.Connect(t, 4)) }}
+	p := &Fixture{Store: Open(t, db, opts...), Another: func(t *testing.T) *testkit.Store { return Open(t, d.Connect(t, 4), opts...) }}
 	name := func(key string) []byte { return []byte(strings.TrimPrefix(key, keyPrefix)) }
 	const byName = " WHERE part = 0 AND name = ?"
 	p.Keys = func() (keys []string) {
@@ -219,7 +223,12 @@ func withRetries(t testing.TB, try func() error) {
 }
 
 // Everywhere runs a test on every kind of store.
-func Everywhere(t *testing.T, test func(t *testing.T, p *Fixture)) {
+func Everywhere(t *testing.T, test func(t *testing.T, p *Fixture)) { everywhere(t, test) }
+
+// Patiently is Everywhere with the option Patient.
+func Patiently(t *testing.T, test func(t *testing.T, p *Fixture)) { everywhere(t, test, Patient) }
+
+func everywhere(t *testing.T, test func(t *testing.T, p *Fixture), opts ...sqlstore.Option) {
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) { test(t, OnRedis(r)) })
-	Each(t, "", func(t *testing.T, d Database) { test(t, OnSQL(t, d)) })
+	Each(t, "", func(t *testing.T, d Database) { test(t, OnSQL(t, d, opts...)) })
 }

@@ -305,11 +305,12 @@ func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 		site := l.route(nil, func(c *gin.Context) {
 			assert.NoError(t, l.db.QueryRowContext(t.Context(), "SELECT 1").Scan(new(int)))
 			paid(c)
-		})
+		}, idempotency.WithLease(time.Hour)) // a claim that has queued for most of its lease is refused
 		for _, answer := range testkit.Crowd(60, func(i int) testkit.Response { return pay(site, fmt.Sprint(i)) }) {
-			assert.Equal(t, "paid", answer.Body)
+			assert.Equal(t, "paid", answer.Body, l.Log())
 		}
 
+		const lease = 2 * shortLease // each renewal opens a connection
 		other, gate := sqltest.Open(t, d.Connect(t, 4)).Records, testkit.NewGate(t)
 		neighbour := testkit.Go(func() error {
 			_, err := once.Do(t.Context(), l.Records, "neighbour", func(context.Context) (bool, error) { gate.Pass(); return true, nil })
@@ -323,10 +324,10 @@ func TestAFullPoolNeitherDeadlocksNorCostsALease(t *testing.T) {
 				defer func() { _ = conn.Close() }()
 			}
 			gate.Open() // its ending now waits for a connection
-			_, err := once.Do(t.Context(), other, "k", returns("rival"), once.RerunOnFailure(), once.WithWait(2*shortLease))
+			_, err := once.Do(t.Context(), other, "k", returns("rival"), once.RerunOnFailure(), once.WithWait(lease*3/2))
 			assert.ErrorIs(t, err, once.ErrInProgress)
 			return "", ctx.Err()
-		}, once.RerunOnFailure(), once.WithLease(shortLease))
+		}, once.RerunOnFailure(), once.WithLease(lease))
 		require.NoError(t, err)
 		require.NoError(t, testkit.Receive(t, neighbour))
 	})

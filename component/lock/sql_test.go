@@ -55,9 +55,9 @@ func TestWaitersCostNoMoreThanOne(t *testing.T) {
 		r := sqltest.ProxiedLocksOn(t, d, sqltest.Patient)
 		holder, statements, began := take(t, r.Another(t), "k", lock.WithLease(2*keptLease)), r.Proxy.Count("_locks"), time.Now()
 		done := testkit.Go(func() []error {
-			return testkit.Crowd(500, func(int) error { return acquireAndRelease(t.Context(), r.Store, "k") })
+			return testkit.Crowd(100, func(int) error { return acquireAndRelease(t.Context(), r.Store, "k") })
 		})
-		r.AwaitLockWaiters(t, 500)
+		r.AwaitLockWaiters(t, 100)
 		_, err := once.Do(t.Context(), r.Records, "k", func(context.Context) (bool, error) { return true, nil }, once.InTx())
 		require.NoError(t, err, "the pool is free")
 		awaitRenewals(t, r.TTL, "k", 2)

@@ -299,6 +299,17 @@ func TestCloseLandsWhatIsPending(t *testing.T) {
 	})
 }
 
+func TestCloseRepeatsAnUndoThatHasLanded(t *testing.T) {
+	withStore(t, func(t *testing.T, s *store) {
+		s.comeUp()
+		s.Undo(s.write("k", "a"))
+		pass(0)
+		require.NoError(t, s.Close())
+		pass(time.Hour)
+		assert.Equal(t, []string{"a", "a+", "a+"}, s.seen().landed) // Close does not tell whether its first try was under way
+	})
+}
+
 func TestCloseRepeatsAnUndoThatIsUnderWay(t *testing.T) {
 	withStore(t, func(t *testing.T, s *store) {
 		s.comeUp()

@@ -72,7 +72,7 @@ func startSentinel(t *testing.T) (url string) {
 
 func underANewPrefix(t *testing.T, url string) storage {
 	prefix := redis.WithPrefix(rand.Text())
-	return storage{open: func(string) *testkit.Store { return testkit.Open(t, url, prefix, redis.WithTimeout(redistest.Timeout)) }}
+	return storage{open: func(string) *testkit.Store { return testkit.Open(t, url, prefix, testkit.Patient) }}
 }
 
 var tag = regexp.MustCompile(`<[^>]*>`)

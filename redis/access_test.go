@@ -171,7 +171,7 @@ func TestAUserWithoutChannelsStillWaits(t *testing.T) {
 func TestOneCallsErrorIsNotItsNeighbours(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, documentedUser(t))
-	store := testkit.Open(t, "redis://ginonce:secret@"+server.Addr, redis.WithTimeout(redistest.Timeout))
+	store := testkit.Open(t, "redis://ginonce:secret@"+server.Addr, testkit.Patient)
 	for i, err := range testkit.Crowd(300, func(i int) error {
 		return cycle(t.Context(), store.Store, fmt.Sprint([]string{"shop:", "forbidden:"}[i%2], i))
 	}) {

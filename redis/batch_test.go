@@ -14,7 +14,6 @@ import (
 	"github.com/ginonce/ginonce/component/once"
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/redis"
 )
 
 func TestCallsSharePipelinesAndOneWait(t *testing.T) {
@@ -42,7 +41,7 @@ func TestCallsSharePipelinesAndOneWait(t *testing.T) {
 
 func TestEachCallerGetsItsOwnAnswer(t *testing.T) {
 	testkit.Both(t, func(t *testing.T, r *testkit.Redis) {
-		store := testkit.Open(t, r.URL, redis.WithTimeout(redistest.Timeout))
+		store := testkit.Open(t, r.URL, testkit.Patient)
 		want := func(i int) string { return strings.Repeat(fmt.Sprint(i, ","), 1+i%50/49*30_000) } // a few are bulky
 		for round := range 2 {
 			for i, got := range testkit.Crowd(200, func(i int) string {

@@ -388,8 +388,8 @@ func TestAClusterPrimaryThatIsFirstUsedDuringAPartitionRefuses(t *testing.T) {
 	promoted := cluster.Servers[3+slices.Index(cluster.Servers, former)]
 	promoted.Do("cluster", "failover")
 	redistest.Await(t, "the roles are swapped", func() bool { return former.Info("replication", "master_link_status") == "up" })
+	cluster.SetNodeTimeout(time.Minute)
 	for _, s := range cluster.Servers {
-		s.Do("config", "set", "cluster-node-timeout", 60_000)
 		redistest.Await(t, "all know of it", func() bool { return strings.Contains(fmt.Sprint(s.Do("cluster", "nodes")), "slave "+promoted.ID()) })
 	}
 

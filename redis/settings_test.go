@@ -306,7 +306,7 @@ func TestAFailoverClientMustShowItsSentinels(t *testing.T) {
 func TestAProxyThatShardsByTheFirstKey(t *testing.T) {
 	eachWay(t, func(t *testing.T, open opener) {
 		shards := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
-		store := open(t, redistest.NewGateway(t, redistest.HideInfo, shards...).Addr, redis.WithTimeout(redistest.Timeout))
+		store := open(t, redistest.NewGateway(t, redistest.HideInfo, shards...).Addr, testkit.Patient)
 		for round := range 2 {
 			testkit.Crowd(200, func(i int) bool {
 				ran, err := run(t, store, fmt.Sprint((i+round*37)%200))
@@ -328,7 +328,7 @@ func TestAServerThatAnswersCrossSlotCostsNoMoreThanACluster(t *testing.T) {
 		}
 		return redistest.RefuseCrossSlot(command, forward)
 	}, redistest.Start(t))
-	store := testkit.Open(t, gateway.URL()+"?read_timeout=-1", redis.WithTimeout(redistest.Timeout)) // nothing is sent again
+	store := testkit.Open(t, gateway.URL()+"?read_timeout=-1", testkit.Patient) // nothing is sent again
 	require.NoError(t, cycle(t.Context(), store.Store, "loads the scripts"))
 	scripts.Store(0)
 	for round := range rounds {

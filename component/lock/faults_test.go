@@ -192,7 +192,7 @@ func TestAnAnswerThatOutlastsTheLeaseGrantsNothing(t *testing.T) {
 func TestTheFirstCopyOfAResentClaimLeavesNoGhost(t *testing.T) {
 	t.Parallel()
 	r, proxy := testkit.Proxied(t)
-	store := testkit.Open(t, proxy.URL()+"?read_timeout=2s", redis.WithTimeout(redistest.Timeout))
+	store := testkit.Open(t, proxy.URL()+"?read_timeout=2s", testkit.Patient)
 	_, deliver := proxy.Detain("the-key")
 	require.NoError(t, take(t, store, "the-key", lock.WithLease(time.Hour)).Release())
 	deliver()

@@ -30,9 +30,6 @@ const (
 	keptLease = 2 * time.Second
 )
 
-// longRedisTimeout keeps a busy machine from refusing work that a test wants served.
-var longRedisTimeout = redis.WithTimeout(redistest.Timeout)
-
 func take(t *testing.T, store *testkit.Store, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
 	lease, err := lock.TryAcquire(t.Context(), store.Locks(), key, opts...)
@@ -325,8 +322,8 @@ func TestOneOfManyEqualSetsWins(t *testing.T) {
 		r := sqltest.LocksOn(t, d, sqltest.Patient)
 		oneSetWins(t, numbered(1000), r.Store, sqltest.LocksOn(t, d, sqltest.Patient).Store)
 	})
-	r := testkit.Real(t, longRedisTimeout)
-	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, longRedisTimeout)}
+	r := testkit.Real(t, testkit.Patient)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, testkit.Patient)}
 	for range 10 {
 		oneSetWins(t, numbered(1000), stores...)
 	}

@@ -136,8 +136,8 @@ func TestAReservationEndsThoughTheWaitGoesOn(t *testing.T) {
 func TestLargeOverlappingSetsWasteLittle(t *testing.T) {
 	t.Parallel()
 	const callers, rounds, size = 8, 5, 1000
-	r, names := testkit.Real(t, longRedisTimeout), numbered(3*size)
-	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, longRedisTimeout)}
+	r, names := testkit.Real(t, testkit.Patient), numbered(3*size)
+	stores := []*testkit.Store{r.Store, testkit.Open(t, r.URL, testkit.Patient)}
 	require.NoError(t, errors.Join(testkit.Crowd(callers, func(i int) error {
 		keys := slices.Clone(names)
 		rand.New(rand.NewPCG(2, uint64(i))).Shuffle(len(keys), func(a, b int) { keys[a], keys[b] = keys[b], keys[a] })

@@ -23,7 +23,6 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/redis"
 )
 
 var rerun = once.RerunOnFailure()
@@ -220,8 +219,7 @@ func TestTheLargestBatchOutlastsItsLeaseOnRedis(t *testing.T) {
 	const lease = 10 * time.Second
 	for name, url := range map[string]string{"single": redistest.Start(t).URL(), "cluster": redistest.StartCluster(t, false).URL()} {
 		t.Run(name, func(t *testing.T) { // one after the other, or the renewals of one batch would hold up those of the other
-			patient := redis.WithTimeout(redistest.Timeout) // a busy machine takes seconds for so many calls
-			store, other, keys := testkit.Open(t, url, patient), testkit.Open(t, url, patient), numbered(10_000)
+			store, other, keys := testkit.Open(t, url, testkit.Patient), testkit.Open(t, url, testkit.Patient), numbered(10_000)
 			overlap(t, []*testkit.Store{store, other}, rerun)
 			got, err := batch(t, store, keys, func(ctx context.Context) error {
 				_, err := batch(t, other, []string{keys[150], keys[5000], keys[9999]}, nil, rerun, once.WithWait(lease+lease/10))

@@ -52,11 +52,13 @@ func (r trial) isListed() bool {
 }
 
 func everywhere(t *testing.T, trials map[string]func(r trial)) {
-	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) {
-		for name, try := range trials {
-			t.Run(name, func(t *testing.T) { try(trial{t, p.Store}) })
-		}
-	})
+	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) { tryAll(t, p.Store, trials) })
+}
+
+func tryAll(t *testing.T, store *testkit.Store, trials map[string]func(r trial)) {
+	for name, try := range trials {
+		t.Run(name, func(t *testing.T) { try(trial{t, store}) })
+	}
 }
 
 // withFakeClock gives the test a store in memory.

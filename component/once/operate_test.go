@@ -142,7 +142,7 @@ func TestACorruptRecordIsAnErrorNeverASecondRun(t *testing.T) {
 func TestListInDoubtOnCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, false)
-	store := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:"), redis.WithTimeout(redistest.Timeout))
+	store := testkit.Open(t, cluster.URL(), redis.WithPrefix("a[*]:"), testkit.Patient)
 	neighbour := testkit.Open(t, cluster.URL(), redis.WithPrefix("a*:"))
 	_, _ = do(t, neighbour, fails(errDeclined))
 	testkit.Crowd(40, func(caller int) string { // all 4,000 at once could be refused as overload

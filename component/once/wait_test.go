@@ -25,13 +25,8 @@ const aDay = 24 * time.Hour
 
 // onEveryStore is everywhere for trials with workers, and has Redis Cluster too.
 func onEveryStore(t *testing.T, trials map[string]func(r trial)) {
-	tryAll := func(t *testing.T, store *testkit.Store) {
-		for name, try := range trials {
-			t.Run(name, func(t *testing.T) { try(trial{t, store}) })
-		}
-	}
-	sqltest.Patiently(t, func(t *testing.T, p *sqltest.Fixture) { tryAll(t, p.Store) })
-	t.Run("cluster", func(t *testing.T) { tryAll(t, testkit.Open(t, redistest.StartCluster(t, false).URL())) })
+	sqltest.Patiently(t, func(t *testing.T, p *sqltest.Fixture) { tryAll(t, p.Store, trials) })
+	t.Run("cluster", func(t *testing.T) { tryAll(t, testkit.Open(t, redistest.StartCluster(t, false).URL()), trials) })
 }
 
 // define gives a trial a job of its own name.

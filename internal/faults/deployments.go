@@ -185,8 +185,8 @@ func cluster(r *rig) deployment {
 	d := r.replicate(shards...)
 	// A primary that is cut off stops by itself after the node timeout. This one, like
 	// the default, outlasts a store's grace for replicas.
+	c.SetNodeTimeout(7 * time.Second)
 	for _, s := range c.Servers {
-		s.Do("config", "set", "cluster-node-timeout", 7000)
 		s.Do("config", "rewrite")
 	}
 	d.calm = func() {

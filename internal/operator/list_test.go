@@ -19,7 +19,6 @@ import (
 	"github.com/ginonce/ginonce/internal/testing/redistest"
 	"github.com/ginonce/ginonce/internal/testing/sqltest"
 	"github.com/ginonce/ginonce/internal/testing/testkit"
-	"github.com/ginonce/ginonce/redis"
 )
 
 func TestMain(m *testing.M) { sqltest.Main(m) }
@@ -52,7 +51,7 @@ func TestAListingComesToEveryRecord(t *testing.T) {
 	sqltest.Everywhere(t, func(t *testing.T, p *sqltest.Fixture) { listsEveryRecord(t, p.Records) })
 	sqltest.Each(t, "^pgx$", func(t *testing.T, d sqltest.Database) { listsEveryRecord(t, sqltest.OnSQL(t, d).Records) })
 	t.Run("Cluster", func(t *testing.T) {
-		listsEveryRecord(t, testkit.Open(t, redistest.StartCluster(t, false).URL(), redis.WithTimeout(redistest.Timeout)).Records)
+		listsEveryRecord(t, testkit.Open(t, redistest.StartCluster(t, false).URL(), testkit.Patient).Records)
 	})
 	t.Run("without SSCAN", func(t *testing.T) {
 		r := testkit.Real(t)

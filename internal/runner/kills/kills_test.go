@@ -113,7 +113,7 @@ func (p plan) beFirstServer() {
 func onEachStore(t *testing.T, test func(*testing.T, plan, once.Store, *sql.DB)) {
 	t.Run("Redis", func(t *testing.T) {
 		t.Parallel()
-		r := testkit.Real(t, redis.WithTimeout(redistest.Timeout))
+		r := testkit.Real(t, testkit.Patient)
 		test(t, plan{Redis: r.URL}, r.Records, nil)
 	})
 	sqltest.Each(t, "^(PostgreSQL|MySQL)$", func(t *testing.T, d sqltest.Database) {

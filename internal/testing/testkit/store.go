@@ -50,6 +50,9 @@ type Store struct {
 	events []event.Event
 }
 
+// Patient keeps a busy machine from refusing work that a test wants served.
+var Patient = redis.WithTimeout(redistest.Timeout)
+
 // Open opens a store that is closed when the test ends.
 func Open(t testing.TB, url string, opts ...redis.Option) *Store {
 	t.Helper()
